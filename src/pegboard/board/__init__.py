@@ -1,0 +1,1 @@
+"""The catalog, the policy and the one call path."""

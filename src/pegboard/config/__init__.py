@@ -1,0 +1,1 @@
+"""Server entries, the files that hold them, folders and secrets."""

@@ -1,0 +1,6 @@
+"""Tools and results as plain data: names, schemas, arguments and formats."""
+
+from pegboard.tools.result import ToolResult
+from pegboard.tools.tool import Json, Tool, ToolFormat
+
+__all__ = ["Json", "Tool", "ToolFormat", "ToolResult"]

@@ -1,0 +1,34 @@
+"""One tool, as every layer sees it."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+Json = dict[str, Any]
+
+
+class ToolFormat(StrEnum):
+    """The forms that `Board.list_tools` gives."""
+
+    LANGCHAIN = "langchain"
+    OPENAI = "openai"
+    ANTHROPIC = "anthropic"
+    MCP = "mcp"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tool:
+    """A tool on a board. The board keeps one object while a definition is unchanged, so derived forms are cached."""
+
+    name: str
+    """The name on the board, which every provider accepts."""
+    server: str | None = None
+    """The server or toolkit that it comes from; None for a function."""
+    remote_name: str
+    """The name that its server knows."""
+    description: str = ""
+    input_schema: Json = field(default_factory=lambda: {"type": "object"}, repr=False, hash=False)
+    """The schema as its server gave it."""
+    read_only: bool = False
+    definition: Json = field(default_factory=dict, repr=False, hash=False)
+    """All that its server said of it, in MCP's wire form: title, annotations, output schema and the rest."""

@@ -1,0 +1,1 @@
+"""Spans for runs, model requests and tool calls."""
