@@ -1,0 +1,78 @@
+"""A short cache of JSON values, in memory and in Redis, in which simultaneous identical requests become one."""
+
+import asyncio
+import threading
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from hashlib import sha256
+from typing import Any, TypeVar
+
+from cachetools import TLRUCache
+
+T = TypeVar("T")
+
+MAX_ENTRIES = 1024
+
+# Each entry is the time at which it expires, and its value.
+_memory: TLRUCache[str, tuple[float, Any]] = TLRUCache(MAX_ENTRIES, ttu=lambda _key, entry, _now: entry[0])
+_memory_lock = threading.Lock()
+_flights: dict[tuple[asyncio.AbstractEventLoop, str], asyncio.Task[Any]] = {}
+
+
+async def cached(key: str, seconds: float, fetch: Callable[[], Awaitable[T]]) -> T:
+    """The value kept under `key`, or else what `fetch` gives, which must be JSON data. Failures are not kept."""
+    key = sha256(key.encode(errors="replace")).hexdigest()
+    with _memory_lock:
+        entry = _memory.get(key)
+    if entry is None:
+        flight = (asyncio.get_running_loop(), key)
+        if flight not in _flights:
+            _flights[flight] = asyncio.create_task(_fill(key, seconds, fetch))
+            _flights[flight].add_done_callback(lambda _: _land(flight))
+        # Shielded, so that one caller who gives up does not fail the others.
+        entry = await asyncio.shield(_flights[flight])
+    value: T = entry[1]
+    return value
+
+
+def clear() -> None:
+    """Forget what this process holds in memory."""
+    with _memory_lock:
+        _memory.clear()
+
+
+def _land(flight: tuple[asyncio.AbstractEventLoop, str]) -> None:
+    task = _flights.pop(flight)
+    if not task.cancelled():
+        task.exception()  # Marks it as seen, in case every caller has left.
+
+
+async def _fill(key: str, seconds: float, fetch: Callable[[], Awaitable[Any]]) -> tuple[float, Any]:
+    value = await fetch()
+    entry = (time.monotonic() + seconds, value)
+    with _memory_lock:
+        _memory[key] = entry
+    return entry
+
+
+def per_loop(manage: Callable[..., AsyncIterator[T]]) -> Callable[..., Awaitable[T]]:
+    """Keep what an async generator yields, once for each event loop and arguments: sockets belong to their loop.
+
+    A loop that shuts down closes its generators, and so their connections.
+    """
+    opened: dict[tuple[Any, ...], tuple[AsyncIterator[T], asyncio.Future[T]]] = {}
+
+    async def get(*arguments: Any) -> T:
+        key = (asyncio.get_running_loop(), *arguments)
+        if key not in opened:
+            for old in [old for old in list(opened) if old[0].is_closed()]:
+                opened.pop(old, None)
+            generator = manage(*arguments)
+            opened[key] = generator, asyncio.ensure_future(anext(generator))
+        try:
+            return await asyncio.shield(opened[key][1])
+        except Exception:
+            opened.pop(key, None)
+            raise
+
+    return get

@@ -1,0 +1,56 @@
+"""Plain functions as an MCP server of read-only tools."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import wraps
+from typing import Annotated, Any
+
+from mcp.server import MCPServer
+from mcp_types import CallToolResult, TextContent, ToolAnnotations
+from pydantic import BaseModel
+
+from pegboard.errors import PegboardError
+
+
+class ToolkitError(PegboardError):
+    """A tool cannot answer. The model reads the message, as an error result."""
+
+
+class Result(BaseModel):
+    """What a tool returns: programs get the fields that are not None, and a model gets `as_text()`."""
+
+    def as_text(self) -> str:
+        return self.model_dump_json(exclude_none=True)
+
+
+def make_server(
+    name: str, *functions: Callable[..., Any], instructions: str | None = None, open_world: bool = False
+) -> MCPServer:
+    """Each function returns a `Result`, or raises a `PegboardError`. One that is not async runs on a thread."""
+    # Without log_level=None the SDK would configure the logging of the program that it is mounted in.
+    server = MCPServer(name, instructions=instructions, log_level=None)
+    annotations = ToolAnnotations(read_only_hint=True, open_world_hint=open_world)
+    for function in functions:
+        description = " ".join((function.__doc__ or "").split())
+        server.add_tool(_as_tool(function), description=description, annotations=annotations)
+    return server
+
+
+def _as_tool(function: Callable[..., Any]) -> Callable[..., Awaitable[CallToolResult]]:
+    is_async = inspect.iscoroutinefunction(function)
+
+    @wraps(function)
+    async def tool(**arguments: Any) -> CallToolResult:
+        try:
+            result: Result = await (function(**arguments) if is_async else asyncio.to_thread(function, **arguments))
+        except PegboardError as error:
+            return CallToolResult(content=[TextContent(text=str(error))], is_error=True)
+        data = result.model_dump(mode="json", exclude_none=True)
+        return CallToolResult(content=[TextContent(text=result.as_text())], structured_content=data)
+
+    # This form of return type has the SDK publish the function's own as the output schema.
+    signature = inspect.signature(function, eval_str=True)
+    returns = Annotated[CallToolResult, signature.return_annotation]  # type: ignore[name-defined]
+    tool.__signature__ = signature.replace(return_annotation=returns)  # type: ignore[attr-defined]
+    return tool
