@@ -1,0 +1,76 @@
+"""The embedding model: MiniLM in 8 bits, on ONNX Runtime."""
+
+import os
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
+FILES = ("tokenizer.json", "onnx/model_quantized.onnx")
+DIMENSIONS = 384
+MAX_TOKENS = 128
+
+# Each library reads its variable once, when it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
+class Files(NamedTuple):
+    tokenizer: str
+    weights: str
+
+
+class Model:
+    """Turns text into a vector of length one. Any thread may use it."""
+
+    def __init__(self, files: Files) -> None:
+        import onnxruntime
+        from tokenizers import Tokenizer
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        # Half of the machine at most, and no busy waiting: the agent has work to do beside this.
+        options.intra_op_num_threads = min(4, max(1, (os.cpu_count() or 1) // 2))
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 3
+        self._session = onnxruntime.InferenceSession(files.weights, options, providers=["CPUExecutionProvider"])
+        self._tokenizer = Tokenizer.from_file(files.tokenizer).compile()
+
+    def embed(self, text: str) -> Floats:
+        # One text at a time: the model scales each batch as a whole, so a vector would depend on its neighbours.
+        text = text[: MAX_TOKENS * 10].encode(errors="replace").decode()
+        tokens = self._tokenizer.encode(text, padding=None, truncation=None).ids
+        ids = np.array([[*tokens[:-1][: MAX_TOKENS - 1], tokens[-1]]], dtype=np.int64)
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        return unit(self._session.run(None, inputs)[0][0].mean(axis=0))
+
+
+def unit(vectors: Floats) -> Floats:
+    scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
+    return scaled
+
+
+def on_disk() -> Files | None:
+    """The model's files in the Hugging Face cache. Opens no connection."""
+    from huggingface_hub import try_to_load_from_cache
+
+    found = [try_to_load_from_cache(REPOSITORY, name, revision=REVISION) for name in FILES]
+    paths = [path for path in found if isinstance(path, str)]
+    return Files(*paths) if len(paths) == len(FILES) else None
+
+
+def download() -> Files:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.utils import silent_tqdm
+
+    return Files(
+        *(hf_hub_download(REPOSITORY, name, revision=REVISION, token=False, tqdm_class=silent_tqdm) for name in FILES)
+    )
+
+
+load = cache(Model)

@@ -1,0 +1,54 @@
+"""Text as the words that a search compares."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+import Stemmer
+
+STOP_WORDS = frozenset(
+    """a about also am an and any are as at be been being but by can could d did do does for from had has have he her
+    here him his how i if in into is it its just ll m me might my of on or our please re s shall she should so some such
+    t than that the their them then there these they this those to us ve was we were what when where which who whom why
+    will with would you your""".split()  # noqa: SIM905
+)
+
+# Chinese, Japanese and Thai put no space between words.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_RUN = re.compile(rf"[{_UNSPACED}]+|[^\W_{_UNSPACED}]+")
+_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]")
+_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+
+
+def runs(text: str) -> list[str]:
+    """The unbroken stretches of letters and digits."""
+    return _RUN.findall(text)
+
+
+def spell_out(name: str) -> str:
+    """`getHTTPStatus`, `get_http_status` and `get-http.status` as plain words."""
+    return " ".join(runs(_HUMP.sub(" ", name)))
+
+
+def terms(text: str) -> list[str]:
+    """The stems of the words that carry meaning, in order."""
+    return [term for run in runs(unicodedata.normalize("NFKC", text)) for term in _terms_of(run)]
+
+
+def stem(word: str) -> str:
+    # A stemmer may not be shared between threads, and costs little to make.
+    return str(Stemmer.Stemmer("english", 0).stemWord(word))
+
+
+@lru_cache(maxsize=1 << 16)
+def _terms_of(run: str) -> tuple[str, ...]:
+    if _UNSPACED_RUN.match(run):
+        return tuple(run[start : start + 2] for start in range(max(1, len(run) - 1)))
+    parts = _HUMP.split(run)
+    # `GitHub` is found by "github" as `listIssues` is by "issues".
+    words = [_fold(word) for word in (parts if len(parts) == 1 else [*parts, run])]
+    return tuple(stem(word) for word in words if word not in STOP_WORDS)
+
+
+def _fold(word: str) -> str:
+    return "".join(char for char in unicodedata.normalize("NFD", word.casefold()) if not "\u0300" <= char <= "\u036f")
