@@ -1,0 +1,109 @@
+"""A model that follows a script, for testing agents with no provider."""
+
+import json
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages.tool import tool_call, tool_call_chunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import Runnable
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import PrivateAttr
+
+from pegboard.tools import Json
+
+__all__ = ["Request", "ScriptedModel", "call", "say"]
+
+Reply = AIMessage | Sequence[AIMessage]
+Step = Reply | BaseException | Callable[[list[BaseMessage]], Reply]
+
+
+def call(name: str, /, **arguments: Any) -> AIMessage:
+    """A step that calls a tool. A list of these is one turn with several calls."""
+    return AIMessage("", tool_calls=[tool_call(name=name, args=arguments, id=None)])
+
+
+def say(text: str) -> AIMessage:
+    """A step that answers."""
+    return AIMessage(text)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the model was sent. Tools are in OpenAI's form."""
+
+    messages: list[BaseMessage]
+    tools: list[Json]
+
+    @property
+    def tool_names(self) -> list[str]:
+        return [tool.get("function", tool).get("name") for tool in self.tools]
+
+
+class ScriptedModel(BaseChatModel):
+    """Gives its steps in order, one for each request, and keeps the requests.
+
+    A step is a message, a list of them to join into one turn, an exception to raise, or a function from the
+    request's messages to a message. A function in place of the whole script answers every request.
+    """
+
+    _script: Iterator[Step] | Callable[[list[BaseMessage]], Reply] = PrivateAttr()
+    _requests: list[Request] = PrivateAttr(default_factory=list)
+    _lock: threading.Lock = PrivateAttr(default_factory=threading.Lock)
+
+    def __init__(self, script: Sequence[Step] | Callable[[list[BaseMessage]], Reply], **options: Any) -> None:
+        super().__init__(**options)
+        self._script = script if callable(script) else iter(script)
+
+    @property
+    def requests(self) -> list[Request]:
+        return self._requests
+
+    @property
+    def _llm_type(self) -> str:
+        return "scripted"
+
+    def bind_tools(self, tools: Sequence[Any], **options: Any) -> Runnable[LanguageModelInput, AIMessage]:
+        return self.bind(tools=[tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools])
+
+    def _generate(self, messages: list[BaseMessage], *_: Any, **options: Any) -> ChatResult:
+        return ChatResult(generations=[ChatGeneration(message=self._reply(messages, options))])
+
+    def _stream(self, messages: list[BaseMessage], *_: Any, **options: Any) -> Iterator[ChatGenerationChunk]:
+        reply = self._reply(messages, options)
+        for word in re.findall(r"\s*\S+|\s+", reply.text):
+            yield ChatGenerationChunk(message=AIMessageChunk(word))
+        calls = [(each["name"], json.dumps(each["args"]), each["id"]) for each in reply.tool_calls]
+        broken = [(each["name"], each["args"], each["id"]) for each in reply.invalid_tool_calls]
+        last = AIMessageChunk(
+            "",
+            tool_call_chunks=[
+                tool_call_chunk(name=name, args=arguments, id=id, index=index)
+                for index, (name, arguments, id) in enumerate([*calls, *broken])
+            ],
+            usage_metadata=reply.usage_metadata,
+            response_metadata=reply.response_metadata,
+            chunk_position="last",
+        )
+        yield ChatGenerationChunk(message=last)
+
+    def _reply(self, messages: list[BaseMessage], options: Json) -> AIMessage:
+        with self._lock:
+            self._requests.append(Request(messages, options.get("tools", [])))
+            step = self._script if callable(self._script) else next(self._script, None)
+        if step is None:
+            raise AssertionError(f"The script has no step for request {len(self._requests)}: {messages[-1].text!r}")
+        if isinstance(step, BaseException):
+            raise step
+        reply = step(messages) if callable(step) else step
+        parts = [reply] if isinstance(reply, AIMessage) else reply
+        calls = [{**each, "id": each["id"] or f"call_{uuid4().hex[:12]}"} for part in parts for each in part.tool_calls]
+        # A copy, since LangChain writes an id into the message and a script may use one step many times.
+        content = parts[0].content if len(parts) == 1 else "".join(part.text for part in parts)
+        return parts[0].model_copy(update={"content": content, "tool_calls": calls})
