@@ -1,11 +1,16 @@
 """What a call gives back."""
 
 import json
+import re
+from base64 import b64decode
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
 from pegboard.tools.tool import Json
+
+_TEXT_TYPE = re.compile(r"text/|application/(.+\+)?(json|xml|yaml)")
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,52 @@ class ToolResult:
     @cached_property
     def text(self) -> str:
         """The result in words. Binary blocks are named, never spelled out."""
-        if not self.content and self.data is not None:
-            return json.dumps(self.data, ensure_ascii=False)
-        return "\n".join(block.get("text", "") for block in self.content)
+        parts = [block_text(block) for block in self.content]
+        # Servers repeat structured content as text, so it is added only where there is no text.
+        if self.data is not None and not any(_own_text(block).strip() for block in self.content):
+            binary = {payload for block in self.content if (payload := _payload(block))}
+            parts.append(json.dumps(_without(self.data, binary), ensure_ascii=False, default=str))
+        return "\n".join(filter(None, parts))
+
+
+def block_text(block: Json) -> str:
+    """One block in words."""
+    kind = block.get("type")
+    if kind == "text":
+        return _own_text(block)
+    if kind == "resource_link":
+        link = " ".join(filter(None, [block.get("title") or block.get("name"), _address(block)]))
+        return f"[link: {', '.join(filter(None, [link, block.get('mimeType'), block.get('description')]))}]"
+    holder = block.get("resource") or block
+    if text := _own_text(block):
+        return f"[resource: {_address(holder)}]\n{text}"
+    size = len(_payload(block).rstrip("=")) * 3 // 4
+    amount = f"{size} bytes" if size < 1000 else f"{size / 1000:,.0f} KB"
+    return f"[{kind}: {', '.join(filter(None, [_address(holder), holder.get('mimeType'), amount]))}]"
+
+
+def _own_text(block: Json) -> str:
+    holder = block.get("resource") or block
+    if "blob" in holder and _TEXT_TYPE.match(holder.get("mimeType") or ""):
+        with suppress(ValueError):
+            return b64decode(holder["blob"], validate=True).decode()
+    return str(holder.get("text") or "")
+
+
+def _payload(block: Json) -> str:
+    payload = block.get("data") or (block.get("resource") or {}).get("blob")
+    return payload if isinstance(payload, str) else ""
+
+
+def _address(holder: Json) -> str:
+    uri = str(holder.get("uri") or "")
+    return uri.partition(",")[0] if uri.startswith("data:") else uri
+
+
+def _without(data: Any, binary: set[str]) -> Any:
+    """Structured content, less its copies of binary blocks."""
+    if binary and isinstance(data, dict):
+        return {key: _without(value, binary) for key, value in data.items()}
+    if binary and isinstance(data, list):
+        return [_without(item, binary) for item in data]
+    return "[binary]" if isinstance(data, str) and data in binary else data

@@ -1,0 +1,115 @@
+"""Other clients' words for a server's settings, put into ours."""
+
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any, Literal
+
+from pegboard.config.variables import literal
+
+Dialect = Literal["claude", "codex", "gemini"]
+"""The clients that read the same key or text in a way of their own."""
+
+OWN_KEYS = (
+    *("command", "args", "env", "cwd", "url", "headers", "type", "oauth", "env_file", "disabled"),
+    *("read_only", "allow", "deny", "only", "timeout_seconds", "startup_timeout_seconds", "parallel", "roots"),
+    *("inherit_env", "rate_limit", "shared"),
+)
+
+SYNONYMS = {
+    "transport": "type",
+    "transportType": "type",
+    "serverUrl": "url",
+    "httpUrl": "url",
+    "baseUrl": "url",
+    "http_headers": "headers",
+    "envFile": "env_file",
+    "auth": "oauth",
+    "includeTools": "only",
+    "enabled_tools": "only",
+    "enabledTools": "only",
+    "excludeTools": "deny",
+    "disabled_tools": "deny",
+    "disabledTools": "deny",
+    "autoApprove": "allow",
+    "alwaysAllow": "allow",
+    "tool_timeout_sec": "timeout_seconds",
+    "startup_timeout_sec": "startup_timeout_seconds",
+    "supports_parallel_tool_calls": "parallel",
+}
+
+CONVERTED = (
+    *("timeout", "sse_read_timeout", "startup_timeout_ms", "enabled", "isActive", "trust", "tools", "scopes"),
+    *("env_vars", "bearer_token_env_var", "env_http_headers", "default_tools_approval_mode"),
+)
+
+# These change how another client shows, loads or debugs a server, and nothing about what it may do.
+IGNORED = frozenset(
+    {"name", "description", "title", "icon", "id", "version", "gallery", "source", "comment", "note", "notes", "dev"}
+    | {"required", "alwaysLoad", "watchPaths", "extension", "encoding", "encoding_error_handler", "session_kwargs"}
+    | {"terminate_on_close", "keep_alive", "oauth_resource", "environment_id", "experimental_environment"}
+)
+
+# A server that relies on one of these would run with less protection, or without its login.
+UNSUPPORTED = {
+    "headersHelper": "Put the headers under 'headers', with ${NAME} for a key.",
+    "sandboxEnabled": "Pegboard has no sandbox for servers; remove the key to run it without one.",
+    "httpx_client_factory": "Use 'headers' or 'oauth', and the usual proxy and certificate variables.",
+    "bearer_token": "Name a variable in 'bearer_token_env_var'.",
+    "targetAudience": "Put a token under 'headers'.",
+    "targetServiceAccount": "Put a token under 'headers'.",
+    "authProviderType": "Put a token under 'headers'.",
+    "tcp": "Use the server's HTTP address.",
+}
+
+KNOWN_KEYS = (*UNSUPPORTED, *sorted(IGNORED), *CONVERTED, *SYNONYMS, *OWN_KEYS)
+
+TRANSPORTS = {"stdio": "stdio", "local": "stdio", "sse": "sse", "http": "http", "streamablehttp": "http"}
+TRANSPORTS |= {"auto": "auto", "remote": "auto", "ws": "ws", "websocket": "ws"}
+
+OAUTH_KEYS = {
+    "clientid": "client_id",
+    "clientsecret": "client_secret",
+    "scopes": "scopes",
+    "scope": "scopes",
+    "callbackport": "callback_port",
+    "redirecturi": "redirect_uri",
+    "clientmetadataurl": "client_metadata_url",
+}
+# Discovery finds these.
+OAUTH_IGNORED = (
+    *("enabled", "authorizationurl", "tokenurl", "issuer", "audiences", "tokenparamname"),
+    *("authservermetadataurl", "registrationurl"),
+)
+
+
+def plain(key: str) -> str:
+    """A key without its style, so that `clientId`, `client_id` and `CLIENT_ID` are one."""
+    return re.sub(r"[-_ ]", "", key).lower()
+
+
+def dialect_of(entry: Mapping[str, Any]) -> Dialect | None:
+    """The client that an entry's own keys give away."""
+    return "gemini" if entry.keys() & {"httpUrl", "trust", "includeTools", "excludeTools"} else None
+
+
+def in_our_variables(text: str, dialect: Dialect | None, *, windows_env: bool = False) -> str:
+    if dialect == "codex":
+        return literal(text)
+    if dialect == "gemini":
+        text = re.sub(r"\$([A-Za-z_]\w*)", r"${\1}", text)
+        return re.sub(r"%([A-Za-z_]\w+)%", r"${\1}", text) if windows_env else text
+    return text
+
+
+def timeout_unit(entry: Mapping[str, Any], dialect: Dialect | None) -> float:
+    """Seconds in one unit of `timeout`: Claude Code and Gemini CLI count milliseconds, LangChain and Cline seconds."""
+    value = entry["timeout"]
+    if isinstance(value, timedelta):
+        return 1
+    if dialect in ("claude", "gemini"):
+        return 0.001
+    if entry.keys() & {"transport", "transportType", "autoApprove", "alwaysAllow"} and float(value) <= 3600:
+        return 1
+    # With no sign of the client: nobody gives a tool less than a second.
+    return 0.001 if float(value) >= 1000 else 1

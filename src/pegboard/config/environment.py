@@ -1,0 +1,50 @@
+"""Which environment variables a server inherits, and which ones decide what a program runs."""
+
+import os
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from pegboard.config.credentials import names_a_secret
+
+# What `npx`, `uvx`, `docker` and their like need in order to find, fetch and start a server.
+_LAUNCHERS_NEED = re.compile(
+    r"""PATH | HOME | USER | LOGNAME | SHELL | TERM | LANG | LANGUAGE | LC_\w+ | TZ | TZDIR | TMPDIR | TEMP | TMP
+    | XDG_\w+_(HOME|DIRS?) | DO_NOT_TRACK
+    | APPDATA | LOCALAPPDATA | USERPROFILE | USERNAME | HOMEDRIVE | HOMEPATH | PATHEXT | COMSPEC | WINDIR | OS
+    | SYSTEMROOT | SYSTEMDRIVE | PROGRAMDATA | PROGRAMFILES.* | PROCESSOR_ARCHITECTURE
+    | SSL_CERT_(FILE|DIR) | (REQUESTS|CURL)_CA_BUNDLE | NODE_EXTRA_CA_CERTS | NODE_USE_(SYSTEM_CA|ENV_PROXY)
+    | GIT_SSL_CAINFO | (HTTPS?|ALL|NO)_PROXY
+    | (PIP|PIPX|UV|NPM_CONFIG|YARN|PNPM|BUN|COREPACK|NVM|VOLTA|ASDF|MISE|PYENV)_.+ | GOPROXY | GOPATH | GOMODCACHE
+    | JAVA_HOME | DOTNET_ROOT | DOCKER_(HOST|CONTEXT|CONFIG|CERT_PATH|TLS_VERIFY)""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_LOADS_CODE = re.compile(
+    r"""(LD|DYLD|NODE|DENO|GIT|DOCKER|DOTNET|JAVA|_JAVA|JDK|PERL5?|CARGO|CONDA|SSH|BASH)_.+ | (PYTHON|RUBY|PERL5).*
+    | ENV | IFS | ZDOTDIR | VIRTUAL_ENV | GOFLAGS | EDITOR | VISUAL | PAGER | BROWSER | PEGBOARD_HOME
+    | (.*_)?(\w*PATH|HOME|BIN|BINARY|EXE|EXECUTABLE|CMD|COMMANDS?|SCRIPT|SHELL|OPTS|OPTIONS|ARGS|CONFIG|PLUGINS?)""",
+    re.VERBOSE | re.IGNORECASE,
+)
+# `uv run` sets these for Pegboard's own environment; a server's `uv run` has a project of its own.
+_OURS_ALONE = {"UV_PROJECT_ENVIRONMENT", "UV_PROJECT", "UV_ENV_FILE", "UV_RUN_RECURSION_DEPTH"}
+
+
+def inherited(patterns: Iterable[str]) -> dict[str, str]:
+    """The part of this process's environment that a server gets unasked, and what the patterns add."""
+    return {name: value for name, value in os.environ.items() if _launchers_need(name) or matches(name, patterns)}
+
+
+def steers_programs(name: str) -> bool:
+    """Whether a variable of this name can change which code a process finds, fetches or loads."""
+    return bool(_LAUNCHERS_NEED.fullmatch(name) or _LOADS_CODE.fullmatch(name))
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _launchers_need(name: str) -> bool:
+    if not _LAUNCHERS_NEED.fullmatch(name) or name in _OURS_ALONE:
+        return False
+    # A private index's login is needed to fetch a server. A token for publishing is not.
+    return name.startswith("UV_INDEX_") or not names_a_secret(name)

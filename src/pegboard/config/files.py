@@ -1,0 +1,190 @@
+"""Read the files in which MCP clients keep their servers."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pegboard.config.dialects import Dialect
+from pegboard.config.entries import EntryError, ServerEntry, parse_entries
+from pegboard.config.text import closest
+from pegboard.errors import ConfigError
+
+ROOT_KEYS = ("mcpServers", "servers", "mcp_servers", "context_servers")
+
+_CLIENT_FOLDERS = (".vscode", ".cursor", ".codex", ".gemini", ".roo", ".zed")
+_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*(?s:.*?)(?:\*/|\Z))")
+_TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[\]}}])")
+
+
+def read_entries(path: Path | str) -> dict[str, ServerEntry]:
+    """The enabled servers in a file of any client. A ConfigError gives the path, the line and the cause."""
+    path = Path(path).expanduser().absolute()
+    text = read_text(path)
+    document = parse_document(text, path)
+    project = _project_of(path)
+    try:
+        return parse_entries(
+            _servers_in(document, path),
+            base=project,
+            beside=project or path.parent,
+            source=str(path),
+            dialect=_dialect_of(path),
+        )
+    except EntryError as error:
+        line = _line_of(text, error.server, error.key)
+        raise ConfigError(f"{path}, line {line}: server {error.server!r} {error.cause}") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+def parse_document(text: str, path: Path) -> dict[str, Any]:
+    """All that a file holds: TOML by its suffix, else JSON, with comments and trailing commas allowed."""
+    try:
+        document = _parse_toml(text, path) if path.suffix.lower() == ".toml" else _parse_json(text, path)
+    except RecursionError:
+        raise ConfigError(f"{path} is nested too deeply to be a list of servers.") from None
+    if not isinstance(document, dict):
+        raise ConfigError(f'{path}, line 1: the file should hold an object, like {{"mcpServers": {{...}}}}.')
+    return document
+
+
+def without_comments(text: str) -> str:
+    """Plain JSON, with spaces where comments and trailing commas were, so that every position holds."""
+
+    def blank(found: re.Match[str]) -> str:
+        return re.sub(r"[^\n]", " ", found[0]) if found[1] else found[0]
+
+    return _TRAILING_COMMA.sub(blank, _COMMENT.sub(blank, text))
+
+
+def _parse_toml(text: str, path: Path) -> Any:
+    import tomllib
+
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _parse_json(text: str, path: Path) -> Any:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        # JSON keeps the last of two, which would drop a server or a `deny` in silence.
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if found.setdefault(key, value) != value and not key.startswith(("_", "//", "#")):
+                raise ConfigError(f"{path} has the key {key!r} twice in one object. Merge the two, or rename one.")
+        return found
+
+    text = without_comments(text)
+    try:
+        return json.loads(text, object_pairs_hook=without_repeats) if text.strip() else {}
+    except json.JSONDecodeError as error:
+        cause = _explain(error, text)
+        raise ConfigError(f"{path}, line {error.lineno}, column {error.colno}: not valid JSON. {cause}") from None
+
+
+def _explain(error: json.JSONDecodeError, text: str) -> str:
+    found = text[error.pos : error.pos + 1]
+    if not text[error.pos :].strip():
+        return "The file ends before every bracket is closed."
+    if "escape" in error.msg:
+        return "Write each backslash twice, or use / in a path."
+    if found in "'“”‘’„":
+        return f'Use straight double quotes (") in place of {found}.'
+    if error.msg == "Extra data" and found == ":":
+        return "Put { and } around the whole file."
+    if "control character" in error.msg:
+        return "A closing quote is missing, or the text holds a tab or a line break."
+    if not found.isascii():
+        return f"Remove the character U+{ord(found):04X}."
+    return error.msg.removesuffix(" starting at") + "."
+
+
+def _servers_in(document: dict[str, Any], path: Path) -> dict[str, Any]:
+    # VS Code's settings keep their servers under `mcp`, and Gemini CLI its lists of servers to use or leave.
+    settings = _table(document.get("mcp"))
+    # Claude Code keeps further servers for each project, and they win over the user's.
+    projects = {Path(folder): value for folder, value in _table(document.get("projects")).items()}
+    project = next((_table(projects[folder]) for folder in (Path.cwd(), *Path.cwd().parents) if folder in projects), {})
+    tables = [(key, part[key]) for part in (document, settings, project) for key in ROOT_KEYS if key in part]
+    if not tables:
+        return _bare_entries(document, path)
+    servers: dict[str, Any] = {}
+    for key, table in tables:
+        if not isinstance(table, dict | None):
+            raise ConfigError(f'{path}: {key!r} should map names to entries, like {{"git": {{"command": ...}}}}.')
+        servers |= table or {}
+    for key in document.keys() & {"deny", "allow", "read_only"}:
+        raise ConfigError(f"{path} has {key!r} at its top level, where it does nothing. Move it into a server's entry.")
+    left_out = [*_names(settings, "excluded", path), *_names(project, "disabledMcpServers", path)]
+    wanted = _names(settings, "allowed", path) if "allowed" in settings else servers
+    return {
+        name: entry
+        for name, entry in servers.items()
+        if name in wanted and name not in left_out and not (name.startswith(("_", "//")) and isinstance(entry, str))
+    }
+
+
+def _bare_entries(document: dict[str, Any], path: Path) -> dict[str, Any]:
+    """A file with no root key maps names straight to entries, as LangChain's dict does."""
+    if not document or any(_table(entry).keys() & {"command", "url", "serverUrl"} for entry in document.values()):
+        return {name: entry for name, entry in document.items() if name != "$schema"}
+    for key in document:
+        if near := closest(key, ROOT_KEYS[::-1]):
+            raise ConfigError(f"{path} has an unknown key, {key!r}. Did you mean {near!r}?")
+    if "projects" in document:
+        return {}
+    root = "[mcp_servers.NAME]" if path.suffix == ".toml" else '{"mcpServers": {"NAME": {...}}}'
+    raise ConfigError(f"{path} names no servers. They go under {root}.")
+
+
+def _table(value: Any) -> Mapping[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _names(table: Mapping[str, Any], key: str, path: Path) -> list[Any]:
+    if not isinstance(names := table.get(key, []), list):
+        raise ConfigError(f"{path}: {key!r} should be a list of servers' names.")
+    return names
+
+
+def _project_of(path: Path) -> Path | None:
+    """The project that a file belongs to; None for a user's own file, which serves in any folder."""
+    if path.parent.name in _CLIENT_FOLDERS:
+        folder = path.parent.parent
+    elif path.name == ".mcp.json":
+        folder = path.parent
+    else:
+        return None
+    return None if folder == Path.home() else folder
+
+
+def _dialect_of(path: Path) -> Dialect | None:
+    if path.suffix.lower() == ".toml":
+        return "codex"
+    if path.name in (".mcp.json", ".claude.json"):
+        return "claude"
+    is_settings = path.name == "settings.json" and path.parent.name not in (".vscode", "User", ".zed", "zed")
+    return "gemini" if is_settings or "gemini" in path.name.lower() else None
+
+
+def _line_of(text: str, server: str, key: str | None) -> int:
+    """Where a server's key stands, or failing that the server. The parsers keep no positions."""
+    position = 0
+    for word in ("|".join(ROOT_KEYS), re.escape(server), key and re.escape(key)):
+        if word and (found := re.compile(rf"""(?<![\w-])(?:{word})["']?\s*[:=.\]]""").search(text, position)):
+            position = found.start() + 1
+    return text.count("\n", 0, position) + 1

@@ -1,0 +1,51 @@
+"""A name for a server that was given none: the plain part of its package, script or host."""
+
+import re
+from collections.abc import Sequence
+
+_LAUNCHER = re.compile(
+    r"npx|npm|pnpm|pnpx|yarn|bunx?|node|deno|tsx|ts-node|uvx?|pipx|poetry|py|python[\d.]*|fastmcp|mcp|docker|podman"
+    r"|java|dotnet|go|cargo|ruby|env|cmd|/c|sh|bash|run|exec|dlx|tool|x|pegboard|serve|mcp-remote(@.*)?"
+)
+_TAKES_A_VALUE = re.compile(
+    r"--(from|with(-\w+)?|python|project|directory|package|spec|index(-url)?|registry|env(-file)?|volume|mount|name"
+    r"|network|user|workdir|platform|extra|group|config)|-[pevwXW]"
+)
+_FILLER = {"mcp", "server", "servers", "modelcontextprotocol"}
+_GENERIC = {"", "main", "index", "app", "cli", "src", "dist", "build", "bin", "lib", "www", "api"}
+
+
+def server_name(url: str | None, words: Sequence[str]) -> str:
+    if url:
+        return _of_host(url)
+    for before, word in zip(["", *words], words, strict=False):
+        program = re.split(r"[/\\]", word)[-1].removesuffix(".exe").removesuffix(".cmd")
+        is_option = word.startswith("-") or re.match(r"\w+=(?!=)", word) or _TAKES_A_VALUE.fullmatch(before)
+        if not (is_option or _LAUNCHER.fullmatch(program) or _LAUNCHER.fullmatch(word)):
+            return _of_host(word) if re.match(r"https?://", word) else _of_program(word)
+    return "server"
+
+
+def _of_program(word: str) -> str:
+    word = re.sub(r"(?<=[\w\]])(@|[=<>~]=|\[|:)[^/\\]*$", "", word)
+    word, is_script = re.subn(r"\.(py|[cm]?[jt]s|sh|rb|jar|dll|exe|cmd|git)$", "", word)
+    parts = re.split(r"[/\\]" if is_script else r"[/\\.]", word)
+    # `weather/server.py` is named for its folder, and `@playwright/mcp` for its scope.
+    names = [_plain(part) for part in reversed(parts[-3:])]
+    return next((name for name in names if name not in _GENERIC), "server")
+
+
+def _of_host(url: str) -> str:
+    host = re.split(r"[/?#]", url.partition("://")[2])[0].rpartition("@")[2].lower()
+    host = re.sub(r":\d*$", "", host)
+    if re.fullmatch(r"127\.[\d.]+|\[::1\]", host):
+        return "localhost"
+    if re.fullmatch(r"[\d.]+|\[.*\]", host):
+        return "server"
+    names = [_plain(label) for label in host.split(".")[:-1] or [host]]
+    return next((name for name in names if name not in _GENERIC), "server")
+
+
+def _plain(name: str) -> str:
+    separator = "-" if "-" in name else "_"
+    return separator.join(word for word in re.findall(r"[^\W_]+", name) if word.lower() not in _FILLER)

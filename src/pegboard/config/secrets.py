@@ -1,0 +1,175 @@
+"""The secrets that this process knows, and their removal from whatever it shows or keeps."""
+
+import json
+import logging
+import os
+import threading
+from base64 import b64encode
+from collections.abc import Iterator
+from typing import Any, TypeVar
+from urllib.parse import quote, quote_plus
+
+from pegboard.config.credentials import SHORTEST, secrets_in
+
+REDACTED = "[redacted]"
+
+_T = TypeVar("_T")
+_FEW = 48
+"""Up to this many strings, looking for each in turn beats an automaton."""
+
+
+class _Batch:
+    """Many strings, found in one pass over a text."""
+
+    def __init__(self, forms: tuple[str, ...]) -> None:
+        from ahocorasick_rs import AhoCorasick, Implementation
+
+        self.forms = forms
+        self.automaton = AhoCorasick(forms, store_patterns=False, implementation=Implementation.ContiguousNFA)
+
+
+class _Known:
+    """Every form of every secret. Readers take no lock: `state` is replaced whole."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.values: set[str] = set()
+        self.environment: dict[Any, Any] = {}
+        self.state: tuple[tuple[str, ...], tuple[_Batch, ...]] = ((), ())
+
+    def add(self, value: str) -> None:
+        if value in self.values or len(value) < SHORTEST - 2:
+            return
+        with self.lock:
+            recent, batches = self.state
+            recent += tuple(_forms(value))
+            if len(recent) > _FEW:
+                # Batches merge as the digits of a binary counter carry, so a new user's token rebuilds little.
+                while batches and len(batches[-1].forms) <= 2 * len(recent):
+                    recent, batches = batches[-1].forms + recent, batches[:-1]
+                recent, batches = (), (*batches, _Batch(recent))
+            self.state = recent, batches
+            self.values.add(value)
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        if _raw_environment() != self.environment:
+            self._read_environment()
+        recent, batches = self.state
+        spans = []
+        for form in recent:
+            start = text.find(form)
+            while start >= 0:
+                spans.append((start, start + len(form)))
+                start = text.find(form, start + len(form))
+        if batches:
+            text = _well_formed(text)
+            for batch in batches:
+                spans += [match[1:] for match in batch.automaton.find_matches_as_indexes(text, overlapping=True)]
+        return spans
+
+    def _read_environment(self) -> None:
+        with self.lock:
+            now = dict(_raw_environment())
+            for name, value in now.items() - self.environment.items():
+                remember_named(os.fsdecode(name), os.fsdecode(value))
+            self.environment = now
+
+
+_known = _Known()
+
+
+def remember(value: str | None) -> None:
+    """Keep a secret out of all that is redacted from now on. Of a URL, only the password and tokens are secret."""
+    if value and value not in _known.values:
+        remember_named("secret", value)
+
+
+def remember_named(name: str, value: str) -> None:
+    """Remember whatever is secret in a variable or header, which may be nothing."""
+    for secret in secrets_in(name, value):
+        _known.add(secret)
+
+
+def redact(text: str) -> str:
+    if len(text) < SHORTEST - 2 or not (spans := _known.spans(text)):
+        return text
+    parts, done = [], 0
+    for start, end in sorted(spans):
+        if start >= done:
+            parts += [text[done:start], REDACTED]
+        done = max(done, end)
+    return "".join(parts) + text[done:]
+
+
+def redact_json(value: _T) -> _T:
+    """Redact every string, keys too. A value with no secret in it comes back as the same object."""
+    return _redacted(value) if _known.spans("\0".join(_strings(value))) else value
+
+
+def get_logger(name: str) -> logging.Logger:
+    """A logger whose records, tracebacks included, hold no secret, whichever handler takes them."""
+    logger = logging.getLogger(name)
+    logger.addFilter(redact_record)
+    return logger
+
+
+def redact_record(record: logging.LogRecord) -> bool:
+    """A logging filter. On a handler it covers other libraries' records too."""
+    record.msg, record.args = redact(record.getMessage()), None
+    if record.exc_info:
+        trace = logging.Formatter().formatException(record.exc_info)
+        record.exc_text = redact(trace)
+        if record.exc_text != trace:
+            record.exc_info = None
+    return True
+
+
+def _raw_environment() -> dict[Any, Any]:
+    # Private, but comparing it takes a microsecond, where a copy of `os.environ` takes a hundred on every call.
+    return os.environ._data  # type: ignore[attr-defined, no-any-return]
+
+
+def _well_formed(text: str) -> str:
+    """The text with `?` for each lone surrogate, so that Rust takes it and every index holds."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def _forms(secret: str) -> set[str]:
+    """A secret as it is, and as URLs, JSON, Python and base64 write it."""
+    secret = _well_formed(secret)
+    forms = {secret, quote(secret), quote(secret, safe=""), quote_plus(secret), repr(secret)[1:-1]}
+    escaped = json.dumps(secret)[1:-1]
+    forms |= {escaped, escaped.replace("/", "\\/"), json.dumps(secret, ensure_ascii=False)[1:-1]}
+    raw = secret.encode()
+    # Inside a longer text the secret may begin at any place in a group of three bytes.
+    groups = [raw[skip : len(raw) - (len(raw) - skip) % 3] for skip in range(3)]
+    for encoded in (b64encode(part).decode() for part in [raw, *groups] if len(part) >= SHORTEST):
+        forms |= {encoded, encoded.replace("+", "-").replace("/", "_")}
+    if "\n" in secret:
+        # A private key is often shown a line at a time.
+        forms |= {line for line in secret.split() if len(line) >= 40 and "://" not in line}
+    return forms
+
+
+def _strings(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, dict):
+            pending += item
+            pending += item.values()
+        elif isinstance(item, list | tuple):
+            pending += item
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, str):
+        return redact(value)
+    if isinstance(value, dict):
+        return {_redacted(key): _redacted(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_redacted(item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value

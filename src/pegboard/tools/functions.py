@@ -1,0 +1,252 @@
+"""Python functions and LangChain tools, as tools."""
+
+import inspect
+import json
+import sys
+import typing
+from base64 import b64encode
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pegboard.errors import ArgumentError, ConfigError
+from pegboard.tools.names import tool_name
+from pegboard.tools.result import ToolResult
+from pegboard.tools.tool import Json, Tool
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+_Bind = Callable[[Json], tuple[list[Any], Json]]
+"""Turns checked JSON into a call's positional and keyword arguments."""
+
+
+@dataclass(frozen=True)
+class Function:
+    """A tool that runs in this process. At least one of `call` and `acall` is set."""
+
+    tool: Tool
+    call: Callable[[Json], Any] | None
+    acall: Callable[[Json], Awaitable[Any]] | None
+
+
+def wrap_function(
+    fn: Any,
+    name: str | None = None,
+    *,
+    read_only: bool = False,
+    description: str | None = None,
+    args_schema: "type[BaseModel] | None" = None,
+) -> Function:
+    """Describe a function by its type hints and docstring, or by `args_schema`. A LangChain tool describes itself."""
+    # Whoever holds a LangChain tool has imported LangChain.
+    if "langchain_core.tools" in sys.modules and isinstance(fn, sys.modules["langchain_core.tools"].BaseTool):
+        from pegboard.tools.langchain import unwrap_langchain_tool
+
+        schema, call, acall = unwrap_langchain_tool(fn)
+        return Function(_tool(name or fn.name, description or fn.description, schema, read_only), call, acall)
+    if not callable(fn):
+        raise ConfigError(f"A tool is a function or a LangChain tool, not {type(fn).__name__}.")
+    inner = _innermost(fn)
+    name = (
+        name
+        or getattr(fn, "__name__", None)
+        or getattr(fn.func if isinstance(fn, partial) else type(fn), "__name__", "")
+    )
+    if name == "<lambda>":
+        raise ConfigError("A lambda has no name to be called by. Pass one: add_tool(fn, name=...).")
+    summary, notes = _read_docstring(getattr(fn, "__doc__", None) if not isinstance(fn, partial) else None, inner)
+    args_schema = args_schema or getattr(fn, "args_schema", None)
+    schema, bind = _from_model(fn, name, args_schema) if args_schema else _from_signature(fn, name, notes)
+    tool = _tool(name, description or summary or schema.get("description", ""), schema, read_only)
+
+    def invoke(arguments: Json) -> Any:
+        args, kwargs = bind(arguments)
+        return fn(*args, **kwargs)
+
+    async def ainvoke(arguments: Json) -> Any:
+        value = invoke(arguments)
+        if inspect.isasyncgen(value):
+            return [item async for item in value]
+        return await value if inspect.isawaitable(value) else value
+
+    def call_and_drain(arguments: Json) -> Any:
+        value = invoke(arguments)
+        return list(value) if isinstance(value, Iterator) else value
+
+    if any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in (fn, inner)):
+        return Function(tool, None, ainvoke)
+    return Function(tool, call_and_drain, None)
+
+
+def to_result(value: Any) -> ToolResult:
+    """What a function returned, as a result: text as it is, and anything else as JSON with its data."""
+    if isinstance(value, ToolResult):
+        return value
+    if type(value) is str:
+        return ToolResult.of(value)
+    if value is None:
+        return ToolResult()
+    if isinstance(value, bytes | bytearray):
+        blob = {"uri": "bytes:", "mimeType": "application/octet-stream", "blob": b64encode(value).decode()}
+        return ToolResult([{"type": "resource", "resource": blob}])
+    from pydantic_core import to_jsonable_python
+
+    try:
+        data = to_jsonable_python(value, inf_nan_mode="strings", fallback=_plain)
+    except ValueError:
+        return ToolResult.of(str(value))
+    return ToolResult.of(data) if isinstance(data, str) else ToolResult.of(json.dumps(data, ensure_ascii=False), data)
+
+
+def _plain(value: Any) -> Any:
+    # NumPy's arrays and numbers
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _tool(name: str, description: str, schema: Json, read_only: bool) -> Tool:
+    definition = {"name": name, "description": description, "inputSchema": schema}
+    return Tool(
+        name=tool_name(None, name),
+        remote_name=name,
+        description=description,
+        input_schema=schema,
+        read_only=read_only,
+        definition=definition,
+    )
+
+
+def _innermost(fn: Any) -> Any:
+    """The function that holds the hints and the docstring, under partials, decorators and callable objects."""
+    fn = inspect.unwrap(fn)
+    if isinstance(fn, partial):
+        return _innermost(fn.func)
+    if inspect.isclass(fn):
+        return fn.__init__
+    return fn if inspect.isroutine(fn) else fn.__call__
+
+
+def _read_docstring(outer: str | None, inner: Any) -> tuple[str, dict[str, str]]:
+    """The description, and each parameter's, from a docstring in Google, NumPy or Sphinx style."""
+    text = inspect.cleandoc(
+        outer or (inner.__doc__ if inspect.isfunction(inner) or inspect.ismethod(inner) else "") or ""
+    )
+    if "\n" not in text:
+        return text, {}
+    import docstring_parser
+
+    parsed = docstring_parser.parse(text)
+    if not parsed.params:
+        return text, {}
+    returns = parsed.returns and parsed.returns.description and f"Returns: {parsed.returns.description}"
+    summary = "\n".join(filter(None, [(parsed.description or "").strip(), returns]))
+    return summary, {param.arg_name: param.description for param in parsed.params if param.description}
+
+
+def _parameters(fn: Any, name: str) -> list[inspect.Parameter]:
+    """The parameters that a caller fills, with their hints evaluated."""
+    try:
+        parameters = inspect.signature(fn).parameters.values()
+    except ValueError:
+        raise ConfigError(f"Python cannot tell the parameters of {name}. Wrap it in a function of your own.") from None
+    # What a partial has fixed, such as a key or a connection, is neither shown nor open to change.
+    fixed = fn.keywords if isinstance(fn, partial) else {}
+    return [
+        each.replace(annotation=_hint(fn, name, each))
+        for each in parameters
+        if each.name not in fixed and each.kind is not each.VAR_POSITIONAL
+    ]
+
+
+def _hint(fn: Any, name: str, parameter: inspect.Parameter) -> Any:
+    if parameter.annotation is parameter.empty:
+        return Any
+
+    # One at a time, as a return type that is imported only for type checking should not matter.
+    def holder() -> None: ...
+
+    holder.__annotations__ = {"hint": parameter.annotation}
+    try:
+        return typing.get_type_hints(holder, getattr(_innermost(fn), "__globals__", {}), include_extras=True)["hint"]
+    except NameError as error:
+        raise ConfigError(
+            f"The type of {parameter.name!r} in {name} cannot be read: {error}. Define it at the top of the module."
+        ) from None
+
+
+def _from_signature(fn: Any, name: str, notes: dict[str, str]) -> tuple[Json, _Bind]:
+    from pydantic import ConfigDict, Field, PydanticUserError, create_model
+    from pydantic.fields import FieldInfo
+
+    every = _parameters(fn, name)
+    parameters = [each for each in every if each.kind is not each.VAR_KEYWORD]
+    # Fields are numbered, since a parameter may have a name that pydantic keeps for itself (`schema`, `_id`).
+    fields: dict[str, Any] = {}
+    for index, each in enumerate(parameters):
+        extras = getattr(each.annotation, "__metadata__", ())
+        note = next((extra for extra in extras if isinstance(extra, str)), notes.get(each.name))
+        infos = [info for info in (*extras, each.default) if isinstance(info, FieldInfo)]
+        described = {"description": note} if note and not any(info.description for info in infos) else {}
+        hint = Annotated[each.annotation, Field(alias=each.name, **described)]  # type: ignore[arg-type, name-defined]
+        fields[f"p{index}"] = hint if each.default is each.empty else (hint, each.default)
+    config = ConfigDict(extra="allow" if len(every) > len(parameters) else "forbid")
+    try:
+        model = create_model(name, __config__=config, **fields)
+        schema = model.model_json_schema()
+    except PydanticUserError as error:
+        cause = error.message.split(". ")[0]
+        raise ConfigError(
+            f"{name} has a parameter that a model cannot fill with JSON ({cause}). "
+            "Give it a plain type, or fix its value with functools.partial."
+        ) from None
+    fixed = fn.keywords if isinstance(fn, partial) else {}
+
+    def bind(arguments: Json) -> tuple[list[Any], Json]:
+        parsed = _validate(model, name, arguments)
+        args, kwargs = [], {key: value for key, value in (parsed.model_extra or {}).items() if key not in fixed}
+        for field, each in zip(fields, parameters, strict=True):
+            # pydantic copies a default; the function should get its own.
+            own = (
+                each.name not in arguments
+                and each.default is not each.empty
+                and not isinstance(each.default, FieldInfo)
+            )
+            value = each.default if own else getattr(parsed, field)
+            if each.kind is each.POSITIONAL_ONLY:
+                args.append(value)
+            else:
+                kwargs[each.name] = value
+        return args, kwargs
+
+    return schema, bind
+
+
+def _from_model(fn: Any, name: str, model: Any) -> tuple[Json, _Bind]:
+    if not hasattr(model, "model_json_schema"):
+        raise ConfigError(f"The args_schema of {name} should be a pydantic model class, not {model!r}.")
+    signature = inspect.signature(fn)
+    first = next(iter(signature.parameters.values()), None)
+    takes_model = len(signature.parameters) == 1 and first and first.annotation in (model, model.__name__)
+    if not takes_model:
+        try:
+            signature.bind(**dict.fromkeys(model.model_fields))
+        except TypeError as error:
+            raise ConfigError(f"{name} does not take the fields of {model.__name__}: {error}.") from None
+
+    def bind(arguments: Json) -> tuple[list[Any], Json]:
+        parsed = _validate(model, name, arguments)
+        return ([parsed], {}) if takes_model else ([], dict(parsed))
+
+    return model.model_json_schema(), bind
+
+
+def _validate(model: "type[BaseModel]", name: str, arguments: Json) -> "BaseModel":
+    from pydantic import ValidationError
+
+    try:
+        # As JSON, so that a strict model too takes a date or a tuple in the only form that a call can give it.
+        return model.model_validate_json(json.dumps(arguments, default=str))
+    except ValidationError as error:
+        problems = [f"{'.'.join(map(str, each['loc'])) or 'the object'}: {each['msg']}" for each in error.errors()[:8]]
+        raise ArgumentError(f"Wrong arguments for {name}: {'; '.join(problems)}.") from None

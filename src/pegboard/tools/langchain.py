@@ -1,0 +1,137 @@
+"""Tools and results, to and from LangChain's."""
+
+import copy
+import json
+import uuid
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal
+
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool, ToolException
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_core.utils.pydantic import get_fields
+from pydantic import Field
+
+from pegboard.errors import ConfigError
+from pegboard.tools.formats import export
+from pegboard.tools.result import ToolResult
+from pegboard.tools.tool import Json, Tool
+
+# What every provider that takes images takes. Anything else would fail the whole request.
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_LARGEST_IMAGE = 5 * 1024 * 1024
+_MOST_IMAGES = 20
+
+
+def message_content(result: ToolResult, *, images: bool) -> str | list[str | Json]:
+    """A tool message's content: a plain string, unless there are images and the model takes them. Never empty."""
+    text = result.text if result.text.strip() else "The tool failed." if result.is_error else "(no output)"
+    # Anthropic takes only text in an error result.
+    shown = [image for block in result.content if (image := _image(block))] if images and not result.is_error else []
+    return [{"type": "text", "text": text}, *shown[:_MOST_IMAGES]] if shown else text
+
+
+def _image(block: Json) -> Json | None:
+    holder = block.get("resource") or block
+    data = holder.get("data") or holder.get("blob")
+    if holder.get("mimeType") in _IMAGE_TYPES and data and len(data) <= _LARGEST_IMAGE:
+        return {"type": "image", "base64": data, "mime_type": holder["mimeType"]}
+    return None
+
+
+class BoardTool(BaseTool):
+    """A board's tool. A message's artifact holds what its text cannot: structured content and media."""
+
+    run_call: Callable[[Json], ToolResult] = Field(exclude=True, repr=False)
+    arun_call: Callable[[Json], Awaitable[ToolResult]] = Field(exclude=True, repr=False)
+    response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
+
+    # With no named parameter, LangChain has none to inject, so `config`, `run_manager` and `self` are just arguments.
+    def _run(self, /, **arguments: Any) -> tuple[Any, Json | None]:
+        return _output(self.run_call(arguments))
+
+    async def _arun(self, /, **arguments: Any) -> tuple[Any, Json | None]:
+        return _output(await self.arun_call(arguments))
+
+
+def as_langchain_tool(
+    tool: Tool, run: Callable[[Json], ToolResult], arun: Callable[[Json], Awaitable[ToolResult]]
+) -> BaseTool:
+    function = export(tool, "openai")["function"]
+    return BoardTool(
+        name=tool.name,
+        description=function["description"],
+        args_schema=copy.deepcopy(function["parameters"]),
+        metadata={"server": tool.server, "read_only": tool.read_only},
+        handle_tool_error=True,
+        run_call=run,
+        arun_call=arun,
+    )
+
+
+def _output(result: ToolResult) -> tuple[Any, Json | None]:
+    # The model is unknown here, and only text suits them all.
+    content = message_content(result, images=False)
+    if result.is_error:
+        raise ToolException(content)
+    artifact = {"structured_content": result.data, "media": [b for b in result.content if b.get("type") != "text"]}
+    return content, {key: value for key, value in artifact.items() if value not in (None, [])} or None
+
+
+def unwrap_langchain_tool(
+    tool: BaseTool,
+) -> tuple[Json, Callable[[Json], ToolResult] | None, Callable[[Json], Awaitable[ToolResult]] | None]:
+    """A LangChain tool's schema, and its sync and async forms where it has them."""
+    if isinstance(shown := tool.tool_call_schema, dict):
+        schema = dict(shown)
+    else:
+        if injected := get_fields(tool.get_input_schema()).keys() - get_fields(shown).keys() - {"tool_call_id"}:
+            raise ConfigError(
+                f"{tool.name} needs {', '.join(sorted(injected))} from a graph, which a board cannot give it. "
+                "Pass it to the agent instead: create_agent(model, board, tools=[...])."
+            )
+        has_model = tool.args_schema is not None and hasattr(shown, "model_json_schema")
+        schema = dict(
+            shown.model_json_schema() if has_model else convert_to_openai_tool(tool)["function"]["parameters"]
+        )
+    schema.pop("description", None)
+
+    def request(arguments: Json) -> Json:
+        # Only a whole tool call gets back a message, with its status and artifact.
+        return {"type": "tool_call", "name": tool.name, "args": arguments, "id": f"call_{uuid.uuid4().hex[:24]}"}
+
+    def call(arguments: Json) -> ToolResult:
+        return _result(tool, tool.invoke(request(arguments)))
+
+    async def acall(arguments: Json) -> ToolResult:
+        return _result(tool, await tool.ainvoke(request(arguments)))
+
+    is_sync, is_async = getattr(tool, "func", True), getattr(tool, "coroutine", True)
+    return schema, call if is_sync else None, acall if is_async else None
+
+
+def _result(tool: BaseTool, message: Any) -> ToolResult:
+    if not isinstance(message, ToolMessage):
+        return ToolResult.error(
+            f"{tool.name} ran, and returned a {type(message).__name__}, which only a graph can apply. "
+            "Pass it to the agent instead: create_agent(model, board, tools=[...])."
+        )
+    from pegboard.tools.functions import to_result
+
+    blocks = [_block(dict(block)) for block in message.content_blocks]
+    return ToolResult(blocks, to_result(message.artifact).data, is_error=message.status == "error")
+
+
+def _block(block: Json) -> Json:
+    """A LangChain content block in MCP's form."""
+    kind, mime_type = block["type"], block.get("mime_type", "application/octet-stream")
+    if "base64" in block and kind in ("image", "audio"):
+        return {"type": kind, "data": block["base64"], "mimeType": mime_type}
+    if "base64" in block:
+        return {"type": "resource", "resource": {"uri": f"{kind}:", "mimeType": mime_type, "blob": block["base64"]}}
+    if "url" in block:
+        return {"type": "resource_link", "name": kind, "uri": block["url"]}
+    return {
+        "type": "text",
+        "text": block["text"] if "text" in block else json.dumps(block.get("value", block), default=str),
+    }
