@@ -7,10 +7,13 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pegboard.config.folders import make_private
 from pegboard.config.secrets import get_logger
-from pegboard.search.model import MAX_TOKENS, REVISION, Floats
+from pegboard.search.model import MAX_TOKENS, REVISION
+
+Halves = NDArray[np.float16]
 
 MAX_VECTORS = 300_000
 _KEYS_PER_QUERY = 900
@@ -24,7 +27,7 @@ class VectorCache:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "search" / "vectors.sqlite"
 
-    def get(self, texts: Sequence[str]) -> dict[str, Floats]:
+    def get(self, texts: Sequence[str]) -> dict[str, Halves]:
         by_key = {_key(text): text for text in texts}
         keys, rows = list(by_key), []
         with suppress(_Unusable), self._open() as database:
@@ -32,10 +35,10 @@ class VectorCache:
                 some = keys[start : start + _KEYS_PER_QUERY]
                 marks = ",".join("?" * len(some))
                 rows += database.execute(f"SELECT key, vector FROM vectors WHERE key IN ({marks})", some)
-        return {by_key[key]: np.frombuffer(vector, np.float16).astype(np.float32) for key, vector in rows}
+        return {by_key[key]: np.frombuffer(vector, np.float16) for key, vector in rows}
 
-    def put(self, vectors: Mapping[str, Floats]) -> None:
-        rows = [(_key(text), vector.astype(np.float16).tobytes()) for text, vector in vectors.items()]
+    def put(self, vectors: Mapping[str, Halves]) -> None:
+        rows = [(_key(text), vector.tobytes()) for text, vector in vectors.items()]
         with suppress(_Unusable), self._open() as database, database:
             database.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
             database.execute("DELETE FROM vectors WHERE rowid <= (SELECT max(rowid) FROM vectors) - ?", [MAX_VECTORS])
@@ -58,11 +61,6 @@ class VectorCache:
 
 class _Unusable(Exception):
     pass
-
-
-def as_stored(vector: Floats) -> Floats:
-    """The vector as it would come back from the cache, so that a cold search and a warm one agree."""
-    return vector.astype(np.float16).astype(np.float32)
 
 
 def _key(text: str) -> bytes:

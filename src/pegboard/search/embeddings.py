@@ -2,6 +2,7 @@
 
 import atexit
 import importlib.util
+import math
 import random
 import threading
 import time
@@ -14,12 +15,13 @@ import numpy as np
 from pegboard.config.folders import cache_folder
 from pegboard.config.secrets import get_logger
 from pegboard.search import model
-from pegboard.search.cache import VectorCache, as_stored
-from pegboard.search.model import Floats, Model
+from pegboard.search.bm25 import Fields
+from pegboard.search.cache import VectorCache
+from pegboard.search.model import DIMENSIONS, Floats, Model, unit
 
 RETRY_SECONDS = 300
 # A search that must not wait still waits for what is all but done: vectors on disk, and a few new texts.
-FEW_TEXTS = 64
+FEW_TEXTS = 100
 MOMENT_SECONDS = 3
 _BATCH = 32
 
@@ -29,24 +31,24 @@ log = get_logger(__name__)
 class Embedded(NamedTuple):
     model: Model
     vectors: Floats
-    """One row for each text."""
+    """One row for each document."""
 
 
 class Embeddings:
-    """The vectors of some texts. Work starts at once, and stops when this object is dropped."""
+    """A vector for each document, the weighted sum of its fields. Work starts at once, and stops when this object is dropped."""
 
-    def __init__(self, texts: Sequence[str]) -> None:
+    def __init__(self, documents: Sequence[Fields]) -> None:
         self._lock = threading.Lock()
-        self._job = _Job(texts, VectorCache(cache_folder()), weakref.ref(self))
+        self._job = _Job(documents, VectorCache(cache_folder()), weakref.ref(self))
 
-    def get(self, *, wait: bool) -> Embedded | None:
+    def get(self, wait_seconds: float) -> Embedded | None:
         """The vectors, or None while they are being made or the model is out of reach."""
         with self._lock:
             if self._job.worth_repeating():
-                self._job = _Job(self._job.texts, self._job.cache, weakref.ref(self))
+                self._job = _Job(self._job.documents, self._job.cache, weakref.ref(self))
             job = self._job
-        if wait:
-            job.join()
+        if wait_seconds > 0:
+            job.join(None if wait_seconds == math.inf else wait_seconds)
         elif job.is_alive():
             job.no_use_waiting.wait(MOMENT_SECONDS)
             job.no_use_waiting.set()
@@ -57,9 +59,9 @@ class _Job(threading.Thread):
     # A process that finds the model out of reach says so once, and leaves it alone for a while.
     retry_at = 0.0
 
-    def __init__(self, texts: Sequence[str], cache: VectorCache, owner: weakref.ref[Embeddings]) -> None:
+    def __init__(self, documents: Sequence[Fields], cache: VectorCache, owner: weakref.ref[Embeddings]) -> None:
         super().__init__(name="pegboard-embeddings", daemon=True)
-        self.texts, self.cache, self._owner = texts, cache, owner
+        self.documents, self.cache, self._owner = documents, cache, owner
         self.result: Embedded | None = None
         self.no_use_waiting = threading.Event()
         self.downloading = False
@@ -95,8 +97,9 @@ class _Job(threading.Thread):
             return model.load(files) if self._wanted() else None
 
     def _embed(self, loaded: Model) -> Embedded | None:
-        known = self.cache.get(self.texts)
-        missing = list(set(self.texts) - known.keys())
+        texts = list({text for document in self.documents for text, _ in document})
+        known = self.cache.get(texts)
+        missing = [text for text in texts if text not in known]
         if len(missing) > FEW_TEXTS:
             self.no_use_waiting.set()
         # In an order of their own, processes that start on the same catalog together share the work.
@@ -104,12 +107,17 @@ class _Job(threading.Thread):
         for start in range(0, len(missing), _BATCH):
             batch = missing[start : start + _BATCH]
             known |= self.cache.get(batch)
-            made = {text: as_stored(loaded.embed(text)) for text in batch if text not in known and self._wanted()}
+            todo = (text for text in batch if text not in known and self._wanted())
+            made = {text: loaded.embed(text).astype(np.float16) for text in todo}
             self.cache.put(made)
             known |= made
             if not self._wanted():
                 return None
-        return Embedded(loaded, np.array([known[text] for text in self.texts], dtype=np.float32))
+        vectors = np.empty((len(self.documents), DIMENSIONS), dtype=np.float32)
+        for row, document in enumerate(self.documents):
+            weights = np.array([weight for _, weight in document], dtype=np.float32)
+            vectors[row] = weights @ np.array([known[text] for text, _ in document], dtype=np.float32)
+        return Embedded(loaded, unit(vectors))
 
 
 _loading = threading.Lock()

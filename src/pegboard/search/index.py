@@ -1,25 +1,82 @@
 """Scores documents against a query, by their words and their meaning together."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 
-import bm25s
 import numpy as np
 
-from pegboard.search.embeddings import Embeddings
-from pegboard.search.model import Floats
+from pegboard.search.bm25 import Bm25, Fields
+from pegboard.search.embeddings import Embedded, Embeddings
+from pegboard.search.model import Floats, unit
+from pegboard.search.requests import clauses, gist
 from pegboard.search.words import terms
+
+# Scores are in standard deviations from the mean of all documents, so that they can be added.
+WORDS_WEIGHT = 0.3
+BEST_CLAUSE_WEIGHT = 0.7
+GROUP_WEIGHT = 0.4
+PHRASE_TOKENS = 4
 
 
 class Index:
-    def __init__(self, documents: Sequence[tuple[str, str]]) -> None:
-        self._embeddings = Embeddings([meaning for _, meaning in documents])
-        self._words = bm25s.BM25()
-        self._words.index([terms(words) or [""] for words, _ in documents], show_progress=False)
+    """Documents, known by their positions. Each has fields to match by words, and fields that give its meaning.
 
-    def rank(self, query: str, limit: int, *, wait: bool) -> list[int]:
-        scores: Floats = self._words.get_scores_from_ids(self._words.get_tokens_ids(terms(query)))
-        scores /= max(scores.max(), 1e-9)
-        if embedded := self._embeddings.get(wait=wait):
-            near = embedded.vectors @ embedded.model.embed(query)
-            scores = 0.3 * scores + 0.7 * (near - near.min()) / max(np.ptp(near), 1e-9)
-        return [int(i) for i in np.argsort(-scores, kind="stable")[:limit] if scores[i] > 0]
+    Documents of one group (the tools of a server, the passages of a file) lend each other some of their score.
+    """
+
+    def __init__(self, words: Callable[[], Sequence[Fields]], meanings: Sequence[Fields], groups: Sequence[str]) -> None:
+        self._embeddings = Embeddings(meanings)
+        self._groups = np.unique(groups, return_inverse=True)[1]
+        self._words, self._bm25 = words, None
+        self._lock = threading.Lock()
+
+    def rank(self, query: str, limit: int, *, wait_seconds: float, min_likeness: float = -1) -> list[int]:
+        """The best documents, best first. One that shares no word with the query needs a cosine of `min_likeness`."""
+        query = gist(query)
+        if not query or limit < 1:
+            return []
+        by_words = self._word_index().scores(terms(query))
+        matches = by_words > 0
+        scores = WORDS_WEIGHT * _standard(by_words)
+        if embedded := self._embeddings.get(wait_seconds):
+            by_meaning, likeness = _by_meaning(embedded, query)
+            scores += by_meaning
+            matches |= likeness >= min_likeness
+        scores += GROUP_WEIGHT * (np.bincount(self._groups, scores) / np.bincount(self._groups))[self._groups]
+        return _best(scores, np.flatnonzero(matches), limit)
+
+    def _word_index(self) -> Bm25:
+        with self._lock:
+            self._bm25 = self._bm25 or Bm25(self._words())
+            return self._bm25
+
+
+def _by_meaning(embedded: Embedded, query: str) -> tuple[Floats, Floats]:
+    """Each document's score, and its cosine with the nearest clause.
+
+    One vector for a whole request blurs all that it asks for. So a document is also judged by the clause and by the
+    phrase that suit it best.
+    """
+    parts = [embedded.model.read(clause) for clause in clauses(query) or [query]]
+    tokens = np.concatenate([part[1:-1] for part in parts])
+    whole = np.concatenate(parts).mean(0)
+    phrases = np.add.reduceat(tokens, range(0, len(tokens), PHRASE_TOKENS)) if len(tokens) else []
+    cosines = unit(np.array([whole, *(part.mean(0) for part in parts), *phrases])) @ embedded.vectors.T
+    by_clause = cosines[1 : len(parts) + 1]
+    overall = _standard(0.3 * cosines[0] + 0.7 * cosines.max(axis=0))
+    scores = (1 - BEST_CLAUSE_WEIGHT) * overall + BEST_CLAUSE_WEIGHT * _standard(by_clause).max(axis=0)
+    return scores, by_clause.max(axis=0)
+
+
+def _standard(scores: Floats) -> Floats:
+    centered = scores - scores.mean(axis=-1, keepdims=True)
+    standard: Floats = centered / np.maximum(centered.std(axis=-1, keepdims=True), 1e-6)
+    return standard
+
+
+def _best(scores: Floats, among: "np.ndarray", limit: int) -> list[int]:
+    """Ties go to the earlier document, so the same search always gives the same list."""
+    if len(among) > limit:
+        among = among[scores[among] >= np.partition(scores[among], -limit)[-limit]]
+    best: list[int] = among[np.argsort(-scores[among], kind="stable")[:limit]].tolist()
+    return best

@@ -42,12 +42,17 @@ class Model:
         self._tokenizer = Tokenizer.from_file(files.tokenizer).compile()
 
     def embed(self, text: str) -> Floats:
+        return unit(self.read(text).mean(axis=0))
+
+    def read(self, text: str) -> Floats:
+        """A vector for each token in its context, with the marks that open and close a text first and last."""
         # One text at a time: the model scales each batch as a whole, so a vector would depend on its neighbours.
         text = text[: MAX_TOKENS * 10].encode(errors="replace").decode()
         tokens = self._tokenizer.encode(text, padding=None, truncation=None).ids
         ids = np.array([[*tokens[:-1][: MAX_TOKENS - 1], tokens[-1]]], dtype=np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        return unit(self._session.run(None, inputs)[0][0].mean(axis=0))
+        vectors: Floats = self._session.run(None, inputs)[0][0]
+        return vectors
 
 
 def unit(vectors: Floats) -> Floats:

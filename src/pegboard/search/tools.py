@@ -1,18 +1,107 @@
 """Finds the tools that a request needs."""
 
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from pegboard.search.words import spell_out
-from pegboard.tools.tool import Tool
+from pegboard.tools.tool import Json, Tool
+
+_MAX_DESCRIPTION = 4_000
+_MAX_ARGUMENTS = 60
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=。)|\n\s*\n")
+# Said of the tool itself, and not of the packages that it lists or of one of its arguments.
+_DEPRECATED = re.compile(
+    r"""(?:^|[.!]\s)\W*(?:(?:warning|note)\W+)?(?:deprecated|obsolete)(?:\s*(?:[^\w\s]|$)|\s+(?:use|since|in|as)\b)
+    | ^\W*(?-i:DEPRECATED) | \A.{0,200}[(\[]deprecated\b
+    | \bthis\s(?:(?:tool|function|method|endpoint|api|command)\s)?(?:is|has\sbeen)\s(?:now\s)?(?:deprecated|obsolete)""",
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
 
 
 class ToolIndex:
+    """A search over a fixed set of tools. Building it starts their embedding in the background."""
+
     def __init__(self, tools: Sequence[Tool]) -> None:
         from pegboard.search.index import Index  # NumPy is slow to import.
 
-        self._tools = list(tools)
-        texts = [f"{spell_out(tool.name)}: {tool.description}" for tool in tools]
-        self._index = Index(list(zip(texts, texts, strict=True))) if tools else None
+        self._tools = tools = list(tools)
+        self._named = {tool.name: tool for tool in tools}
+        servers = [tool.server or "" for tool in tools]
+        self._index = Index(lambda: list(map(_words, tools)), list(map(_meaning, tools)), servers) if tools else None
 
     def search(self, query: str, limit: int = 5, *, wait: bool) -> list[Tool]:
-        return [self._tools[i] for i in self._index.rank(query, limit, wait=wait)] if self._index else []
+        """The best tools, best first and deprecated ones last.
+
+        With `wait`, block until every tool is embedded. Without it, words alone serve until then.
+        """
+        if self._index is None or limit < 1:
+            return []
+        # Some to spare, in case the best are deprecated.
+        ranked = self._index.rank(query, limit + 10, wait_seconds=math.inf if wait else 0)
+        hits = [self._tools[position] for position in ranked]
+        if named := self._named.get(query.strip()):
+            hits = [named, *(tool for tool in hits if tool is not named)]
+        # A deprecated tool may be the only one for the job, so it keeps a place, but never the last current one's.
+        best = sorted(hits[:limit], key=_is_deprecated)
+        if best and _is_deprecated(best[0]):
+            best[:0] = [tool for tool in hits[limit:] if not _is_deprecated(tool)][:1]
+        return best[:limit]
+
+
+def _words(tool: Tool) -> list[tuple[str, float]]:
+    arguments = _arguments(tool)
+    choices = [choice for _, schema in arguments if isinstance(schema.get("enum"), list) for choice in schema["enum"]]
+    names = [tool.server or "", _title(tool), *(name for name, _ in arguments), *map(str, choices[:200])]
+    return [
+        (_name(tool), 3),
+        (" ".join([tool.description[:_MAX_DESCRIPTION], *names]), 1),
+        (" ".join(str(schema.get("description", ""))[:500] for _, schema in arguments), 0.5),
+    ]
+
+
+def _meaning(tool: Tool) -> list[tuple[str, float]]:
+    """The tool from near and far. In one long text, its name and its purpose would drown in the detail."""
+    name = spell_out(_name(tool))
+    description = tool.description[:1000].strip() or _title(tool)
+    purpose = " ".join(_SENTENCE_END.split(description, maxsplit=1)[0].split())[:200]
+    arguments = ", ".join(spell_out(name) for name, _ in _arguments(tool))
+    return [
+        (spell_out(tool.server or "") or name, 0.15),
+        (name, 0.5),
+        (f"{name}: {purpose}", 0.5),
+        (f"{name}: {' '.join(description.split())[:400]} {arguments}".strip(), 1),
+    ]
+
+
+def _name(tool: Tool) -> str:
+    return tool.remote_name if tool.server else tool.name
+
+
+def _title(tool: Tool) -> str:
+    return str(tool.definition.get("title") or (tool.definition.get("annotations") or {}).get("title") or "")
+
+
+def _arguments(tool: Tool) -> list[tuple[str, Json]]:
+    """Names and schemas, those of nested objects too."""
+
+    def walk(schema: Any, depth: int) -> Iterator[tuple[str, Json]]:
+        properties = schema.get("properties") if isinstance(schema, dict) else None
+        for name, inner in properties.items() if isinstance(properties, dict) else ():
+            if isinstance(inner, dict):
+                yield name, inner
+                if depth:
+                    yield from walk(inner.get("items", inner), depth - 1)
+
+    # Pydantic keeps nested objects under $defs.
+    shared = tool.input_schema.get("$defs")
+    schemas = [tool.input_schema, *(shared.values() if isinstance(shared, dict) else ())]
+    return [argument for schema in schemas for argument in walk(schema, 2)][:_MAX_ARGUMENTS]
+
+
+def _is_deprecated(tool: Tool) -> bool:
+    places = [tool.definition, tool.definition.get("annotations"), tool.definition.get("_meta"), tool.input_schema]
+    return any(isinstance(place, dict) and place.get("deprecated") for place in places) or any(
+        _DEPRECATED.search(text) for text in (_title(tool), tool.description[:_MAX_DESCRIPTION].strip())
+    )
