@@ -1,0 +1,286 @@
+"""LangGraph's checkpoints, in the store.
+
+A checkpoint names its messages by digest and each message is stored once. Otherwise a thread would be serialised, and
+kept, whole at every step.
+"""
+
+import asyncio
+import hashlib
+import itertools
+import secrets
+import threading
+from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    get_checkpoint_id,
+    get_serializable_checkpoint_metadata,
+)
+
+from pegboard.errors import StoreError
+from pegboard.store import schema
+from pegboard.store.packed import redact_packed
+from pegboard.store.schema import checkpoints, messages
+from pegboard.store.store import Store
+from pegboard.tools.tool import Json
+
+_DIGEST_BYTES = 12
+_REMEMBERED_RUNS = 128
+_PAGE = 500
+
+_EXISTS = sa.select(sa.literal_column("1")).where(
+    *(checkpoints.c[name] == sa.bindparam(name) for name in ("thread", "namespace")),
+    checkpoints.c.id == sa.bindparam("parent_id"),
+)
+_MESSAGES = sa.select(messages.c.digest, messages.c.type, messages.c.value).where(
+    messages.c.thread == sa.bindparam("thread"), messages.c.digest.in_(sa.bindparam("digests", expanding=True))
+)
+_WRITES = (
+    sa.select(*schema.writes.c["task_id", "channel", "type", "value"])
+    .where(*(schema.writes.c[name] == sa.bindparam(name) for name in ("thread", "namespace", "checkpoint_id")))
+    .order_by(*schema.writes.c["task_path", "task_id", "position"])
+)
+
+
+def checkpointer(store: Store) -> BaseCheckpointSaver[str]:
+    """A checkpointer for `invoke` and `ainvoke` alike, on any thread or event loop."""
+    return StoreSaver(store)
+
+
+class _Saved(NamedTuple):
+    """A message as it was when it was stored. The fields are a copy, since middleware edits messages in place."""
+
+    kind: type
+    fields: Json
+    digest: bytes
+
+
+class StoreSaver(BaseCheckpointSaver[str]):
+    def __init__(self, store: Store) -> None:
+        super().__init__()
+        self.store = store
+        self._saved: dict[tuple[str, str, str | None], dict[str | None, _Saved]] = {}
+        """The messages of each recent run's last checkpoint, by their ids."""
+        self._lock = threading.Lock()
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        thread, namespace = _place(config)
+        parent_id = get_checkpoint_id(config)
+        row: Json = {"thread": thread, "namespace": namespace, "id": checkpoint["id"], "parent_id": parent_id}
+        row["metadata"] = get_serializable_checkpoint_metadata(config, metadata)
+        with self._lock:
+            known = self._saved.pop((thread, namespace, parent_id), {})
+        packed = self._pack(thread, checkpoint, known)
+
+        def save(connection: sa.Connection) -> dict[str | None, _Saved]:
+            # If the thread was deleted in the middle of this run, its messages went with it.
+            deleted = known and not connection.scalar(_EXISTS, row)
+            value, new, saved = self._pack(thread, checkpoint, {}) if deleted else packed
+            if new:
+                connection.execute(self._inserts["message"], new)
+            connection.execute(self._inserts["checkpoint"], row | value)
+            return saved
+
+        saved = self.store.database.write(save)
+        with self._lock:
+            self._saved[thread, namespace, checkpoint["id"]] = saved
+            if len(self._saved) > _REMEMBERED_RUNS:
+                del self._saved[next(iter(self._saved))]
+        return _config(thread, namespace, checkpoint["id"])
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        thread, namespace = _place(config)
+        task = {"thread": thread, "namespace": namespace, "checkpoint_id": get_checkpoint_id(config)}
+        task |= {"task_id": task_id, "task_path": task_path}
+        rows = [
+            {**task, "position": WRITES_IDX_MAP.get(channel, position), "channel": channel, **self._dump(value)}
+            for position, (channel, value) in enumerate(writes)
+        ]
+        if rows:
+            self.store.database.write(lambda connection: connection.execute(self._inserts["write"], rows))
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        thread, namespace = _place(config)
+        return next(self.list(_config(thread, namespace, get_checkpoint_id(config)), limit=1), None)
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        given = config.get("configurable", {}) if config else {}
+        query = checkpoints.select().order_by(checkpoints.c.id.desc())
+        for column, key in [("thread", "thread_id"), ("namespace", "checkpoint_ns")]:
+            if given.get(key) is not None:
+                query = query.where(checkpoints.c[column] == str(given[key]))
+        if given.get("checkpoint_id"):
+            query = query.where(checkpoints.c.id == given["checkpoint_id"])
+        rows = self._pages(query, get_checkpoint_id(before) if before else None, limit if not filter else None)
+        wanted = (row for row in rows if all(row.metadata.get(key) == value for key, value in (filter or {}).items()))
+        return map(self._unpack, itertools.islice(wanted, limit))
+
+    def delete_thread(self, thread_id: str) -> None:
+        self.store.threads.delete(thread_id)
+
+    def get_next_version(self, current: str | None, channel: None) -> str:
+        # The random part keeps the versions of two forks apart.
+        number = 0 if current is None else int(str(current).partition(".")[0])
+        return f"{number + 1:010}.{secrets.token_hex(4)}"
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await asyncio.to_thread(self.put, config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await asyncio.to_thread(self.put_writes, config, writes, task_id, task_path)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await asyncio.to_thread(self.get_tuple, config)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        found = self.list(config, filter=filter, before=before, limit=limit)
+        while each := await asyncio.to_thread(next, found, None):
+            yield each
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await asyncio.to_thread(self.delete_thread, thread_id)
+
+    @cached_property
+    def _inserts(self) -> dict[str, sa.Executable]:
+        database = self.store.database
+        return {
+            "message": database.insert(messages).on_conflict_do_nothing(),
+            "checkpoint": database.upsert(checkpoints),
+            # A task's output is written once. Its error, interrupt and resume, at negative positions, are replaced.
+            "write": database.upsert(schema.writes, where=schema.writes.c.position < sa.literal_column("0")),
+        }
+
+    def _dump(self, value: Any) -> Json:
+        type, data = self.serde.dumps_typed(value)
+        return {"type": type, "value": redact_packed(type, data)}
+
+    def _load(self, row: Any) -> Any:
+        try:
+            return self.serde.loads_typed((row.type, row.value))
+        except ValueError as error:
+            raise self._damaged() from error
+
+    def _pack(
+        self, thread: str, checkpoint: Checkpoint, known: dict[str | None, _Saved]
+    ) -> tuple[Json, Sequence[Json], dict[str | None, _Saved]]:
+        """The checkpoint's own columns, rows for the messages that are not in `known`, and what is known then."""
+        new: list[Json] = []
+        saved: dict[str | None, _Saved] = {}
+
+        def digest(message: BaseMessage) -> bytes:
+            seen = known.get(message.id)
+            if not seen or seen.kind is not type(message) or seen.fields != _fields(message):
+                row = self._dump(message)
+                name = hashlib.sha256(row["value"]).digest()[:_DIGEST_BYTES]
+                seen = _Saved(type(message), _snapshot(_fields(message)), name)
+                new.append({"thread": thread, "digest": name, **row})
+            saved[message.id] = seen
+            return seen.digest
+
+        values = dict(checkpoint["channel_values"])
+        lists = {name: b"".join(map(digest, values.pop(name))) for name in [*values] if _are_messages(values[name])}
+        return self._dump({**checkpoint, "channel_values": values, "message_lists": lists}), new, saved
+
+    def _unpack(self, row: Any) -> CheckpointTuple:
+        checkpoint = self._load(row)
+        for channel, joined in checkpoint.pop("message_lists").items():
+            digests = [joined[start : start + _DIGEST_BYTES] for start in range(0, len(joined), _DIGEST_BYTES)]
+            found: dict[bytes, Any] = {}
+            for start in range(0, len(digests), _PAGE):
+                wanted = {"thread": row.thread, "digests": digests[start : start + _PAGE]}
+                found |= {each.digest: each for each in self.store.database.rows(_MESSAGES, wanted)}
+            if not found.keys() >= set(digests):
+                raise self._damaged()
+            checkpoint["channel_values"][channel] = [self._load(found[digest]) for digest in digests]
+        place = {"thread": row.thread, "namespace": row.namespace, "checkpoint_id": row.id}
+        return CheckpointTuple(
+            _config(row.thread, row.namespace, row.id),
+            checkpoint,
+            row.metadata,
+            _config(row.thread, row.namespace, row.parent_id) if row.parent_id else None,
+            [(each.task_id, each.channel, self._load(each)) for each in self.store.database.rows(_WRITES, place)],
+        )
+
+    def _pages(self, query: sa.Select[Any], before: str | None, limit: int | None) -> Iterator[Any]:
+        """Rows a page at a time, so that no connection is held while the caller works."""
+        size = min(limit or _PAGE, _PAGE)
+        while True:
+            page = query.where(checkpoints.c.id < before) if before else query
+            rows = self.store.database.rows(page.limit(size))
+            yield from rows
+            if len(rows) < size:
+                return
+            before = rows[-1].id
+
+    def _damaged(self) -> StoreError:
+        return StoreError(f"A checkpoint in the store at {self.store} is damaged. Start a new thread.")
+
+
+def _place(config: RunnableConfig) -> tuple[str, str]:
+    return str(config["configurable"]["thread_id"]), config["configurable"].get("checkpoint_ns", "")
+
+
+def _config(thread: str, namespace: str, id: str | None) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": id}}
+
+
+def _are_messages(value: Any) -> bool:
+    return type(value) is list and bool(value) and all(issubclass(kind, BaseMessage) for kind in set(map(type, value)))
+
+
+def _fields(message: BaseMessage) -> Json:
+    return {**message.__dict__, **message.__pydantic_extra__} if message.__pydantic_extra__ else message.__dict__
+
+
+def _snapshot(value: Any) -> Any:
+    """A copy of plain data. Any other object, such as an array in an artifact, is given a copy that equals nothing."""
+    if type(value) is dict:
+        return {key: _snapshot(item) for key, item in value.items()}
+    if type(value) is list:
+        return [_snapshot(item) for item in value]
+    return value if value is None or isinstance(value, str | int | float | bytes) else _Unequal()
+
+
+class _Unequal:
+    def __eq__(self, other: object) -> bool:
+        return False

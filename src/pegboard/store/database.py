@@ -1,0 +1,164 @@
+"""Transactions on a store's database, which is opened and brought up to date on first use."""
+
+import contextlib
+import importlib
+import json
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import sqlalchemy as sa
+
+from pegboard.errors import StoreError
+from pegboard.store import engines, migrations
+from pegboard.store.location import Location
+from pegboard.store.records import ANYONE, Whose
+from pegboard.store.schema import chores
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects.sqlite import Insert
+
+T = TypeVar("T")
+Work = Callable[[sa.Connection], T]
+
+HOUR = 3600
+DAY = 24 * HOUR
+PATIENCE_SECONDS = 30.0
+"""How long a server that has answered before may be away, as in a restart."""
+FIRST_PATIENCE_SECONDS = 3.0
+"""The same for one that never has, where a wrong URL is the likelier cause."""
+
+_databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
+
+
+class Database:
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._engine: sa.Engine | None = None
+        self._opening = threading.Lock()
+        # SQLite has one writer at a time and makes the others poll. Threads of one process queue here instead.
+        self._turn = threading.Lock()
+        self._chores_due: dict[str, float] = {}
+        _databases.add(self)
+
+    def read(self, work: Work[T]) -> T:
+        return self._run(self._open(), work, writing=False)
+
+    def write(self, work: Work[T]) -> T:
+        """Run `work` in a transaction that is on disk when this returns.
+
+        After a lost connection it runs again, even if its commit had arrived, so it must be safe to repeat.
+        """
+        return self._run(self._open(), work, writing=True)
+
+    def rows(self, query: sa.Executable, values: dict[str, Any] | None = None) -> Sequence[Any]:
+        return self.read(lambda connection: connection.execute(query, values).all())
+
+    def change(self, *statements: sa.Executable) -> int:
+        """Run statements in one transaction, and count the rows that they touched."""
+        return self.write(lambda connection: sum(connection.execute(each).rowcount for each in statements))
+
+    def insert(self, table: sa.Table) -> "Insert":
+        """An insert with `ON CONFLICT`, which the two dialects spell alike."""
+        dialect = "postgresql" if self.location.is_postgres else "sqlite"
+        statement: Insert = importlib.import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
+        return statement.execution_options(preserve_rowcount=True)
+
+    def upsert(self, table: sa.Table, where: sa.ColumnElement[bool] | None = None) -> "Insert":
+        """An insert that replaces the row with the same key."""
+        insert = self.insert(table)
+        values = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+        return insert.on_conflict_do_update(index_elements=table.primary_key, set_=values, where=where)
+
+    def is_due(self, chore: str) -> bool:
+        """True about once an hour, for one of the processes that ask."""
+        now = time.time()
+        if now < self._chores_due.get(chore, 0):
+            return False
+        self._chores_due[chore] = now + HOUR
+        if self.rows(chores.select().where(chores.c.name == chore, chores.c.done.between(now - HOUR, now))):
+            return False
+        self.change(self.upsert(chores).values(name=chore, done=now))
+        return True
+
+    def close(self) -> None:
+        # A store in memory has only its connection to live in.
+        if self._engine and not self.location.in_memory:
+            self._engine.dispose()
+
+    def _open(self) -> sa.Engine:
+        if self._engine:
+            return self._engine
+        with self._opening:
+            if not self._engine:
+                try:
+                    engine = engines.create_engine(self.location)
+                except OSError as error:
+                    raise self._failure(f"{error.strerror}. Check that you may write to its folder") from error
+                try:
+                    self._bring_up_to_date(engine)
+                except BaseException:
+                    engine.dispose()
+                    raise
+                self._engine = engine
+            return self._engine
+
+    def _bring_up_to_date(self, engine: sa.Engine) -> None:
+        found = self._run(engine, migrations.version_of, writing=False)
+        if self.location.path and found <= migrations.latest():
+            self._run(engine, lambda link: link.exec_driver_sql("PRAGMA journal_mode = WAL").all(), writing=False)
+        if found < migrations.latest():
+            found = self._run(engine, migrations.upgrade, writing=True)
+        if found > migrations.latest():
+            raise self._failure(
+                f"a newer release of Pegboard wrote it (its version is {found}, and this release knows "
+                f"{migrations.latest()}). It was left as it is. Upgrade Pegboard, or use another store"
+            )
+
+    def _run(self, engine: sa.Engine, work: Work[T], *, writing: bool) -> T:
+        patience = FIRST_PATIENCE_SECONDS if self.location.is_postgres and not self._engine else PATIENCE_SECONDS
+        begins = writing and not self.location.is_postgres
+        turn = self._turn if begins or self.location.in_memory else contextlib.nullcontext()
+        deadline, pause = time.monotonic() + patience, 0.005
+        while True:
+            try:
+                with turn, engine.begin() as connection:
+                    if begins:
+                        # A transaction that reads first cannot wait for the write lock later: it fails at once.
+                        connection.exec_driver_sql("BEGIN IMMEDIATE")
+                    return work(connection)
+            except sa.exc.DBAPIError as error:
+                if not engines.may_pass(error) or time.monotonic() > deadline:
+                    # SQLAlchemy's own message quotes the statement's values.
+                    raise self._failure(engines.explain(error)) from None
+            except sa.exc.SQLAlchemyError as error:
+                raise self._failure(engines.explain(error)) from None
+            except json.JSONDecodeError:
+                raise self._failure("a record in it is damaged. Restore it from a copy") from None
+            time.sleep(pause)
+            pause = min(pause * 2, 0.5)
+
+    def _failure(self, cause: str) -> StoreError:
+        return StoreError(f"Cannot use the store at {self.location}: {cause}.")
+
+    def _leave_to_parent(self) -> None:
+        self._opening, self._turn = threading.Lock(), threading.Lock()
+        if self._engine and not self.location.in_memory:
+            self._engine.dispose(close=False)
+
+
+def owned_by(table: sa.Table, user: Whose) -> sa.ColumnElement[bool]:
+    return sa.true() if user is ANYONE else table.c.user == user
+
+
+def _after_fork() -> None:
+    """A forked worker must not speak over its parent's connections."""
+    for database in _databases:
+        database._leave_to_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,97 @@
+"""What differs between SQLite and Postgres: how to connect, which failures pass, and what the others mean."""
+
+import contextlib
+import sqlite3
+import threading
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from pegboard.config.folders import make_private
+from pegboard.config.secrets import redact
+from pegboard.errors import ConfigError, MissingExtraError
+from pegboard.store.location import MEMORY, Location
+
+BUSY_SECONDS = 60
+
+_DAMAGED = "the file is damaged, or is not a store. Restore it from a copy, or move it aside to start afresh"
+_SQLITE_ADVICE = {
+    sqlite3.SQLITE_FULL: "the disk is full. What was saved before is safe; free some space and try again",
+    sqlite3.SQLITE_IOERR: "the disk failed or is full. What was saved before is safe; free some space and try again",
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+    sqlite3.SQLITE_BUSY: "another program has kept it locked. Close that program and try again",
+    sqlite3.SQLITE_READONLY: "it cannot be written. Check the permissions of the file and its folder",
+    sqlite3.SQLITE_CANTOPEN: "it cannot be opened. Check that it is a file, and that you may write to its folder",
+}
+
+# Closing any descriptor of a file drops the locks that this process holds on it, so none may be taken meanwhile.
+_creating = threading.Lock()
+
+
+def create_engine(location: Location) -> sa.Engine:
+    return _postgres(location) if location.is_postgres else _sqlite(location.path)
+
+
+def _sqlite(path: Path | None) -> sa.Engine:
+    if path:
+        make_private(path.parent)
+        with _creating, contextlib.suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)  # SQLite gives its side files the same mode.
+
+    def connect() -> sqlite3.Connection:
+        # The driver begins no transactions: `Database.write` does, and takes the write lock at once.
+        connection = sqlite3.connect(path or MEMORY, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        try:
+            connection.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    if path:
+        return sa.create_engine(
+            "sqlite://", creator=connect, poolclass=sa.QueuePool, max_overflow=-1, pool_use_lifo=True
+        )
+    return sa.create_engine("sqlite://", creator=connect, poolclass=sa.StaticPool)
+
+
+def _postgres(location: Location) -> sa.Engine:
+    try:
+        import psycopg
+    except ImportError:
+        raise MissingExtraError("A store in Postgres", "postgres") from None
+    try:
+        # libpq reads the URL, so that whatever psql takes works here: several hosts, a socket, sslmode.
+        given = psycopg.conninfo.conninfo_to_dict(location.url)
+    except psycopg.ProgrammingError:
+        raise ConfigError(
+            f"The store's URL, {location}, is not valid. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+            "with special characters in the password percent-encoded."
+        ) from None
+    defaults = {"connect_timeout": 10, "application_name": "pegboard", "keepalives_idle": 30, "client_encoding": "utf8"}
+    return sa.create_engine(
+        "postgresql+psycopg://", connect_args=defaults | given, pool_timeout=BUSY_SECONDS, pool_use_lifo=True
+    )
+
+
+def may_pass(error: sa.exc.DBAPIError) -> bool:
+    """Whether the same transaction could succeed in a moment."""
+    if isinstance(error.orig, sqlite3.Error):
+        # SQLite does not wait for every lock: not while it switches to its log, or recovers from it.
+        return _sqlite_code(error.orig) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+    # PostgreSQL's appendix A: 08 is a lost connection, 40 a deadlock, 57P a server that is stopping or starting.
+    state = getattr(error.orig, "sqlstate", None)
+    return state.startswith(("08", "40", "57P")) if state else isinstance(error, sa.exc.OperationalError)
+
+
+def explain(error: Exception) -> str:
+    """The cause in one line, without the statement or its values."""
+    cause = getattr(error, "orig", None) or error
+    if isinstance(cause, sqlite3.Error) and (advice := _SQLITE_ADVICE.get(_sqlite_code(cause))):
+        return advice
+    return redact(str(cause).strip().partition("\n")[0].rstrip("."))
+
+
+def _sqlite_code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

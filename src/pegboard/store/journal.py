@@ -1,0 +1,118 @@
+"""The record of each write: before it leaves, and when it returns."""
+
+import hashlib
+import json
+import secrets
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import sqlalchemy as sa
+
+from pegboard.config.secrets import redact_json
+from pegboard.store.database import DAY, Database
+from pegboard.store.records import Entry
+from pegboard.store.schema import checkpoints, journal, threads
+from pegboard.tools.result import ToolResult
+from pegboard.tools.tool import Json
+
+KEEP_DAYS = 30
+"""For entries that belong to no stored thread. The others stay as long as their thread, which may replay them."""
+KEEP_IN_MEMORY = 10_000
+_KEYS_AT_ONCE = 1000
+
+_ENTRIES = sa.select(journal.c.key, journal.c.result, journal.c.known)
+_GET = _ENTRIES.where(journal.c.key == sa.bindparam("wanted"))
+_FINISH = journal.update().where(journal.c.key == sa.bindparam("wanted"))
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._insert = database.insert(journal).on_conflict_do_nothing()
+        self._begun = 0
+
+    def begin(self, key: str, *, user: str | None, thread: str | None, tool: str, arguments: Json) -> bool:
+        """Record, durably, a write that is about to leave. False if the key is there already: do not send it."""
+        self._tidy()
+        digest, redacted_digest = _digests(thread, tool, arguments)
+        attempt = secrets.token_hex(8)
+        row = {"key": key, "attempt": attempt, "user": user, "thread": thread, "tool": tool, "created": time.time()}
+        row |= {"digest": digest, "redacted_digest": redacted_digest}
+
+        def record(connection: sa.Connection) -> bool:
+            if connection.execute(self._insert, {**row, "known": False, "settled": False}).rowcount:
+                return True
+            # The row is this call's own if a commit arrived and only its answer was lost.
+            return connection.scalar(sa.select(journal.c.attempt).where(journal.c.key == key)) == attempt
+
+        return self._database.write(record)
+
+    def finish(self, key: str, result: ToolResult, *, known: bool) -> None:
+        values = {"wanted": key, "result": result.to_wire(), "known": known}
+        self._database.write(lambda connection: connection.execute(_FINISH, values))
+
+    def forget(self, key: str) -> None:
+        """Drop a write that never left."""
+        self._database.change(journal.delete().where(journal.c.key == key))
+
+    def get(self, key: str) -> Entry | None:
+        row = self._database.read(lambda connection: connection.execute(_GET, {"wanted": key}).first())
+        return _entry(row) if row else None
+
+    def same(self, *, user: str | None, thread: str | None, tool: str, arguments: Json) -> list[Entry]:
+        """The thread's unsettled writes with this tool and these arguments, oldest first."""
+        digests = _digests(thread, tool, arguments)
+        query = _ENTRIES.order_by(journal.c.created).where(
+            journal.c.thread == thread,
+            journal.c.settled == sa.false(),
+            journal.c.user == user,
+            journal.c.digest.in_(digests) | journal.c.redacted_digest.in_(digests),
+        )
+        return [_entry(row) for row in self._database.rows(query)]
+
+    def settle(self, keys: Iterable[str]) -> None:
+        """Leave these writes out of `same` from now on. `get` still finds them."""
+        keys = list(keys)
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            chosen = journal.c.key.in_(keys[start : start + _KEYS_AT_ONCE])
+            self._database.change(journal.update().where(chosen, ~journal.c.settled).values(settled=True))
+
+    def _tidy(self) -> None:
+        self._begun += 1
+        if self._database.location.in_memory:
+            if self._begun % (KEEP_IN_MEMORY // 10) == 0:
+                # A write whose outcome nobody knows is the one thing here that is worth its memory.
+                old = sa.select(journal.c.key).order_by(journal.c.created.desc()).offset(KEEP_IN_MEMORY)
+                self._database.change(journal.delete().where(journal.c.key.in_(old), journal.c.known))
+        elif self._database.is_due("journal"):
+            self._database.change(
+                journal.delete().where(
+                    journal.c.created < time.time() - KEEP_DAYS * DAY,
+                    ~sa.exists().where(threads.c.id == journal.c.thread),
+                    ~sa.exists().where(checkpoints.c.thread == journal.c.thread),
+                )
+            )
+
+
+def _entry(row: Any) -> Entry:
+    return Entry(row.key, None if row.result is None else ToolResult.from_wire(row.result), row.known)
+
+
+def _digests(thread: str | None, tool: str, arguments: Json) -> tuple[str, str]:
+    """A call's digest as it is, and with secrets removed. The arguments themselves are never stored.
+
+    A call that is read back from a checkpoint has lost its secrets, and two processes may not know the same ones.
+    """
+
+    def digest(value: Any) -> str:
+        return hashlib.sha256(json.dumps([thread, tool, value], sort_keys=True, default=str).encode()).hexdigest()
+
+    # To JSON, and so to a server, 5.0 is 5.
+    plain = json.loads(json.dumps(arguments, default=str), parse_float=_whole_if_possible)
+    return digest(plain), digest(redact_json(plain))
+
+
+def _whole_if_possible(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() else number

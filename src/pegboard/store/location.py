@@ -1,0 +1,56 @@
+"""Where a store is."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import unquote
+
+from pegboard.config.folders import data_folder
+from pegboard.config.secrets import remember
+from pegboard.errors import ConfigError
+
+MEMORY = ":memory:"
+_URL = re.compile(r"(?P<scheme>[a-z][a-z0-9]+)(\+\w+)?://(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
+_PASSWORD = re.compile(r"^[^:/]*:([^@]*)@|[?&]password=([^&]*)")
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    url: str
+    path: Path | None = None
+
+    @classmethod
+    def parse(cls, given: str | os.PathLike[str] | None) -> Self:
+        if given is None:
+            given = os.environ.get("PEGBOARD_DATABASE_URL", "").strip() or data_folder() / "pegboard.db"
+        text = os.fspath(given)
+        if url := _URL.fullmatch(text):
+            scheme, rest = url["scheme"].lower(), url["rest"]
+            if scheme in ("postgres", "postgresql"):
+                for found in _PASSWORD.finditer(rest):
+                    if password := found[1] or found[2]:
+                        remember(unquote(password))
+                return cls(f"postgresql://{rest}")
+            if scheme != "sqlite":
+                raise ConfigError(f"The store cannot be at a {scheme}:// URL. Give a path or a postgresql:// URL.")
+            text = rest.removeprefix("/") or MEMORY
+        if text == MEMORY:
+            return cls(MEMORY)
+        path = Path(text).expanduser().absolute()
+        return cls(f"sqlite:///{path}", path)
+
+    @property
+    def in_memory(self) -> bool:
+        return self.url == MEMORY
+
+    @property
+    def is_postgres(self) -> bool:
+        return self.url.startswith("postgresql:")
+
+    def __str__(self) -> str:
+        """The location with no user, password or options."""
+        if self.is_postgres:
+            return "postgresql://" + self.url.removeprefix("postgresql://").rpartition("@")[2].partition("?")[0]
+        return str(self.path or MEMORY)

@@ -1,0 +1,158 @@
+"""The tables, as this release has them. A change here needs a step in `migrations.py`."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table
+
+from pegboard.store.columns import Document, Prose, Text
+
+metadata = MetaData()
+
+# The names have a prefix because a Postgres database is often shared with an application.
+version = Table("pegboard_version", metadata, Column("number", Integer, nullable=False))
+
+chores = Table(
+    "pegboard_chores",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("done", Double, nullable=False),
+)
+
+threads = Table(
+    "pegboard_threads",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("user", Text),
+    Column("title", Prose, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("updated", Double, nullable=False),
+    Column("waiting", Document),
+    Index("pegboard_threads_by_time", "updated"),
+    Index("pegboard_threads_by_user", "user", "updated"),
+)
+
+journal = Table(
+    "pegboard_journal",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("attempt", Text, nullable=False),
+    Column("user", Text),
+    Column("thread", Text),
+    Column("tool", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("redacted_digest", Text, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("known", Boolean, nullable=False),
+    Column("settled", Boolean, nullable=False),
+    Column("result", Document),
+    Index("pegboard_journal_by_thread", "thread", "settled"),
+)
+
+approvals = Table(
+    "pegboard_approvals",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("fingerprint", Text, nullable=False),
+    Column("user", Text),
+    Column("tool", Text, nullable=False),
+    Column("server", Text),
+    Column("created", Double, nullable=False),
+)
+
+results = Table(
+    "pegboard_results",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("user", Text),
+    Column("thread", Text),
+    Column("created", Double, nullable=False),
+    Column("result", Document, nullable=False),
+    Index("pegboard_results_by_thread", "thread"),
+)
+
+checkpoints = Table(
+    "pegboard_checkpoints",
+    metadata,
+    Column("thread", Text, primary_key=True),
+    Column("namespace", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("parent_id", Text),
+    Column("metadata", Document, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("value", LargeBinary, nullable=False),
+)
+
+messages = Table(
+    "pegboard_messages",
+    metadata,
+    Column("thread", Text, primary_key=True),
+    Column("digest", LargeBinary, primary_key=True),
+    Column("type", Text, nullable=False),
+    Column("value", LargeBinary, nullable=False),
+)
+
+writes = Table(
+    "pegboard_writes",
+    metadata,
+    Column("thread", Text, primary_key=True),
+    Column("namespace", Text, primary_key=True),
+    Column("checkpoint_id", Text, primary_key=True),
+    Column("task_id", Text, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("task_path", Text, nullable=False),
+    Column("channel", Text, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("value", LargeBinary, nullable=False),
+)
+
+runs = Table(
+    "pegboard_runs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("status", Text, nullable=False),
+    Column("thread", Text),
+    Column("user", Text),
+    Column("model", Text),
+    Column("trace_id", Text, nullable=False),
+    Column("started", Double, nullable=False),
+    Column("ended", Double),
+    Column("changed", Double, nullable=False),
+    # Which process has the run, and when it last said so: this is how a killed run is told from a slow one.
+    Column("host", Text, nullable=False),
+    Column("pid", BigInteger, nullable=False),
+    Column("seen", Double, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("words", Text, nullable=False),
+    Column("question", Text, nullable=False),
+    Column("answer", Text),
+    Column("error", Text),
+    Index("pegboard_runs_by_time", "started", "id"),
+    Index("pegboard_runs_by_status", "status", "started", "id"),
+    Index("pegboard_runs_by_thread", "thread", "started", "id"),
+    Index("pegboard_runs_by_user", "user", "started", "id"),
+    Index("pegboard_runs_by_change", "changed"),
+)
+
+spans = Table(
+    "pegboard_spans",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("parent_id", Text),
+    Column("name", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("started", Double, nullable=False),
+    Column("ended", Double),
+    Column("tool", Text),
+    Column("provider", Text),
+    Column("model", Text),
+    Column("input_tokens", BigInteger),
+    Column("output_tokens", BigInteger),
+    Column("cached_tokens", BigInteger),
+    Column("detail", Text, nullable=False),
+)
+Index(
+    "pegboard_spans_by_tool",
+    *spans.c["tool", "run_id", "status", "started", "ended"],
+    sqlite_where=spans.c.tool.is_not(None),
+    postgresql_where=spans.c.tool.is_not(None),
+)

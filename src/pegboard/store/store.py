@@ -1,0 +1,97 @@
+"""The store's front. Its parts are imported on first use, since SQLAlchemy takes long to load."""
+
+from __future__ import annotations
+
+import os
+import threading
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from pegboard.store.location import Location
+
+if TYPE_CHECKING:
+    from pegboard.store.approvals import Approvals
+    from pegboard.store.database import Database
+    from pegboard.store.journal import Journal
+    from pegboard.store.results import Results
+    from pegboard.store.threads import Threads
+    from pegboard.store.traces import Traces
+
+
+class Store:
+    """A SQLite file or a Postgres database, shared safely by threads and processes. Failures raise `StoreError`.
+
+    `location` is a path, a URL or `":memory:"`. With none it is `PEGBOARD_DATABASE_URL`, or else a file in the
+    user's data folder. Nothing is opened until it is needed.
+    """
+
+    def __init__(self, location: str | os.PathLike[str] | None = None) -> None:
+        self._location = Location.parse(location)
+        self._database: Database | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def url(self) -> str:
+        """Where the store is, as `Store` takes it. It may hold a password: show `str(store)` instead."""
+        return self._location.url
+
+    @property
+    def path(self) -> Path | None:
+        return self._location.path
+
+    @property
+    def in_memory(self) -> bool:
+        return self._location.in_memory
+
+    @property
+    def database(self) -> Database:
+        from pegboard.store.database import Database
+
+        with self._lock:
+            self._database = self._database or Database(self._location)
+            return self._database
+
+    @cached_property
+    def journal(self) -> Journal:
+        from pegboard.store.journal import Journal
+
+        return Journal(self.database)
+
+    @cached_property
+    def approvals(self) -> Approvals:
+        from pegboard.store.approvals import Approvals
+
+        return Approvals(self.database)
+
+    @cached_property
+    def results(self) -> Results:
+        from pegboard.store.results import Results
+
+        return Results(self.database)
+
+    @cached_property
+    def threads(self) -> Threads:
+        from pegboard.store.threads import Threads
+
+        return Threads(self.database)
+
+    @cached_property
+    def traces(self) -> Traces:
+        from pegboard.store.traces import Traces
+
+        return Traces(self.database)
+
+    def close(self) -> None:
+        """Let go of the connections. A store that is used again opens again."""
+        if self._database:
+            self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __str__(self) -> str:
+        return str(self._location)

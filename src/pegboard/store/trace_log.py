@@ -1,0 +1,94 @@
+"""Writing runs and spans, and pruning them. What arrives here is already bounded and free of secrets."""
+
+import os
+import socket
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from pegboard.store.database import DAY, Database
+from pegboard.store.schema import runs, spans
+from pegboard.tools.tool import Json
+
+_ROW_BYTES = 400
+"""About what a row takes beside its text, indexes included."""
+_DELETED_AT_ONCE = 500
+
+_RESUMED = (
+    runs.update()
+    .where(runs.c.thread == sa.bindparam("same_thread"), runs.c.started < sa.bindparam("next_started"))
+    # The cast keeps SQLite on the thread's index, where many runs are waiting.
+    .where(sa.cast(runs.c.status, sa.Text) == "waiting")
+    .values(status="resumed", changed=sa.bindparam("now"))
+)
+
+
+class TraceLog:
+    def __init__(self, database: Database, *, days: float, megabytes: float) -> None:
+        self._database = database
+        self._seconds, self._bytes = days * DAY, megabytes * 2**20
+        self._written = 0
+        self._save_span = database.upsert(spans)
+        insert = database.insert(runs)
+        # A run may go on under its id in another process. It keeps its start and its question.
+        kept = ("id", "started", "question", "size")
+        values = {column.name: insert.excluded[column.name] for column in runs.c if column.name not in kept}
+        self._save_run = insert.on_conflict_do_update(
+            index_elements=["id"], set_={**values, "size": runs.c.size + insert.excluded.size}
+        )
+
+    def save(self, run_rows: Sequence[Json], span_rows: Sequence[Json]) -> None:
+        """Add or replace spans, along with the runs that they belong to."""
+        sizes: Counter[str] = Counter()
+        for span in span_rows:
+            if span["ended"] is not None:
+                # The span at a run's root stands for the run's row too, which has its text twice more.
+                copies = 1 if span["parent_id"] else 3
+                sizes[span["run_id"]] += copies * (_ROW_BYTES + len(span["detail"].encode(errors="replace")))
+        process = {"host": socket.gethostname(), "pid": os.getpid()}
+        rows = [{**run, **process, "size": sizes[run["id"]], "words": _words(run)} for run in run_rows]
+
+        def record(connection: sa.Connection) -> None:
+            now = time.time()  # Taken under the write lock, so that `changed` rises in the order of commits.
+            connection.execute(self._save_run, [{**row, "changed": now, "seen": now} for row in rows])
+            connection.execute(self._save_span, span_rows)
+            later = [
+                {"same_thread": r["thread"], "next_started": r["started"], "now": now} for r in rows if r["thread"]
+            ]
+            if later:
+                connection.execute(_RESUMED, later)
+
+        self._database.write(record)
+        self._written += sizes.total()
+
+    def keep_alive(self, run_ids: Sequence[str]) -> None:
+        """Say that this process still has these runs."""
+        unfinished = sa.cast(runs.c.status, sa.Text).in_(["running", "interrupted"])
+        update = runs.update().where(runs.c.id.in_(run_ids), unfinished)
+        self._database.change(update.values(seen=time.time(), status="running", ended=None))
+
+    def prune_if_due(self) -> None:
+        if self._written > self._bytes / 20 or self._database.is_due("traces"):
+            self._written = 0
+            self.prune()
+
+    def prune(self) -> None:
+        """Delete the runs that are too old, and then the oldest until the rest fit."""
+        newer = sa.func.sum(runs.c.size).over(order_by=runs.c.started.desc())
+        each = sa.select(runs.c.id, runs.c.started, runs.c.seen, runs.c.status, newer.label("total")).subquery()
+        too_big = (each.c.total > self._bytes) & (each.c.status != "running")
+        query = sa.select(each.c.id).where((each.c.seen < time.time() - self._seconds) | too_big)
+        ids = [row.id for row in self._database.rows(query.order_by(each.c.started))]
+        # In small transactions, so that the journal and checkpoints never wait long.
+        for start in range(0, len(ids), _DELETED_AT_ONCE):
+            some = ids[start : start + _DELETED_AT_ONCE]
+            self._database.change(
+                spans.delete().where(spans.c.run_id.in_(some)), runs.delete().where(runs.c.id.in_(some))
+            )
+
+
+def _words(run: Json) -> str:
+    """What a search looks in. Neither database folds the case of every script."""
+    return "\n".join(filter(None, (run[key] for key in ("id", "question", "answer", "error")))).casefold()

@@ -1,0 +1,146 @@
+"""Inputs and outputs as a trace keeps them: plain, bounded and free of secrets."""
+
+import itertools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from pegboard.config.secrets import redact
+from pegboard.tools.tool import Json
+
+MAX_CHARACTERS = 16_000
+"""For one attribute."""
+MAX_MESSAGES = 40
+_MAX_ITEMS = 1000
+_MAX_DEPTH = 20
+
+
+def snapshot(value: Any) -> Any:
+    """A plain copy with a bounded number of items, which later changes to the value do not reach."""
+    left = _MAX_ITEMS
+
+    def copy(value: Any, depth: int) -> Any:
+        nonlocal left
+        left -= 1
+        if value is None or isinstance(value, str | int):
+            return value
+        if isinstance(value, float):
+            return value if value - value == 0 else str(value)  # JSON has no NaN or infinity.
+        if not isinstance(value, dict | list | tuple):
+            return f"<{len(value):,} bytes>" if isinstance(value, bytes) else str(value)
+        if depth == _MAX_DEPTH:
+            return "…"
+        keys = itertools.takewhile(lambda _: left > 0, value)
+        if isinstance(value, dict):
+            mapping = {str(key): copy(value[key], depth + 1) for key in keys}
+            return mapping if len(mapping) == len(value) else {**mapping, "…": _more(len(value) - len(mapping))}
+        items = [copy(item, depth + 1) for item in keys]
+        return items if len(items) == len(value) else [*items, _more(len(value) - len(items))]
+
+    return copy(value, 0)
+
+
+def clean(value: Any) -> Any:
+    """A snapshot with its secrets removed, and then cut to size: a cut made first could leave half of one."""
+    if isinstance(value, str):
+        return _cut(redact(value), MAX_CHARACTERS)
+    if not isinstance(value, dict | list):
+        return value
+    sizes: list[int] = []
+
+    def redacted(text: str) -> str:
+        sizes.append(len(text := redact(text)))
+        return text
+
+    value = _each_string(value, redacted)
+    if sum(sizes) <= MAX_CHARACTERS:
+        return value
+    # Short strings stay whole, and the long ones share what is left.
+    room = MAX_CHARACTERS
+    for done, size in enumerate(sorted(sizes)):
+        if size > (share := room // (len(sizes) - done)):
+            break
+        room -= size
+    return _each_string(value, lambda text: _cut(text, max(share, 40)))
+
+
+def clean_all(attributes: Mapping[str, Any]) -> Json:
+    return {key: clean(value) for key, value in attributes.items() if value is not None}
+
+
+def for_opentelemetry(attributes: Json) -> Json:
+    """Clean attributes as a span takes them: structures as JSON text, and nothing that UTF-8 cannot hold."""
+
+    def flat(value: Any) -> Any:
+        text = json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
+        return encodable(text) if isinstance(text, str) else text
+
+    return {key: flat(value) for key, value in attributes.items()}
+
+
+def encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def new_messages(messages: Sequence[Any], convert: Callable[[Any], Json], *, first: bool) -> list[Json]:
+    """The messages that a request adds to its run. Keeping all of them each time would make a run's size quadratic.
+
+    The first request has the system prompt and the end of the history. A later one has what follows the model's turn.
+    """
+    kept = []
+    for message in map(convert, itertools.islice(reversed(messages), MAX_MESSAGES)):
+        if not first and message.get("role") in ("assistant", "ai"):
+            break
+        kept.append(message)
+    if first and len(messages) > len(kept) and (opening := convert(messages[0])).get("role") == "system":
+        kept.append(opening)
+    return [_with_parts(message) for message in reversed(kept)]
+
+
+def output_message(text: str | None, reasoning: str | None, tool_calls: Sequence[Json]) -> Json:
+    parts: list[Json] = [{"type": "reasoning", "content": reasoning}] if reasoning else []
+    parts += [{"type": "text", "content": text}] if text else []
+    parts += map(_call_part, tool_calls)
+    return {"role": "assistant", "parts": parts, "finish_reason": "tool_call" if tool_calls else "stop"}
+
+
+def _with_parts(message: Json) -> Json:
+    """A chat message in the form of the GenAI conventions, if it is not in that form yet."""
+    if "parts" in message:
+        return message
+    content = message.get("content") or []
+    blocks = [content] if isinstance(content, str) else content
+    # Media is named, never spelled out.
+    texts = [each if isinstance(each, str) else each.get("text", f"[{each.get('type')}]") for each in blocks]
+    parts: list[Json]
+    if message.get("role") == "tool":
+        parts = [{"type": "tool_call_response", "id": message.get("tool_call_id"), "response": "\n".join(texts)}]
+    else:
+        parts = [{"type": "text", "content": text} for text in texts]
+    return {"role": message.get("role"), "parts": [*parts, *map(_call_part, message.get("tool_calls") or ())]}
+
+
+def _call_part(call: Json) -> Json:
+    named = call.get("function", call)
+    arguments = named.get("arguments", named.get("args"))
+    return {"type": "tool_call", "id": call.get("id"), "name": named.get("name"), "arguments": arguments}
+
+
+def _each_string(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {change(key): _each_string(item, change) for key, item in value.items()}
+    return [_each_string(item, change) for item in value] if isinstance(value, list) else value
+
+
+def _cut(text: str, limit: int) -> str:
+    """Keep the start, and the end, where an error's cause usually is."""
+    if len(text) <= limit:
+        return text
+    tail = limit // 4
+    return f"{text[: limit - tail]} … [{len(text) - limit:,} characters left out] … {text[-tail:]}"
+
+
+def _more(count: int) -> str:
+    return f"[{count:,} more left out]"

@@ -1,0 +1,121 @@
+"""Spans on their way to the store."""
+
+from __future__ import annotations
+
+import json
+import os
+import weakref
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from pegboard.errors import ConfigError
+from pegboard.store import Store
+from pegboard.tools.tool import Json
+from pegboard.tracing.background import Destination
+from pegboard.tracing.content import clean, clean_all
+from pegboard.tracing.spans import RunSpan, Span
+
+if TYPE_CHECKING:
+    from pegboard.store.trace_log import TraceLog
+
+FLUSH_SECONDS = 20
+
+
+class Local(Destination):
+    """Takes a span at its start and at its end. A short one is written once; a long one shows while it runs."""
+
+    gather_seconds = 0.1
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._days = _setting("PEGBOARD_TRACE_DAYS", 30)
+        self._megabytes = _setting("PEGBOARD_TRACE_MEGABYTES", 64 if store.in_memory else 1024)
+        super().__init__()
+
+    def _reset(self) -> None:
+        super()._reset()
+        # Weak, so that a run that its owner dropped without finishing falls silent, and shows as interrupted.
+        self._open: weakref.WeakSet[Span] = weakref.WeakSet()
+
+    @cached_property
+    def _log(self) -> TraceLog:
+        from pegboard.store.trace_log import TraceLog
+
+        return TraceLog(self._store.database, days=self._days, megabytes=self._megabytes)
+
+    def deliver(self, spans: list[Span]) -> None:
+        roots = {span.run_id: span.root for span in spans}
+        self._log.save([_run_row(root) for root in roots.values()], [_span_row(span) for span in spans])
+        self._open.update(root for root in roots.values() if root.ended is None)
+        self._log.prune_if_due()
+
+    def idle(self) -> bool:
+        ids = [root.run_id for root in self._open if root.ended is None]
+        if ids:
+            self._log.keep_alive(ids)
+        return bool(ids)
+
+    def flush(self) -> None:
+        if not self.drain(FLUSH_SECONDS):
+            self.complain(f"the store at {self._store} did not take them within {FLUSH_SECONDS} s")
+
+
+def _run_row(root: Span) -> Json:
+    ended = root.ended  # Read first: once it is set, the rest no longer changes.
+    attributes = root.attributes
+    if isinstance(root, RunSpan):
+        question, answer = root.question, root.answer
+    elif root.kind == "tool":
+        arguments = json.dumps(clean(attributes["gen_ai.tool.call.arguments"]), ensure_ascii=False)
+        question = f"{attributes['gen_ai.tool.name']} {arguments}"
+        answer = None if root.error else attributes.get("gen_ai.tool.call.result")
+    else:
+        question, answer = root.name, None
+    return {
+        "id": root.run_id,
+        "status": "running" if ended is None else root.status,
+        "thread": attributes.get("gen_ai.conversation.id"),
+        "user": root.user,
+        "model": clean(attributes.get("gen_ai.request.model")),
+        "trace_id": f"{root.link.context.trace_id:032x}",
+        "started": root.started,
+        "ended": ended,
+        "question": clean(question),
+        "answer": clean(answer),
+        "error": clean(root.error),
+    }
+
+
+def _span_row(span: Span) -> Json:
+    ended = span.ended
+    attributes = clean_all(span.attributes)
+    events = [{"name": clean(name), "time": time, "attributes": clean_all(each)} for name, time, each in span.events]
+    detail = {"attributes": attributes, "events": events, "error": clean(span.error)}
+    return {
+        "run_id": span.run_id,
+        "id": span.link.span_id,
+        "parent_id": span.parent.link.span_id if span.parent else None,
+        "name": clean(span.name),
+        "kind": span.kind,
+        "status": "running" if ended is None else span.status,
+        "started": span.started,
+        "ended": ended,
+        # A model can make up a name of any length, and Postgres indexes only short ones.
+        "tool": attributes.get("gen_ai.tool.name", "")[:200] or None,
+        "provider": attributes.get("gen_ai.provider.name"),
+        "model": attributes.get("gen_ai.request.model"),
+        "input_tokens": attributes.get("gen_ai.usage.input_tokens"),
+        "output_tokens": attributes.get("gen_ai.usage.output_tokens"),
+        "cached_tokens": attributes.get("gen_ai.usage.cache_read.input_tokens"),
+        "detail": json.dumps(detail, ensure_ascii=False),
+    }
+
+
+def _setting(variable: str, default: float) -> float:
+    text = os.environ.get(variable, "").strip()
+    try:
+        if (value := float(text or default)) > 0:
+            return value
+    except ValueError:
+        pass
+    raise ConfigError(f"{variable} is {text!r}. Set it to a number above 0, such as {default}.")
