@@ -1,13 +1,20 @@
 """A short cache of JSON values, in memory and in Redis, in which simultaneous identical requests become one."""
 
 import asyncio
+import os
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from hashlib import sha256
-from typing import Any, TypeVar
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cachetools import TLRUCache
+
+from pegboard.errors import MissingExtraError
+
+if TYPE_CHECKING:
+    from pegboard.toolkits.fleet_cache import FleetCache
 
 T = TypeVar("T")
 
@@ -48,7 +55,11 @@ def _land(flight: tuple[asyncio.AbstractEventLoop, str]) -> None:
 
 
 async def _fill(key: str, seconds: float, fetch: Callable[[], Awaitable[Any]]) -> tuple[float, Any]:
-    value = await fetch()
+    if url := os.environ.get("PEGBOARD_REDIS_URL", "").strip():
+        fleet = await _fleet_cache(url)
+        value, seconds = await fleet.get(key, seconds, fetch)
+    else:
+        value = await fetch()
     entry = (time.monotonic() + seconds, value)
     with _memory_lock:
         _memory[key] = entry
@@ -76,3 +87,16 @@ def per_loop(manage: Callable[..., AsyncIterator[T]]) -> Callable[..., Awaitable
             raise
 
     return get
+
+
+@per_loop
+async def _fleet_cache(url: str) -> AsyncIterator["FleetCache"]:
+    try:
+        module = await asyncio.to_thread(import_module, "pegboard.toolkits.fleet_cache")
+    except ModuleNotFoundError:
+        raise MissingExtraError("PEGBOARD_REDIS_URL", "redis") from None
+    fleet = module.FleetCache(url)
+    try:
+        yield fleet
+    finally:
+        await fleet.close()

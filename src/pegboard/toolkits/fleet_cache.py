@@ -1,0 +1,94 @@
+"""The cache that replicas share, in Redis. Redis only ever saves a request: no call fails because of it."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisError
+
+from pegboard.errors import ConfigError
+
+PATIENCE_SECONDS = 0.2
+RECHECK_SECONDS = 5.0
+CLAIM_SECONDS = 3.0
+
+logger = logging.getLogger(__name__)
+
+
+class FleetCache:
+    def __init__(self, url: str) -> None:
+        try:
+            self._redis = Redis.from_url(url, retry=Retry(NoBackoff(), 1))
+        except ValueError:
+            raise ConfigError("PEGBOARD_REDIS_URL is not a Redis URL. Write it as redis://HOST:PORT/0.") from None
+        self._recovery: asyncio.Task[None] | None = None
+
+    async def get(self, key: str, seconds: float, fetch: Callable[[], Awaitable[Any]]) -> tuple[Any, float]:
+        """The value, and how much longer it is fresh. Of the replicas that miss at once, one fetches it."""
+        name, claim = f"pegboard:reply:{key}", f"pegboard:fetching:{key}"
+        give_up = time.monotonic() + CLAIM_SECONDS
+        while True:
+            replies = await self._send(
+                ("GET", name), ("PTTL", name), ("SET", claim, 1, "NX", "PX", _milliseconds(CLAIM_SECONDS))
+            )
+            stored, left, claimed = replies or (None, 0, False)
+            if stored is not None:
+                if claimed:
+                    await self._send(("DEL", claim))
+                with suppress(ValueError):
+                    return json.loads(stored), min(seconds, left / 1000)
+            if claimed or not replies or time.monotonic() > give_up:
+                break
+            await asyncio.sleep(0.03)
+        try:
+            value = await fetch()
+            await self._send(("SET", name, json.dumps(value), "PX", _milliseconds(seconds)))
+            return value, seconds
+        finally:
+            if claimed:
+                await self._send(("DEL", claim))
+
+    async def close(self) -> None:
+        if self._recovery:
+            self._recovery.cancel()
+        with suppress(RedisError, OSError):
+            await self._redis.aclose()
+
+    async def _send(self, *commands: tuple[Any, ...]) -> list[Any] | None:
+        """The commands' replies, or None while Redis is down. After one failure no call waits for it again."""
+        if self._recovery:
+            return None
+        pipeline = self._redis.pipeline(transaction=False)
+        for command in commands:
+            pipeline.execute_command(*command)
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                return await pipeline.execute()
+        except (RedisError, OSError) as error:
+            if not self._recovery:
+                logger.warning("Redis failed (%s), so replies are cached in memory only for now.", type(error).__name__)
+                self._recovery = asyncio.create_task(self._recover())
+            return None
+
+    async def _recover(self) -> None:
+        while self._recovery:
+            try:
+                async with asyncio.timeout(RECHECK_SECONDS):
+                    # A write, since a Redis that is full or read-only still answers PING.
+                    await self._redis.set("pegboard:probe", 1, px=1)
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    await self._redis.get("pegboard:probe")
+                self._recovery = None
+            except (RedisError, OSError):
+                await asyncio.sleep(RECHECK_SECONDS)
+
+
+def _milliseconds(seconds: float) -> int:
+    return max(1, round(seconds * 1000))

@@ -1,0 +1,115 @@
+"""One service's readings for one place, as the results that every service shares."""
+
+import math
+from datetime import date
+from typing import Literal, TypedDict
+
+from pegboard.toolkits.serving import ToolkitError
+from pegboard.toolkits.weather import indexes, results
+from pegboard.toolkits.weather.places import Place
+from pegboard.toolkits.weather.readings import Air, Day, Now, Sky
+from pegboard.toolkits.weather.results import Coord, Index, Units, measure
+
+_COMPASS = ("north", "northeast", "east", "southeast", "south", "southwest", "west", "northwest")
+_ESTIMATE = "estimated from the current reading alone"
+
+
+class Heading(TypedDict):
+    location: str
+    coord: Coord
+    source: str
+
+
+def heading(place: Place, source: str) -> Heading:
+    return Heading(location=place.name, coord=Coord(lat=place.lat, lon=place.lon), source=source)
+
+
+def current_weather(head: Heading, now: Now, units: Units) -> results.CurrentWeather:
+    degrees = None if now.wind_kmh == 0 else now.wind_degrees
+    return results.CurrentWeather(
+        **head,
+        local_time=now.time,
+        conditions=now.conditions,
+        temperature=measure(now.temperature_c, "°C", units),
+        feels_like=measure(now.feels_like_c, "°C", units),
+        wind_speed=measure(now.wind_kmh, "km/h", units),
+        wind_direction=None if degrees is None else _COMPASS[round(degrees / 45) % 8],
+        wind_degrees=degrees,
+    )
+
+
+def atmospheric_conditions(head: Heading, now: Now, units: Units) -> results.AtmosphericConditions:
+    return results.AtmosphericConditions(
+        **head,
+        local_time=now.time,
+        humidity=measure(now.humidity, "%"),
+        pressure=measure(now.pressure_hpa, "hPa", units),
+        cloud_cover=measure(now.cloud_cover, "%"),
+        visibility=measure(now.visibility_km, "km", units),
+        precipitation=measure(now.precipitation_mm, "mm", units),
+        precipitation_minutes=None if now.precipitation_mm is None else now.precipitation_minutes,
+        uv_index=now.uv_index,
+    )
+
+
+def astronomical_data(head: Heading, sky: Sky) -> results.AstronomicalData:
+    return results.AstronomicalData(
+        **head,
+        date=sky.date,
+        timezone=sky.timezone,
+        polar=None if sky.sunrise or sky.sunset else _polar(head["coord"].lat, date.fromisoformat(sky.date)),
+        sunrise=sky.sunrise,
+        sunset=sky.sunset,
+        moonrise=sky.moonrise,
+        moonset=sky.moonset,
+        moon_phase=sky.moon_phase,
+        moon_illumination=measure(sky.moon_illumination, "%"),
+    )
+
+
+def _polar(lat: float, day: date) -> Literal["day", "night"] | None:
+    """On a day with no sunrise or sunset, the sun's mean height tells which side of the horizon it keeps to."""
+    if abs(lat) < 65:
+        return None
+    year_angle = math.tau * (day.timetuple().tm_yday - 1) / 365.24
+    declination = 0.396 - 22.913 * math.cos(year_angle) + 4.025 * math.sin(year_angle)
+    declination += -0.387 * math.cos(2 * year_angle) + 0.052 * math.sin(2 * year_angle)
+    return "day" if declination * math.sin(math.radians(lat)) > -0.833 else "night"
+
+
+def air_quality(head: Heading, air: Air) -> results.AirQuality:
+    us = indexes.us_index(air.pollutants) if air.us_aqi is None else air.us_aqi
+    if us is None:
+        raise ToolkitError(f"There is no air quality data for {head['location']} from {head['source']}.")
+    uk = indexes.uk_index(air.pollutants | air.running_means)
+    us_basis = _ESTIMATE if air.us_aqi is None else "the service's own, from running means"
+    uk_basis = "computed from running means" if air.running_means else _ESTIMATE
+    return results.AirQuality(
+        **head,
+        local_time=air.time,
+        us_epa_index=Index(value=us, category=indexes.us_category(us), basis=us_basis),
+        uk_defra_index=None if uk is None else Index(value=uk, category=indexes.uk_band(uk), basis=uk_basis),
+        **{name: measure(value, "µg/m³") for name, value in air.pollutants.items()},
+    )
+
+
+def forecast(head: Heading, now: Now, days: list[Day], asked: int, units: Units) -> results.Forecast:
+    return results.Forecast(
+        **head,
+        local_time=now.time,
+        summary=current_weather(head, now, units).summary(),
+        days=[
+            results.ForecastDay(
+                date=date.fromisoformat(day.date),
+                conditions=day.conditions,
+                high=measure(day.high_c, "°C", units),
+                low=measure(day.low_c, "°C", units),
+                precipitation=measure(day.precipitation_mm, "mm", units),
+                precipitation_chance=measure(day.precipitation_chance, "%"),
+                max_wind_speed=measure(day.wind_kmh, "km/h", units),
+                partial=day.partial or None,
+            )
+            for day in days
+        ],
+        note=f"The service gave {len(days)} of the {asked} days asked for." if len(days) < asked else None,
+    )
