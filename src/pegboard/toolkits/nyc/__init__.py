@@ -1,5 +1,6 @@
-"""New York City: addresses, police precincts and public restrooms."""
+"""The `nyc` toolkit: New York City's addresses, police precincts and public restrooms."""
 
+from pegboard.toolkits.nyc.loading import update
 from pegboard.toolkits.nyc.server import build
 
-__all__ = ["build"]
+__all__ = ["build", "update"]

@@ -3,14 +3,14 @@
 import math
 from typing import NamedTuple
 
-from pegboard.errors import PegboardError
+from pegboard.toolkits.serving import ToolkitError
 
 METRES_PER_DEGREE = math.radians(6_371_008.8)
 # A degree of longitude, in degrees of latitude. Taking the city as flat is good to 0.4% from end to end.
 LONGITUDE_SCALE = math.cos(math.radians(40.7))
 
 
-class NycError(PegboardError):
+class NycError(ToolkitError):
     """A question about the city has no answer, or its data could not be loaded."""
 
 
@@ -23,6 +23,10 @@ class Point(NamedTuple):
         cosines = math.cos(math.radians(self.lat)) * math.cos(math.radians(other.lat))
         haversine = math.sin(north / 2) ** 2 + cosines * math.sin(east / 2) ** 2
         return math.degrees(2 * math.asin(math.sqrt(haversine))) * METRES_PER_DEGREE
+
+    def flat(self) -> complex:
+        """Metres east and north, on a plane that fits the city."""
+        return complex(self.lng * LONGITUDE_SCALE, self.lat) * METRES_PER_DEGREE
 
 
 def near_the_city(lat: float, lng: float) -> bool:

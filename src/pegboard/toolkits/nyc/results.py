@@ -1,70 +1,111 @@
-"""What the tools return. A value that is not known is left out."""
+"""What the tools return. Coordinates reach a model as JSON, to pass on; the rest as sentences, to quote."""
 
-from typing import Literal, NotRequired
+from typing import Literal
 
-from typing_extensions import TypedDict  # Pydantic refuses the one in typing before Python 3.12.
+from pegboard.toolkits.serving import Result
 
 Match = Literal["exact", "interpolated", "approximate"]
 OpenNow = Literal["yes", "no", "unknown"]
 
 
-class Place(TypedDict):
+class Place(Result):
     lat: float
     lng: float
     matched_address: str
     match: Match
     source: str
-    data_date: NotRequired[str]
+    data_date: str | None = None
 
 
-class Precinct(TypedDict):
+class Precinct(Result):
     precinct_number: int
     data_date: str
 
 
-class Station(TypedDict):
+class Station(Result):
     precinct_number: int
     name: str
     phone: str
     address: str
 
-
-class StationNearby(Station):
-    distance_m: int
+    def as_text(self) -> str:
+        return f"{self.name} (precinct {self.precinct_number}), phone {self.phone}, at {self.address}"
 
 
 class PrecinctInfo(Station):
     data_date: str
 
+    def as_text(self) -> str:
+        return f"{super().as_text()}. Data of {self.data_date}."
+
+
+class StationNearby(Station):
+    distance_m: int
+
+    def as_text(self) -> str:
+        return f"{super().as_text()}, {self.distance_m} m away"
+
 
 class PoliceStation(StationNearby):
-    nearer_station: NotRequired[StationNearby]
+    nearest_station: StationNearby | None = None
     matched_address: str
     match: Match
-    note: NotRequired[str]
+    note: str | None = None
     data_date: str
 
+    def as_text(self) -> str:
+        own = super().as_text()
+        if self.nearest_station:
+            lines = [
+                f"Closest police station: {self.nearest_station.as_text()}.",
+                f"The address itself is covered by: {own}.",
+            ]
+        else:
+            lines = [f"Closest police station: {own}. Its precinct covers the address."]
+        lines += [self.note or "", f"Matched {self.matched_address} ({self.match}). Data of {self.data_date}."]
+        return "\n".join(filter(None, lines))
 
-class RestroomNearby(TypedDict):
+
+class RestroomNearby(Result):
     facility_name: str
     distance_m: int
     open_now: OpenNow
     latitude: float
     longitude: float
 
+    def as_text(self) -> str:
+        return f"{self.facility_name} ({self.distance_m} m away, open now: {self.open_now})"
+
 
 class ClosestRestroom(RestroomNearby):
-    hours_of_operation: NotRequired[str]
-    open: NotRequired[str]
-    accessibility: NotRequired[str]
-    changing_stations: NotRequired[str]
-    restroom_type: NotRequired[str]
-    location_type: NotRequired[str]
-    operator: NotRequired[str]
-    additional_notes: NotRequired[str]
-    website: NotRequired[str]
+    hours_of_operation: str | None = None
+    open: str | None = None
+    accessibility: str | None = None
+    changing_stations: str | None = None
+    restroom_type: str | None = None
+    location_type: str | None = None
+    operator: str | None = None
+    additional_notes: str | None = None
+    website: str | None = None
     map_url: str
     next_closest: list[RestroomNearby]
-    matched_address: NotRequired[str]
-    note: NotRequired[str]
+    matched_address: str | None = None
+    note: str | None = None
     data_date: str
+
+    def as_text(self) -> str:
+        lines = {
+            "Closest restroom": super().as_text(),
+            "Hours": self.hours_of_operation,
+            "Season": self.open,
+            "Accessibility": self.accessibility,
+            "Changing station": self.changing_stations,
+            "Type": self.restroom_type,
+            "Details": self.additional_notes,
+            "Map": self.map_url,
+            "Next closest": "; ".join(other.as_text() for other in self.next_closest),
+            "Measured from": self.matched_address,
+            "Note": self.note,
+            "Data of": self.data_date,
+        }
+        return "\n".join(f"{label}: {value}" for label, value in lines.items() if value)

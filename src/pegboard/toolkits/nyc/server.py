@@ -1,59 +1,146 @@
-"""The tool definitions. What needs the city's data is in `answers`, which is imported at first use."""
+"""The tools."""
 
-import json
+from datetime import datetime
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
-from mcp.server.mcpserver import MCPServer
-from mcp.server.mcpserver.exceptions import ToolError
-from mcp_types import CallToolResult, TextContent, ToolAnnotations
+from mcp.server import MCPServer
 from pydantic import Field
 
-from pegboard.errors import PegboardError
-from pegboard.toolkits.nyc import results, stations
+from pegboard.toolkits.nyc import loading, stations
+from pegboard.toolkits.nyc.city import City, Coverage, Restroom
+from pegboard.toolkits.nyc.geocoding import geocode
+from pegboard.toolkits.nyc.ground import NycError, Point, checked_point
+from pegboard.toolkits.nyc.hours import is_open
+from pegboard.toolkits.nyc.results import (
+    ClosestRestroom,
+    OpenNow,
+    Place,
+    PoliceStation,
+    Precinct,
+    PrecinctInfo,
+    RestroomNearby,
+    StationNearby,
+)
+from pegboard.toolkits.serving import make_server
 
-Address = Annotated[str, Field(description="Street address with its borough or ZIP code")]
-Latitude = Annotated[float, Field(description="Latitude, near 40.7")]
-Longitude = Annotated[float, Field(description="Longitude, near -74.0")]
+Address = Annotated[str, Field(description="Street address, with the borough or ZIP code if given")]
+
+
+async def convert_address_to_point(address: Address) -> Place:
+    """Get the latitude and longitude of a New York City address."""
+    return await geocode(address)
+
+
+async def get_police_precinct(lat: float, lng: float) -> Precinct:
+    """Get the number of the NYPD precinct at a latitude and longitude."""
+    point = checked_point(lat, lng)
+    city = await loading.required_city()
+    coverage = await _coverage(city, point)
+    if coverage.metres:
+        raise NycError(f"The point ({lat}, {lng}) is {_off_the_map(coverage)}")
+    return Precinct(precinct_number=coverage.precinct, data_date=city.dates["precincts"])
+
+
+async def get_precinct_info(precinct_number: int) -> PrecinctInfo:
+    """Get the name, phone and address of an NYPD precinct from its number."""
+    return PrecinctInfo(**vars(stations.station_of(precinct_number).details), data_date=stations.DATE)
+
+
+async def find_police_station(address: Address) -> PoliceStation:
+    """Find the closest police station to a New York City address, with its phone number and precinct."""
+    place = await geocode(address)
+    point = Point(place.lat, place.lng)
+    city = await loading.required_city()
+    coverage = await _coverage(city, point)
+    own, nearest = stations.station_of(coverage.precinct), stations.nearest_station(point)
+
+    def nearby(house: stations.StationHouse) -> StationNearby:
+        return StationNearby(**vars(house.details), distance_m=round(point.metres_to(house.point)))
+
+    return PoliceStation(
+        **vars(nearby(own)),
+        nearest_station=None if nearest is own else nearby(nearest),
+        matched_address=place.matched_address,
+        match=place.match,
+        note=f"The address is {coverage.metres} m past that precinct's mapped border." if coverage.metres else None,
+        data_date=city.dates["precincts"],
+    )
+
+
+async def find_closest_restroom(
+    lat: float | None = None,
+    lng: float | None = None,
+    address: str | None = None,
+    open_now: Annotated[bool, Field(description="Only if open now")] = False,
+    accessible: Annotated[bool, Field(description="Only if wheelchair accessible")] = False,
+    changing_station: Annotated[bool, Field(description="Only with a baby changing station")] = False,
+) -> ClosestRestroom:
+    """Find the closest public restroom (toilet, bathroom) in New York City. Give either an address, or lat and lng."""
+    # A model that sends both has been given the address, and has guessed the coordinates.
+    if address and address.strip():
+        place = await geocode(address)
+        point, matched_address = Point(place.lat, place.lng), place.matched_address
+    elif lat is not None and lng is not None:
+        point, matched_address = checked_point(lat, lng), None
+    else:
+        raise NycError("Give either an address, or both lat and lng.")
+    city = await loading.required_city()
+    coverage = await _coverage(city, point)
+    now = city_time()
+
+    def state(restroom: Restroom) -> OpenNow:
+        return is_open(restroom.fields.get("hours_of_operation", ""), restroom.fields.get("open", ""), now)
+
+    def wanted(restroom: Restroom) -> bool:
+        return (
+            (not accessible or restroom.fields.get("accessibility", "").lower() == "fully accessible")
+            and (not changing_station or restroom.fields.get("changing_stations", "").lower().startswith("yes"))
+            and (not open_now or state(restroom) == "yes")
+        )
+
+    found = await city.restrooms_near(point, wanted, limit=3)
+    if not found:
+        when = f" at {now:%H:%M} on a {now:%A}" if open_now else ""
+        raise NycError(f"No restroom in the city's list is known to fit those filters{when}. Try with fewer.")
+    closest, *others = (
+        RestroomNearby(
+            facility_name=restroom.fields["facility_name"],
+            distance_m=round(point.metres_to(restroom.point)),
+            open_now=state(restroom),
+            latitude=restroom.point.lat,
+            longitude=restroom.point.lng,
+        )
+        for restroom in found
+    )
+    return ClosestRestroom(
+        **(found[0].fields | vars(closest)),
+        map_url=f"https://www.google.com/maps/search/?api=1&query={closest.latitude},{closest.longitude}",
+        next_closest=others,
+        matched_address=matched_address,
+        note=f"The starting point is {_off_the_map(coverage)}" if coverage.metres else None,
+        data_date=city.dates["restrooms"],
+    )
+
+
+def city_time() -> datetime:
+    return datetime.now(ZoneInfo("America/New_York"))
+
+
+async def _coverage(city: City, point: Point) -> Coverage:
+    coverage = await city.precinct_at(point)
+    if coverage is None:
+        raise NycError(f"The point ({point.lat}, {point.lng}) is outside New York City, or out on the water.")
+    return coverage
+
+
+def _off_the_map(coverage: Coverage) -> str:
+    return (
+        "outside New York City, or on a pier, a bridge or the water. "
+        f"The nearest precinct is number {coverage.precinct}, {coverage.metres} m away."
+    )
 
 
 def build() -> MCPServer:
-    server = MCPServer("nyc")
-    tool = server.tool(annotations=ToolAnnotations(read_only_hint=True))
-
-    @tool
-    async def convert_address_to_point(address: Address) -> Annotated[CallToolResult, results.Place]:
-        """Get the latitude and longitude of a New York City address."""
-        raise ToolError("The city's data is not loaded.")
-
-    @tool
-    async def get_police_precinct(lat: Latitude, lng: Longitude) -> Annotated[CallToolResult, results.Precinct]:
-        """Get the number of the NYPD precinct at a latitude and longitude."""
-        raise ToolError("The city's data is not loaded.")
-
-    @tool
-    async def get_precinct_info(precinct_number: int) -> Annotated[CallToolResult, results.PrecinctInfo]:
-        """Get the name, phone and address of an NYPD precinct from its number."""
-        try:
-            data = {**stations.station_of(precinct_number).details, "data_date": stations.DATE}
-        except PegboardError as error:
-            raise ToolError(str(error)) from None
-        return CallToolResult(content=[TextContent(type="text", text=json.dumps(data))], structured_content=data)
-
-    @tool
-    async def find_police_station(address: Address) -> Annotated[CallToolResult, results.PoliceStation]:
-        """Find the closest police station to a New York City address, with its phone number."""
-        raise ToolError("The city's data is not loaded.")
-
-    @tool
-    async def find_closest_restroom(
-        lat: float | None = None,
-        lng: float | None = None,
-        address: str | None = None,
-        open_now: bool = False,
-        accessible: bool = False,
-        changing_station: bool = False,
-    ) -> Annotated[CallToolResult, results.ClosestRestroom]:
-        """Find the closest public restroom (toilet, bathroom) in New York City. Give lat and lng, or an address."""
-        raise ToolError("The city's data is not loaded.")
-
-    return server
+    tools = convert_address_to_point, get_police_precinct, get_precinct_info, find_police_station, find_closest_restroom
+    return make_server("nyc", *tools, open_world=True)

@@ -10,7 +10,7 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from pegboard.toolkits.nyc.ground import NycError, Point
-from pegboard.toolkits.nyc.results import Station, StationNearby
+from pegboard.toolkits.nyc.results import Station
 
 DATE = "2026-10"
 
@@ -18,9 +18,6 @@ DATE = "2026-10"
 class StationHouse(NamedTuple):
     details: Station
     point: Point
-
-    def seen_from(self, point: Point) -> StationNearby:
-        return {**self.details, "distance_m": round(point.metres_to(self.point))}
 
 
 @cache

@@ -1,0 +1,104 @@
+"""Google's geocoder and NYC GeoSearch. Both answer an unknown address with some other, so each reply is checked."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pegboard.toolkits.nyc.addresses import Address, possible_keys, split_house, street_key
+from pegboard.toolkits.nyc.boroughs import BOROUGHS, Borough, boroughs_of_zip
+from pegboard.toolkits.nyc.ground import Point, near_the_city
+from pegboard.toolkits.nyc.results import Match
+from pegboard.toolkits.nyc.streets import key_of, plain, title
+from pegboard.toolkits.services import Service, ServiceError, get_json, setting
+
+CACHE_SECONDS = 3600
+_GOOGLE_MATCHES: dict[str, Match] = {"ROOFTOP": "exact", "RANGE_INTERPOLATED": "interpolated"}
+_GOOGLE_PLACES = {"intersection", "point_of_interest", "establishment", "premise", "park", "transit_station"}
+
+
+class Candidate(NamedTuple):
+    name: str
+    borough: Borough
+    point: Point
+    match: Match
+
+
+def _check_google(_status: int, body: Any) -> None:
+    status = body.get("status") if isinstance(body, dict) else None
+    if status not in (None, "OK", "ZERO_RESULTS"):
+        advice = (
+            "Try again later." if status == "UNKNOWN_ERROR" else "Check GOOGLE_MAPS_API_KEY, its billing and quota."
+        )
+        raise ServiceError(f"Google's geocoder answered {status}. {advice}", retry=status == "UNKNOWN_ERROR")
+
+
+GOOGLE = Service("Google Maps", _check_google)
+GEOSEARCH = Service("NYC GeoSearch")
+
+
+async def search(address: Address) -> tuple[str, list[Candidate]]:
+    """The service's name, and those of its replies that are the address asked for."""
+    line = f"{address.house or ''} {address.street}".strip()
+    where = str(*address.boroughs) if len(address.boroughs) == 1 else address.town
+    if key := setting("GOOGLE_MAPS_API_KEY"):
+        service, read = GOOGLE, _from_google
+        url = setting("PEGBOARD_GOOGLE_MAPS_URL", "https://maps.googleapis.com") + "/maps/api/geocode/json"
+        query = {"address": f"{line}, {where or 'New York'}, NY", "components": "country:US"}
+    else:
+        service, read = GEOSEARCH, _from_geosearch
+        url = setting("PEGBOARD_GEOSEARCH_URL", "https://geosearch.planninglabs.nyc") + "/v2/search"
+        query = {"text": f"{line}, {where}" if where else line, "size": "20"}
+    reply = await get_json(service, url, query, keys={"key": key} if key else {}, cache_seconds=CACHE_SECONDS)
+    try:
+        found = [
+            each for each in read(reply, address) if each.borough in address.boroughs and near_the_city(*each.point)
+        ]
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise ServiceError(f"{service.name} answered in a form that is not known. Try again later.") from None
+    return service.name, found
+
+
+def _from_geosearch(reply: Any, address: Address) -> Iterator[Candidate]:
+    for feature in reply["features"]:
+        found = feature["properties"]
+        borough = BOROUGHS.get(key_of(found.get("borough", "")))
+        if not borough or not _in_town(address, [found.get("neighbourhood", "")]):
+            continue
+        lng, lat = feature["geometry"]["coordinates"]
+        line = f"{found.get('housenumber', '')} {found.get('street', '')}"
+        if _is_the_address(address, line, borough):
+            yield Candidate(_label(line), borough, Point(lat, lng), "exact")
+        elif not address.house and not found.get("housenumber") and key_of(found["name"]) == key_of(address.street):
+            yield Candidate(title(found["name"]), borough, Point(lat, lng), "approximate")
+
+
+def _from_google(reply: Any, address: Address) -> Iterator[Candidate]:
+    for found in reply["results"]:
+        parts = {kind: part["long_name"] for part in found["address_components"] for kind in part["types"]}
+        named = (BOROUGHS.get(key_of(parts.get(kind, ""))) for kind in ("sublocality", "administrative_area_level_2"))
+        borough = next(filter(None, named), None) or min(boroughs_of_zip(parts.get("postal_code", "")), default=None)
+        if not borough or not _in_town(address, list(parts.values())):
+            continue
+        geometry = found["geometry"]
+        point = Point(geometry["location"]["lat"], geometry["location"]["lng"])
+        line = f"{parts.get('street_number', '')} {parts.get('route', '')}"
+        if _is_the_address(address, line, borough):
+            yield Candidate(_label(line), borough, point, _GOOGLE_MATCHES.get(geometry["location_type"], "approximate"))
+        elif not address.house and not found.get("partial_match") and _GOOGLE_PLACES.intersection(found["types"]):
+            yield Candidate(found["formatted_address"].split(",")[0], borough, point, "approximate")
+
+
+def _in_town(address: Address, names: list[str]) -> bool:
+    return address.town is None or key_of(address.town) in map(key_of, names)
+
+
+def _is_the_address(address: Address, line: str, borough: Borough) -> bool:
+    house, street = split_house(plain(line))
+    number = house.number_in(borough) if house else None
+    if not number or not address.house or number != address.house.number_in(borough):
+        return False
+    return street_key(key_of(street), borough, number) in possible_keys(key_of(address.street), borough, number)
+
+
+def _label(line: str) -> str:
+    house, street = split_house(plain(line))
+    return f"{house} {title(street)}"

@@ -1,0 +1,94 @@
+"""Street names: one key for all the ways to spell each."""
+
+import re
+import unicodedata
+
+_TYPES = ("ST", "AVE", "PL", "RD", "BLVD", "DR", "CT", "LN", "PKWY", "TER", "TPKE", "SQ", "PLZ", "EXPY", "HWY")
+_COMPLETE = (*_TYPES, "WAY", "BOWERY", "CONCOURSE")
+
+# Keys use the short forms, so nobody has to decide whether ST is Street or Saint, or whether Avenue N points north.
+_SPELLINGS = {
+    "ST": "STREET SAINT STR STRT STREE STRET",
+    "AVE": "AVENUE AV AVEN AVENU",
+    "PL": "PLACE",
+    "RD": "ROAD",
+    "BLVD": "BOULEVARD BL BLV",
+    "DR": "DRIVE DOCTOR",
+    "CT": "COURT",
+    "LN": "LANE",
+    "PKWY": "PARKWAY PKY PWY",
+    "TER": "TERRACE TERR",
+    "TPKE": "TURNPIKE TPK",
+    "SQ": "SQUARE",
+    "PLZ": "PLAZA",
+    "EXPY": "EXPRESSWAY EXPWY EXWY",
+    "HWY": "HIGHWAY",
+    "CIR": "CIRCLE",
+    "CRES": "CRESCENT",
+    "CTR": "CENTER",
+    "HTS": "HEIGHTS",
+    "PK": "PARK",
+    "PT": "POINT",
+    "FT": "FORT",
+    "MT": "MOUNT",
+    "BCH": "BEACH",
+    "FR": "FATHER",
+    "REV": "REVEREND",
+    "E": "EAST",
+    "W": "WEST",
+    "N": "NORTH NO",
+    "S": "SOUTH SO",
+    "BROADWAY": "BWAY BDWY",
+    "AND": "&",
+}
+_ORDINALS = """FIRST SECOND THIRD FOURTH FIFTH SIXTH SEVENTH EIGHTH NINTH TENTH ELEVENTH TWELFTH THIRTEENTH FOURTEENTH
+    FIFTEENTH SIXTEENTH SEVENTEENTH EIGHTEENTH NINETEENTH TWENTIETH"""
+_SHORT = {long: short for short, spellings in _SPELLINGS.items() for long in spellings.split()}
+_SHORT |= {word: str(number) for number, word in enumerate(_ORDINALS.split(), 1)}
+_SHORT |= {"TWENTY": "2", "THIRTY": "3", "FORTY": "4", "FIFTY": "5"}  # Keys have no spaces: Forty Second is 42.
+
+# "1ST" is an ordinal, but in "54ST" the letters are the street's type.
+_ORDINAL_ENDING = re.compile(r"(?:(?<=\d)(?:TH|ND|RD)|(?<=1)(?<!11)ST)(?=ST|AV|\b)")
+_WORD = re.compile(r"\d+|[^\W\d_]+|&")
+_SILENT = {"THE", "OF", "JR"}
+
+# Manhattan avenues with two names, and the lowest house number for which the second holds.
+_OTHER_NAMES = {
+    "AVEAMERICAS": ("6AVE", 0),
+    "FASHIONAVE": ("7AVE", 0),
+    "MALCOLMXBLVD": ("LENOXAVE", 0),
+    "ADAMCLAYTONPOWELLBLVD": ("7AVE", 1800),
+    "ADAMCPOWELLBLVD": ("7AVE", 1800),
+    "FREDERICKDOUGLASSBLVD": ("8AVE", 2000),
+    "FREDERICKDOUGLASBLVD": ("8AVE", 2000),
+}
+
+
+def plain(text: str) -> str:
+    """Upper case, without accents, apostrophes or invisible characters, and with one kind of hyphen."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKD", text.replace("½", " 1/2"))
+        kinds = ((character, unicodedata.category(character)) for character in text)
+        text = "".join("-" if kind == "Pd" else character for character, kind in kinds if kind not in ("Mn", "Cf"))
+    return text.upper().replace("'", "").replace("’", "")
+
+
+def key_of(name: str) -> str:
+    """`W. 54th St` and `WEST 54 STREET` are both `W54ST`. Spaces go, since `Mac Dougal` is `MacDougal`."""
+    words = _WORD.findall(_ORDINAL_ENDING.sub(" ", plain(name)))
+    return "".join([_SHORT.get(word, word) for word in words if word not in _SILENT])
+
+
+def manhattan_key(key: str, number: int) -> str:
+    other, lowest = _OTHER_NAMES.get(key, (key, 0))
+    return other if number >= lowest else key
+
+
+def title(name: str) -> str:
+    return " ".join(word.capitalize() for word in name.split())
+
+
+def completions(key: str, *, directions: bool) -> list[str]:
+    """What a name may be short for: `W 54` lacks its Street, and `54th Street` may lack its West."""
+    typed = [] if key.endswith(_COMPLETE) else [key + kind for kind in _TYPES]
+    return typed + [side + each for side in "EW" for each in (key, *typed) if directions and key[0].isdigit()]
