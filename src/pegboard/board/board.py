@@ -1,0 +1,289 @@
+"""The board: what users hold. Each method hands its work to the catalog or the call path, for a sync or async caller."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy, deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
+
+from pegboard.board import resources
+from pegboard.board.builtins import RESERVED
+from pegboard.board.call import Call, OnProgress
+from pegboard.board.callers import Caller, run_async, run_sync
+from pegboard.board.catalog import UserCatalog
+from pegboard.board.journal import Journal
+from pegboard.board.offer import Offer, make_offer
+from pegboard.board.path import CallPath
+from pegboard.board.policy import Approve, Policy
+from pegboard.board.records import Records
+from pegboard.board.results import Results
+from pegboard.board.running import OnQuestion
+from pegboard.board.sources import Sources
+from pegboard.config.entries import parse_entries
+from pegboard.errors import ConfigError, UnknownToolError
+from pegboard.store import Store
+from pegboard.tools import Json, Tool, ToolFormat, ToolResult
+from pegboard.tools.formats import export
+from pegboard.tools.functions import wrap_function
+from pegboard.tracing import Tracer
+
+if TYPE_CHECKING:
+    from langchain_core.tools import BaseTool
+
+F = TypeVar("F")
+LangChainFormat = Literal[ToolFormat.LANGCHAIN, "langchain"]
+
+
+@dataclass(frozen=True)
+class ServerStatus:
+    state: str
+    """`idle`, `ready` or `failed`."""
+    error: str | None = None
+
+
+class Board:
+    """Functions, toolkits and MCP servers, behind one call path. Any thread or task may use it, or close it.
+
+    Building a board starts nothing, and fixes its relative paths. docs/board.md describes each option.
+    """
+
+    def __init__(
+        self,
+        servers: Mapping[str, Any] | None = None,
+        *,
+        toolkits: Iterable[str] = (),
+        approve: Approve | None = None,
+        on_question: OnQuestion | None = None,
+        store: str | Path | None = None,
+        trace: bool = False,
+        allow: Iterable[str] = (),
+        run_code: bool | None = None,
+        max_tools: int = 100,
+        max_tool_tokens: int = 10_000,
+        max_result_tokens: int = 20_000,
+    ) -> None:
+        self._records = Records(store)
+        self._limits = max_tools, max_tool_tokens
+        self._is_view = False
+        self.calls = CallPath(
+            UserCatalog(Sources(parse_entries({} if servers is None else servers), _listed(toolkits))),
+            Policy(approve, _listed(allow), self._records),
+            Journal(self._records),
+            Results(self._records, max_result_tokens),
+            Tracer(self.durable_store() if trace else None),
+            on_question,
+            run_code,
+        )
+
+    @classmethod
+    def from_file(cls, path: str | Path, **options: Any) -> Self:
+        """A board with the servers of an MCP client's config file, in any of the usual dialects."""
+        from pegboard.config.files import read_entries
+
+        return cls(read_entries(Path(path)), **options)
+
+    def for_user(self, id: str, variables: Mapping[str, str] | None = None) -> Self:
+        """A view that acts for one user, with connections of their own and `${user:NAME}` filled from `variables`."""
+        if not isinstance(id, str) or not id:
+            raise ConfigError(f"A user's id must be a string that is not empty, not {id!r}.")
+        if self._is_view:
+            raise ConfigError("This view already acts for a user. Call for_user on the board itself.")
+        view = copy(self)
+        view._is_view = True
+        view.calls = replace(self.calls, catalog=self.calls.catalog.for_user(id, variables))
+        return view
+
+    # Functions
+
+    def add_tool(self, fn: Any, name: str | None = None, *, read_only: bool = False, **options: Any) -> Tool:
+        """Add a function, sync or async, or a LangChain tool. The options are `description` and `args_schema`."""
+        function = wrap_function(fn, name, read_only=read_only, **options)
+        name = function.tool.name
+        if name in RESERVED:
+            raise ConfigError(f"The board has a tool of its own named {name!r}. Give yours another name with name=.")
+        if self.calls.catalog.function(name):
+            raise ConfigError(f"The board already has a function named {name!r}. Pass name=, or remove_tool({name!r}).")
+        self.calls.catalog.add(function)
+        return function.tool
+
+    @overload
+    def tool(self, fn: str | None = None, /, **options: Any) -> Callable[[F], F]: ...  # type: ignore[overload-overlap]
+    @overload
+    def tool(self, fn: F, /, **options: Any) -> F: ...
+    def tool(self, fn: Any = None, /, **options: Any) -> Any:
+        """`add_tool` as a decorator, bare or with its options. The function stays as it was."""
+        if fn is None or isinstance(fn, str):
+            return partial(self.tool, **({"name": fn} | options))
+        self.add_tool(fn, **options)
+        return fn
+
+    def remove_tool(self, name: str) -> None:
+        """Take a function off the board, or hide a server's tool."""
+        catalog = self.calls.catalog
+        listing = catalog.known if name in catalog.known.pegs else run_sync(catalog.complete)
+        if not (peg := listing.find(name)):
+            raise UnknownToolError(name, listing.near(name))
+        catalog.remove(peg.tool.name)
+
+    # Listing and searching
+
+    @overload
+    def list_tools(self, format: None = None) -> list[Tool]: ...
+    @overload
+    def list_tools(self, format: LangChainFormat) -> "list[BaseTool]": ...  # type: ignore[overload-overlap]
+    @overload
+    def list_tools(self, format: str) -> list[Json]: ...
+    def list_tools(self, format: str | None = None) -> list[Any]:
+        """Every tool, from stored catalogs where there are any. A server that fails is left out: see `status`."""
+        return run_sync(partial(self._list_tools, format))
+
+    async def alist_tools(self, format: str | None = None) -> list[Any]:
+        return await run_async(partial(self._list_tools, format))
+
+    def search_tools(self, query: str, limit: int = 5) -> list[Tool]:
+        """The best matches first, by words and meaning. The first search waits for the index."""
+        return run_sync(partial(self._search, query, limit, wait=True))
+
+    async def asearch_tools(self, query: str, limit: int = 5) -> list[Tool]:
+        return await run_async(partial(self._search, query, limit, wait=True))
+
+    # Calling
+
+    def call_tool(
+        self, name: str, arguments: Json | None = None, *, on_progress: OnProgress | None = None
+    ) -> ToolResult:
+        """Call a tool, with no need of approval, and give its whole result.
+
+        A failure of the tool or its server is a result with `is_error`. An unknown or denied name raises
+        `UnknownToolError`.
+        """
+        return self.calls.run(Call(name, arguments or {}, origin="program", on_progress=on_progress))
+
+    async def acall_tool(
+        self, name: str, arguments: Json | None = None, *, on_progress: OnProgress | None = None
+    ) -> ToolResult:
+        return await self.calls.arun(Call(name, arguments or {}, origin="program", on_progress=on_progress))
+
+    # Resources and prompts. `server` is needed only where several have the same one.
+
+    def list_resources(self, server: str | None = None) -> list[Json]:
+        """Resources, each with a `uri`, and templates, each with a `uriTemplate`."""
+        return run_sync(partial(resources.list_resources, self.calls.catalog, server))
+
+    async def alist_resources(self, server: str | None = None) -> list[Json]:
+        return await run_async(partial(resources.list_resources, self.calls.catalog, server))
+
+    def read_resource(self, uri: str, *, server: str | None = None) -> ToolResult:
+        return run_sync(partial(resources.read_resource, self.calls.catalog, uri, server))
+
+    async def aread_resource(self, uri: str, *, server: str | None = None) -> ToolResult:
+        return await run_async(partial(resources.read_resource, self.calls.catalog, uri, server))
+
+    def list_prompts(self, server: str | None = None) -> list[Json]:
+        return run_sync(partial(resources.list_prompts, self.calls.catalog, server))
+
+    async def alist_prompts(self, server: str | None = None) -> list[Json]:
+        return await run_async(partial(resources.list_prompts, self.calls.catalog, server))
+
+    def get_prompt(self, name: str, arguments: Json | None = None, *, server: str | None = None) -> Json:
+        return run_sync(partial(resources.get_prompt, self.calls.catalog, name, arguments or {}, server))
+
+    async def aget_prompt(self, name: str, arguments: Json | None = None, *, server: str | None = None) -> Json:
+        return await run_async(partial(resources.get_prompt, self.calls.catalog, name, arguments or {}, server))
+
+    # State
+
+    def status(self) -> dict[str, ServerStatus]:
+        """Each server's state right now. Nothing is started."""
+        return {name: ServerStatus(s.state, s.error) for name, s in self.calls.catalog.servers().items()}
+
+    def close(self) -> None:
+        """End the connections and their processes; a later call starts them again. A user's view owns none."""
+        if not self._is_view:
+            self.calls.catalog.sources.pool.close()
+            self.tracer.flush()
+            self._records.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.close)
+
+    # For the agent and the edges
+
+    @property
+    def user(self) -> str | None:
+        return self.calls.catalog.user
+
+    @property
+    def tracer(self) -> Tracer:
+        return self.calls.tracer
+
+    @property
+    def store(self) -> Store:
+        return self._records.store()
+
+    def durable_store(self) -> Store:
+        return self._records.store(durable=True)
+
+    def find_tool(self, name: str) -> Tool | None:
+        peg = self.calls.catalog.known.find(name)
+        return peg and peg.tool
+
+    async def offer_to(self, caller: Caller) -> Offer:
+        """What a model is shown; the same object for as long as nothing changes."""
+        listing = await self.calls.catalog.complete(caller, patient=False)
+        if listing.offer is None:
+            listing.offer = make_offer(listing, *self._limits, self.calls.run_code)
+        return listing.offer
+
+    def offer(self) -> Offer:
+        return run_sync(self.offer_to)
+
+    async def aoffer(self) -> Offer:
+        return await run_async(self.offer_to)
+
+    async def suggest_to(self, message: str, limit: int, caller: Caller) -> list[Tool]:
+        """The best matches that can be had without waiting for the index."""
+        return await self._search(message, limit, caller, wait=False)
+
+    def suggest(self, message: str, limit: int = 5) -> list[Tool]:
+        return run_sync(partial(self.suggest_to, message, limit))
+
+    async def asuggest(self, message: str, limit: int = 5) -> list[Tool]:
+        return await run_async(partial(self.suggest_to, message, limit))
+
+    async def _search(self, query: str, limit: int, caller: Caller, *, wait: bool) -> list[Tool]:
+        listing = await self.calls.catalog.complete(caller, patient=wait)
+        return await caller.block(listing.search, query, limit, wait=wait)
+
+    async def _list_tools(self, format: str | None, caller: Caller) -> list[Any]:
+        if format not in (None, *ToolFormat):
+            raise ConfigError(f"There is no tool format {format!r}. Use one of: {', '.join(ToolFormat)}.")
+        tools = (await self.calls.catalog.complete(caller)).tools
+        if format is None:
+            return list(tools)
+        if format == ToolFormat.LANGCHAIN:
+            return [self._for_langchain(tool) for tool in tools]
+        return [deepcopy(export(tool, format)) for tool in tools]
+
+    def _for_langchain(self, tool: Tool) -> "BaseTool":
+        from pegboard.tools.langchain import as_langchain_tool
+
+        call = partial(Call, tool.name, origin="model")
+        return as_langchain_tool(
+            tool, lambda args: self.calls.run(call(args)), lambda args: self.calls.arun(call(args))
+        )
+
+
+def _listed(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

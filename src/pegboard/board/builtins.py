@@ -1,0 +1,142 @@
+"""The tools that a board gives a model for using the board itself."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from pegboard.board import resources, scripts
+from pegboard.board.call import Call
+from pegboard.board.callers import Caller
+from pegboard.errors import ArgumentError, ConfigError
+from pegboard.tools import Json, Tool, ToolResult
+from pegboard.tools.arguments import check_arguments
+
+if TYPE_CHECKING:
+    from pegboard.board.path import CallPath
+
+
+def _tool(name: str, description: str, required: Json, optional: Json, *, read_only: bool = True) -> Tool:
+    schema = {"type": "object", "properties": required | optional, "required": list(required)}
+    return Tool(name=name, remote_name=name, description=description, input_schema=schema, read_only=read_only)
+
+
+_TEXT = {"type": "string"}
+_ARGUMENTS = {"arguments": {"type": "object", "additionalProperties": True}}
+
+SEARCH_TOOLS = _tool(
+    "search_tools",
+    "Find more tools. Say what you need to do in a few words; you get the signatures of the best matches.",
+    {"query": _TEXT},
+    {"limit": {"type": "integer", "minimum": 1, "maximum": 20, "default": 5}},
+)
+CALL_TOOL = _tool(
+    "call_tool",
+    "Call a tool that was suggested or found, by its exact name, with the arguments of its signature.",
+    {"name": _TEXT},
+    _ARGUMENTS,
+    read_only=False,
+)
+CALL_READ_TOOL = _tool(
+    "call_read_tool",
+    "Call a tool that search_tools marked read-only. Use this rather than call_tool whenever you can.",
+    {"name": _TEXT},
+    _ARGUMENTS,
+)
+RUN_CODE = _tool("run_code", scripts.DESCRIPTION, {"code": _TEXT}, {})
+READ_RESULT = _tool(
+    "read_result",
+    "Read a result that was too large to show, by its id: the parts that match a query, or a page from an offset.",
+    {"id": _TEXT},
+    {"query": _TEXT, "offset": {"type": "integer", "minimum": 0}},
+)
+READ_RESOURCE = _tool(
+    "read_resource",
+    "Read a server's resource by its URI. With no URI, list the resources.",
+    {},
+    {"server": _TEXT, "uri": _TEXT},
+)
+
+RESERVED = {tool.name for tool in (SEARCH_TOOLS, CALL_TOOL, CALL_READ_TOOL, READ_RESULT)}
+"""Results and hints speak of these, so no function may take their names. The others give way to a function."""
+
+
+@dataclass(frozen=True)
+class Builtin:
+    tool: Tool
+    run: Callable[["CallPath", Call, Json, Caller], Awaitable[ToolResult]]
+
+
+def find(path: "CallPath", name: str) -> Builtin | None:
+    if name in path.catalog.known.pegs or (name == RUN_CODE.name and path.run_code is False):
+        return None
+    return _BUILTINS.get(name)
+
+
+def unwrap(call: Call) -> Call:
+    """The real call inside `call_tool`, so that policy and traces see it. A malformed one is left to fail."""
+    while call.name in (CALL_TOOL.name, CALL_READ_TOOL.name):
+        try:
+            inner = check_arguments(CALL_TOOL, dict(call.arguments))
+        except (ArgumentError, TypeError, ValueError):
+            break
+        reads_only = call.reads_only or call.name == CALL_READ_TOOL.name
+        call = replace(call, name=inner["name"], arguments=inner.get("arguments", {}), reads_only=reads_only)
+    return call
+
+
+async def _malformed(path: "CallPath", call: Call, arguments: Json, caller: Caller) -> ToolResult:
+    raise ArgumentError(f'{call.name} takes {{"name": "the_tool", "arguments": {{...}}}}.')
+
+
+async def _search_tools(path: "CallPath", call: Call, arguments: Json, caller: Caller) -> ToolResult:
+    listing = await path.catalog.complete(caller, patient=False)
+    hits = await caller.block(listing.search, arguments["query"], arguments.get("limit", 5), wait=False)
+    found = listing.describe(hits, mark_reads=call.origin == "host")
+    return ToolResult.of(found or "No tool matches. Try other words.")
+
+
+async def _read_result(path: "CallPath", call: Call, arguments: Json, caller: Caller) -> ToolResult:
+    def read() -> str:
+        from pegboard.search import excerpts
+
+        id, budget = arguments["id"], path.results.budget(call)
+        text = path.results.get(id, call, path.catalog.user).text
+        query, offset = arguments.get("query"), arguments.get("offset", 0)
+        return excerpts.read(text, id, query=query, offset=offset, budget_tokens=budget)
+
+    return ToolResult.of(await caller.block(read))
+
+
+async def _read_resource(path: "CallPath", call: Call, arguments: Json, caller: Caller) -> ToolResult:
+    server, uri = arguments.get("server"), arguments.get("uri")
+    try:
+        if uri:
+            return await resources.read_resource(path.catalog, uri, server, caller)
+        found = await resources.list_resources(path.catalog, server, caller)
+    except ConfigError as error:
+        raise ArgumentError(str(error)) from error
+    return ToolResult.of("\n".join(map(resources.describe, found)) or "There are no resources.")
+
+
+async def _run_code(path: "CallPath", call: Call, arguments: Json, caller: Caller) -> ToolResult:
+    def call_tool(name: str, arguments: Json) -> ToolResult:
+        inner = Call(name, arguments, origin="script", reads_only=True, durable=call.durable, roots=call.roots)
+        return caller.from_thread(partial(path.take, inner))
+
+    listing = await path.catalog.complete(caller, patient=False)
+    tools = {tool.name: tool for tool in listing.tools}
+    return await caller.block(scripts.run_script, arguments["code"], tools, call_tool)
+
+
+_BUILTINS = {
+    builtin.tool.name: builtin
+    for builtin in (
+        Builtin(SEARCH_TOOLS, _search_tools),
+        Builtin(CALL_TOOL, _malformed),
+        Builtin(CALL_READ_TOOL, _malformed),
+        Builtin(RUN_CODE, _run_code),
+        Builtin(READ_RESULT, _read_result),
+        Builtin(READ_RESOURCE, _read_resource),
+    )
+}

@@ -1,0 +1,80 @@
+"""A call on its way to a tool, and what people are asked about it."""
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from pegboard.tools import Json, Tool
+
+OnProgress = Callable[[float, float | None, str | None], Any]
+
+
+@dataclass(frozen=True)
+class ApprovalRequest:
+    """A write that waits for a person's yes."""
+
+    tool: Tool
+    arguments: Json
+    user: str | None = None
+    repeat: bool = False
+    """The same write was sent before in this conversation and may have taken effect."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A person's answer to an `ApprovalRequest`."""
+
+    approved: bool = True
+    arguments: Json | None = None
+    """Run with these instead."""
+    reason: str | None = None
+    """Why not, for the model to read."""
+    always: bool = False
+    """Do not ask about this tool again, until its definition or its server's entry changes."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a server asks the user in the middle of a call."""
+
+    server: str
+    message: str
+    schema: Json | None = None
+    """The form to fill in."""
+    url: str | None = None
+    """Or the page to visit."""
+    user: str | None = None
+
+
+@dataclass(slots=True)
+class Call:
+    """One call, with what the path needs to know of whoever makes it."""
+
+    name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    origin: Literal["program", "model", "script", "host"] = "model"
+    """A model's write may need a yes. A program needs none, an MCP host does its own asking, a script only reads."""
+    reads_only: bool = False
+    id: str | None = None
+    """The provider's id for the call, for traces."""
+    thread: str | None = None
+    key: str | None = None
+    """The call's identity, the same on every replay."""
+    replayable: bool = False
+    """The run has a checkpointer, so the call may come again."""
+    durable: bool = False
+    """And that checkpointer outlives the process."""
+    delivered: Container[str] = ()
+    """The keys of the writes whose results are in the thread, and of this turn's other calls."""
+    decision: Decision | None = None
+    """The answer to `CallPath.request`, where it was got beforehand."""
+    budget: int | None = None
+    """The tokens that the result may take, if fewer than the board's limit."""
+    parent: Any = None
+    """The run that the call's span belongs to."""
+    on_progress: OnProgress | None = None
+    on_log: Callable[[Json], Any] | None = None
+    on_question: Callable[[Json], Any] | None = None
+    """Takes an elicitation and gives its result, both in wire form, in place of the board's `on_question`."""
+    roots: Sequence[str] | None = None

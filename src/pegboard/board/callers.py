@@ -1,0 +1,168 @@
+"""Sync and async callers, behind one interface, so that the board's logic is written once.
+
+That logic is coroutines that wait only through a `Caller`. For async code they are simply awaited. For sync code the
+caller blocks instead of suspending, so the coroutine runs to its end in one step and needs no event loop. Either way
+it runs in the caller's own context, and so does the user's code.
+"""
+
+import asyncio
+import inspect
+import os
+import queue
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from functools import cache
+from typing import Any, TypeVar
+
+from pegboard.servers.loop import submit
+
+T = TypeVar("T")
+Work = Callable[["Caller"], Coroutine[Any, Any, T]]
+Errand = Callable[[], Awaitable[None]]
+
+
+class Caller(ABC):
+    """Whoever waits for one piece of work."""
+
+    is_async: bool
+
+    async def on_board_loop(self, work: Coroutine[Any, Any, T]) -> T:
+        """Wait for work on the loop that owns the connections, and meanwhile run the errands that it posts."""
+        future = submit(work)
+        future.add_done_callback(lambda _: self.post(None))
+        try:
+            while errand := await self._next():
+                await errand()
+        except BaseException:
+            future.cancel()
+            raise
+        return future.result()
+
+    async def ask(self, callback: Callable[..., Any], *arguments: Any) -> Any:
+        """From the board's loop, have the caller run a callback and give back its answer."""
+        answer: Future[Any] = Future()
+
+        async def errand() -> None:
+            if answer.set_running_or_notify_cancel():
+                answer.set_result(await self.invoke(callback, *arguments))
+
+        self.post(errand)
+        return await asyncio.wrap_future(answer)
+
+    def tell(self, callback: Callable[..., Any], *arguments: Any) -> None:
+        """From the board's loop, have the caller run a callback, in order, without waiting for it."""
+        self.post(lambda: self.invoke(callback, *arguments))
+
+    async def invoke(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Run the user's code, sync or async."""
+        if inspect.iscoroutinefunction(function):
+            return await self._finish(function(*arguments))
+        value = await self.block(function, *arguments)
+        return await self._finish(value) if inspect.isawaitable(value) else value
+
+    @abstractmethod
+    async def block(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
+        """Run a blocking function without holding up an event loop."""
+
+    @abstractmethod
+    def from_thread(self, work: Work[T]) -> T:
+        """From inside `block`, run more work for the same caller."""
+
+    @abstractmethod
+    def post(self, errand: Errand | None) -> None:
+        """From any thread, queue an errand; None ends the wait."""
+
+    @abstractmethod
+    async def _next(self) -> Errand | None: ...
+
+    @abstractmethod
+    async def _finish(self, awaitable: Awaitable[T]) -> T: ...
+
+
+class _SyncCaller(Caller):
+    is_async = False
+
+    def __init__(self) -> None:
+        self._errands: queue.SimpleQueue[Errand | None] = queue.SimpleQueue()
+
+    async def block(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
+        return function(*arguments, **keywords)
+
+    def from_thread(self, work: Work[T]) -> T:
+        return run_sync(work)
+
+    def post(self, errand: Errand | None) -> None:
+        self._errands.put(errand)
+
+    async def _next(self) -> Errand | None:
+        return self._errands.get()
+
+    async def _finish(self, awaitable: Awaitable[T]) -> T:
+        async def finish() -> T:
+            return await awaitable
+
+        loop, thread = _spare_loop()
+        if thread is threading.current_thread():  # Waiting here for this very loop would never end.
+            with ThreadPoolExecutor(1) as other:
+                return other.submit(copy_context().run, asyncio.run, finish()).result()
+        future = asyncio.run_coroutine_threadsafe(finish(), loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+
+class _AsyncCaller(Caller):
+    is_async = True
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._errands: asyncio.Queue[Errand | None] = asyncio.Queue()
+
+    async def block(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
+        return await asyncio.to_thread(function, *arguments, **keywords)
+
+    def from_thread(self, work: Work[T]) -> T:
+        return asyncio.run_coroutine_threadsafe(run_async(work), self._loop).result()
+
+    def post(self, errand: Errand | None) -> None:
+        with suppress(RuntimeError):  # The caller was cancelled, and its loop has closed.
+            self._loop.call_soon_threadsafe(self._errands.put_nowait, errand)
+
+    async def _next(self) -> Errand | None:
+        return await self._errands.get()
+
+    async def _finish(self, awaitable: Awaitable[T]) -> T:
+        return await awaitable
+
+
+def run_sync(work: Work[T]) -> T:
+    """Run work to its end on this thread."""
+    try:
+        work(_SyncCaller()).send(None)
+    except StopIteration as done:
+        value: T = done.value
+        return value
+    raise AssertionError("Work for a sync caller may wait only through that caller.")
+
+
+async def run_async(work: Work[T]) -> T:
+    """Run work on this task."""
+    return await work(_AsyncCaller())
+
+
+@cache
+def _spare_loop() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
+    """Where a sync caller's async functions run. It lasts, so a client that they keep stays usable."""
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="pegboard-functions", daemon=True)
+    thread.start()
+    return loop, thread
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_spare_loop.cache_clear)

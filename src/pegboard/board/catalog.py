@@ -1,0 +1,124 @@
+"""One user's tools: listed from stored catalogs where it can be, and looked up starting as few servers as it can."""
+
+import asyncio
+from collections import ChainMap
+from collections.abc import Coroutine, Iterable, Mapping
+from typing import Any, Self
+
+from pegboard.board.callers import Caller
+from pegboard.board.listing import Listing, Peg
+from pegboard.board.sources import Sources
+from pegboard.errors import ConfigError, ServerError, UnknownToolError
+from pegboard.servers import Catalog, Server
+from pegboard.servers.loop import submit
+from pegboard.tools.functions import Function
+from pegboard.tools.names import tool_name
+
+
+class UserCatalog:
+    def __init__(self, sources: Sources, user: str | None = None, variables: Mapping[str, str] | None = None) -> None:
+        self.sources, self.user, self.variables = sources, user, variables
+        # None marks a removed name.
+        self._functions: ChainMap[str, Function | None] = ChainMap()
+        self._latest: tuple[object, Listing] | None = None
+
+    def for_user(self, user: str, variables: Mapping[str, str] | None) -> Self:
+        """What is added to or removed from the new catalog stays there; it follows this one."""
+        view = type(self)(self.sources, user, dict(variables or {}))
+        view._functions = self._functions.new_child()
+        return view
+
+    def add(self, function: Function) -> None:
+        self._functions[function.tool.name] = function
+        self.sources.changed()
+
+    def remove(self, name: str) -> None:
+        self._functions[name] = None
+        self.sources.changed()
+
+    def function(self, name: str) -> Function | None:
+        return self._functions.get(name)
+
+    def server(self, name: str) -> Server:
+        if name in self.sources.toolkits:
+            return self.sources.toolkits[name]
+        if name not in self.sources.entries:
+            raise ConfigError(
+                f"There is no server named {name!r}. The board has: {', '.join(self.servers()) or 'none'}."
+            )
+        return self.sources.pool.server(self.sources.entries[name], self.user, self.variables)
+
+    def servers(self) -> dict[str, Server]:
+        return {name: self.server(name) for name in (*self.sources.toolkits, *self.sources.entries)}
+
+    @property
+    def known(self) -> Listing:
+        """The tools known so far, without starting anything."""
+        version = self.sources.version
+        if self._latest is None or self._latest[0] is not version:
+            functions = dict(self._functions)
+            listing = self.sources.listing(
+                [function for function in functions.values() if function],
+                {name: catalog for name, server in self.servers().items() if (catalog := server.catalog)},
+                {name for name, function in functions.items() if function is None},
+            )
+            self._latest = version, listing
+        return self._latest[1]
+
+    async def complete(self, caller: Caller, *, patient: bool = True) -> Listing:
+        """All tools, after starting side by side the servers that were never listed.
+
+        Without `patient`, a server that has failed is tried again in the background, so that it holds up no run.
+        """
+        listed = self.known.catalogs
+        if len(listed) < len(self.sources.toolkits) + len(self.sources.entries):
+            missing = [server for name, server in self.servers().items() if name not in listed]
+            awaited = [server for server in missing if patient or server.state != "failed"]
+            if behind := [server for server in missing if server not in awaited]:
+                submit(_try_all(server.start() for server in behind))
+            if awaited:
+                await caller.on_board_loop(_try_all(server.start() for server in awaited))
+        return self.known
+
+    async def resolve(self, name: str, caller: Caller, *, exact: bool = False) -> Peg:
+        """Find a tool, and start its server so that the definition is the live one.
+
+        Raises `UnknownToolError`, or `ServerError` if the tool's server cannot be had.
+        """
+        peg = self.known.pegs.get(name) or await self._discover(name, caller, exact)
+        if peg.tool.server is None or (server := self.server(peg.tool.server)).state == "ready":
+            return peg
+        await caller.on_board_loop(server.start())
+        if live := self.known.pegs.get(peg.tool.name):
+            return live
+        raise UnknownToolError(name, self.known.near(name), f"Server {server.name!r} no longer has it.")
+
+    async def _discover(self, name: str, caller: Caller, exact: bool) -> Peg:
+        # The prefix only says whom to ask first, so that a slow server holds up no call to another.
+        owners = [self.server(server) for server in self.sources.entries if name.startswith(_prefix(server))]
+        unlisted = [toolkit for toolkit in self.sources.toolkits.values() if toolkit.catalog is None]
+        failures = await caller.on_board_loop(_try_all(server.refresh() for server in owners or unlisted))
+        if name in self.known.pegs:
+            return self.known.pegs[name]
+        if failures:
+            raise failures[0]
+        listing = self.known if owners else await self.complete(caller, patient=False)
+        if peg := listing.pegs.get(name) if exact else listing.find(name):
+            return peg
+        down = [f"{server.error}" for server in self.servers().values() if server.catalog is None and server.error]
+        raise UnknownToolError(name, listing.near(name), " ".join(down[:3]))
+
+
+def _prefix(server: str) -> str:
+    return tool_name(server, "x").rpartition("__")[0] + "__"
+
+
+async def _try_all(starts: Iterable[Coroutine[Any, Any, Catalog]]) -> list[ServerError]:
+    async def attempt(start: Coroutine[Any, Any, Catalog]) -> ServerError | None:
+        try:
+            await start
+        except ServerError as error:
+            return error
+        return None
+
+    return [error for error in await asyncio.gather(*map(attempt, starts)) if error]

@@ -1,0 +1,38 @@
+"""What a model is shown: every tool while they are few, and a way to search once they are many."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from pegboard.board.builtins import CALL_TOOL, READ_RESOURCE, READ_RESULT, RUN_CODE, SEARCH_TOOLS
+from pegboard.board.listing import Listing
+from pegboard.tools import Tool
+from pegboard.tools.formats import count_tokens, tool_tokens
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    tools: tuple[Tool, ...]
+    searching: bool
+    instructions: str
+    """The servers' instructions. When searching, they come with their tools instead."""
+    listing: Listing = field(repr=False)
+
+    def describe(self, tools: Sequence[Tool]) -> str:
+        return self.listing.describe(tools)
+
+
+def make_offer(listing: Listing, max_tools: int, max_tokens: int, run_code: bool | None) -> Offer:
+    instructions = listing.instructions(listing.catalogs)
+    costs = accumulate(map(tool_tokens, listing.tools), initial=count_tokens(instructions))
+    searching = len(listing.tools) > max_tools or any(cost > max_tokens for cost in costs)
+    # Offered from the first request, because a tool added later would void the provider's prompt cache.
+    wanted = [
+        (RUN_CODE, searching if run_code is None else run_code),
+        (READ_RESULT, listing.tools or listing.catalogs),
+        (READ_RESOURCE, listing.offering("resources")),
+    ]
+    extras = [tool for tool, needed in wanted if needed and tool.name not in listing.pegs]
+    if searching:
+        return Offer((SEARCH_TOOLS, CALL_TOOL, *extras), True, "", listing)
+    return Offer((*listing.tools, *extras), False, instructions, listing)

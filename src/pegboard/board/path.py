@@ -1,0 +1,189 @@
+"""The one call path: resolve the name, check the arguments, policy, journal, run, bound the result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+from pegboard import tracing
+from pegboard.board import builtins
+from pegboard.board.call import ApprovalRequest, Call
+from pegboard.board.callers import Caller, run_async, run_sync
+from pegboard.board.catalog import UserCatalog
+from pegboard.board.journal import Journal
+from pegboard.board.listing import Peg
+from pegboard.board.policy import Policy, refusal
+from pegboard.board.results import Results, without_secrets
+from pegboard.board.running import OnQuestion, run_function, run_remote
+from pegboard.errors import ArgumentError, ServerError, StoreError, UnknownToolError
+from pegboard.servers import Reply
+from pegboard.tools import Json, ToolResult
+from pegboard.tools.arguments import check_arguments
+from pegboard.tracing import Tracer
+
+FEEDBACK = (ArgumentError, ServerError, StoreError, UnknownToolError)
+"""What stops a call before it leaves. Each becomes an error result."""
+
+
+@dataclass(frozen=True)
+class CallPath:
+    """Every call of one user goes through here, from Python, an agent, a script, the gateway or a page."""
+
+    catalog: UserCatalog
+    policy: Policy
+    journal: Journal
+    results: Results
+    tracer: Tracer
+    on_question: OnQuestion | None
+    run_code: bool | None
+
+    @property
+    def can_ask(self) -> bool:
+        return self.policy.approve is not None
+
+    def run(self, call: Call) -> ToolResult:
+        """A failure is an error result. Only a program's unknown name raises, as it is no model's mistake."""
+        return run_sync(partial(self.take, call))
+
+    async def arun(self, call: Call) -> ToolResult:
+        return await run_async(partial(self.take, call))
+
+    def request(self, call: Call) -> ApprovalRequest | None:
+        """What a person must be asked before this call, if anything. Nothing is run."""
+        return run_sync(partial(self.preview, call))
+
+    async def arequest(self, call: Call) -> ApprovalRequest | None:
+        return await run_async(partial(self.preview, call))
+
+    def recorded(self, call: Call) -> ToolResult | None:
+        """What the journal says of this call, or None if it never left. Nothing is run."""
+        return run_sync(partial(self.recall, call))
+
+    async def arecorded(self, call: Call) -> ToolResult | None:
+        return await run_async(partial(self.recall, call))
+
+    def lane(self, name: str) -> str | None:
+        """Calls in one lane go one at a time, in order. None for a call that may overlap any other."""
+        peg = self.catalog.known.find(name)
+        if peg is None or peg.tool.read_only or (peg.entry and peg.entry.parallel):
+            return None
+        return peg.tool.server or ""  # The user's functions have a lane together.
+
+    async def take(self, call: Call, caller: Caller) -> ToolResult:
+        call, user = builtins.unwrap(call), self.catalog.user
+        known = self.catalog.known.find(call.name)
+        name, server = (known.tool.name, known.tool.server) if known else (call.name, None)
+        with self.tracer.tool_call(
+            name, call.arguments, server=server, call_id=call.id, user=user, parent=call.parent
+        ) as span:
+            try:
+                result = await self._answer(call, caller)
+            except FEEDBACK as error:
+                if call.origin == "program" and isinstance(error, UnknownToolError):
+                    raise
+                result = ToolResult.error(f"{name} was not run. {error}" if known else str(error))
+            result = await self._shown(result, call, caller)
+            span.finish(result)
+            return result
+
+    async def preview(self, call: Call, caller: Caller) -> ApprovalRequest | None:
+        call = builtins.unwrap(call)
+        try:
+            if builtins.find(self, call.name) or await self._replay(call, caller):
+                return None
+            peg = await self.catalog.resolve(call.name, caller, exact=True)
+            if peg.tool.read_only:
+                return None
+            request, _ = await self._judge(call, peg, await self._check(call, peg, caller), caller)
+        except FEEDBACK:
+            return None  # Running the call will say what is wrong with it.
+        return request
+
+    async def recall(self, call: Call, caller: Caller) -> ToolResult | None:
+        result = await self.journal.replay(builtins.unwrap(call), caller)
+        return result and await self._shown(result, call, caller)
+
+    async def _shown(self, result: ToolResult, call: Call, caller: Caller) -> ToolResult:
+        if call.origin == "program":
+            return result
+        result = without_secrets(result)
+        if call.origin == "script" or call.name == builtins.READ_RESULT.name:
+            return result
+        return await self.results.bound(result, call, self.catalog.user, caller)
+
+    async def _answer(self, call: Call, caller: Caller) -> ToolResult:
+        if builtin := builtins.find(self, call.name):
+            return await builtin.run(self, call, check_arguments(builtin.tool, call.arguments), caller)
+        if recorded := await self._replay(call, caller):
+            return recorded
+        for _ in range(3):
+            # A model's middleware judged the name that it saw, so a model may not use a shorter one.
+            peg = await self.catalog.resolve(call.name, caller, exact=call.origin == "model")
+            reply = await self._attempt(call, peg, caller)
+            if reply.outcome != "changed":
+                return reply.result
+            call = replace(call, decision=None)  # That yes was for another definition.
+        raise ServerError(f"Server {peg.tool.server!r} keeps changing this tool's definition. Try again later.")
+
+    async def _attempt(self, call: Call, peg: Peg, caller: Caller) -> Reply:
+        tool, user = peg.tool, self.catalog.user
+        if call.reads_only and not tool.read_only:
+            raise ArgumentError("It may change things, and only read-only tools can be called this way. Use call_tool.")
+        arguments = await self._check(call, peg, caller)
+        request, doubts = await self._judge(call, peg, arguments, caller)
+        decision = call.decision
+        if request:
+            with tracing.step("approval", repeat=request.repeat):
+                decision = decision or await self.policy.decide(request, caller)
+                tracing.note("decision", approved=bool(decision and decision.approved))
+        if (request or decision) and not (decision and decision.approved):
+            return Reply(ToolResult.error(refusal(request or ApprovalRequest(tool, arguments), decision)), "unsent")
+        if decision and decision.arguments is not None:
+            arguments = await self._check(replace(call, arguments=decision.arguments), peg, caller)
+        if decision and decision.always:
+            await caller.block(self.policy.remember, peg, user)
+
+        send = partial(self._send, call, peg, arguments, caller)
+        if tool.read_only or call.origin != "model":
+            return await send()
+        reply = await self.journal.record(call, user, tool, arguments, send, caller)
+        if doubts and reply.outcome in ("answered", "unknown"):
+            await self.journal.settle(doubts, caller)
+        if decision and decision.arguments is not None:
+            return replace(reply, result=_with_note(reply.result, f"The user changed the arguments to {arguments}."))
+        return reply
+
+    async def _replay(self, call: Call, caller: Caller) -> ToolResult | None:
+        known = self.catalog.known.pegs.get(call.name)
+        return None if known and known.tool.read_only else await self.journal.replay(call, caller)
+
+    async def _check(self, call: Call, peg: Peg, caller: Caller) -> Json:
+        if not isinstance(call.arguments, Mapping):
+            raise ArgumentError(f"The arguments must be a JSON object, not {type(call.arguments).__name__}.")
+        arguments = dict(call.arguments)
+        if call.origin != "program":
+            arguments = await self.results.fill(peg.tool, arguments, call, self.catalog.user, caller)
+        return check_arguments(peg.tool, arguments)
+
+    async def _judge(
+        self, call: Call, peg: Peg, arguments: Json, caller: Caller
+    ) -> tuple[ApprovalRequest | None, list[str]]:
+        """The question to ask, if any, and the earlier writes that this one might repeat."""
+        if peg.tool.read_only or call.origin != "model":
+            return None, []
+        user = self.catalog.user
+        doubts = await self.journal.doubts(call, user, peg.tool, arguments, caller)
+        if doubts or await self.policy.needs_yes(call, peg, user, caller):
+            return ApprovalRequest(peg.tool, arguments, user, repeat=bool(doubts)), doubts
+        return None, []
+
+    async def _send(self, call: Call, peg: Peg, arguments: Json, caller: Caller) -> Reply:
+        if peg.function:
+            return await run_function(peg.function, arguments, caller)
+        assert peg.tool.server is not None
+        server = self.catalog.server(peg.tool.server)
+        return await run_remote(server, peg.tool, arguments, call, self.catalog.user, self.on_question, caller)
+
+
+def _with_note(result: ToolResult, note: str) -> ToolResult:
+    content = result.content or [{"type": "text", "text": result.text}]
+    return replace(result, content=[{"type": "text", "text": note}, *content])

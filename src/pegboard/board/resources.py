@@ -1,0 +1,85 @@
+"""Servers' resources and prompts. Lists are in MCP's wire form, each item with its `server`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from pegboard.board.callers import Caller
+from pegboard.board.catalog import UserCatalog
+from pegboard.errors import ConfigError, ServerError
+from pegboard.servers import Server
+from pegboard.tools import Json, ToolResult
+
+
+async def list_resources(catalog: UserCatalog, server: str | None, caller: Caller) -> list[Json]:
+    async def fetch(server: Server) -> list[Json]:
+        return [*await server.list_resources(), *await server.list_resource_templates()]
+
+    return await _gather(catalog, "resources", server, fetch, caller)
+
+
+async def list_prompts(catalog: UserCatalog, server: str | None, caller: Caller) -> list[Json]:
+    return await _gather(catalog, "prompts", server, Server.list_prompts, caller)
+
+
+async def read_resource(catalog: UserCatalog, uri: str, server: str | None, caller: Caller) -> ToolResult:
+    def matches(item: Json) -> bool:
+        from mcp.shared.uri_template import UriTemplate
+
+        return item["uri"] == uri if "uri" in item else UriTemplate.parse(item["uriTemplate"]).match(uri) is not None
+
+    if server is None:
+        offering = await _offering(catalog, "resources", caller)
+        if len(offering) != 1:
+            offering = [item["server"] for item in await list_resources(catalog, None, caller) if matches(item)]
+        server = _only(offering, f"the resource {uri!r}")
+    contents = await caller.on_board_loop(catalog.server(server).read_resource(uri))
+    return ToolResult([{"type": "resource", "resource": content} for content in contents])
+
+
+async def get_prompt(catalog: UserCatalog, name: str, arguments: Json, server: str | None, caller: Caller) -> Json:
+    if server is None:
+        owners = [item["server"] for item in await list_prompts(catalog, None, caller) if item["name"] == name]
+        server = _only(owners, f"the prompt {name!r}")
+    return await caller.on_board_loop(catalog.server(server).get_prompt(name, arguments))
+
+
+def describe(resource: Json) -> str:
+    about = resource.get("description") or resource.get("name", "")
+    return f"{resource.get('uri') or resource['uriTemplate']} (server {resource['server']}): {about}"
+
+
+async def _offering(catalog: UserCatalog, capability: str, caller: Caller) -> list[str]:
+    listing = await catalog.complete(caller, patient=False)
+    return listing.offering(capability)
+
+
+async def _gather(
+    catalog: UserCatalog,
+    capability: str,
+    only: str | None,
+    fetch: Callable[[Server], Awaitable[list[Json]]],
+    caller: Caller,
+) -> list[Json]:
+    servers = [catalog.server(name) for name in ([only] if only else await _offering(catalog, capability, caller))]
+
+    async def items(server: Server) -> list[Json]:
+        try:
+            return [item | {"server": server.name} for item in await fetch(server)]
+        except ServerError:
+            if only:
+                raise
+            return []  # One server that is down does not cost the others; `status` says why.
+
+    async def everything() -> list[Json]:
+        return [item for found in await asyncio.gather(*map(items, servers)) for item in found]
+
+    return await caller.on_board_loop(everything())
+
+
+def _only(servers: list[str], what: str) -> str:
+    first, *others = dict.fromkeys(servers) or [""]
+    if not first:
+        raise ConfigError(f"No server lists {what}. Check the spelling, or name the server.")
+    if others:
+        raise ConfigError(f"Several servers have {what}: {', '.join([first, *others])}. Name one.")
+    return first

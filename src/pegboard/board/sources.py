@@ -1,0 +1,40 @@
+"""Where a board's tools come from: its servers and toolkits, which all of its users have in common."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from pegboard import toolkits
+from pegboard.board.listing import Listing
+from pegboard.config.entries import ServerEntry
+from pegboard.errors import ConfigError
+from pegboard.servers import Catalog, Pool, Server
+from pegboard.tools.functions import Function
+
+
+class Sources:
+    def __init__(self, entries: Mapping[str, ServerEntry], toolkit_specs: Iterable[str]) -> None:
+        self.entries = entries
+        self.pool = Pool(self.changed)
+        self.version = object()
+        """Replaced whenever anything that a listing is made of changes."""
+        self.toolkits: dict[str, Server] = {}
+        for spec in dict.fromkeys(map(toolkits.fix, toolkit_specs)):
+            name = toolkits.name_of(spec)
+            if name in entries or name in self.toolkits:
+                raise ConfigError(f"Two servers or toolkits are named {name!r}. Rename the server, or leave one out.")
+            self.toolkits[name] = self.pool.toolkit(spec, partial(toolkits.load, spec), toolkits.stamp(spec))
+        self._recent: deque[tuple[object, Listing]] = deque(maxlen=16)
+
+    def changed(self) -> None:
+        self.version = object()
+
+    def listing(self, functions: list[Function], catalogs: dict[str, Catalog], removed: set[str]) -> Listing:
+        """The listing of these parts. An equal one is reused, and with it all that is cached on its tools."""
+        parts = (list(map(id, functions)), catalogs, removed)
+        for known, listing in list(self._recent):
+            if known == parts:
+                return listing
+        listing = Listing(functions, catalogs, self.entries, removed)
+        self._recent.appendleft((parts, listing))
+        return listing
