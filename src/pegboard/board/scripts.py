@@ -1,10 +1,13 @@
 """Runs a model's Python script in Monty, a sandbox whose only way out is the board's read-only tools."""
 
 import ast
+import builtins
 import contextvars
 import difflib
+import io
 import json
 import re
+import textwrap
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -16,7 +19,7 @@ from pegboard.search.shapes import parse, shape
 from pegboard.tools import Json, Tool, ToolResult
 
 if TYPE_CHECKING:
-    from pydantic_monty import ExternalSettledResult, FunctionSnapshot, SyncSnapshot
+    from pydantic_monty import ExternalSettledResult, FunctionSnapshot, NameLookupSnapshot, SyncSnapshot
 
 DESCRIPTION = (
     "Run a short Python script that chains, loops over or filters calls to read-only tools. Only what it prints and "
@@ -52,8 +55,8 @@ def run_script(
 
     if len(code) > limits.code_chars:
         return ToolResult.error(f"The script has {len(code):,} characters; the limit is {limits.code_chars:,}.")
-    code = _unfenced(code)
-    script = _Script(tools, call, limits, awaits=_awaits(code))
+    code = _tidy(code)
+    script = _Script(code, tools, call, limits)
     printed = monty.CollectString(limits.output_chars)
     sandbox: monty.ResourceLimits = {
         "max_feed_duration_secs": limits.compute_seconds,
@@ -67,26 +70,25 @@ def run_script(
             pool.checkout(limits=sandbox, os_policy={"sleep": "zero"}) as session,
         ):
             value = script.finish(session.feed_start(code, print_callback=printed))
-        text = printed.output + _show(value)
-        if len(text) > limits.output_chars:
-            raise _Stop(f"The script's output is over {limits.output_chars:,} characters. Return less.")
-        return ToolResult.of(text.rstrip("\n") or "The script gave no output. Print its answer, or end with it.")
+        text = _lines(printed.output, _show(value, limits.output_chars))
+        return ToolResult.of(text or "The script gave no output. Print its answer, or end with it.")
     except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
-        problem = _clip(error.display(), 3000) + script.hint(error.exception())
+        problem = _clip(error.display(), 2000) + script.hint(error.exception())
     except (monty.MontyError, _Stop) as error:
         problem = str(error)
     finally:
         script.threads.shutdown(wait=False, cancel_futures=True)
-    return ToolResult.error(_clip(printed.output, 3000) + problem)
+    return ToolResult.error(_lines(_clip(printed.output, 2000), problem))
 
 
 class _Script:
     """Answers a running script each time that it stops for something outside the sandbox."""
 
     def __init__(
-        self, tools: Mapping[str, Tool], call: Callable[[str, Json], ToolResult], limits: Limits, *, awaits: bool
+        self, code: str, tools: Mapping[str, Tool], call: Callable[[str, Json], ToolResult], limits: Limits
     ) -> None:
-        self._tools, self._call, self._limits, self._awaits = tools, call, limits, awaits
+        self._code, self._tools, self._call, self._limits = code, tools, call, limits
+        self._awaits = _awaits(code)
         self._deadline = time.monotonic() + limits.seconds
         self._calls: dict[int, Future[ExternalSettledResult]] = {}
         self._count = 0
@@ -114,27 +116,29 @@ class _Script:
             return f"\nA script may compute for {self._limits.compute_seconds:g} seconds."
         if isinstance(error, OSError):
             return "\nA script has no access to files. Use a tool."
-        if isinstance(error, NameError | SyntaxError) and any("-" in name for name in self._tools):
-            return "\nWrite each - in a tool's name as _, or use call_tool(name, arguments)."
+        if isinstance(error, NotImplementedError):
+            return "\nThis is a subset of Python. Use plain loops and comprehensions."
+        for name in self._tools:
+            if (not name.isidentifier() or hasattr(builtins, name)) and f"{name}(" in self._code:
+                return f'\nThe name of the tool {name} does not work in Python. Use call_tool("{name}", {{...}}).'
         if isinstance(error, LookupError | TypeError | AttributeError):
             recent = list(self._last_values.items())[-5:]
             return "".join(f"\n{name} returned {shape(value, 400)}" for name, value in recent)
         return ""
 
-    def _look_up(self, step: Any) -> "SyncSnapshot":
-        """A tool may be used as a value, as in `map(tool, items)`."""
+    def _look_up(self, step: "NameLookupSnapshot") -> "SyncSnapshot":
+        """A tool may be used as a value, as in `for tool in (first, second)`."""
         name = step.variable_name
 
         def tool() -> None: ...
 
         tool.__name__ = name
-        resumed: SyncSnapshot = step.resume(value=tool) if name == "call_tool" or self._find(name) else step.resume()
-        return resumed
+        return step.resume(value=tool) if name == "call_tool" or self._find(name) else step.resume()
 
     def _answer(self, step: "FunctionSnapshot") -> "SyncSnapshot":
         try:
             name, arguments = self._read_call(step.function_name, step.args, step.kwargs)
-        except (NameError, TypeError) as mistake:
+        except (NameError, TypeError, ValueError) as mistake:
             return step.resume({"exception": mistake})
         self._count += 1
         if self._count > self._limits.calls:
@@ -151,13 +155,13 @@ class _Script:
             raise NameError(str(UnknownToolError(name, difflib.get_close_matches(name, self._tools))))
         if not tool.read_only:
             raise _Stop(f"The script was stopped: {tool.name} may change things, so call it outside a script.")
-        return tool.name, json.loads(_to_json(_by_name(tool, args) | kwargs))
+        return tool.name, json.loads(_to_json(_by_name(tool, args) | kwargs, self._limits.output_chars))
 
     def _find(self, name: str) -> Tool | None:
         """The tool of this name, or the only one that goes by it with no server's prefix or as an identifier."""
         if name in self._tools:
             return self._tools[name]
-        found = [tool for tool in self._tools.values() if name in (_identifier(tool.name), tool.remote_name)]
+        found = [tool for tool in self._tools.values() if name in (tool.name.replace("-", "_"), tool.remote_name)]
         return found[0] if len(found) == 1 else None
 
     def _run(self, name: str, arguments: Json) -> "ExternalSettledResult":
@@ -201,17 +205,28 @@ def _value(result: ToolResult) -> Any:
     return parsed if isinstance(value, str) and (parsed := parse(value)) is not None else value
 
 
-def _show(value: Any) -> str:
-    if value is None or isinstance(value, str):
+def _show(value: Any, max_chars: int) -> str:
+    if value is None or (isinstance(value, str) and len(value) <= max_chars):
         return value or ""
     try:
-        return _to_json(value)
-    except TypeError:  # Such as a dict whose keys are tuples.
-        return repr(value)
+        return _to_json(value, max_chars)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise _Stop(f"The script's last value cannot be written as JSON ({error}). Print it instead.") from None
 
 
-def _to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=lambda odd: list(odd) if isinstance(odd, set) else str(odd))
+def _to_json(value: Any, max_chars: int) -> str:
+    # Piece by piece: a list that holds one list many times is small in the sandbox, and vast when written out.
+    text = io.StringIO()
+    for piece in json.JSONEncoder(ensure_ascii=False, default=_plain).iterencode(value):
+        text.write(piece)
+        if text.tell() > max_chars:
+            raise _Stop(f"The script was stopped: a value that leaves it may take {max_chars:,} characters.")
+    return text.getvalue()
+
+
+def _plain(value: Any) -> Any:
+    """What JSON has no form for: a set, an instance of the script's own class, a date."""
+    return list(value) if isinstance(value, set | frozenset) else getattr(value, "attributes", None) or str(value)
 
 
 def _awaits(code: str) -> bool:
@@ -222,13 +237,13 @@ def _awaits(code: str) -> bool:
         return False
 
 
-def _identifier(name: str) -> str:
-    return name.replace("-", "_")
-
-
-def _unfenced(code: str) -> str:
+def _tidy(code: str) -> str:
     fenced = re.fullmatch(r"```\w*\r?\n(.*)```", code.strip(), re.DOTALL)
-    return fenced[1] if fenced else code
+    return textwrap.dedent(fenced[1] if fenced else code).encode(errors="replace").decode()
+
+
+def _lines(*parts: str) -> str:
+    return "\n".join(part.rstrip("\n") for part in parts if part)
 
 
 def _clip(text: str, chars: int) -> str:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pegboard.search.bm25 import Bm25, Fields
 from pegboard.search.embeddings import Embedded, Embeddings
@@ -12,10 +13,11 @@ from pegboard.search.requests import clauses, gist
 from pegboard.search.words import terms
 
 # Scores are in standard deviations from the mean of all documents, so that they can be added.
-WORDS_WEIGHT = 0.3
-BEST_CLAUSE_WEIGHT = 0.7
+WORDS_WEIGHT = 0.35
+BEST_CLAUSE_WEIGHT = 0.5
+BEST_PHRASE_WEIGHT = 0.7
 GROUP_WEIGHT = 0.4
-PHRASE_TOKENS = 4
+PHRASE_TOKENS = 3
 
 
 class Index:
@@ -24,10 +26,13 @@ class Index:
     Documents of one group (the tools of a server, the passages of a file) lend each other some of their score.
     """
 
-    def __init__(self, words: Callable[[], Sequence[Fields]], meanings: Sequence[Fields], groups: Sequence[str]) -> None:
+    def __init__(
+        self, words: Callable[[], Sequence[Fields]], meanings: Sequence[Fields], groups: Sequence[str]
+    ) -> None:
         self._embeddings = Embeddings(meanings)
         self._groups = np.unique(groups, return_inverse=True)[1]
-        self._words, self._bm25 = words, None
+        self._words = words
+        self._bm25: Bm25 | None = None
         self._lock = threading.Lock()
 
     def rank(self, query: str, limit: int, *, wait_seconds: float, min_likeness: float = -1) -> list[int]:
@@ -46,6 +51,7 @@ class Index:
         return _best(scores, np.flatnonzero(matches), limit)
 
     def _word_index(self) -> Bm25:
+        """Built by the first search, while the model loads."""
         with self._lock:
             self._bm25 = self._bm25 or Bm25(self._words())
             return self._bm25
@@ -63,7 +69,7 @@ def _by_meaning(embedded: Embedded, query: str) -> tuple[Floats, Floats]:
     phrases = np.add.reduceat(tokens, range(0, len(tokens), PHRASE_TOKENS)) if len(tokens) else []
     cosines = unit(np.array([whole, *(part.mean(0) for part in parts), *phrases])) @ embedded.vectors.T
     by_clause = cosines[1 : len(parts) + 1]
-    overall = _standard(0.3 * cosines[0] + 0.7 * cosines.max(axis=0))
+    overall = _standard((1 - BEST_PHRASE_WEIGHT) * cosines[0] + BEST_PHRASE_WEIGHT * cosines.max(axis=0))
     scores = (1 - BEST_CLAUSE_WEIGHT) * overall + BEST_CLAUSE_WEIGHT * _standard(by_clause).max(axis=0)
     return scores, by_clause.max(axis=0)
 
@@ -74,7 +80,7 @@ def _standard(scores: Floats) -> Floats:
     return standard
 
 
-def _best(scores: Floats, among: "np.ndarray", limit: int) -> list[int]:
+def _best(scores: Floats, among: NDArray[np.intp], limit: int) -> list[int]:
     """Ties go to the earlier document, so the same search always gives the same list."""
     if len(among) > limit:
         among = among[scores[among] >= np.partition(scores[among], -limit)[-limit]]

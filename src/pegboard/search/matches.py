@@ -25,7 +25,9 @@ def best_places(text: str, query: str) -> Iterator[int]:
     rarest: dict[int, tuple[float, int]] = {}
     for needle, pattern in _clues(query[:_MAX_QUERY].lower().strip()):
         search = re.compile(pattern).search
-        found = [(n, match.start()) for n, window in enumerate(windows) if needle in window if (match := search(window))]
+        found = [
+            (n, match.start()) for n, window in enumerate(windows) if needle in window if (match := search(window))
+        ]
         weight = math.log(1 + len(windows) / max(1, len(found))) ** 2
         for n, start in found:
             scores[n] += weight

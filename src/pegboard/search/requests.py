@@ -21,7 +21,7 @@ _KINDS = [
         (r"(?<=[\d)])(?: / | ?÷ ?)(?=[\d(])", " divided by "),
     ]
 ]
-_CLAUSE_END = re.compile(r"(?<=[.!?;,])\s+|\n|[。！？；，]|\s(?:and|then|also|as well as)(?=\s)")
+_CLAUSE_END = re.compile(r"(?<=[.!?;])\s+|\n|[。！？；，]|\s(?:and|then|also|as well as)(?=\s)")
 
 
 def gist(request: str) -> str:

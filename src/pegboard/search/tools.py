@@ -13,8 +13,8 @@ _MAX_ARGUMENTS = 60
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=。)|\n\s*\n")
 # Said of the tool itself, and not of the packages that it lists or of one of its arguments.
 _DEPRECATED = re.compile(
-    r"""(?:^|[.!]\s)\W*(?:(?:warning|note)\W+)?(?:deprecated|obsolete)(?:\s*(?:[^\w\s]|$)|\s+(?:use|since|in|as)\b)
-    | ^\W*(?-i:DEPRECATED) | \A.{0,200}[(\[]deprecated\b
+    r"""(?:\A\W*deprecated|(?:^|[.!:]\s)[^\w\n]*(?-i:Deprecated|DEPRECATED|Obsolete))(?:\s*(?:[^\w\s]|$)|\s+(?:use|since|in|as)\b)
+    | ^[^\w\n]*(?-i:DEPRECATED) | \A.{0,200}[(\[]deprecated\b
     | \bthis\s(?:(?:tool|function|method|endpoint|api|command)\s)?(?:is|has\sbeen)\s(?:now\s)?(?:deprecated|obsolete)""",
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
@@ -68,7 +68,7 @@ def _meaning(tool: Tool) -> list[tuple[str, float]]:
     purpose = " ".join(_SENTENCE_END.split(description, maxsplit=1)[0].split())[:200]
     arguments = ", ".join(spell_out(name) for name, _ in _arguments(tool))
     return [
-        (spell_out(tool.server or "") or name, 0.15),
+        (spell_out(tool.server or "") or name, 0.1),
         (name, 0.5),
         (f"{name}: {purpose}", 0.5),
         (f"{name}: {' '.join(description.split())[:400]} {arguments}".strip(), 1),
