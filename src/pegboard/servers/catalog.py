@@ -1,0 +1,95 @@
+"""What a server offers, and the copy of it in the cache folder."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pegboard.config.entries import ServerEntry
+from pegboard.config.folders import cache_folder, make_private
+from pegboard.config.secrets import get_logger
+from pegboard.tools.schemas import schema_problem
+from pegboard.tools.tool import Json
+
+logger = get_logger(__name__)
+
+SCRIPTS = {".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh", ".jar"}
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """A server's tools in wire form, in order of name, with the reason for each one that cannot be called."""
+
+    tools: list[Json]
+    instructions: str | None = None
+    protocol: str = ""
+    capabilities: Json = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+
+
+def sort_out(listed: Iterable[Any]) -> tuple[list[Json], dict[str, str]]:
+    """Part a listing into the tools that can be called and the reasons against the others."""
+    tools, left_out = [], {}
+    for tool in listed:
+        match tool:
+            case {"name": str(name), "execution": {"taskSupport": "required"}}:
+                left_out[name] = "It runs only as a task."
+            case {"name": str(name)} if problem := schema_problem(tool.get("inputSchema")):
+                left_out[name] = f"{problem[0].upper()}{problem[1:]}."
+            case {"name": str(name)} if name:
+                tools.append(_tidy(tool))
+            case _:
+                left_out["(no name)"] = "A tool is called by its name, and this one has none."
+    return sorted(tools, key=lambda tool: tool["name"]), dict(sorted(left_out.items()))
+
+
+def _tidy(tool: Json) -> Json:
+    kinds = {"title": str, "description": str, "inputSchema": dict, "outputSchema": dict, "annotations": dict}
+    kept = {
+        key: value for key, value in tool.items() if value is not None and isinstance(value, kinds.get(key, object))
+    }
+    kept.setdefault("inputSchema", {"type": "object"})
+    return kept
+
+
+class Shelf:
+    """Where one catalog is stored. A copy under another `stamp` is out of date; trouble with the file costs a start."""
+
+    def __init__(self, key: object, stamp: str) -> None:
+        self._path = cache_folder() / "catalogs" / f"{_digest(key)[:32]}.json"
+        self._stamp = stamp
+
+    def read(self) -> Catalog | None:
+        try:
+            stored = json.loads(self._path.read_bytes())
+            return Catalog(**stored["catalog"]) if stored["stamp"] == self._stamp else None
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+
+    def write(self, catalog: Catalog) -> None:
+        try:
+            with tempfile.NamedTemporaryFile("w", dir=make_private(self._path.parent), delete=False) as draft:
+                draft.write(json.dumps({"stamp": self._stamp, "catalog": vars(catalog)}))
+            Path(draft.name).replace(self._path)
+        except OSError as error:
+            logger.info("Could not store a catalog: %s", error)
+
+
+def stamp_of(entry: ServerEntry) -> str:
+    """Changes when a resolved entry's values do, or a script that it names. Too short to tell anything of a secret."""
+    edits = []
+    for word in (entry.command, *entry.args) if entry.command else ():
+        if word == entry.command or Path(word).suffix in SCRIPTS:
+            try:
+                edits.append(Path(entry.cwd or os.curdir, word).stat().st_mtime_ns)
+            except (OSError, ValueError):
+                continue
+    return _digest([entry.fingerprint, edits])[:6]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()

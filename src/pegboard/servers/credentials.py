@@ -1,0 +1,147 @@
+"""OAuth for one user of one server. The SDK does the protocol; this chooses its settings and where it keeps things."""
+
+import shlex
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import httpx2
+from mcp.client.oauth import (
+    AuthContext,
+    AuthorizationRequiredError,
+    Challenge,
+    FileOAuthStore,
+    OAuthApp,
+    OAuthError,
+    OAuthSteps,
+    PreRegistrationRequiredError,
+    RegisteredClient,
+    ServerSettings,
+    StepContext,
+    StoreKey,
+    UserAuth,
+    authorize_in_browser,
+)
+
+from pegboard.config.entries import OAuth, ServerEntry
+from pegboard.config.folders import data_folder, make_private
+from pegboard.config.secrets import remember
+
+
+class Credentials:
+    """A call never opens a browser. It leaves the server's challenge in the store, where `log_in` finds it."""
+
+    def __init__(self, entry: ServerEntry, user: str | None) -> None:
+        self._name, self._user, self._url = entry.name, user, str(entry.url)
+        self._oauth = entry.oauth or OAuth()
+        self.own_header = "authorization" in map(str.lower, entry.headers) or bool(httpx2.URL(self._url).userinfo)
+        """The entry carries credentials of its own, which OAuth would replace."""
+        self._folder = data_folder() / "oauth"
+        self._store = FileOAuthStore(self._folder, encryption_key=None)
+        self._context = AuthContext(server_url=self._url, user_id="local" if user is None else f"user:{user}")
+        self._auth: UserAuth | None = None
+        self._issuer: str | None = None
+        self._header = ""
+
+    async def load(self) -> None:
+        """Use stored tokens, if there are any. Without them, a request does not touch the store."""
+        if not self.own_header and self._folder.exists() and await (auth := self._build()).get_tokens():
+            self._auth = auth
+
+    async def send(
+        self, request: httpx2.Request, send: Callable[..., Awaitable[httpx2.Response]], options: dict[str, Any]
+    ) -> httpx2.Response:
+        if self._auth is None:
+            response = await send(request, **options)
+            if self.own_header or not Challenge.from_response(response, self._url):
+                return response
+            await response.aclose()
+            self._auth = self._build()
+        response = await send(request, **options, auth=self._auth)
+        if (header := request.headers.get("authorization", "")) != self._header:
+            self._header = header
+            remember(header.removeprefix("Bearer "))
+        return response
+
+    async def explain(self, error: OAuthError) -> str:
+        if not isinstance(error, AuthorizationRequiredError):
+            return f"could not be authorized: {describe(error)}"
+        if error.challenge:
+            with suppress(OAuthError, OSError):
+                await self._put("challenge", error.challenge.model_dump_json())
+        status = f"answered HTTP {error.response.status_code} and " if error.response else ""
+        need = "a login with more scopes" if error.reason == "insufficient_scope" else "a login"
+        how = f"pegboard login {shlex.quote(self._name)}"
+        if self._user is not None:
+            how += f" --user {shlex.quote(self._user)}"
+        return f"{status}needs {need}. Run `{how}`, or put a token in the entry's `headers`."
+
+    async def challenge(self) -> Challenge | None:
+        stored = await self._get("challenge")
+        return Challenge.model_validate_json(stored) if stored else None
+
+    async def log_in(self, open_url: Callable[[str], Awaitable[object]]) -> None:
+        auth, challenge = self._build(), await self.challenge()
+        await self._put("challenge", None)
+        if self._oauth.client_id and not await self._get("issuer"):
+            # The client's secret is for one issuer. The first login settles which, whatever the server says later.
+            discovery = await OAuthSteps().discover(StepContext(server_url=self._url, challenge=challenge))
+            self._issuer = discovery.authorization_server.issuer
+        await authorize_in_browser(auth, challenge, open_url=open_url)
+        await self._put("issuer", self._issuer)
+
+    async def log_out(self) -> bool:
+        auth = self._build()
+        had_tokens = await auth.get_tokens() is not None
+        await auth.delete_tokens()
+        await self._put("issuer", None)
+        return had_tokens
+
+    def _build(self) -> UserAuth:
+        make_private(self._folder)
+        app = OAuthApp(
+            "Pegboard",
+            store=self._store,
+            client_metadata_url=self._oauth.client_metadata_url,
+            server_settings=self._settings,
+        )
+        return app.auth(self._url, user_id=self._context.user_id)
+
+    async def _settings(self, context: AuthContext) -> ServerSettings:
+        oauth, client = self._oauth, None
+        if oauth.client_id:
+            self._issuer = self._issuer or await self._get("issuer")
+            if self._issuer:
+                client = RegisteredClient(
+                    issuer=self._issuer, client_id=oauth.client_id, client_secret=oauth.client_secret
+                )
+        redirect_uri = oauth.redirect_uri
+        if not redirect_uri and (oauth.callback_port or oauth.client_id):
+            redirect_uri = f"http://localhost:{oauth.callback_port or 0}/callback"
+        return ServerSettings(
+            client=client,
+            scopes=oauth.scopes or None,
+            redirect_uri=redirect_uri,
+            # The entry's author registered that address for this server.
+            allow_fixed_redirect_uri=bool(redirect_uri or oauth.client_metadata_url),
+        )
+
+    async def _get(self, kind: str) -> str | None:
+        make_private(self._folder)
+        return await self._store.get(self._key(kind))
+
+    async def _put(self, kind: str, value: str | None) -> None:
+        if (old := await self._get(kind)) != value:
+            await self._store.compare_and_set(self._key(kind), old, value, None)
+
+    def _key(self, kind: str) -> StoreKey:
+        return StoreKey(kind=f"pegboard_{kind}", context=self._context, id=self._oauth.client_id or "")
+
+
+def describe(error: OAuthError) -> str:
+    if isinstance(error, PreRegistrationRequiredError):
+        return (
+            f"its issuer, {error.issuer}, does not register clients by itself. Register one there, with the address "
+            'http://localhost:PORT/callback, and add "oauth": {"client_id": ..., "callback_port": PORT} to the entry.'
+        )
+    return f"{str(error).rstrip('.')}{f' ({error.description[:200]})' if error.description else ''}."

@@ -1,0 +1,198 @@
+"""The SDK's HTTP and SSE transports, with two facts that they drop: the status, and whether a request left."""
+
+import re
+import ssl
+from collections.abc import AsyncIterator
+from functools import cache
+from http import HTTPStatus
+from typing import Any, cast
+
+import httpx2
+from mcp import Client
+from mcp.client.oauth import OAuthError
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
+from mcp.shared._per_request_error import PerRequestError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp_types import PARSE_ERROR
+
+from pegboard.config.entries import ServerEntry
+from pegboard.config.secrets import redact
+from pegboard.servers.calls import MAX_MESSAGE_BYTES, Attempt, Failure, NoFault, Outcome, current_attempt
+from pegboard.servers.credentials import Credentials
+from pegboard.servers.link import TOO_LARGE, Handshake, Link
+
+NEVER_LEFT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError, OAuthError)
+# Servers on the TypeScript SDK, and on Python's 1.x, answer 400 where the specification has 404.
+FORGOTTEN = re.compile(r"session|not initialized", re.IGNORECASE)
+
+
+class HttpLink(Link):
+    def __init__(self, entry: ServerEntry, credentials: Credentials) -> None:
+        super().__init__(entry.name)
+        self._entry, self._credentials = entry, credentials
+        self._http = _Client(entry, credentials, sse=False)
+
+    @property
+    def stateful(self) -> bool:
+        return self._http.has_session
+
+    async def open(self, handshake: Handshake) -> Client:
+        url, attempt = str(self._entry.url), cast(Attempt, current_attempt.get())
+        await self._credentials.load()
+        if self._entry.transport == "sse":
+            return await self._open_sse(handshake)
+        transport = streamable_http_client(
+            url, http_client=self._http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+        )
+        try:
+            return await handshake(self.watch(transport), "auto")
+        except Exception:
+            # The specification's way to find a server of 2024-11-05 (Transports, Backwards Compatibility).
+            refusal = attempt.refusal
+            if self._entry.transport != "auto" or not refusal or refusal[0] not in (400, 404, 405):
+                raise
+            try:
+                return await self._open_sse(handshake)
+            except Exception:
+                attempt.refusal = refusal
+                raise
+
+    async def _open_sse(self, handshake: Handshake) -> Client:
+        await self._http.aclose()
+        self._http = _Client(self._entry, self._credentials, sse=True)
+        transport = sse_client(
+            str(self._entry.url),
+            httpx_client_factory=lambda *_, **__: self._http,
+            max_sse_event_size=MAX_MESSAGE_BYTES,
+        )
+        return await handshake(self.watch(transport), "legacy")
+
+    async def explain(self, error: BaseException, attempt: Attempt) -> Failure | None:
+        outcome: Outcome = "unknown" if attempt.delivered else "unsent"
+        cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__
+        if isinstance(error, OAuthError):
+            return NoFault(self.name, await self._credentials.explain(error), outcome)
+        if isinstance(cause, _TooLarge) or "Server-sent event exceeded" in str(error):
+            return Failure(self.name, TOO_LARGE, "unknown")
+        if attempt.refusal or isinstance(error, SessionNotFoundError):
+            return self._explain_refusal(error, attempt.refusal or (404, ""), outcome)
+        if isinstance(cause, NEVER_LEFT):
+            if not self.stateful:  # A session may outlive a fault in the network.
+                self.break_off()
+            return Failure(self.name, f"could not be reached at {self._place}: {_words(cause)}.", outcome, passing=True)
+        if isinstance(error, ConnectionClosedError) or isinstance(cause, httpx2.HTTPError):
+            detail = f" ({_words(cause)})" if cause else ""
+            return Failure(self.name, f"closed the connection without an answer{detail}.", outcome, passing=True)
+        if isinstance(error, MCPError) and (error.code == PARSE_ERROR or _is_made_up(error)):
+            return Failure(self.name, f"at {self._place} did not answer in MCP: {error}", outcome)
+        return None
+
+    def _explain_refusal(self, error: BaseException, refusal: tuple[int, str], outcome: Outcome) -> Failure:
+        status, words = refusal
+        if self.stateful and (status == 404 or (status == 400 and FORGOTTEN.search(words))):
+            self.break_off()
+            return Failure(self.name, f"no longer knows this session (HTTP {status}).", outcome, passing=True)
+        phrase = HTTPStatus(status).phrase if status in set(HTTPStatus) else ""
+        advice = {401: " Check the entry's credentials.", 404: " Check the entry's `url`."}.get(status, "")
+        said = f" It said: {words}" if words else ""
+        return Failure(self.name, f"answered HTTP {status} {phrase}.{advice}{said}", outcome)
+
+    @property
+    def _place(self) -> str:
+        return str(httpx2.URL(str(self._entry.url)).copy_with(userinfo=b"", query=None, fragment=None))
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+
+class _Client(httpx2.AsyncClient):
+    def __init__(self, entry: ServerEntry, credentials: Credentials, *, sse: bool) -> None:
+        super().__init__(
+            headers=dict(entry.headers),
+            verify=_trust(),
+            # Each request has a clock of its own, and a stream may be quiet for hours.
+            timeout=httpx2.Timeout(None, connect=min(entry.startup_timeout_seconds, entry.timeout_seconds) / 2),
+            # Uvicorn and Node drop a quiet socket at 5 s; a write sent just then would have an unknown outcome.
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=4),
+        )
+        self._credentials, self._sse = credentials, sse
+        self.has_session = False
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        attempt = current_attempt.get() if request.method == "POST" or self._sse else None
+        try:
+            response = await (self._send_noting(attempt, request, options) if attempt else self._send(request, options))
+            if self._sse and request.method == "POST" and response.is_error:
+                await response.aclose()
+                response.raise_for_status()
+        except httpx2.HTTPError as error:
+            if self._sse and request.method == "POST":
+                # Any other exception ends the SSE transport's writer, and leaves the request waiting.
+                raise PerRequestError(type(error).__name__) from error
+            raise
+        self.has_session |= response.is_success and (self._sse or MCP_SESSION_ID in response.headers)
+        return response
+
+    async def _send_noting(self, attempt: Attempt, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
+        earlier, attempt.delivered, attempt.refusal = attempt.delivered, True, None
+        try:
+            response = await self._send(request, options)
+        except NEVER_LEFT:
+            attempt.delivered = earlier
+            raise
+        if response.is_error:
+            await response.aread()
+            attempt.refusal = response.status_code, _summary(response)
+            attempt.delivered = earlier or response.is_server_error  # Behind a proxy's 5xx, the server may have acted.
+        return response
+
+    async def _send(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
+        response = await self._credentials.send(request, super().send, options)
+        if not response.headers.get("content-type", "").startswith("text/event-stream"):
+            response.stream = _Bounded(cast(httpx2.AsyncByteStream, response.stream))
+        return response
+
+
+class _TooLarge(httpx2.ReadError):
+    pass
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+                raise _TooLarge("too large")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
+
+
+def _is_made_up(error: MCPError) -> bool:
+    """Whether the SDK wrote this error in the server's place."""
+    return error.message.startswith(
+        ("Unexpected content type", "Redirect to", "SSE stream", "server answered a request")
+    )
+
+
+def _summary(response: httpx2.Response) -> str:
+    try:
+        words = str(response.json()["error"]["message"])
+    except (ValueError, LookupError, TypeError):
+        words = "" if "html" in response.headers.get("content-type", "") else response.text
+    wait = f" (Retry-After: {response.headers['retry-after']})" if "retry-after" in response.headers else ""
+    return (" ".join(redact(words).split())[:300] + wait).strip()
+
+
+def _words(error: BaseException) -> str:
+    return str(error).rstrip(".") or type(error).__name__

@@ -1,0 +1,102 @@
+"""Which connections stay open: idle ones are closed, and users' connections have a cap."""
+
+import asyncio
+import math
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from pegboard.errors import ConfigError
+from pegboard.servers.calls import NoFault
+from pegboard.servers.loop import detach
+from pegboard.servers.server import Server
+
+IDLE_SECONDS = 300
+MAX_CONNECTIONS = 64
+STATE_PATIENCE = 12
+"""A user's connection that may hold state is kept this many times as long: an hour, by default."""
+
+
+class Keeper:
+    """Knows every server of a pool that has a connection. Used on the private loop only."""
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.on_change = on_change
+        self.open: set[Server] = set()
+        self._idle_seconds = _setting("PEGBOARD_IDLE_SECONDS", IDLE_SECONDS)
+        self._cap = _setting("PEGBOARD_MAX_CONNECTIONS", MAX_CONNECTIONS)
+        self._seated: set[Server] = set()
+        self._leaving: set[Server] = set()
+        self._door = asyncio.Lock()
+        self._movement = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def admit(self, server: Server) -> None:
+        """Count a server as open. At the cap, a user's first waits until another's idle connection has closed."""
+        self.open.add(server)
+        self._leaving.discard(server)
+        self._timer = self._timer or self._sweep_later()
+        if server.source.user is None or server in self._seated:
+            return
+        try:
+            async with asyncio.timeout(server.source.startup_timeout), self._door:
+                while len(self._seated) >= self._cap:
+                    idle = [other for other in self._seated if not other.busy]
+                    if idle and not self._leaving:
+                        self._dismiss(min(idle, key=lambda other: (other.holds_state, other.last_used)))
+                    self._movement.clear()
+                    await self._movement.wait()
+                self._seated.add(server)
+        except TimeoutError:
+            problem = f"could not start: all {self._cap:g} connections are busy. Raise PEGBOARD_MAX_CONNECTIONS."
+            raise NoFault(server.name, problem) from None
+
+    def release(self, server: Server) -> None:
+        for group in (self.open, self._seated, self._leaving):
+            group.discard(server)
+        self._movement.set()
+        if not self.open and self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def on_rest(self) -> None:
+        self._movement.set()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(server.close() for server in self.open))
+
+    def _dismiss(self, server: Server) -> None:
+        async def leave() -> None:
+            if not server.busy:  # A call may have come since it was chosen.
+                await server.close(for_good=False)
+            self._leaving.discard(server)
+            self._movement.set()
+
+        self._leaving.add(server)
+        detach(leave())
+
+    def _sweep(self) -> None:
+        for server in self.open - self._leaving:
+            if not server.busy and time.monotonic() - server.last_used > self._patience(server):
+                self._dismiss(server)
+        self._timer = self._sweep_later()
+
+    def _sweep_later(self) -> asyncio.TimerHandle:
+        return asyncio.get_running_loop().call_later(self._idle_seconds / 5, self._sweep)
+
+    def _patience(self, server: Server) -> float:
+        if server.source.fixed:
+            return math.inf
+        if not server.holds_state:
+            return self._idle_seconds
+        # No one can tell a pause from the end of a conversation. The board's own connections are few, so they stay.
+        return math.inf if server.source.user is None else self._idle_seconds * STATE_PATIENCE
+
+
+def _setting(name: str, default: float) -> float:
+    text = os.environ.get(name) or default
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise ConfigError(f"{name} is {text!r}. Set it to a number above zero.")

@@ -1,0 +1,156 @@
+"""Reading a server's lists, and knowing when its tools are worth reading again."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from mcp.client.subscriptions import SubscriptionLost
+from mcp.shared.exceptions import MCPError
+from mcp.shared.inbound import find_invalid_x_mcp_header
+
+from pegboard.config.secrets import get_logger, redact_json
+from pegboard.servers.calls import Failure
+from pegboard.servers.catalog import Catalog, sort_out
+from pegboard.servers.connection import Connection
+from pegboard.servers.inbox import to_wire
+from pegboard.servers.link import LISTING, mirrors_headers
+from pegboard.servers.loop import detach
+
+logger = get_logger(__name__)
+
+MAX_ITEMS = 10_000
+MAX_BARREN_PAGES = 20
+# A listing is trusted for this many times as long as it took, so that checking costs little on any server.
+TRUST_RATIO, MIN_TRUST_SECONDS, MAX_TRUST_SECONDS = 100, 0.2, 60
+
+
+async def read_pages(server: str, fetch: Callable[..., Awaitable[Any]], field: str, key: str) -> list[Any]:
+    """Every item once, also where pages overlap, go in a circle or never end."""
+    items: dict[str, Any] = {}
+    cursor, cursors, barren = None, set(), 0
+    while True:
+        try:
+            page = await fetch(cursor=cursor)
+        except MCPError as error:
+            if cursor == "" and type(error) is MCPError:  # To some servers an empty cursor means the end.
+                break
+            raise
+        before = len(items)
+        for item in page.meta[LISTING] if LISTING in (page.meta or ()) else to_wire(page)[field]:
+            items.setdefault(repr(item.get(key) if isinstance(item, dict) else None), item)
+        if len(items) > MAX_ITEMS:
+            raise Failure(server, f"lists more than {MAX_ITEMS:,} {field}, which is the limit for one server.")
+        cursor, barren = page.next_cursor, 0 if len(items) > before else barren + 1
+        if cursor is None or (barren and cursor in cursors) or barren > MAX_BARREN_PAGES:
+            break
+        cursors.add(cursor)
+    return list(items.values())
+
+
+class Lister:
+    """Keeps one connection's catalog current, whether or not its server announces changes."""
+
+    def __init__(self, connection: Connection, seconds: float, publish: Callable[[Catalog], None]) -> None:
+        self._connection, self._seconds, self._publish = connection, seconds, publish
+        self._listed: list[Any] | None = None
+        self._trusted_until = 0.0
+        self._doubts = 0
+        self._task: asyncio.Task[Failure | None] | None = None
+        self._harmless: set[str] = set()
+        self._on_trial: set[str] = set()
+        connection.inbox.on_tools_changed = self.doubt
+
+    @property
+    def stale(self) -> bool:
+        # While calls overlap, a busy server's slow listing would hold up the next call; only a notice is worth that.
+        return self._task is not None or (
+            time.monotonic() > self._trusted_until and not self._connection.inbox.attempts
+        )
+
+    def doubt(self) -> None:
+        self._doubts += 1
+        self._task = self._task or detach(self._relist())
+
+    async def refresh(self) -> Failure | None:
+        self._task = self._task or detach(self._relist())
+        return await asyncio.shield(self._task)
+
+    def expire(self) -> None:
+        self._trusted_until = 0
+
+    async def after_call(self, tool: str, *, wrote: bool, failed: bool) -> None:
+        """An error may mean that a tool is gone; a write may switch tools on, until it is seen not to."""
+        if wrote and tool not in self._harmless:
+            self._on_trial.add(tool)
+            self.doubt()
+        elif failed:
+            self.doubt()
+        if self._task:
+            await asyncio.wait([self._task], timeout=0.25)
+
+    async def listen(self) -> None:
+        """From 2026-07-28, notices come only to a client that asks for them."""
+        client = self._connection.client
+        if not (client.server_capabilities.tools and client.server_capabilities.tools.list_changed):
+            return
+        try:
+            while self._connection.usable:
+                with suppress(SubscriptionLost):
+                    async with client.listen(tools_list_changed=True) as notices:
+                        async for _ in notices:
+                            pass  # The inbox gets each one too.
+                self.expire()
+                await asyncio.sleep(5)
+        except Exception as error:
+            logger.debug("%s sends no notices: %s", self._connection.link.name, error)
+
+    async def _relist(self) -> Failure | None:
+        began, doubts = time.monotonic(), self._doubts
+        on_trial, self._on_trial = self._on_trial, set()
+        try:
+            listed = await self._connection.request(lambda _: self._read(), self._seconds)
+        except Failure as failure:
+            return failure
+        finally:
+            self._task = None
+            took = time.monotonic() - began
+            self._trusted_until = began + took + min(max(took * TRUST_RATIO, MIN_TRUST_SECONDS), MAX_TRUST_SECONDS)
+        if listed == self._listed:
+            self._harmless |= on_trial
+        else:
+            self._listed = listed
+            self._publish(self._catalog(listed))
+        if doubts != self._doubts:  # News came meanwhile. Pausing keeps a chatty server from taking all our time.
+            self.expire()
+            asyncio.get_running_loop().call_later(took * 2, self._recheck)
+        return None
+
+    def _recheck(self) -> None:
+        if self._connection.usable and not self._trusted_until:
+            self._task = self._task or detach(self._relist())
+
+    async def _read(self) -> list[Any]:
+        client = self._connection.client
+        try:
+            return await read_pages(self._connection.link.name, client.list_tools, "tools", "name")
+        except MCPError as error:
+            # Some servers have tools and do not declare them, so all are asked.
+            if type(error) is MCPError and client.server_capabilities.tools is None:
+                return []
+            raise
+
+    def _catalog(self, listed: list[Any]) -> Catalog:
+        client = self._connection.client
+        tools, left_out = redact_json(sort_out(listed))
+        for tool in filter(mirrors_headers, tools) if self._connection.modern else ():
+            if reason := find_invalid_x_mcp_header(tool["inputSchema"]):
+                left_out[tool["name"]] = f"Its x-mcp-header is invalid: {reason}."
+        return Catalog(
+            [tool for tool in tools if tool["name"] not in left_out],
+            redact_json(client.instructions),
+            client.protocol_version,
+            redact_json(to_wire(client.server_capabilities)),
+            left_out,
+        )

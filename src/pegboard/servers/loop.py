@@ -1,0 +1,66 @@
+"""The one private event loop that owns every connection."""
+
+import asyncio
+import contextvars
+import os
+import sys
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_lock = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+_tasks: set[asyncio.Task[Any]] = set()
+_inherited: list[object] = []
+
+
+def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """Run `work` on the private loop, in a copy of the caller's context. Cancelling the future cancels it."""
+    return asyncio.run_coroutine_threadsafe(work, _loop or _start())
+
+
+def detach(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """From the loop, begin work that outlives its caller, and so takes none of the caller's context."""
+    task = asyncio.get_running_loop().create_task(work, context=contextvars.Context())
+    _tasks.add(task)
+    task.add_done_callback(_tasks.discard)
+    return task
+
+
+def has_started() -> bool:
+    return _loop is not None
+
+
+def is_current() -> bool:
+    return threading.current_thread().name == __name__
+
+
+def _start() -> asyncio.AbstractEventLoop:
+    global _loop
+    with _lock:
+        if _loop is None:
+            # Notebooks on Windows choose a kind of loop that cannot start processes.
+            loop = asyncio.ProactorEventLoop() if sys.platform == "win32" else asyncio.new_event_loop()
+            threading.Thread(target=_run, args=[loop], name=__name__, daemon=True).start()
+            _loop = loop
+        return _loop
+
+
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        with suppress(SystemExit, KeyboardInterrupt):  # One task's exit must not stop the others.
+            loop.run_forever()
+
+
+def _after_fork() -> None:
+    global _lock, _loop
+    _inherited.append(_loop)  # Collecting it would take the parent's sockets out of the selector that both share.
+    _lock, _loop = threading.Lock(), None
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)

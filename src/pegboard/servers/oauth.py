@@ -1,0 +1,77 @@
+"""Logging in to a server, and out."""
+
+import threading
+import webbrowser
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from pegboard.config.entries import ServerEntry
+from pegboard.errors import ConfigError, ServerError
+from pegboard.servers.calls import Failure
+from pegboard.servers.loop import submit
+from pegboard.servers.pool import Pool
+
+if TYPE_CHECKING:
+    from pegboard.servers.credentials import Credentials
+
+T = TypeVar("T")
+
+
+def login(
+    entry: ServerEntry,
+    user: str | None = None,
+    variables: Mapping[str, str] | None = None,
+    open_url: Callable[[str], object] = webbrowser.open,
+) -> None:
+    """Authorize in a browser and store the tokens. `open_url` gets a loopback address that leads to the issuer."""
+
+    async def open_page(url: str) -> None:
+        threading.Thread(target=open_url, args=[url], daemon=True).start()  # Some browsers block until they close.
+
+    async def log_in(credentials: "Credentials") -> None:
+        if credentials.own_header:
+            raise ConfigError(
+                f"Server {entry.name!r} has credentials in its `headers` or `url`. Remove them to log in with OAuth."
+            )
+        if not await credentials.challenge():
+            pool = Pool()
+            try:
+                with suppress(ServerError):  # A refusal leaves its challenge, which names the issuer and the scopes.
+                    await pool.server(entry, user, variables).start()
+            finally:
+                pool.close()
+        await credentials.log_in(open_page)
+
+    _run(log_in, entry, user, variables, "could not be logged in to")
+
+
+def logout(entry: ServerEntry, user: str | None = None, variables: Mapping[str, str] | None = None) -> bool:
+    """Revoke and delete the stored tokens. Tells whether there were any."""
+    return _run(lambda credentials: credentials.log_out(), entry, user, variables, "could not be logged out of")
+
+
+def _run(
+    work: Callable[["Credentials"], Awaitable[T]],
+    entry: ServerEntry,
+    user: str | None,
+    variables: Mapping[str, str] | None,
+    failed: str,
+) -> T:
+    if entry.transport == "stdio":
+        raise ConfigError(f"Server {entry.name!r} is a command. A login is for a server with a `url`.")
+    from mcp.client.oauth import OAuthError
+
+    from pegboard.servers.credentials import Credentials, describe
+
+    async def run() -> T:
+        return await work(Credentials(resolved, None if entry.shared else user))
+
+    resolved = entry.resolve(variables)
+    future = submit(run())
+    try:
+        return future.result()
+    except OAuthError as error:
+        raise Failure(entry.name, f"{failed}: {describe(error)}") from None
+    finally:
+        future.cancel()  # After Ctrl-C, this closes the callback's port.

@@ -1,0 +1,282 @@
+"""One supervised server: started on need, started again after a fault, and never sent a write twice."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+from pegboard import tracing
+from pegboard.config.secrets import get_logger, redact_json
+from pegboard.errors import PegboardError, ServerError
+from pegboard.servers.calls import NO_ONE, Failure, Listener, NoFault, Reply
+from pegboard.servers.catalog import Catalog
+from pegboard.servers.loop import detach
+from pegboard.servers.source import Source
+from pegboard.tools.result import ToolResult
+from pegboard.tools.tool import Json
+
+if TYPE_CHECKING:
+    from pegboard.servers.keeper import Keeper
+    from pegboard.servers.session import Session
+
+T = TypeVar("T")
+
+logger = get_logger(__name__)
+
+FIRST_BACK_OFF_SECONDS = 0.5
+UNKNOWN = "The outcome is unknown: the call may have taken effect. It was not sent again; check before repeating it."
+
+
+class Server:
+    """Attributes may be read from any thread. Coroutines run on the private loop."""
+
+    def __init__(
+        self, source: Source, keeper: "Keeper", take_quota: Callable[[float], Awaitable[None]] | None = None
+    ) -> None:
+        self.name, self.source = source.name, source
+        self.catalog = source.shelf.read() if source.shelf else None
+        self.error = source.fault
+        self.busy = 0
+        self.last_used = time.monotonic()
+        self._keeper, self._take_quota = keeper, take_quota
+        self._tools: dict[str, Json] = {}
+        self._session: Session | None = None
+        self._sessions: set[Session] = set()
+        self._starting: asyncio.Task[ServerError | None] | None = None
+        self._failures, self._rests_until = 0, 0.0
+        self._closings = 0
+        self._state_lost = False
+        self._writing = asyncio.Lock()
+        self._watchers: dict[str, list[Callable[[str], None]]] = {}
+
+    @property
+    def state(self) -> Literal["idle", "ready", "failed"]:
+        session = self._session
+        return "failed" if self.error else "ready" if session and session.usable else "idle"
+
+    @property
+    def stderr(self) -> str:
+        return self.source.child.stderr if self.source.child else ""
+
+    @property
+    def holds_state(self) -> bool:
+        return bool(self._watchers or (self._session and self._session.holds_state))
+
+    async def start(self) -> Catalog:
+        """The live catalog. Raises `ServerError`, at once while the server rests after a failed start."""
+
+        async def current(session: "Session") -> Catalog:
+            assert self.catalog is not None
+            return self.catalog
+
+        return await self._use(current)
+
+    async def refresh(self) -> Catalog:
+        """As `start`, but a server that is running lists its tools again now."""
+        if self._session:
+            self._session.distrust_catalog()
+        return await self.start()
+
+    async def call(self, definition: Json, arguments: Json, *, read_only: bool, listener: Listener = NO_ONE) -> Reply:
+        """Call a tool if it is still `definition`. Every failure comes back as a reply."""
+        name, take_quota = definition["name"], self._take_quota
+
+        async def send(session: "Session") -> ToolResult:
+            nonlocal take_quota
+            if (live := self._tools.get(name)) is not definition and live != definition:
+                what = "has changed its" if live else "no longer has the"
+                raise Failure(self.name, f"{what} tool {name!r}, so the call was not sent.", "changed")
+            if take_quota:
+                await take_quota(self.source.timeout)
+                take_quota = None
+            return await session.call(name, arguments, listener, read_only=read_only)
+
+        try:
+            return Reply(self._noted(await self._use(send, listener, read_only=read_only)), "answered")
+        except Failure as failure:
+            if failure.outcome == "answered":
+                return Reply(self._noted(ToolResult.error(str(failure))), "answered")
+            unknown = failure.outcome == "unknown" and not read_only
+            return Reply(ToolResult.error(f"{failure}\n{UNKNOWN}" if unknown else str(failure)), failure.outcome)
+
+    async def list_resources(self) -> list[Json]:
+        return await self._fetch(lambda session: session.list_all("resources"))
+
+    async def list_resource_templates(self) -> list[Json]:
+        return await self._fetch(lambda session: session.list_all("resourceTemplates"))
+
+    async def list_prompts(self) -> list[Json]:
+        return await self._fetch(lambda session: session.list_all("prompts"))
+
+    async def read_resource(self, uri: str, *, listener: Listener = NO_ONE) -> list[Json]:
+        return list((await self._fetch(lambda session: session.read_resource(uri, listener), listener))["contents"])
+
+    async def get_prompt(self, name: str, arguments: Json | None = None, *, listener: Listener = NO_ONE) -> Json:
+        return await self._fetch(lambda session: session.get_prompt(name, arguments, listener), listener)
+
+    async def complete(self, ref: Json, argument: Json, context: Json | None = None) -> Json:
+        """A `completion`, with its `values`. `context` holds the arguments that are filled in already."""
+        return dict((await self._fetch(lambda session: session.complete(ref, argument, context)))["completion"])
+
+    async def subscribe(self, uri: str, on_update: Callable[[str], None]) -> None:
+        """Call `on_update(uri)`, on the private loop, whenever the resource changes. This outlasts a restart."""
+        await self._use(lambda session: session.watch(uri))
+        self._watchers.setdefault(uri, []).append(on_update)
+
+    async def unsubscribe(self, uri: str, on_update: Callable[[str], None]) -> None:
+        if others := [watcher for watcher in self._watchers.pop(uri, ()) if watcher != on_update]:
+            self._watchers[uri] = others
+        elif self._session:
+            with suppress(Failure):
+                await self._session.unwatch(uri)
+
+    async def close(self, *, for_good: bool = True) -> None:
+        """End its connection. Calls under way fail, unless this is only to make room."""
+        if for_good:
+            self._closings += 1
+            self._watchers.clear()
+        self._forget_session()
+        self._state_lost &= not for_good
+        sessions, starting = list(self._sessions), self._starting
+        if starting and not starting.cancelling():
+            starting.cancel()
+        await asyncio.gather(*filter(None, [starting]), *(each.close() for each in sessions), return_exceptions=True)
+
+    async def _fetch(self, send: Callable[["Session"], Awaitable[T]], listener: Listener = NO_ONE) -> T:
+        return redact_json(await self._use(send, listener))
+
+    async def _use(
+        self, send: Callable[["Session"], Awaitable[T]], listener: Listener = NO_ONE, *, read_only: bool = True
+    ) -> T:
+        closings = self._closings
+        self.busy += 1
+        try:
+            if read_only or self.source.parallel:
+                return await self._try(send, listener, closings, read_only=read_only)
+            async with self._writing:
+                return await self._try(send, listener, closings, read_only=False)
+        finally:
+            self.busy -= 1
+            self.last_used = time.monotonic()
+            self._keeper.on_rest()
+
+    async def _try(
+        self, send: Callable[["Session"], Awaitable[T]], listener: Listener, closings: int, *, read_only: bool
+    ) -> T:
+        """Send again only what never left, or, once, what changes nothing."""
+        tries, resends = 3, int(read_only)
+        while True:
+            try:
+                if closings != self._closings:
+                    raise Failure(self.name, "was closed before the call was sent.")
+                return await send(await self._ready(listener))
+            except Failure as failure:
+                tries, resends = tries - 1, resends - (failure.outcome != "unsent")
+                if closings != self._closings and failure.outcome == "unknown":
+                    raise Failure(self.name, "was closed during the call.", "unknown") from None
+                if not failure.passing or not tries or resends < 0:
+                    raise
+                tracing.note("resend", server=self.name, reason=str(failure))
+
+    async def _ready(self, listener: Listener) -> "Session":
+        if (session := self._session) and session.usable:
+            await session.prepare(listener)
+            if session.usable:
+                return session
+        if self._starting is None and not (self._session and self._session.usable):
+            if self.source.fault or time.monotonic() < self._rests_until:
+                raise Failure(None, str(self.error))
+            self._forget_session()
+            self._starting = detach(self._start(listener))
+        if starting := self._starting:
+            with tracing.step(f"{'reconnect' if self._tools else 'start'} {self.name}", server=self.name):
+                await asyncio.wait([starting])  # One caller's cancellation leaves the start to the others.
+                if starting.cancelled():
+                    raise Failure(self.name, "was closed while it started.")
+                if failure := starting.result():
+                    raise Failure(None, str(failure))
+        if self._session is None:
+            raise Failure(self.name, "closed the connection.", passing=True)
+        return self._session
+
+    async def _start(self, listener: Listener) -> ServerError | None:
+        source, session = self.source, None
+        try:
+            await self._keeper.admit(self)
+            async with asyncio.timeout(source.startup_timeout):
+                link = await source.open()
+                from pegboard.servers.session import Session
+
+                session = Session(source, link, source.roots_for(listener) or (), self._publish, self._ended)
+                self._sessions.add(session)
+                session.inbox.on_resource_updated = self._updated
+                await session.start()
+                for uri in list(self._watchers):
+                    with suppress(Failure):
+                        await session.watch(uri)
+            self._session, self.error, self._failures = session, None, 0
+        except Exception as error:
+            return self._failed(error)
+        finally:
+            if session is None or self._session is not session:
+                await asyncio.gather(
+                    *filter(None, [source.child and source.child.stop(0), session and session.close()])
+                )
+            self._starting = None
+            self._ended(None)
+        return None
+
+    def _failed(self, error: Exception) -> ServerError:
+        source = self.source
+        if isinstance(error, TimeoutError):
+            problem = f"did not start within its `startup_timeout_seconds` of {source.startup_timeout:g}."
+            error = Failure(self.name, problem + (source.child.last_words if source.child else ""))
+        elif not isinstance(error, Failure):
+            logger.debug("Server %s could not start", self.name, exc_info=error)
+            cause = error if isinstance(error, PegboardError) else f"{type(error).__name__}: {error}"
+            error = Failure(self.name, f"could not start: {cause}")
+        self.error = str(error)
+        logger.info("%s", error)
+        if not isinstance(error, NoFault):
+            rest = min(FIRST_BACK_OFF_SECONDS * 2 ** min(self._failures, 10), source.longest_back_off)
+            self._failures, self._rests_until = self._failures + 1, time.monotonic() + rest
+        return error
+
+    def _forget_session(self) -> None:
+        self._state_lost |= bool(self._session and self._session.holds_state)
+        self._session = None
+
+    def _ended(self, session: "Session | None") -> None:
+        if session:
+            self._sessions.discard(session)
+            if session is self._session:
+                self._forget_session()
+        if not self._sessions and not self._starting:
+            self._keeper.release(self)
+
+    def _publish(self, catalog: Catalog) -> None:
+        if catalog != self.catalog:
+            # An unchanged definition stays the same object, with its keys in the same order.
+            known = {tool["name"]: tool for tool in self.catalog.tools} if self.catalog else {}
+            tools = [old if (old := known.get(tool["name"])) == tool and old else tool for tool in catalog.tools]
+            self.catalog = catalog = replace(catalog, tools=tools)
+            if self.source.shelf:
+                self.source.shelf.write(catalog)
+            self._keeper.on_change()
+        assert self.catalog is not None
+        self._tools = {tool["name"]: tool for tool in self.catalog.tools}
+
+    def _updated(self, uri: str) -> None:
+        for watched, watchers in list(self._watchers.items()):
+            for watcher in watchers if uri == watched or uri.startswith(watched.rstrip("/") + "/") else ():
+                watcher(uri)
+
+    def _noted(self, result: ToolResult) -> ToolResult:
+        if not self._state_lost:
+            return result
+        self._state_lost = False
+        note = f"Note: server {self.name!r} was restarted before this call, so any state from earlier calls was lost."
+        content = result.content or ToolResult.of(result.text).content
+        return replace(result, content=[*content, {"type": "text", "text": note}])

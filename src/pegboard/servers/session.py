@@ -1,0 +1,174 @@
+"""All that can be asked of a connected server. This is the door to the SDK: it is imported at the first start."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import mcp_types as types
+from mcp import Client
+from mcp.shared.exceptions import MCPError
+
+from pegboard.servers.calls import NO_ONE, Attempt, Failure, Listener
+from pegboard.servers.catalog import Catalog
+from pegboard.servers.connection import Connection, Timeout
+from pegboard.servers.inbox import Inbox, to_wire
+from pegboard.servers.link import Link
+from pegboard.servers.listing import Lister, read_pages
+from pegboard.servers.loop import detach
+from pegboard.servers.source import Source
+from pegboard.tools.result import ToolResult
+from pegboard.tools.tool import Json
+
+PULSE_SECONDS = 10
+LISTS = {
+    "resources": (Client.list_resources, "resources", "uri"),
+    "resourceTemplates": (Client.list_resource_templates, "resources", "uriTemplate"),
+    "prompts": (Client.list_prompts, "prompts", "name"),
+}
+
+
+class Session(Connection):
+    """Requests in wire form, over a connection whose catalog is kept current."""
+
+    def __init__(
+        self,
+        source: Source,
+        link: Link,
+        roots: Sequence[str],
+        publish: Callable[[Catalog], None],
+        on_end: Callable[[Any], None],
+    ) -> None:
+        super().__init__(link, Inbox(source.name, roots, shared=source.shared), on_end)
+        self._source = source
+        self._lister = Lister(self, max(source.startup_timeout, source.timeout), publish)
+        self._watches: dict[str, asyncio.Task[None] | None] = {}
+        self._silent = False
+        self.holds_state = False
+        """Whether a tool has run on a server that may remember it."""
+
+    async def start(self) -> None:
+        await self.opened()
+        if failure := await self._lister.refresh():
+            raise failure
+        if not self.modern:
+            await self.inbox.let_roots_settle()
+        elif not self._source.fixed:
+            self.attach(self._lister.listen())
+
+    def distrust_catalog(self) -> None:
+        if not self._source.fixed:
+            self._lister.doubt()
+
+    async def prepare(self, listener: Listener) -> None:
+        """Bring what the server and we know of each other up to date. The connection may turn out to be unusable."""
+        if self._silent and not self.inbox.attempts:
+            await self._feel_pulse()
+        elif self._lister.stale and not self._source.fixed:
+            await asyncio.wait([detach(self._lister.refresh())], timeout=min(self._source.timeout, PULSE_SECONDS))
+        if self.usable and (roots := self._source.roots_for(listener)) not in (None, self.inbox.roots):
+            await self.inbox.change_roots(self.client, roots or (), modern=self.modern)
+
+    async def _feel_pulse(self) -> None:
+        """After a timeout: only that call hung, or the whole server did."""
+        self._silent = False
+        try:
+            await self.request(lambda _: self.client.list_tools(), min(self._source.timeout, PULSE_SECONDS))
+        except Timeout:
+            self.link.break_off()
+        except Failure:
+            return
+
+    async def call(self, name: str, arguments: Json, listener: Listener, *, read_only: bool) -> ToolResult:
+        async def send(attempt: Attempt) -> types.CallToolResult:
+            meta = await self._log_meta() if listener.log else None
+            return await self.client.call_tool(name, arguments, progress_callback=attempt.progress, meta=meta)
+
+        self.holds_state = self.link.stateful
+        try:
+            wire = to_wire(await self.request(send, self._source.timeout, listener))
+        except Failure as failure:
+            self._silent |= isinstance(failure, Timeout) and not self._source.fixed
+            self._lister.expire()
+            if failure.outcome == "answered":
+                await self._after_call(name, wrote=not read_only, failed=True)
+            raise
+        if meta := wire.get("_meta"):
+            meta.pop(types.SERVER_INFO_META_KEY, None)
+        result = ToolResult(wire["content"], wire.get("structuredContent"), wire["isError"], meta or None)
+        await self._after_call(name, wrote=not read_only, failed=result.is_error)
+        return result
+
+    async def _after_call(self, name: str, *, wrote: bool, failed: bool) -> None:
+        if not self._source.fixed:
+            await self._lister.after_call(name, wrote=wrote, failed=failed)
+
+    async def _log_meta(self) -> Any:
+        if self.modern:
+            return {types.LOG_LEVEL_META_KEY: "debug"}
+        await self.inbox.ask_for_logs(self.client)
+        return None
+
+    async def list_all(self, field: str) -> list[Json]:
+        fetch, capability, key = LISTS[field]
+
+        async def read() -> list[Json]:
+            try:
+                return await read_pages(self.link.name, partial(fetch, self.client), field, key)
+            except MCPError as error:
+                if error.code == types.METHOD_NOT_FOUND:
+                    return []
+                raise
+
+        if getattr(self.client.server_capabilities, capability) is None:
+            return []
+        return await self.request(lambda _: read(), self._source.timeout)
+
+    async def read_resource(self, uri: str, listener: Listener) -> Json:
+        return await self._ask(lambda: self.client.read_resource(uri), listener)
+
+    async def get_prompt(self, name: str, arguments: dict[str, str] | None, listener: Listener) -> Json:
+        prompt = await self._ask(lambda: self.client.get_prompt(name, arguments), listener)
+        return {key: prompt[key] for key in ("description", "messages") if key in prompt}
+
+    async def complete(self, ref: Json, argument: dict[str, str], context: dict[str, str] | None) -> Json:
+        if self.client.server_capabilities.completions is None:
+            return {"completion": {"values": []}}
+        kind = types.PromptReference if ref.get("type") == "ref/prompt" else types.ResourceTemplateReference
+        return await self._ask(lambda: self.client.complete(kind.model_validate(ref), argument, context))
+
+    async def watch(self, uri: str) -> None:
+        """Have the server report changes of a resource to the inbox."""
+        if uri in self._watches:
+            return
+        if not self.modern:
+            await self._ask(lambda: self.client.subscribe_resource(uri))
+            self._watches[uri] = None
+            return
+
+        async def listen() -> None:
+            with suppress(Exception):  # The stream ends with its connection.
+                async with self.client.listen(resource_subscriptions=[uri]) as notices:
+                    begun.set_result(None)
+                    async for _ in notices:
+                        pass  # The inbox gets each one too.
+
+        begun: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        task = self.attach(listen())
+        await asyncio.wait([begun, task], timeout=self._source.timeout, return_when=asyncio.FIRST_COMPLETED)
+        if not begun.done():
+            task.cancel()
+            raise Failure(self.link.name, f"does not report changes of {uri}.", "answered")
+        self._watches[uri] = task
+
+    async def unwatch(self, uri: str) -> None:
+        if uri not in self._watches:
+            return
+        if task := self._watches.pop(uri):
+            task.cancel()
+        else:
+            await self._ask(lambda: self.client.unsubscribe_resource(uri))
+
+    async def _ask(self, send: Callable[[], Awaitable[types.Result]], listener: Listener = NO_ONE) -> Json:
+        return to_wire(await self.request(lambda _: send(), self._source.timeout, listener))

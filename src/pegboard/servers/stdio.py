@@ -1,0 +1,79 @@
+"""The SDK's transport interface over a child process of our own."""
+
+import asyncio
+import json
+from contextlib import nullcontext
+
+import anyio
+from mcp import Client
+from mcp.shared.exceptions import ConnectionClosedError
+from mcp.shared.message import SessionMessage
+from mcp_types import JSONRPCMessage, jsonrpc_message_adapter
+
+from pegboard.config.secrets import get_logger
+from pegboard.servers.calls import Attempt, Failure, current_attempt
+from pegboard.servers.child import Child
+from pegboard.servers.link import TOO_LARGE, Handshake, Link, Stream
+
+logger = get_logger(__name__)
+
+
+class StdioLink(Link, Stream):
+    """One JSON message a line. It is both streams of its own transport, so a call passes through no other task."""
+
+    def __init__(self, child: Child) -> None:
+        super().__init__(child.name)
+        self._child = child
+        self._overflowed = False
+
+    @property
+    def stateful(self) -> bool:
+        return True
+
+    async def open(self, handshake: Handshake) -> Client:
+        return await handshake(self.watch(nullcontext((self, self))), "auto")
+
+    async def send(self, item: SessionMessage, /) -> None:
+        if not self._child.running:
+            raise anyio.BrokenResourceError
+        self._child.write(jsonrpc_message_adapter.dump_json(item.message, by_alias=True, exclude_unset=True) + b"\n")
+        if (attempt := current_attempt.get()) and attempt.offset is None:
+            attempt.offset = self._child.written - 1  # The request is whole without its line end.
+
+    async def receive(self) -> SessionMessage:
+        while True:
+            try:
+                line = await self._child.stdout.readuntil()
+            except (asyncio.IncompleteReadError, asyncio.LimitOverrunError) as error:
+                self._overflowed = isinstance(error, asyncio.LimitOverrunError)
+                raise StopAsyncIteration from None
+            try:
+                return SessionMessage(_parse(line))
+            except (ValueError, RecursionError):
+                logger.info("%s wrote a line to stdout that is not MCP: %s", self.name, line.decode(errors="replace"))
+
+    __anext__ = receive
+
+    async def explain(self, error: BaseException, attempt: Attempt) -> Failure | None:
+        if not isinstance(error, ConnectionClosedError):
+            return None
+        self.break_off()
+        await self.close()
+        if self._overflowed:
+            return Failure(self.name, TOO_LARGE, "unknown")
+        sent = attempt.offset is not None and self._child.may_have_read(attempt.offset)
+        return Failure(
+            self.name, f"{self._child.fate}.{self._child.last_words}", "unknown" if sent else "unsent", passing=True
+        )
+
+    async def close(self) -> None:
+        await (self._child.stop(0) if self._overflowed else self._child.stop())
+
+
+def _parse(line: bytes) -> JSONRPCMessage:
+    try:
+        return jsonrpc_message_adapter.validate_json(line, by_name=False)
+    except ValueError:
+        # Pydantic's parser refuses stray bytes, deep nesting, and the half emoji that JavaScript's `slice` leaves.
+        text = json.dumps(json.loads(line.decode("utf-8-sig", errors="replace")), ensure_ascii=False)
+        return jsonrpc_message_adapter.validate_python(json.loads(text.encode(errors="replace")), by_name=False)
