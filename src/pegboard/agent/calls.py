@@ -1,0 +1,146 @@
+"""A model's tool calls, handed to the board."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+from langchain.agents.middleware import ToolCallRequest
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.tools import BaseTool
+from pydantic import BaseModel
+
+from pegboard.agent.approvals import describe, from_answer
+from pegboard.agent.events import Progress
+from pegboard.agent.history import open_calls
+from pegboard.agent.notes import RunNotes, ThreadNotes
+from pegboard.agent.places import Place
+from pegboard.agent.replies import failure
+from pegboard.agent.writes import delivered_in, key_of
+from pegboard.board import Board, Call
+from pegboard.board.builtins import RESERVED
+from pegboard.board.callers import Caller
+from pegboard.tools import Json, ToolResult
+from pegboard.tools.formats import export
+from pegboard.tools.langchain import message_content
+from pegboard.tracing import Span
+
+_INTERRUPTED = "The run was interrupted before this call gave a result."
+_UNANSWERED = "Not run: the user sent a new message instead of approving this turn's calls."
+
+
+@dataclass
+class Scene:
+    """What a node knows of its run."""
+
+    board: Board
+    configurable: Mapping[str, Any]
+    messages: Sequence[AnyMessage]
+    thread: ThreadNotes
+    run: RunNotes
+
+    @cached_property
+    def place(self) -> Place:
+        return Place.of(self.configurable)
+
+    def call_for(self, call: ToolCall, reply: AIMessage) -> Call:
+        conversation = self.place.conversation(self.run["id"] or reply.id or "")
+        made = Call(
+            call["name"],
+            call["args"],
+            id=call["id"],
+            thread=conversation,
+            replayable=self.place.saver is not None,
+            durable=self.place.durable,
+            budget=self.run["result_tokens"],
+        )
+        tool = self.board.find_tool(call["name"])
+        if not (tool.read_only if tool else call["name"] in RESERVED):
+            key = partial(key_of, reply=reply, conversation=conversation, user=self.board.user)
+            made.key = key(call)
+            made.delivered = {*self.thread["delivered"], *delivered_in(self.messages), *map(key, reply.tool_calls)}
+        return made
+
+    def message_for(self, call: Call, result: ToolResult) -> ToolMessage:
+        return ToolMessage(
+            message_content(result, images=self.run["images"]),
+            id=call.key,
+            name=call.name,
+            tool_call_id=call.id,
+            status="error" if result.is_error else "success",
+            artifact=None if result.data is None else {"structured_content": result.data},
+        )
+
+    async def questions(self, calls: Sequence[ToolCall], reply: AIMessage, caller: Caller) -> dict[str, Json]:
+        """The calls that need a yes, by id."""
+        asking = {}
+        for each in calls:
+            call = self.call_for(each, reply)
+            if call.key and (request := await self.board.calls.preview(call, caller)):
+                asking[str(call.id)] = describe(request)
+        return asking
+
+    async def with_every_result(self, caller: Caller) -> list[BaseMessage] | None:
+        """The history with a result for each call that a crash, a cancellation or a pause left open; None if none."""
+        repaired: list[BaseMessage] = list(self.messages)
+        for added, (index, reply, each) in enumerate(open_calls(self.messages)):
+            call = self.call_for(each, reply)
+            if call.key and (result := await self.board.calls.recall(call, caller)):
+                message = self.message_for(call, result)
+            else:
+                message = failure(each, _UNANSWERED if self.run["asking"] else _INTERRUPTED)
+            repaired.insert(index + added, message)
+        return repaired if len(repaired) > len(self.messages) else None
+
+    def tool_for(self, request: ToolCallRequest, reply: AIMessage, run: Span) -> BaseTool:
+        """A tool for this one call. Through it, inner middleware, callbacks and LangSmith see an ordinary tool run."""
+        asked = request.tool_call
+        id, name = str(asked["id"]), asked["name"]
+
+        def prepare(arguments: Json) -> Call:
+            call = self.call_for({**asked, "args": arguments}, reply)
+            answer = self.run["decisions"].get(id)
+            return replace(
+                call,
+                decision=from_answer(answer, arguments) if answer and answer["name"] == name else None,
+                parent=run if run.recording else None,
+                on_progress=report,
+            )
+
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            request.runtime.stream_writer(Progress(id, name, progress, total, message))
+
+        def run_call(arguments: Json) -> ToolMessage:
+            return self.message_for(call := prepare(arguments), self.board.calls.run(call))
+
+        async def arun_call(arguments: Json) -> ToolMessage:
+            return self.message_for(call := prepare(arguments), await self.board.calls.arun(call))
+
+        tool = self.board.find_tool(name)
+        shown = export(tool, "openai")["function"] if tool else {}
+        return _OneCall(
+            name=name,
+            description=shown.get("description", ""),
+            args_schema=shown.get("parameters", {"type": "object", "properties": {}}),
+            run_call=run_call,
+            arun_call=arun_call,
+        )
+
+
+class _NothingInjected(BaseModel):
+    pass
+
+
+class _OneCall(BaseTool):
+    run_call: Callable[[Json], ToolMessage]
+    arun_call: Callable[[Json], Awaitable[ToolMessage]]
+
+    def get_input_schema(self, config: Any = None) -> type[BaseModel]:
+        # LangGraph looks here, on every call, for arguments to inject. LangChain would build a class each time.
+        return _NothingInjected
+
+    def _run(self, /, **arguments: Any) -> ToolMessage:
+        return self.run_call(arguments)
+
+    async def _arun(self, /, **arguments: Any) -> ToolMessage:
+        return await self.arun_call(arguments)

@@ -1,0 +1,46 @@
+"""What happens during a turn."""
+
+from dataclasses import dataclass
+
+from pegboard.tools import Json
+
+
+@dataclass(frozen=True)
+class Text:
+    """More of the model's words. What it says before a call is among them, set apart from the answer by a blank line."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class CallStarted:
+    id: str
+    """Distinct within one step; some providers use it again in the next."""
+    name: str
+    arguments: Json
+
+
+@dataclass(frozen=True)
+class Progress:
+    id: str
+    name: str
+    progress: float
+    total: float | None
+    message: str | None
+
+
+@dataclass(frozen=True)
+class CallFinished:
+    id: str
+    name: str
+    arguments: Json
+    text: str
+    """The result as the model gets it."""
+    is_error: bool
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """The turn is paused until each of these calls has a decision."""
+
+    requests: list[Json]

@@ -1,0 +1,70 @@
+"""Reading a thread's messages, and the form in which a model gets them."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from itertools import takewhile
+from typing import TypeVar
+
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
+
+from pegboard.agent.replies import CALL_TOOL, unanswered
+
+Message = TypeVar("Message", bound=BaseMessage)
+
+
+def last_turn(messages: Sequence[BaseMessage]) -> tuple[AIMessage | None, Sequence[BaseMessage]]:
+    """The model's last reply, and what came after it."""
+    for index in range(len(messages) - 1, -1, -1):
+        if isinstance(reply := messages[index], AIMessage):
+            return reply, messages[index + 1 :]
+    return None, messages
+
+
+def since_question(messages: Sequence[BaseMessage]) -> tuple[HumanMessage | None, Sequence[BaseMessage]]:
+    """The user's last message, and what came after it."""
+    for index in range(len(messages) - 1, -1, -1):
+        if isinstance(question := messages[index], HumanMessage):
+            return question, messages[index + 1 :]
+    return None, messages
+
+
+def open_calls(messages: Sequence[AnyMessage]) -> Iterator[tuple[int, AIMessage, ToolCall]]:
+    """Each call that has no result, with its turn and the place where the result belongs."""
+    for index, message in enumerate(messages):
+        if isinstance(message, AIMessage) and message.tool_calls:
+            following = (messages[later] for later in range(index + 1, len(messages)))
+            results = list(takewhile(lambda each: isinstance(each, ToolMessage), following))
+            for call in unanswered(message, results):
+                yield index + 1 + len(results), message, call
+
+
+def with_text(message: Message, text: str) -> Message:
+    """A copy of a message with a paragraph added."""
+    if isinstance(message.content, str):
+        return message.model_copy(update={"content": f"{message.content}\n\n{text}"})
+    return message.model_copy(update={"content": [*message.content, {"type": "text", "text": text}]})
+
+
+def with_suggestions(messages: list[AnyMessage], suggestions: Mapping[str, str]) -> list[AnyMessage]:
+    if not suggestions:
+        return messages
+    return [with_text(each, suggestions[each.id]) if each.id in suggestions else each for each in messages]
+
+
+def through_call_tool(messages: list[AnyMessage], listed: Container[str]) -> list[AnyMessage]:
+    """Put calls to tools that the request does not list back behind `call_tool`.
+
+    A model copies what it sees in the history, and some providers refuse a call to a tool that is not listed.
+    """
+    sent: list[AnyMessage] = []
+    for message in messages:
+        if isinstance(message, AIMessage) and message.tool_calls:
+            calls = [call if call["name"] in listed else _wrap(call) for call in message.tool_calls]
+            message = message.model_copy(update={"tool_calls": calls})
+        elif isinstance(message, ToolMessage) and message.name and message.name not in listed:
+            message = message.model_copy(update={"name": CALL_TOOL})
+        sent.append(message)
+    return sent
+
+
+def _wrap(call: ToolCall) -> ToolCall:
+    return {**call, "name": CALL_TOOL, "args": {"name": call["name"], "arguments": call["args"]}}

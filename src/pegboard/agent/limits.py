@@ -1,0 +1,43 @@
+"""How long one run may go on."""
+
+from dataclasses import dataclass, fields
+
+from langchain_core.messages import AIMessage
+
+from pegboard.agent.notes import RunNotes
+from pegboard.errors import ConfigError
+
+LIMIT = "pegboard_limit"
+"""The key, in the last message's `response_metadata`, for the name of the limit that ended the run."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_steps: int | None
+    max_tool_calls: int | None
+    max_run_tokens: int | None
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is not None and (type(value) is not int or value < 1):
+                raise ConfigError(f"{field.name} is {value!r}. Give a whole number from 1 up, or None for no limit.")
+
+    def before_request(self, run: RunNotes) -> AIMessage | None:
+        """The run's last message, if it may not ask the model again."""
+        if self.max_steps and run["steps"] >= self.max_steps:
+            return _stop("max_steps", self.max_steps, "steps")
+        if self.max_run_tokens and run["tokens"] >= self.max_run_tokens:
+            return _stop("max_run_tokens", self.max_run_tokens, "tokens")
+        return None
+
+    def before_calls(self, run: RunNotes) -> AIMessage | None:
+        """The run's last message, if the calls that were just counted are too many."""
+        if self.max_tool_calls and run["tool_calls"] > self.max_tool_calls:
+            return _stop("max_tool_calls", self.max_tool_calls, "tool calls")
+        return None
+
+
+def _stop(name: str, limit: int, unit: str) -> AIMessage:
+    text = f"Stopped at this run's limit of {limit:,} {unit} ({name}). Raise the limit, or send a message to go on."
+    return AIMessage(text, response_metadata={LIMIT: name})

@@ -1,0 +1,242 @@
+"""A board inside LangChain's agent."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from itertools import takewhile
+from typing import Any
+
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
+    TracePolicy,
+    omit_payload,
+)
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, ToolMessage
+from langgraph.config import get_config
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.prebuilt import ToolNode
+from langgraph.runtime import Runtime
+from langgraph.types import Command
+
+from pegboard.agent import approvals, requests, spans
+from pegboard.agent.calls import Scene
+from pegboard.agent.events import CallFinished, CallStarted
+from pegboard.agent.history import last_turn, since_question
+from pegboard.agent.limits import Limits
+from pegboard.agent.models import context_window, is_small, takes_images
+from pegboard.agent.notes import RUN, THREAD, BoardState, check_owner, new_run, new_thread
+from pegboard.agent.places import board_for
+from pegboard.agent.replies import failure, tidy, unanswered
+from pegboard.agent.runs import Run, Runs, new_run_id
+from pegboard.agent.summaries import size_of
+from pegboard.agent.writes import Order, delivered_in
+from pegboard.board import Board
+from pegboard.board.callers import Caller, run_async, run_sync
+from pegboard.errors import ConfigError, ThreadError
+from pegboard.tools import Json
+
+Ask = Callable[[ModelRequest[Any]], ModelResponse[Any]]
+AsyncAsk = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+Answer = ToolMessage | Command[Any]
+
+
+class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
+    """Shows the model a board's tools and runs its calls, with approval, the journal and limits.
+
+    Put it after middleware that sets the prompt or filters tools. With `pause=False` a write that needs a yes is
+    refused where it would have interrupted the graph. A limit of None is no limit.
+    """
+
+    state_schema = BoardState
+    # LangSmith has the same messages in the model's and the tool's own runs.
+    trace_policy = TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
+
+    def __init__(
+        self,
+        board: Board,
+        *,
+        max_steps: int | None = 100,
+        max_tool_calls: int | None = None,
+        max_run_tokens: int | None = None,
+        summarize: bool = True,
+        pause: bool = True,
+    ) -> None:
+        if not isinstance(board, Board):
+            raise ConfigError(f"Expected a Board, not a {type(board).__name__}. Other tools go in tools=[...].")
+        self.board = board
+        self.runs = Runs()
+        self._limits = Limits(max_steps, max_tool_calls, max_run_tokens)
+        self._summarize, self._pause = summarize, pause
+        self._order = Order()
+        self._shown: requests.Shown | None = None
+        self.suggests = True
+
+    def tool_node(self) -> ToolNode:
+        """A node for a graph of your own, which runs the board's tools in order and through the journal."""
+        return ToolNode([], wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call)
+
+    def before_agent(self, state: BoardState, runtime: Runtime[Any]) -> Json:
+        return run_sync(partial(self._begin, state, runtime))
+
+    async def abefore_agent(self, state: BoardState, runtime: Runtime[Any]) -> Json:
+        return await run_async(partial(self._begin, state, runtime))
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Ask) -> ExtendedModelResponse[Any]:
+        return run_sync(partial(self._step, request, handler))
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: AsyncAsk) -> ExtendedModelResponse[Any]:
+        return await run_async(partial(self._step, request, handler))
+
+    def after_model(self, state: BoardState, runtime: Runtime[Any]) -> Json | None:
+        """Pause once for all of the turn's calls that need a yes, before any call starts.
+
+        What to ask was saved with the turn, so each decision meets its own call whatever has changed since.
+        """
+        scene = self._scene(state, runtime.context)
+        reply, after = last_turn(scene.messages)
+        asking = scene.run["asking"]
+        if not reply or not (ids := [str(call["id"]) for call in unanswered(reply, after) if call["id"] in asking]):
+            return None
+        with self._join(scene):
+            answers = approvals.pause([asking[id] for id in ids])
+        decisions = {id: {**answer, "name": asking[id]["name"]} for id, answer in zip(ids, answers, strict=True)}
+        return {
+            "messages": [approvals.with_edits(reply, decisions)],
+            RUN: {**scene.run, "asking": {}, "decisions": decisions},
+        }
+
+    async def aafter_model(self, state: BoardState, runtime: Runtime[Any]) -> Json | None:
+        return self.after_model(state, runtime)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Answer]) -> Answer:
+        return run_sync(partial(self._call, request, handler))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Answer]]
+    ) -> Answer:
+        return await run_async(partial(self._call, request, handler))
+
+    async def _begin(self, state: BoardState, runtime: Runtime[Any], caller: Caller) -> Json:
+        """Take in a new message."""
+        try:
+            scene = self._scene(state, runtime.context)
+        except ThreadError:
+            # LangGraph has saved the stranger's message already. The next node raises, once it is gone.
+            last = state[THREAD]["question"]
+            new = takewhile(lambda each: isinstance(each, HumanMessage) and each.id != last, state["messages"][::-1])
+            return {"messages": [RemoveMessage(str(message.id)) for message in new]}
+
+        update: Json = {}
+        if repaired := await scene.with_every_result(caller):
+            update["messages"] = [RemoveMessage(REMOVE_ALL_MESSAGES), *repaired]
+        board, thread = scene.board, scene.thread.copy()
+        question, _ = since_question(scene.messages)
+        if question and question.id and question.id != thread["question"]:
+            thread["question"] = question.id
+            if self.suggests and (text := await requests.suggestion(board, question.text, caller)):
+                present = {message.id for message in scene.messages}
+                kept = {id: earlier for id, earlier in thread["suggestions"].items() if id in present}
+                thread["suggestions"] = {**kept, question.id: text}
+        given = scene.configurable.get(self.runs.key)
+        return {**update, THREAD: thread, RUN: new_run(given.id if given else new_run_id())}
+
+    async def _step(
+        self, request: ModelRequest[Any], handler: Ask | AsyncAsk, caller: Caller
+    ) -> ExtendedModelResponse[Any]:
+        """One request to the model."""
+        scene = self._scene(request.state, request.runtime.context)
+        saved = scene.thread
+        scene.run = {**scene.run, "asking": {}, "decisions": {}}
+        if arrived := delivered_in(last_turn(scene.messages)[1]):
+            scene.thread = {**saved, "delivered": [*saved["delivered"], *arrived]}
+        with self._join(scene) as run:
+            if stop := self._limits.before_request(scene.run):
+                response: ModelResponse[Any] = ModelResponse([stop])
+            else:
+                response = await self._ask(request, handler, scene, run, caller)
+            reply, after = last_turn(response.result)
+            if reply and (not reply.tool_calls or response.structured_response is not None):
+                run.answer = str((after[-1] if after else reply).text)
+        update = {RUN: scene.run} if scene.thread is saved else {RUN: scene.run, THREAD: scene.thread}
+        return ExtendedModelResponse(response, Command(update=update))
+
+    async def _ask(
+        self, request: ModelRequest[Any], handler: Ask | AsyncAsk, scene: Scene, run: Run, caller: Caller
+    ) -> ModelResponse[Any]:
+        board, notes, window = scene.board, scene.run, context_window(request.model)
+        own = requests.names_of(request.tools)
+        if not is_small(request.model):
+            offer, shown = await board.offer_to(caller), self._shown
+            if shown is None or shown.offer is not offer:
+                shown = self._shown = requests.Shown(offer)
+            if self._summarize:
+                scene.thread, notes["size"] = await requests.fit(request, shown, window, scene.thread, notes, caller)
+            request = requests.build(request, shown, scene.thread)
+
+        with spans.start_request(board.tracer, request, run.span) as span:
+            response: ModelResponse[Any] = await _hand_on(handler, request, caller)
+            reply, after = last_turn(response.result)
+            if reply is None:
+                return response
+            before = response.result[: -1 - len(after)]
+            reply, mistakes = tidy(reply, board, own)
+            spans.finish_request(span, reply)
+
+        result: list[BaseMessage] = [*after, *mistakes]
+        calls = unanswered(reply, result)
+        notes["steps"] += 1
+        notes["tool_calls"] += len(calls)
+        notes["result_tokens"], notes["images"] = window // 10, takes_images(request.model)
+        if self._limits.max_run_tokens:
+            usage = reply.usage_metadata
+            notes["tokens"] += usage["total_tokens"] if usage else size_of([*request.messages, reply])
+        if stop := self._limits.before_calls(notes):
+            result += [*(failure(call, "Not run: the run reached its limit of tool calls.") for call in calls), stop]
+        elif calls and self._pause and scene.place.saver and not board.calls.can_ask:
+            notes["asking"] = await scene.questions([c for c in calls if c["name"] not in own], reply, caller)
+        return replace(response, result=[*before, reply, *result])
+
+    async def _call(self, request: ToolCallRequest, handler: Callable[..., Any], caller: Caller) -> Answer:
+        """One tool call: the board's, or one of the agent's own tools, which LangChain runs as ever."""
+        scene, call = self._scene(request.state, request.runtime.context), request.tool_call
+        id, name, write = str(call["id"]), call["name"], request.runtime.stream_writer
+        reply, after = last_turn(scene.messages)
+        reply = reply or AIMessage("", tool_calls=[call], id=new_run_id())
+        own = {tool.name for tool in request.runtime.tools}
+        calls = [each for each in unanswered(reply, after) if each["name"] not in own]
+        with self._join(scene) as run:
+            async with self._order.turn_of(call, calls, reply, scene.board, caller):
+                if run.watched:
+                    write(CallStarted(id, name, call["args"]))
+                if request.tool is None:
+                    request = request.override(tool=scene.tool_for(request, reply, run.span))
+                    answer: Answer = await _hand_on(handler, request, caller)
+                else:
+                    with scene.board.tracer.tool_call(name, call["args"], call_id=id, parent=run.span) as span:
+                        answer = await _hand_on(handler, request, caller)
+                        span.finish(spans.as_result(answer))
+            if run.watched:
+                result = spans.as_result(answer)
+                write(CallFinished(id, name, call["args"], result.text, result.is_error))
+        return answer
+
+    def _scene(self, state: Any, context: Any) -> Scene:
+        """Every node starts here, since a resumed run may start at any of them."""
+        board, configurable = board_for(context, self.board), get_config()["configurable"]
+        if not isinstance(state, Mapping):  # The other kinds of state that a graph of the user's own may have.
+            state = {"messages": state} if isinstance(state, list) else vars(state)
+        check_owner(state.get(THREAD), board.user, configurable.get("thread_id"))
+        thread, run = state.get(THREAD) or new_thread(board.user), state.get(RUN) or new_run("")
+        return Scene(board, configurable, state.get("messages", []), thread, run)
+
+    def _join(self, scene: Scene) -> AbstractContextManager[Run]:
+        return self.runs.join(scene.run["id"], scene.configurable, scene.board, scene.messages)
+
+
+async def _hand_on(handler: Callable[..., Any], request: object, caller: Caller) -> Any:
+    return await handler(request) if caller.is_async else handler(request)

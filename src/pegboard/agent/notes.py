@@ -1,0 +1,72 @@
+"""What the agent keeps in a graph's state beside the messages, so that it is saved, and lost, together with them."""
+
+from typing import Annotated, Any, Final, NotRequired
+
+from langchain.agents.middleware.types import AgentState, PrivateStateAttr
+from typing_extensions import TypedDict
+
+from pegboard.errors import ThreadError
+from pegboard.tools import Json
+
+THREAD: Final = "pegboard_thread"
+RUN: Final = "pegboard_run"
+
+
+class Summary(TypedDict):
+    text: str
+    until: str
+    """The id of the first message that it does not cover."""
+
+
+class ThreadNotes(TypedDict):
+    user: str | None
+    question: str | None
+    """The id of the last message that was taken in."""
+    suggestions: dict[str, str]
+    """The tools suggested for a message, by its id. Kept, so that every later request has the same bytes."""
+    delivered: list[str]
+    """The keys of writes whose results the model has seen. They outlast middleware that drops old messages."""
+    summary: Summary | None
+
+
+class RunNotes(TypedDict):
+    """One question's progress, across pauses and crashes."""
+
+    id: str
+    steps: int
+    tool_calls: int
+    tokens: int
+    size: int
+    """About how many tokens the history took in the last request."""
+    result_tokens: int | None
+    """The most that one result may take of this model's window."""
+    images: bool
+    """Whether this model takes images in results."""
+    asking: dict[str, Json]
+    """The last turn's calls that wait for a yes, by call id."""
+    decisions: dict[str, Json]
+    """What a person decided about the last turn's calls, by call id."""
+
+
+class BoardState(AgentState[Any]):
+    pegboard_thread: NotRequired[Annotated[ThreadNotes, PrivateStateAttr]]
+    pegboard_run: NotRequired[Annotated[RunNotes, PrivateStateAttr]]
+
+
+def new_thread(user: str | None) -> ThreadNotes:
+    return {"user": user, "question": None, "suggestions": {}, "delivered": [], "summary": None}
+
+
+def new_run(id: str) -> RunNotes:
+    return RunNotes(
+        id=id, steps=0, tool_calls=0, tokens=0, size=0, result_tokens=None, images=False, asking={}, decisions={}
+    )
+
+
+def check_owner(notes: ThreadNotes | None, user: str | None, thread: str | None) -> None:
+    if notes and notes["user"] != user:
+        whose = "was not started by this user" if user is not None else "belongs to a user"
+        raise ThreadError(
+            f"Thread {thread!r} {whose}. Use a new thread id, or run it as its owner, "
+            'with context={"board": board.for_user(...)}.'
+        )

@@ -1,0 +1,52 @@
+"""Where a node is running: for which user, in which thread, and whether anything saves it."""
+
+import secrets
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
+
+from pegboard.board import Board
+from pegboard.errors import ConfigError
+
+_marks: WeakKeyDictionary[InMemorySaver, str] = WeakKeyDictionary()
+
+
+class Place(NamedTuple):
+    thread: str | None
+    saver: BaseCheckpointSaver[Any] | None
+
+    @classmethod
+    def of(cls, configurable: Mapping[str, Any]) -> "Place":
+        thread = configurable.get("thread_id")
+        # LangGraph has no public way to tell a node of the checkpointer, which may be a parent graph's.
+        saver = configurable.get("__pregel_checkpointer")
+        return cls(None if thread is None else str(thread), saver if isinstance(saver, BaseCheckpointSaver) else None)
+
+    @property
+    def durable(self) -> bool:
+        return self.saver is not None and not isinstance(self.saver, InMemorySaver)
+
+    def conversation(self, otherwise: str) -> str:
+        """The name under which the journal keeps this conversation's writes."""
+        if self.saver is None or self.thread is None:
+            return otherwise
+        if isinstance(self.saver, InMemorySaver):
+            # Thread "1" of a new saver is a new conversation, as when a notebook's cell is run again.
+            return f"{_marks.setdefault(self.saver, secrets.token_hex(4))}:{self.thread}"
+        return self.thread
+
+
+def board_for(context: Any, default: Board) -> Board:
+    """The user's view that a run was given as `context={"board": view}`, or as an attribute of its context."""
+    view = context.get("board") if isinstance(context, Mapping) else getattr(context, "board", None)
+    if view is not None and not isinstance(view, Board):
+        raise ConfigError(f'The context\'s "board" is a {type(view).__name__}. Give it board.for_user(id).')
+    return default if view is None else view
+
+
+def is_nested(configurable: Mapping[str, Any]) -> bool:
+    """Whether a graph is being run from a node of another, which then decides how it is saved."""
+    return "__pregel_checkpointer" in configurable

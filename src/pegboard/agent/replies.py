@@ -1,0 +1,99 @@
+"""Putting a model's reply in order before anything else sees it."""
+
+import json
+from collections.abc import Container, Sequence
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.messages.tool import tool_call
+
+from pegboard.board import Board, builtins
+
+CALL_TOOL = builtins.CALL_TOOL.name
+_GENERIC = {CALL_TOOL, builtins.CALL_READ_TOOL.name}
+
+_BROKEN = "Not run: the arguments were not one valid JSON object. Call {name} again. You sent: {sent}"
+_CUT_OFF = "Not run: the reply reached its token limit before this call was complete. Send a shorter call."
+_NO_TARGET = 'Not run: call_tool takes {"name": "the tool\'s name", "arguments": {an object}}.'
+
+
+def tidy(reply: AIMessage, board: Board, own: Container[str]) -> tuple[AIMessage, list[ToolMessage]]:
+    """Give each call its own id and its real tool's name, and answer those that cannot be run.
+
+    `own` names the agent's tools that are not the board's.
+    """
+    if not reply.tool_calls and not reply.invalid_tool_calls:
+        return (reply if reply.text.strip() else _explain_silence(reply)), []
+
+    def is_generic(call: ToolCall) -> bool:
+        return call["name"] in _GENERIC and call["name"] not in own
+
+    calls: list[tuple[ToolCall, str | None]] = []
+    for call in reply.tool_calls:
+        if is_generic(call):
+            call = _unwrap(call)
+        # A bare name would slip past middleware that watches for the full one.
+        tool = None if call["name"] in own else board.find_tool(call["name"])
+        calls.append(({**call, "name": tool.name if tool else call["name"]}, _NO_TARGET if is_generic(call) else None))
+    # LangChain closes the brackets of streamed arguments, so half a file would pass for a whole one.
+    if calls and not reply.invalid_tool_calls and _was_cut_off(reply):
+        calls[-1] = (calls[-1][0], _CUT_OFF)
+    # As calls with a result, these send the run back to the model. Left invalid, they would end it with no answer.
+    for broken in reply.invalid_tool_calls:
+        name = broken["name"] or "unknown"
+        problem = _CUT_OFF if _was_cut_off(reply) else _BROKEN.format(name=name, sent=(broken["args"] or "")[:300])
+        calls.append((tool_call(name=name, args={}, id=broken["id"]), problem))
+
+    ids: set[str | None] = {None, ""}
+    for call, _ in calls:
+        if call["id"] in ids:
+            call["id"] = f"call_{uuid4().hex[:24]}"
+        ids.add(call["id"])
+    update = {"tool_calls": [call for call, _ in calls], "invalid_tool_calls": [], "id": reply.id or str(uuid4())}
+    return reply.model_copy(update=update), [failure(call, problem) for call, problem in calls if problem]
+
+
+def failure(call: ToolCall, text: str) -> ToolMessage:
+    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
+
+
+def unanswered(reply: AIMessage, after: Sequence[BaseMessage]) -> list[ToolCall]:
+    answered = {message.tool_call_id for message in after if isinstance(message, ToolMessage)}
+    return [call for call in reply.tool_calls if call["id"] not in answered]
+
+
+def _unwrap(call: ToolCall) -> ToolCall:
+    """The call that `call_tool` stands for, or the same one if it is malformed."""
+    beside = dict(call["args"])
+    name = beside.pop("name", None)
+    # Models also put the arguments beside the name, or in a string.
+    arguments = beside.get("arguments", beside) or {}
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments)
+        except ValueError:
+            return call
+    if not name or not isinstance(name, str) or not isinstance(arguments, dict):
+        return call
+    return {**call, "name": name, "args": arguments}
+
+
+def _stop_reason(reply: AIMessage) -> str:
+    about = reply.response_metadata
+    return str(about.get("finish_reason") or about.get("stop_reason") or about.get("done_reason") or "").lower()
+
+
+def _was_cut_off(reply: AIMessage) -> bool:
+    return _stop_reason(reply) in {"length", "max_tokens"}
+
+
+def _explain_silence(reply: AIMessage) -> AIMessage:
+    """Words for a reply that has none. Some providers also refuse a history with an empty turn in it."""
+    if any(block["type"] not in {"text", "reasoning"} for block in reply.content_blocks):
+        return reply
+    if _was_cut_off(reply):
+        text = "The model reached its token limit before it answered. Raise max_tokens."
+    else:
+        text = reply.additional_kwargs.get("refusal") or "The model gave no answer. Ask again, or in other words."
+    content = [*reply.content, {"type": "text", "text": text}] if isinstance(reply.content, list) else text
+    return reply.model_copy(update={"content": content})

@@ -1,0 +1,67 @@
+"""What a run has in this process only: its span, and whoever is watching it."""
+
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from pegboard.agent.history import since_question
+from pegboard.board import Board
+from pegboard.tracing import RunSpan
+
+_MOST_OPEN = 1000
+
+
+def new_run_id() -> str:
+    return secrets.token_hex(8)
+
+
+@dataclass
+class Run:
+    id: str = ""
+    watched: bool = False
+    """Whether the start and end of each call go to the graph's custom stream."""
+    span: RunSpan = field(default_factory=RunSpan)
+    answer: str | None = None
+
+
+class Runs:
+    """Pegboard's own agent passes each run in its config, and ends it.
+
+    LangChain's agent tells a middleware of neither end, so there a run's span is kept here, by the id in the state,
+    until a node sees an answer, a pause or an error.
+    """
+
+    def __init__(self) -> None:
+        # An agent that is called from a tool inherits the config, and must not take the caller's run for its own.
+        self.key = f"__pegboard_run_{secrets.token_hex(4)}"
+        self._open: dict[str, Run] = {}
+
+    @contextmanager
+    def join(
+        self, id: str, configurable: Mapping[str, Any], board: Board, messages: Sequence[BaseMessage]
+    ) -> Iterator[Run]:
+        run = configurable.get(self.key)
+        if run or not (id and board.tracer.enabled):
+            yield run or Run(id)
+            return
+        if (run := self._open.get(id)) is None:
+            question, _ = since_question(messages)
+            text, thread = question.text if question else "", configurable.get("thread_id")
+            run = self._open[id] = Run(id, span=board.tracer.start_run(text, thread=thread, user=board.user, run_id=id))
+            if len(self._open) > _MOST_OPEN:  # Other middleware can end a run unseen.
+                self._end(next(iter(self._open.values())))
+        try:
+            yield run
+        except BaseException as error:
+            self._end(run, error)
+            raise
+        if run.answer is not None:
+            self._end(run)
+
+    def _end(self, run: Run, error: BaseException | None = None) -> None:
+        self._open.pop(run.id, None)
+        run.span.finish(run.answer, error)

@@ -1,0 +1,78 @@
+"""LangChain's requests and messages, as spans take them."""
+
+from typing import Any
+
+from langchain.agents.middleware import ModelRequest
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langgraph.config import get_config
+
+from pegboard.tools import Json, ToolResult
+from pegboard.tracing import ModelSpan, Span, Tracer
+
+_ROLES = {"human": "user", "ai": "assistant"}
+
+
+def model_name(model: BaseChatModel) -> str:
+    return str(getattr(model, "model_name", None) or getattr(model, "model", None) or type(model).__name__)
+
+
+def start_request(tracer: Tracer, request: ModelRequest[Any], run: Span) -> ModelSpan:
+    if not run.recording:
+        return ModelSpan()
+    system = [request.system_message] if request.system_message else []
+    # The one place where every LangChain model names its provider.
+    provider = request.model._get_ls_params().get("ls_provider")
+    span = tracer.model_request(
+        model_name(request.model), provider, lambda: [*system, *request.messages], parent=run, convert=_plain
+    )
+    # This manager is the node's own, so the handler goes when the node ends.
+    if isinstance(callbacks := get_config().get("callbacks"), BaseCallbackManager):
+        callbacks.add_handler(_FirstToken(span))
+    return span
+
+
+def finish_request(span: ModelSpan, reply: AIMessage) -> None:
+    if not span.recording:
+        return
+    usage: Any = reply.usage_metadata or {}
+    thoughts = (block.get("reasoning") or "" for block in reply.content_blocks if block["type"] == "reasoning")
+    span.finish(
+        text=reply.text,
+        reasoning="\n".join(thoughts),
+        tool_calls=[dict(call) for call in reply.tool_calls],
+        input_tokens=usage.get("input_tokens"),
+        output_tokens=usage.get("output_tokens"),
+        cached_tokens=usage.get("input_token_details", {}).get("cache_read"),
+    )
+
+
+class _FirstToken(BaseCallbackHandler):
+    run_inline = True
+    ignore_chain = True
+
+    def __init__(self, span: ModelSpan) -> None:
+        self._span = span
+
+    def on_chat_model_start(self, *_: Any, **__: Any) -> None:
+        """Without this, LangChain would turn the whole request into a string for `on_llm_start`."""
+
+    def on_llm_new_token(self, *_: Any, **__: Any) -> None:
+        self._span.first_token()
+
+
+def _plain(message: BaseMessage) -> Json:
+    plain: Json = {"role": _ROLES.get(message.type, message.type), "content": message.content}
+    if isinstance(message, AIMessage):
+        plain |= {"content": message.text, "tool_calls": message.tool_calls}
+    elif isinstance(message, ToolMessage):
+        plain["tool_call_id"] = message.tool_call_id
+    return plain
+
+
+def as_result(answer: object) -> ToolResult:
+    """What one of LangChain's tools gave, as far as a trace or a watcher needs it."""
+    if not isinstance(answer, ToolMessage):
+        return ToolResult.of("(an update to the graph's state)")
+    return ToolResult.error(answer.text) if answer.status == "error" else ToolResult.of(answer.text)

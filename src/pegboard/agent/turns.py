@@ -1,0 +1,136 @@
+"""One turn of a conversation as plain events, for whatever shows it: a terminal, a page, a batch or a worker."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command
+
+from pegboard.agent.approvals import to_answer, waiting_requests
+from pegboard.agent.events import CallFinished, CallStarted, Progress, Text, Waiting
+from pegboard.agent.graph import Agent
+from pegboard.agent.history import since_question
+from pegboard.agent.limits import LIMIT
+from pegboard.agent.runs import Run
+from pegboard.board import Board, Decision
+from pegboard.errors import ThreadError
+from pegboard.tools import Json
+
+__all__ = ["CallFinished", "CallStarted", "Event", "Outcome", "Progress", "Text", "Waiting", "run_turn", "stream_turn"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    answer: str
+    """Empty while the turn is paused."""
+    run_id: str
+    thread_id: str
+    tool_calls: list[Json] = field(default_factory=list)
+    """Every finished call since the question, across pauses: `name`, `arguments` and `is_error`."""
+    pending: list[Json] = field(default_factory=list)
+    """The calls that wait for a decision: `name`, `arguments`, `repeat`, and the id of their `pause`."""
+    limit: str | None = None
+    """The name of the limit that ended the run, if one did."""
+
+
+Event = Text | CallStarted | Progress | CallFinished | Waiting | Outcome
+
+
+async def stream_turn(
+    agent: Agent,
+    question: str | None = None,
+    *,
+    thread: str | None = None,
+    decisions: Sequence[Decision] | None = None,
+    pause: str | None = None,
+    board: Board | None = None,
+    run_id: str | None = None,
+    stream: bool = True,
+) -> AsyncGenerator[Event, None]:
+    """Run a turn, and end with its `Outcome`. Cancel the task or close the generator to stop it.
+
+    Give a question; or `decisions`, one for each pending call; or neither, to go on after a crash. `pause` makes sure
+    that decisions answer the pause that was shown. `board` is a user's view. With `stream=False` the model is not
+    asked to stream, and the answer is one `Text`.
+    """
+    thread = thread or uuid4().hex[:12]
+    run = Run(id=run_id or "", watched=True)
+    config: RunnableConfig = {"configurable": {"thread_id": thread, agent.runs.key: run}}
+    start: Any = {"messages": [HumanMessage(question)]}
+    if question is None:
+        start = await _resume(agent, thread, decisions, pause, board or agent.board)
+
+    # A small model's words are checked, and may be replaced, only once they are whole.
+    modes: Any = ["values", "custom", "messages"] if stream and not agent.is_small else ["values", "custom"]
+    messages: Sequence[BaseMessage] = []
+    interrupts = []
+    speaking, spoken = None, ""
+    parts: Any = agent.astream(
+        start, config, context={"board": board} if board else None, stream_mode=modes, version="v2"
+    )
+    async with aclosing(parts):
+        async for part in parts:
+            data = part["data"]
+            if part["type"] == "values":
+                messages = data.get("messages", messages)
+                interrupts += part["interrupts"]
+            elif part["type"] == "custom":
+                if isinstance(data, CallStarted | Progress | CallFinished):
+                    yield data
+            elif isinstance(data[0], AIMessage) and data[1]["langgraph_node"] == "model" and (text := data[0].text):
+                if data[0].id == speaking:
+                    spoken += text
+                    yield Text(text)
+                else:
+                    yield Text(f"\n\n{text}" if spoken else text)
+                    speaking, spoken = data[0].id, text
+
+    pending = waiting_requests(interrupts)
+    last = messages[-1]
+    answer = "" if interrupts else str(last.text)
+    if pending:
+        yield Waiting(pending)
+    elif answer and answer != spoken:
+        yield Text(f"\n\n{answer}" if spoken else answer)
+    calls = _finished_calls(since_question(messages)[1])
+    yield Outcome(answer, run.id, thread, calls, pending, last.response_metadata.get(LIMIT))
+
+
+async def run_turn(agent: Agent, question: str | None = None, **options: Any) -> Outcome:
+    """The outcome alone. The options are those of `stream_turn`."""
+    *_, outcome = [event async for event in stream_turn(agent, question, stream=False, **options)]
+    assert isinstance(outcome, Outcome)
+    return outcome
+
+
+async def _resume(
+    agent: Agent, thread: str, decisions: Sequence[Decision] | None, pause: str | None, board: Board
+) -> Command[Any] | None:
+    saved = await agent.asaved(thread, board)
+    if saved is None:
+        raise ThreadError(f"There is no thread {thread!r} to go on with. Ask a question to start one.")
+    if decisions is None:
+        return None
+    pending = waiting_requests(saved.interrupts)
+    if not pending or pause not in (None, pending[0]["pause"]):
+        raise ThreadError(f"Thread {thread!r} is not waiting for this decision. It may have been answered already.")
+    if len(decisions) != len(pending):
+        raise ThreadError(f"Thread {thread!r} waits for {len(pending)} decisions, and got {len(decisions)}.")
+    answers = [to_answer(decision, request["name"]) for decision, request in zip(decisions, pending, strict=True)]
+    return Command(resume={pending[0]["pause"]: {"decisions": answers}})
+
+
+def _finished_calls(messages: Sequence[BaseMessage]) -> list[Json]:
+    calls: list[Json] = []
+    turn: Mapping[str | None, Json] = {}
+    for message in messages:
+        if isinstance(message, AIMessage):
+            turn = {call["id"]: {"name": call["name"], "arguments": call["args"]} for call in message.tool_calls}
+            calls += turn.values()
+        elif isinstance(message, ToolMessage) and message.tool_call_id in turn:
+            turn[message.tool_call_id]["is_error"] = message.status == "error"
+    return [call for call in calls if "is_error" in call]
