@@ -1,4 +1,4 @@
-"""The board: what users hold. Each method hands its work to the catalog or the call path, for a sync or async caller."""
+"""What users hold. Each method hands its work to the catalog or the call path, for a sync or async caller."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
@@ -109,7 +109,7 @@ class Board:
         return function.tool
 
     @overload
-    def tool(self, fn: str | None = None, /, **options: Any) -> Callable[[F], F]: ...  # type: ignore[overload-overlap]
+    def tool(self, fn: str | None = None, /, **options: Any) -> Callable[[F], F]: ...
     @overload
     def tool(self, fn: F, /, **options: Any) -> F: ...
     def tool(self, fn: Any = None, /, **options: Any) -> Any:
@@ -237,7 +237,7 @@ class Board:
 
     def find_tool(self, name: str) -> Tool | None:
         peg = self.calls.catalog.known.find(name)
-        return peg and peg.tool
+        return peg.tool if peg else None
 
     async def offer_to(self, caller: Caller) -> Offer:
         """What a model is shown; the same object for as long as nothing changes."""

@@ -12,7 +12,7 @@ from pegboard.board.listing import Peg
 from pegboard.board.records import Records
 from pegboard.errors import ConfigError
 
-Approve = Callable[[ApprovalRequest], bool | Decision | Awaitable[bool | Decision]]
+Approve = Callable[[ApprovalRequest], bool | Decision | Awaitable[bool | Decision | None] | None]
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,18 @@ class Policy:
         if self.allows(peg):
             return False
         store = self.records.existing(durable=call.durable)
-        return not (store and await caller.block(store.approvals.has, _fingerprint(peg), user=user))
+        return store is None or not await caller.block(store.approvals.has, _fingerprint(peg), user=user)
 
     async def decide(self, request: ApprovalRequest, caller: Caller) -> Decision | None:
         """The person's answer, or None with no one to ask."""
         if self.approve is None:
             return None
         answer = await caller.invoke(self.approve, request)
-        if isinstance(answer, Decision):
+        if isinstance(answer, Decision | None):
             return answer
-        if not isinstance(answer, bool | None):  # "no" is true, and must not pass for a yes.
+        if not isinstance(answer, bool):  # "no" is true, and must not pass for a yes.
             raise ConfigError(f"approve returned {answer!r}. It must return True, False or a Decision.")
-        return Decision(approved=bool(answer))
+        return Decision(approved=answer)
 
     def remember(self, peg: Peg, user: str | None) -> None:
         approvals = self.records.store().approvals

@@ -1,0 +1,65 @@
+"""The commands, in the order of the help page, and what is set up before any of them."""
+
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from pegboard import __version__
+from pegboard.cli import ask, chat, nyc, resources, servers, threads, tools
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+for command in (
+    ask.ask,
+    chat.chat,
+    tools.tools,
+    tools.call,
+    servers.servers,
+    servers.login,
+    servers.logout,
+    resources.resources,
+    resources.prompts,
+    threads.threads,
+    threads.approvals,
+):
+    app.command(no_args_is_help=False)(command)
+app.add_typer(nyc.app, name="nyc")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"pegboard {__version__}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def start(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+) -> None:
+    """Give an LLM agent its tools: functions and MCP servers on one board."""
+    import logging
+
+    from pegboard.config.dotenv import load_dotenv
+    from pegboard.config.secrets import redact_record
+    from pegboard.config.text import visible
+
+    class Formatter(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return visible(super().format(record))
+
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    handler = logging.StreamHandler()
+    handler.addFilter(redact_record)
+    handler.setFormatter(Formatter("%(levelname)s: %(message)s"))
+    logging.basicConfig(handlers=[handler])
+    load_dotenv()
+    level = os.environ.get("LOG_LEVEL", "").strip().upper() or "WARNING"
+    if level in logging.getLevelNamesMapping():
+        logging.root.setLevel(level)
+    else:  # Other programs read this variable too, with levels of their own.
+        logging.warning("Ignored LOG_LEVEL=%s. Use DEBUG, INFO, WARNING or ERROR.", level)

@@ -1,0 +1,68 @@
+"""`pegboard ask`."""
+
+import sys
+import threading
+from typing import Annotated
+
+import typer
+
+from pegboard.cli import options
+from pegboard.cli.terminal import note, say_json
+
+MAX_INPUT_BYTES = 10_000_000
+
+
+def ask(
+    words: Annotated[list[str] | None, typer.Argument(metavar="QUESTION", help="Piped input is added to it.")] = None,
+    model: options.Model = "local",
+    system: options.System = None,
+    temperature: options.Temperature = None,
+    max_tokens: options.MaxTokens = None,
+    max_steps: options.MaxSteps = 100,
+    latest: options.Continue = False,
+    thread: options.Thread = None,
+    allow: options.Allow = None,
+    yes: options.Yes = False,
+    as_json: options.AsJson = False,
+    config: options.Configs = None,
+    server: options.Servers = None,
+    toolkit: options.Toolkits = None,
+) -> None:
+    """Answer a question with the board's tools.
+
+    With -c or --thread and no question, go on from where that thread stopped.
+    """
+    import asyncio
+
+    from pegboard.cli.conversation import Conversation, board_options, choose_thread, make_agent, start_ahead
+
+    question = "\n\n".join(filter(None, [" ".join(words or []).strip(), _piped_input()]))
+    if not (question or latest or thread):
+        raise typer.BadParameter("There is no question. Try: pegboard ask 'What is 17 * 23?'")
+    with options.open_board(config, server, toolkit, **board_options(allow, yes)) as board, asyncio.Runner() as runner:
+        start_ahead(board, question)
+        thread = choose_thread(board, thread, latest)
+        agent = make_agent(board, model, system, temperature, max_tokens, max_steps)
+        outcome = Conversation(agent, board, thread, runner, quiet=as_json).turn(question or None)
+        if as_json:
+            say_json({field: getattr(outcome, field) for field in ("answer", "run_id", "thread_id", "tool_calls")})
+    raise typer.Exit(1 if outcome.limit else 0)
+
+
+def _piped_input() -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    reminder = threading.Timer(3, note, ["Waiting for piped input. If there is none, run with </dev/null."])
+    reminder.start()
+    try:
+        data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
+    finally:
+        reminder.cancel()
+    if len(data) > MAX_INPUT_BYTES:
+        raise typer.BadParameter(
+            f"The piped input is over {MAX_INPUT_BYTES:,} bytes. Give the agent a tool to read it."
+        )
+    try:
+        return data.decode("utf-8-sig").strip()
+    except UnicodeError as error:
+        raise typer.BadParameter("The piped input is not UTF-8 text. Convert it first.") from error

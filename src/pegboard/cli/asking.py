@@ -1,0 +1,94 @@
+"""Questions for the person at the terminal: whether a write may run, and what a server wants to know."""
+
+import json
+import sys
+import threading
+from typing import Any
+
+from pegboard.board import Decision, Question
+from pegboard.cli.terminal import note
+from pegboard.cli.values import typed
+from pegboard.tools import Json
+
+_one_at_a_time = threading.Lock()
+
+
+def decide(request: Json) -> Decision:
+    """Show a pending write whole, and ask until there is an answer. Enter alone is a no."""
+    note(f"\nRun {request['name']}?", bold=True)
+    note(json.dumps(request["arguments"], indent=2, ensure_ascii=False), bold=False)
+    if request["repeat"]:
+        note("The same call was sent before, and may have taken effect. A yes could run it twice.", fg="yellow")
+    while True:
+        match _read("[y]es, [n]o, [e]dit, [a]lways: ").strip().lower():
+            case "y" | "yes":
+                return Decision()
+            case "a" | "always":
+                return Decision(always=True)
+            case "n" | "no":
+                return Decision(False, reason=_read("Reason, for the model (optional): ").strip() or None)
+            case "":
+                return Decision(False)
+            case "e" | "edit":
+                return Decision(arguments=_edit(request["arguments"]))
+
+
+def answer_question(question: Question) -> Json | bool:
+    with _one_at_a_time:
+        note(f"\nServer {question.server} asks: {question.message}", bold=True)
+        if question.url:
+            note(f"It wants you to visit: {question.url}", bold=False)
+        try:
+            prompt = "Done, and go on? [y/N] " if question.url else "Answer it? [y/N] "
+            if _read(prompt).strip().lower() not in ("y", "yes"):
+                return False
+            return True if question.url else _fill(question.schema or {})
+        except (EOFError, KeyboardInterrupt):
+            return False
+
+
+def _edit(arguments: Json) -> Json:
+    text = json.dumps(arguments)
+    while True:
+        text = _read("Arguments: ", text)
+        try:
+            if isinstance(edited := json.loads(text), dict):
+                return edited
+            note("The arguments must be a JSON object.", fg="red")
+        except ValueError as error:
+            note(f"That is not JSON: {error}", fg="red")
+
+
+def _fill(form: Json) -> Json:
+    from jsonschema import Draft202012Validator
+
+    values = {}
+    for name, field in form.get("properties", {}).items():
+        choices = field.get("enum") or [option.get("const") for option in field.get("oneOf", ())]
+        hints = [field.get("description"), " / ".join(map(str, choices)) or field.get("type")]
+        note(f"{field.get('title', name)} ({'; '.join(filter(None, hints))})", bold=False)
+        default = field.get("default", "")
+        while text := _read("> ", default if isinstance(default, str) else json.dumps(default)):
+            value = _yes_or_no(text) if field.get("type") == "boolean" else typed(text, field)
+            if not (fault := next(Draft202012Validator(field).iter_errors(value), None)):
+                values[name] = value
+                break
+            note(fault.message, fg="red")
+        else:
+            if name in form.get("required", ()):
+                note(f"{name} is required, so the question is declined.", fg="yellow")
+                raise EOFError
+    return values
+
+
+def _yes_or_no(text: str) -> Any:
+    return {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}.get(text.lower(), text)
+
+
+def _read(prompt: str, default: str = "") -> str:
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.input import create_input
+    from prompt_toolkit.output import create_output
+
+    session = PromptSession[str](input=create_input(always_prefer_tty=True), output=create_output(sys.stderr))
+    return session.prompt(prompt, default=default, handle_sigint=False)

@@ -1,0 +1,91 @@
+"""`pegboard chat`."""
+
+import sys
+from collections.abc import Iterator
+
+import typer
+
+from pegboard.cli import options
+from pegboard.cli.terminal import complain, note, say
+from pegboard.cli.tools import show_tools
+from pegboard.errors import PegboardError
+
+HELP = """\
+/tools  List the board's tools
+/clear  Start a new conversation
+/help   Show this
+/exit   Leave (or Ctrl-D)
+Ctrl-C stops the current turn. Up and Ctrl-R bring back earlier lines."""
+
+
+def chat(
+    model: options.Model = "local",
+    system: options.System = None,
+    temperature: options.Temperature = None,
+    max_tokens: options.MaxTokens = None,
+    max_steps: options.MaxSteps = 100,
+    latest: options.Continue = False,
+    thread: options.Thread = None,
+    allow: options.Allow = None,
+    yes: options.Yes = False,
+    config: options.Configs = None,
+    server: options.Servers = None,
+    toolkit: options.Toolkits = None,
+) -> None:
+    """Have a conversation with the board's tools."""
+    import asyncio
+
+    from pegboard.cli.conversation import Conversation, board_options, choose_thread, make_agent, new_thread
+
+    failed = False
+    with options.open_board(config, server, toolkit, **board_options(allow, yes)) as board, asyncio.Runner() as runner:
+        thread = choose_thread(board, thread, latest)
+        agent = make_agent(board, model, system, temperature, max_tokens, max_steps)
+        conversation = Conversation(agent, board, thread, runner, quiet=False)
+        note(f"Thread {thread}, with {model}. /help lists the commands.")
+        for line in filter(None, map(str.strip, _typed_lines() if sys.stdin.isatty() else sys.stdin)):
+            try:
+                match line:
+                    case "/exit" | "/quit":
+                        break
+                    case "/help":
+                        say(HELP)
+                    case "/tools":
+                        with options.watch_servers(board):
+                            show_tools(board.list_tools())
+                    case "/clear":
+                        conversation.thread = new_thread()
+                        note(f"Thread {conversation.thread}.")
+                    case _ if line.startswith("/") and line[1:].isalpha():
+                        note(f"There is no command {line}. /help lists them.", fg="yellow")
+                    case _:
+                        conversation.turn(line)
+            except KeyboardInterrupt:
+                note("Stopped.")
+            except PegboardError as error:
+                complain(str(error))
+                failed = True
+    raise typer.Exit(int(failed and not sys.stdin.isatty()))
+
+
+def _typed_lines() -> Iterator[str]:
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.history import FileHistory
+
+    from pegboard.config.folders import data_folder, make_private
+    from pegboard.config.secrets import redact
+
+    class History(FileHistory):
+        def store_string(self, string: str) -> None:
+            super().store_string(redact(string))
+
+    path = make_private(data_folder()) / "chat-history"
+    path.touch(mode=0o600)
+    session = PromptSession[str]("> ", history=History(path))
+    while True:
+        try:
+            yield session.prompt()
+        except KeyboardInterrupt:
+            continue
+        except EOFError:
+            return

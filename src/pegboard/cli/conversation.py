@@ -1,0 +1,104 @@
+"""What `ask` and `chat` have in common: an agent on a thread, whose turns are shown as they happen."""
+
+import asyncio
+import re
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+import typer
+
+from pegboard.board import ApprovalRequest, Board, Decision
+from pegboard.cli import asking
+from pegboard.cli.options import watch_servers
+from pegboard.cli.terminal import can_prompt, note
+from pegboard.errors import ThreadError
+from pegboard.servers import submit
+
+if TYPE_CHECKING:
+    from pegboard.agent.graph import Agent
+    from pegboard.agent.turns import Outcome
+
+
+def board_options(allow: list[str] | None, yes: bool) -> dict[str, Any]:
+    """With a person there, a write pauses the thread and they are asked. Without one it is refused."""
+    person = {"on_question": asking.answer_question} if can_prompt() else {"approve": no_one_to_ask}
+    return {"trace": True, "allow": ["*"] if yes else allow or [], **person}
+
+
+def no_one_to_ask(request: ApprovalRequest) -> None:
+    name = request.tool.name
+    why = "it may repeat an earlier write" if request.repeat else f"to allow it, pass --allow {name} or --yes"
+    note(f"{name} needs a yes, and there is no terminal to ask on: {why}.", fg="yellow")
+
+
+def choose_thread(board: Board, thread: str | None, latest: bool) -> str:
+    if latest and thread:
+        raise typer.BadParameter("Give -c or --thread, not both.")
+    if not latest:
+        return thread or new_thread()
+    if found := board.store.threads.latest():
+        return found.id
+    raise ThreadError("There is no thread to continue yet. Ask a question without -c.")
+
+
+def new_thread() -> str:
+    return uuid4().hex[:12]
+
+
+def start_ahead(board: Board, question: str) -> None:
+    """Let servers start while LangChain is imported: those never listed, and the one likeliest to be called."""
+    catalog = board.calls.catalog
+    names = {name for name in catalog.sources.entries if name not in catalog.known.catalogs}
+    asked = _words(question)
+    best = max(catalog.known.tools, key=lambda t: len(asked & _words(f"{t.name} {t.description[:200]}")), default=None)
+    if best and best.server in catalog.sources.entries:
+        names.add(best.server)
+    for name in names:
+        submit(catalog.server(name).start())
+    if names:
+        import mcp  # noqa: F401 (The board's thread is importing it, and two threads must not import side by side.)
+
+
+def make_agent(
+    board: Board, model: str, system: str | None, temperature: float | None, max_tokens: int | None, max_steps: int
+) -> "Agent":
+    from pegboard.agent import create_agent
+    from pegboard.agent.models import load_model
+
+    chat_model = load_model(model, temperature=temperature, max_tokens=max_tokens)
+    return create_agent(chat_model, board, checkpointer=True, system_prompt=system, max_steps=max_steps)
+
+
+class Conversation:
+    def __init__(self, agent: "Agent", board: Board, thread: str, runner: asyncio.Runner, *, quiet: bool) -> None:
+        self.thread = thread
+        self._agent, self._board, self._runner, self._quiet = agent, board, runner, quiet
+
+    def turn(self, question: str | None) -> "Outcome":
+        """Run a turn to its end, asking about its writes. With no question, go on from where the thread stopped."""
+        outcome = self._runner.run(self._run(question))
+        while outcome.pending:
+            decisions = [self._decide(request) for request in outcome.pending]
+            outcome = self._runner.run(self._run(None, decisions=decisions, pause=outcome.pending[0]["pause"]))
+        return outcome
+
+    def _decide(self, request: dict[str, Any]) -> Decision:
+        if can_prompt():
+            with suppress(EOFError):
+                return asking.decide(request)
+        raise ThreadError(f"{request['name']} waits for a yes. On a terminal, run: pegboard ask --thread {self.thread}")
+
+    async def _run(self, question: str | None, **resume: Any) -> "Outcome":
+        from pegboard.agent.turns import Outcome, stream_turn
+        from pegboard.cli.steps import showing
+
+        with watch_servers(self._board), showing(quiet=self._quiet) as show:
+            async for event in stream_turn(self._agent, question, thread=self.thread, stream=not self._quiet, **resume):
+                show(event)
+        assert isinstance(event, Outcome)
+        return event
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]{3,}", text.lower()))

@@ -1,0 +1,58 @@
+"""`pegboard resources` and `pegboard prompts`."""
+
+from typing import Annotated
+
+import typer
+
+from pegboard.cli.options import AsJson, Configs, Servers, Toolkits, open_board, watch_servers
+from pegboard.cli.terminal import note, say, say_json, table
+from pegboard.cli.values import parse_arguments
+
+From = Annotated[str | None, typer.Option("--from", metavar="SERVER", help="Ask this server alone.")]
+
+
+def resources(
+    uri: Annotated[str | None, typer.Argument(help="The resource to read.")] = None,
+    owner: From = None,
+    as_json: AsJson = False,
+    config: Configs = None,
+    server: Servers = None,
+    toolkit: Toolkits = None,
+) -> None:
+    """List the servers' resources, or read one."""
+    with open_board(config, server, toolkit) as board, watch_servers(board):
+        if uri:
+            result = board.read_resource(uri, server=owner)
+            return say_json([block["resource"] for block in result.content]) if as_json else say(result.text)
+        found = board.list_resources(owner)
+    if as_json:
+        return say_json(found)
+    rows = [(r["server"], r.get("uri") or r["uriTemplate"], r.get("description") or r["name"]) for r in found]
+    return table(("SERVER", "URI", "DESCRIPTION"), rows) if rows else note("There are no resources.")
+
+
+def prompts(
+    name: Annotated[str | None, typer.Argument(help="The prompt to fill in.")] = None,
+    arguments: Annotated[list[str] | None, typer.Argument(help="A JSON object, or key=value words.")] = None,
+    owner: From = None,
+    as_json: AsJson = False,
+    config: Configs = None,
+    server: Servers = None,
+    toolkit: Toolkits = None,
+) -> None:
+    """List the servers' prompts, or fill one in."""
+    from pegboard.tools import ToolResult
+
+    with open_board(config, server, toolkit) as board, watch_servers(board):
+        if name:
+            prompt = board.get_prompt(name, parse_arguments(arguments or []), server=owner)
+            blocks = [message["content"] for message in prompt["messages"]]
+            return say_json(prompt) if as_json else say(ToolResult(blocks).text)
+        found = board.list_prompts(owner)
+    if as_json:
+        return say_json(found)
+    rows = [
+        (p["server"], p["name"], ", ".join(each["name"] for each in p.get("arguments", ())), p.get("description", ""))
+        for p in found
+    ]
+    return table(("SERVER", "PROMPT", "ARGUMENTS", "DESCRIPTION"), rows) if rows else note("There are no prompts.")

@@ -1,0 +1,54 @@
+"""A turn on the screen, as it happens."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from pegboard.agent.turns import CallFinished, CallStarted, Event, Progress, Text
+from pegboard.cli.terminal import note, one_line
+
+
+class _PlainStream:
+    def __init__(self) -> None:
+        self._open = False
+
+    def write(self, text: str) -> None:
+        if text := text if self._open else text.lstrip("\n"):
+            print(text, end="", flush=True)
+            self._open = True
+
+    def finish(self) -> None:
+        if self._open:
+            print(flush=True)
+            self._open = False
+
+
+@contextmanager
+def showing(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
+    """Show events: the answer on stdout, unless `quiet`, and the steps on stderr."""
+    answer: MarkdownStream | _PlainStream = _PlainStream()
+    if sys.stdout.isatty() and not quiet:
+        from pegboard.cli.markdown import MarkdownStream
+
+        answer = MarkdownStream()
+
+    def show(event: Event) -> None:
+        match event:
+            case Text(text) if not quiet:
+                answer.write(text)
+            case CallStarted(_, name, arguments):
+                answer.finish()
+                shown = ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
+                note(one_line(f"→ {name}({shown})"), fg="cyan")
+            case Progress(_, name, done, total, message):
+                note(one_line(f"… {name} {done:g}{f'/{total:g}' if total else ''} {message or ''}"))
+            case CallFinished(_, name, _, text, True):
+                note(one_line(f"✗ {name}: {text}", 500), fg="red")
+            case CallFinished(_, name, _, text):
+                note(one_line(f"← {name}: {text}"))
+
+    try:
+        yield show
+    finally:
+        answer.finish()

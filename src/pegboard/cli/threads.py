@@ -1,0 +1,55 @@
+"""`pegboard threads` and `pegboard approvals`."""
+
+import time
+from contextlib import closing
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from pegboard.cli.options import AsJson
+from pegboard.cli.terminal import count, note, say, say_json, table
+from pegboard.errors import PegboardError, ThreadError
+
+
+def threads(
+    delete: Annotated[str | None, typer.Option(metavar="ID", help="Delete this thread and all that it holds.")] = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to list.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List conversations, or delete one."""
+    from pegboard.store import Store
+
+    with closing(Store(None)) as store:
+        if delete is not None:
+            if not store.threads.delete(delete):
+                raise ThreadError(f"There is no thread {delete!r}. `pegboard threads` lists them.")
+            return say(f"Deleted thread {delete}.")
+        found = store.threads.list(limit=limit)
+    if as_json:
+        return say_json([asdict(thread) for thread in found])
+    rows = [(t.id, when(t.updated), "waiting" if t.waiting else "-", t.user or "-", t.title) for t in found]
+    return table(("THREAD", "LAST USED", "STATE", "USER", "TITLE"), rows) if rows else note("There are no threads yet.")
+
+
+def approvals(
+    revoke: Annotated[str | None, typer.Option(metavar="PATTERN", help="Ask again about these tools.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the tools that are always allowed, or revoke some."""
+    from pegboard.store import ANYONE, Store
+
+    with closing(Store(None)) as store:
+        if revoke is not None:
+            if not (revoked := store.approvals.revoke(revoke, user=ANYONE)):
+                raise PegboardError(f"No approval matches {revoke!r}. `pegboard approvals` lists them.")
+            return say(f"Revoked {count(revoked, 'approval')}.")
+        found = store.approvals.list()
+    if as_json:
+        return say_json([asdict(approval) for approval in found])
+    rows = [(approval.tool, approval.user or "-", when(approval.created)) for approval in found]
+    return table(("TOOL", "USER", "SINCE"), rows) if rows else note("No tool is always allowed.")
+
+
+def when(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))

@@ -1,0 +1,77 @@
+"""`pegboard tools` and `pegboard call`."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pegboard.cli.options import AsJson, Configs, Servers, Toolkits, open_board, watch_servers
+from pegboard.cli.terminal import can_prompt, complain, note, say, say_json, table
+from pegboard.cli.values import parse_arguments
+from pegboard.errors import ServerError
+
+if TYPE_CHECKING:
+    from pegboard.tools import Tool
+
+FIELDS = ("name", "server", "remote_name", "description", "input_schema", "read_only")
+
+
+def tools(
+    search: Annotated[str | None, typer.Option(metavar="QUERY", help="Show the best matches, best first.")] = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many matches.")] = 5,
+    as_json: AsJson = False,
+    config: Configs = None,
+    server: Servers = None,
+    toolkit: Toolkits = None,
+) -> None:
+    """List the board's tools."""
+    with open_board(config, server, toolkit) as board, watch_servers(board):
+        found = board.list_tools() if search is None else board.search_tools(search, limit)
+        failed = any(status.error for status in board.status().values())
+    if as_json:
+        say_json([{field: getattr(tool, field) for field in FIELDS} for tool in found])
+    elif found:
+        show_tools(found)
+    elif not failed:
+        note("The board has no tools." if search is None else "No tool matches.")
+    if failed and not found:
+        raise typer.Exit(1)
+
+
+def show_tools(found: "Sequence[Tool]") -> None:
+    rows = [(t.name, "read" if t.read_only else "write", t.description.strip().partition("\n")[0]) for t in found]
+    table(("TOOL", "KIND", "DESCRIPTION"), rows)
+
+
+def call(
+    tool: Annotated[str, typer.Argument(help="The tool's name.")],
+    arguments: Annotated[list[str] | None, typer.Argument(help="A JSON object, or key=value words.")] = None,
+    as_json: AsJson = False,
+    config: Configs = None,
+    server: Servers = None,
+    toolkit: Toolkits = None,
+) -> None:
+    """Call one tool, and print its result."""
+    from pegboard.board.callers import run_sync
+    from pegboard.cli.asking import answer_question
+    from pegboard.tools import ToolFormat
+    from pegboard.tools.formats import export
+
+    def show_progress(done: float, total: float | None, message: str | None) -> None:
+        note(f"{done:g}{f'/{total:g}' if total else ''} {message or ''}")
+
+    on_question = answer_question if can_prompt() else None
+    with open_board(config, server, toolkit, trace=True, on_question=on_question) as board:
+        with watch_servers(board, failures=False):
+            schema = None
+            with suppress(ServerError):  # The call says why.
+                found = run_sync(partial(board.calls.catalog.resolve, tool)).tool
+                schema = export(found, ToolFormat.ANTHROPIC)["input_schema"]
+            result = board.call_tool(tool, parse_arguments(arguments or [], schema), on_progress=show_progress)
+        if as_json:
+            say_json({"text": result.text, "data": result.data, "is_error": result.is_error})
+        else:
+            (complain if result.is_error else say)(result.text)
+    raise typer.Exit(int(result.is_error))

@@ -1,0 +1,36 @@
+"""Arguments as people type them: one JSON object, or `key=value` words."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import typer
+
+
+def parse_arguments(words: Sequence[str], schema: dict[str, Any] | None = None) -> dict[str, Any]:
+    """With no schema, every value is text."""
+    arguments: dict[str, Any] = {}
+    properties = (schema or {}).get("properties", {})
+    for word in words:
+        key, equals, value = word.partition("=")
+        if word.lstrip().startswith("{"):
+            try:
+                arguments |= json.loads(word)
+            except (ValueError, RecursionError) as error:
+                raise typer.BadParameter(f"The arguments are not JSON: {error}. Or write them as key=value.") from error
+        elif key and equals:
+            arguments[key] = value if schema is None else typed(value, properties.get(key, {}))
+        else:
+            hint = f" The arguments are: {', '.join(properties)}." if properties else ""
+            raise typer.BadParameter(f"{word!r} is neither key=value nor a JSON object.{hint}")
+    return arguments
+
+
+def typed(text: str, schema: dict[str, Any]) -> Any:
+    """`10019` stays text for an argument that takes text, and is a number for any other."""
+    kinds = [option.get("type", "") for option in (schema, *schema.get("anyOf", ()))]
+    if not any("string" in kind for kind in kinds):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text.lower() if text in ("True", "False") else text)
+    return text
