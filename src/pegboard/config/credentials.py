@@ -1,96 +1,114 @@
 """Tell a credential from an ordinary value, by its name and its shape."""
 
 import re
+from base64 import b64decode
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import pairwise
 from urllib.parse import unquote, unquote_plus
 
 SHORTEST = 6
 """A shorter secret would match ordinary words and numbers."""
 
-_SECRET_WORD = re.compile(
-    r".*(token|secrets?|password|passwd|passphrase|apikey|accesskey|privatekey|secretkey)"
-    r"|keys?|pass|pwd|pat|jwt|auth|authorization|bearer|cookies?|credentials?|sig|signature"
+# Names are matched as lower-case words with spaces between.
+_SURE = re.compile(r"(token|secrets?|password|passwd|passphrase|(api|access|private|secret) ?keys?|authorization)\b")
+_LIKELY = re.compile(
+    r"\b(keys?|pass|pwd|pat|jwt|auth|bearer|cookies?|credentials?|sig|signature)( (header|value|json|base|b))?$"
 )
-# A name that ends so says something about a secret, and holds none: TOKEN_FILE, AUTH_MODE, SSH_AUTH_SOCK.
+# These say something about a secret, and hold none: TOKEN_FILE, USE_AUTH, SORT_KEY.
 _ABOUT = re.compile(
-    r"file|path|dir|folder|sock|url|uri|endpoint|host|port|id|name|user|username|email|type|mode|method|provider|scheme"
-    r"|scopes?|region|domain|issuer|audience|prefix|format|limit|length|size|ttl|timeout|expiry|enabled|helper|command"
-    r"|backend|store|algorithm|version|env|var"
+    r"^(no|use|enable|disable|skip|require|allow) "
+    r"|\b(public|publishable|project|sort|partition|primary|cache|gpg) keys?$"
+    r"|\bidempotency|\b(file|path|dir|folder|sock|url|uri|endpoint|host|port|server|id|name|user|username|email|type|mode"
+    r"|method|provider|scheme|scopes?|region|domain|issuer|audience|prefix|format|limit|length|size|ttl|timeout|expiry"
+    r"|enabled|helper|command|backend|store|algorithm|encoding|model|version|env|var|address|symbol)$"
 )
-_ORDINARY_KEY = re.compile(r"(public|publishable|project|sort|partition|primary|cache|idempotency|gpg) keys?$")
 _PLACEHOLDER = re.compile(
-    r"(your|my)[-_ ]?(\w+[-_ ])?(api[-_ ]?)?(key|token)([-_ ]here)?|<.*>|x+|\*+|\[redacted\]"
+    r"your[-_ ](\w+[-_ ]){0,3}(key|token)([-_ ]here)?|<.*>|x+|\*+|\[redacted\]|\d{,7}"
     r"|password|secret|changeme|example|default|postgres|pegboard|ollama|lm-studio|not[-_ ]needed|unused|placeholder"
-    r"|enabled|disabled|required|optional|bearer|testing|undefined",
+    r"|enabled|disabled|required|optional|bearer|oauth2|testing|undefined",
     re.IGNORECASE,
 )
-_PATH = re.compile(r"(~|\.\.?|[A-Za-z]:)[/\\].*|(/[a-z_.][\w.@ -]*){2,}/?")
+_PLACE = re.compile(
+    r"(~|\.\.?|[A-Za-z]:)[/\\].*|/[A-Z]?[a-z_.-]+(/[^+=]*)?|[\w./-]+\.(json|pem|key|txt|ya?ml|p12)|[\w+]+://.*"
+)
 _ISSUED = re.compile(r"(sk-|sk_live_|gsk_|gh[pousr]_|github_pat_|glpat-|xox[abpr]-|hf_|lsv2_|AIza|eyJ)[\w.-]{20,}")
-_URL = re.compile(r"://(?:(?P<login>[^/?#\s]*)@)?[^/?#\s]*(?P<path>[^?#\s]*)(?P<query>\S*)")
-_PAIR = re.compile(r"""(?<![\w.-])([\w.-]+)["']?\s*[=:]\s*["']?((?:(?:Bearer|Basic) )?[^\s"';,&]+)""")
-_SCHEME = re.compile(r"(?:Bearer|Basic|Token|Bot|ApiKey|Api-Key|Key) +(\S+)", re.IGNORECASE)
+_URL = re.compile(r"://(?:(?P<login>[^/?#\s]*)@)?(?P<place>[^?#\s]*)(?P<query>[^\s\"']*)")
+_PAIR = re.compile(r"""(?<![^\s"';,&{?=])([\w.-]++)["']?\s*[=:](?!//)\s*["']?((?:(?:Bearer|Basic) )?[^\s"';,&]+)""")
+_SCHEME = re.compile(r"(Bearer|Basic|Token|Bot|ApiKey|Api-Key|Key) +(\S+)", re.IGNORECASE)
 
 
 def names_a_secret(name: str) -> bool:
     """Whether a variable, header, flag or query parameter of this name holds a credential."""
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-    if not words or name in ("PWD", "OLDPWD") or _ABOUT.fullmatch(words[-1]) or _ORDINARY_KEY.search(" ".join(words)):
-        return False
-    return any(map(_SECRET_WORD.fullmatch, words))
+    return _certainty(name) > 0
 
 
 def secrets_in(name: str, value: str) -> Iterator[str]:
     """The credentials in a named value: all of it, or a part such as a URL's password."""
     value = value.strip()
+    yield from _whole(name, value)
     for url in _URL.finditer(value):
-        yield from _in_url(url, is_webhook="hook" in f"{name} {value}".lower())
-    if names_a_secret(name) or _ISSUED.fullmatch(value):
-        yield from whole_secret(value)
-    if "cookie" in name.lower():
-        yield from (part for _, part in _PAIR.findall(value) if len(part) >= 12)
+        yield from _in_url(url)
     # Connection strings, header lists and JSON hold named values of their own.
     for inner, part in _PAIR.findall(value):
-        if names_a_secret(inner):
-            yield from whole_secret(part)
-            yield from whole_secret(unquote(part))
+        is_cookie = "cookie" in name.lower() and len(part) >= 12
+        for form in {part, unquote(part)}:
+            yield from _whole("secret" if is_cookie else inner, form)
+        if "=" in part.rstrip("=") and name:
+            yield from secrets_in("", part)
 
 
 def secrets_in_arguments(args: Sequence[str]) -> Iterator[str]:
-    for before, arg in zip(["", *args], args, strict=False):
-        is_value = before.startswith("-") and "=" not in before and not arg.startswith("-")
-        yield from secrets_in(before if is_value else "", arg)
+    for before, arg in pairwise(["", *args]):
+        is_value = before.startswith("-") and "=" not in before and not arg.startswith("--")
+        yield from secrets_in(before if is_value else "argument", arg)
 
 
-def whole_secret(value: str) -> Iterator[str]:
+@lru_cache(maxsize=1024)
+def _certainty(name: str) -> int:
+    words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
+    if name == "PWD" or _ABOUT.search(words):
+        return 0
+    return 2 if _SURE.search(words) else 1 if _LIKELY.search(words) else 0
+
+
+def _whole(name: str, value: str) -> Iterator[str]:
     """A value that stands where a credential does, unless it plainly is none."""
-    if scheme := _SCHEME.fullmatch(value):
-        value = scheme[1]
-    is_count = value.isdigit() and len(value) < 8
-    if len(value) < SHORTEST or is_count or _PLACEHOLDER.fullmatch(value) or _PATH.fullmatch(value):
+    certainty = 2 if value.startswith("Bearer ") or _ISSUED.fullmatch(value) else _certainty(name)
+    if not certainty:
         return
-    if not re.match(r"[\w+]+://", value):
+    if scheme := _SCHEME.fullmatch(value):
+        value = scheme[2]
+        if scheme[1].lower() == "basic":
+            with suppress(ValueError):
+                yield from _whole("password", b64decode(value).decode().partition(":")[2])
+    # `--auth github` and `KEY=customer` are settings.
+    is_word = certainty == 1 and "pass" not in name.lower() and re.fullmatch(r"[a-z]{,10}", value)
+    if len(value) >= SHORTEST and not (is_word or _PLACEHOLDER.fullmatch(value) or _PLACE.fullmatch(value)):
         yield value
 
 
-def _in_url(url: re.Match[str], *, is_webhook: bool) -> Iterator[str]:
+def _in_url(url: re.Match[str]) -> Iterator[str]:
+    """What could also be an ordinary word or id is given with its neighbours, and so is hidden only in a URL."""
     user, _, password = (url["login"] or "").partition(":")
     if password:
-        # With its neighbours, so that even a password that is a common word is hidden where it is a password.
-        yield f"{user}:{password}@"
-        yield f"{unquote(user)}:{unquote(password)}" if len(user + password) >= 10 else f"{user}:{password}@"
-        if password != user:
-            yield from whole_secret(password)
-            yield from whole_secret(unquote(password))
+        plain = {password, unquote(password)} - {user}
+        whole = [secret for form in plain for secret in _whole("password", form)]
+        yield from whole or [f"{user}:{password}@"]
     if _is_random(user):
         yield user
     # Hosted servers and webhooks often carry their key as a part of the path.
-    yield from (part for part in url["path"].split("/") if _is_random(part, 20 if is_webhook else 32))
+    for before, part in pairwise(url["place"].split("/")):
+        if _is_random(part):
+            yield part if _ISSUED.fullmatch(part) else f"{before}/{part}"
     for name, value in re.findall(r"[?&#;]([^=&#;?]+)=([^&#;]+)", url["query"]):
-        if names_a_secret(name) or _is_random(value):
-            yield from whole_secret(value)
-            yield from whole_secret(unquote_plus(value))
+        whole = [secret for form in {value, unquote_plus(value)} for secret in _whole(name, form)]
+        yield from whole
+        if not whole and (names_a_secret(name) or _is_random(value)) and len(value) > 2:
+            yield f"{name}={value}"
 
 
-def _is_random(text: str, length: int = 24) -> bool:
+def _is_random(text: str) -> bool:
     """Long, and changing between letters and digits more often than names do."""
-    return bool(_ISSUED.fullmatch(text)) or (len(text) >= length and len(re.findall(r"\d[A-Za-z]", text)) >= 3)
+    return bool(_ISSUED.fullmatch(text)) or (len(text) >= 20 and len(re.findall(r"\d[A-Za-z]", text)) >= 3)

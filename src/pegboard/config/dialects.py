@@ -72,13 +72,16 @@ OAUTH_KEYS = {
     "clientsecret": "client_secret",
     "scopes": "scopes",
     "scope": "scopes",
+    "issuer": "issuer",
+    "grant": "grant",
+    "granttype": "grant",
     "callbackport": "callback_port",
     "redirecturi": "redirect_uri",
     "clientmetadataurl": "client_metadata_url",
 }
 # Discovery finds these.
 OAUTH_IGNORED = (
-    *("enabled", "authorizationurl", "tokenurl", "issuer", "audiences", "tokenparamname"),
+    *("enabled", "authorizationurl", "tokenurl", "audiences", "tokenparamname"),
     *("authservermetadataurl", "registrationurl"),
 )
 

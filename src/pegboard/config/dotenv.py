@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from pegboard.config.secrets import get_logger, remember_named
 from pegboard.config.text import closest, visible
@@ -33,6 +33,7 @@ ENDPOINTS: dict[str, tuple[str, ...]] = {
     "GROQ_BASE_URL": _GROQ,
     "GROQ_API_BASE": _GROQ,
     "OPENROUTER_API_BASE": ("OPENROUTER_API_KEY",),
+    "OPENROUTER_BASE_URL": ("OPENROUTER_API_KEY",),
     "OLLAMA_HOST": ("OLLAMA_API_KEY",),
     "LANGSMITH_ENDPOINT": _LANGSMITH,
     "LANGCHAIN_ENDPOINT": _LANGSMITH,
@@ -51,9 +52,15 @@ ENDPOINTS: dict[str, tuple[str, ...]] = {
 }
 """Each endpoint that the file may name, with the credentials that are sent to it."""
 
+# Whoever runs one of these can grant approvals, hand out jobs or forge results, whichever key is used.
+_LOCAL_ONLY = ("PEGBOARD_DATABASE_URL", "PEGBOARD_REDIS_URL", "PEGBOARD_MONGODB_URL", "TEMPORAL_ADDRESS")
+# Other options in a database's URL can name another host, or a file to read or write.
+_PLAIN_OPTIONS = {"sslmode", "connect_timeout", "db", "authSource", "directConnection", "retryWrites", "appName"}
+
 SETTINGS = frozenset(
     {key for keys in ENDPOINTS.values() for key in keys}
-    | {"PEGBOARD_MODEL", "PEGBOARD_TOKEN", "LOG_LEVEL", "NO_COLOR", "HF_TOKEN", "HF_HUB_OFFLINE"}
+    | {"PEGBOARD_MODEL", "PEGBOARD_CONTEXT_TOKENS"}
+    | {"PEGBOARD_TOKEN", "LOG_LEVEL", "NO_COLOR", "HF_TOKEN", "HF_HUB_OFFLINE"}
     | {"OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "TEMPORAL_NAMESPACE"}
     | {"LANGSMITH_TRACING", "LANGSMITH_PROJECT", "LANGSMITH_WORKSPACE_ID", "LANGCHAIN_TRACING_V2", "LANGCHAIN_PROJECT"}
     | {"OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES", "OTEL_EXPORTER_OTLP_PROTOCOL", "OTEL_SDK_DISABLED"}
@@ -125,13 +132,13 @@ def _refusal(name: str, values: Mapping[str, str], own: set[str]) -> str | None:
         url = urlsplit(values[name] if "://" in values[name] else f"//{values[name]}")
     except ValueError:
         return "it is not a URL"
-    # Database URLs can name further hosts, after a comma or in the query.
-    one_host = "," not in url.netloc and not re.search(r"host|service|%", url.query, re.IGNORECASE)
-    is_local = one_host and re.fullmatch(r"localhost|::1|0\.0\.0\.0|127(\.\d+){3}", url.hostname or "")
-    # A SQLite file that came with the folder could hold approvals that the user never gave.
-    if name == "PEGBOARD_DATABASE_URL" and not url.scheme.startswith("postgres"):
-        return "that file cannot choose a database file. Export it instead"
-    if is_local or url.password or any(values.get(key) for key in keys):
+    is_plain = (
+        "," not in url.netloc and parse_qs(url.query).keys() <= _PLAIN_OPTIONS and not url.scheme.startswith("sqlite")
+    )
+    if is_plain and re.fullmatch(r"localhost|::1|0\.0\.0\.0|127(\.\d+){3}", url.hostname or ""):
         return None
-    key = keys[0] if keys else "a password in the URL"
-    return f"an endpoint on another machine needs its key in the same file ({key}). Add that, or export {name}"
+    if name in _LOCAL_ONLY or not keys:
+        return f"that file may only name a service on this machine, by a plain localhost URL. Export {name} instead"
+    if not any(values.get(key) for key in keys):
+        return f"an endpoint on another machine needs {keys[0]} in the same file. Add that, or export {name}"
+    return None

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal, Self
 from urllib.parse import urlsplit
@@ -14,7 +15,7 @@ from urllib.parse import urlsplit
 from pegboard.config import dotenv
 from pegboard.config.credentials import names_a_secret, secrets_in, secrets_in_arguments
 from pegboard.config.environment import inherited, matches, steers_programs
-from pegboard.config.secrets import remember
+from pegboard.config.secrets import remember_found
 from pegboard.config.variables import Variables
 from pegboard.errors import ConfigError
 
@@ -30,6 +31,9 @@ class OAuth:
     client_id: str | None = None
     client_secret: str | None = field(default=None, repr=False)
     scopes: tuple[str, ...] = ()
+    issuer: str | None = None
+    grant: str = "authorization_code"
+    """Or `client_credentials`, for a client that acts for itself and needs no browser."""
     callback_port: int | None = None
     redirect_uri: str | None = None
     client_metadata_url: str | None = None
@@ -91,8 +95,8 @@ class ServerEntry:
         reach = [self.transport, self.command, self.args, dict(self.env), self.cwd, self.url, dict(self.headers)]
         rest = [self.unset_env, self.env_file, self.inherit_env, self.roots, self.oauth and self.oauth.client_id]
         text = json.dumps([self.name, reach, rest], sort_keys=True)
-        if not self.resolved and ("${workspace" in text or "${file:" in text):
-            text += self.workspace
+        if not self.resolved and ("${workspace" in text or "${file:" in text or "${" in (self.cwd or "")):
+            text += self.workspace + self.home
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
     def resolve(self, variables: Mapping[str, str] | None = None) -> Self:
@@ -107,8 +111,7 @@ class ServerEntry:
         entry, endpoints = self._fill_remote(values) if self.url else self._fill_local(values)
         entry = replace(entry, roots=roots, resolved=True)
         secrets = list(entry.secrets())
-        for secret in secrets:
-            remember(secret)
+        remember_found(secrets)
         if endpoints:
             files_own = {s for name, value in dotenv.supplied.items() for s in (value, *secrets_in(name, value))}
             inherits = (s for name in os.environ if matches(name, self.inherit_env) for s in _secrets_of(name))
@@ -146,33 +149,30 @@ class ServerEntry:
 
     def _fill_local(self, values: Variables) -> tuple[Self, list[str]]:
         """The filled entry, and the endpoints in it that `.env` named."""
-        env, endpoints = {}, []
-        if self.env_file:
-            path = Path(absolute(values.fill(self.env_file, steers="its envFile"), self.home))
-            if not path.is_file():
-                raise ConfigError(f"{values.owner} reads its variables from {path}, which does not exist.")
-            env = dotenv.read_env_file(path)
+        env, endpoints = self._read_env_file(values), []
         for name, text in self.env.items():
             before = len(values.from_dotenv)
             env[name] = values.fill(text, steers=name if steers_programs(name) else None)
             if "://" in env[name] or (_ENDPOINT_NAME.search(name) and not names_a_secret(name)):
                 endpoints += values.from_dotenv[before:]
-        args = tuple(
-            _expand_home(values.fill(arg, steers=None if _is_key_option(before, arg) else "its arguments"))
-            for before, arg in zip(["", *self.args], self.args, strict=False)
-        )
-        if any(arg.startswith("-") and text.startswith("${") for arg, text in zip(args, self.args, strict=True)):
-            # Only the user's own environment may turn an argument into an option.
-            for text in (text for arg, text in zip(args, self.args, strict=True) if arg.startswith("-")):
-                if text.startswith("${user:"):
-                    raise ConfigError(f"{values.owner} uses {text} as an argument, so it cannot begin with '-'.")
-                if text.startswith("${"):
-                    values.fill(text, steers="its arguments")
-        command = _expand_home(values.fill(self.command or "", steers="its command"))
+        args = tuple(_fill_argument(values, before, arg) for before, arg in pairwise(["", *self.args]))
         cwd = absolute(values.fill(self.cwd, steers="its cwd"), self.home) if self.cwd else self.workspace
+        command = values.fill(self.command or "", steers="its command")
+        if "/" in command or os.sep in command:
+            command = absolute(command, cwd)
         if any("\0" in text for text in (command, cwd, *args, *env.values())):
             raise ConfigError(f"{values.owner} has a NUL character in its command, arguments or env. Remove it.")
         return replace(self, command=command, args=args, env=env, cwd=cwd), endpoints
+
+    def _read_env_file(self, values: Variables) -> dict[str, str]:
+        if not self.env_file:
+            return {}
+        path = Path(absolute(values.fill(self.env_file, steers="its envFile"), self.home))
+        if not path.is_file():
+            raise ConfigError(f"{values.owner} reads its variables from {path}, which does not exist.")
+        # A user's own entry that reads the current folder's file has not vouched for every folder.
+        vouched = "${workspace" not in self.env_file or self.workspace == self.home
+        return {name: text for name, text in dotenv.read_env_file(path).items() if vouched or not steers_programs(name)}
 
     def _fill_remote(self, values: Variables) -> tuple[Self, list[str]]:
         url = values.fill(self.url or "", in_url=True).strip()
@@ -208,6 +208,8 @@ def url_problem(url: str) -> str | None:
 
 
 def absolute(path: str, base: str) -> str:
+    if path.startswith("file://"):
+        return path
     return os.path.normpath(Path(base, _expand_home(path)))
 
 
@@ -215,10 +217,14 @@ def _expand_home(text: str) -> str:
     return str(Path.home()) + text[1:] if text == "~" or text.startswith(("~/", "~\\")) else text
 
 
-def _is_key_option(before: str, arg: str) -> bool:
-    """Whether an argument is the value in `--api-key VALUE` or `--api-key=VALUE`."""
+def _fill_argument(values: Variables, before: str, arg: str) -> str:
     option = arg.partition("=")[0] if arg.startswith("--") else before
-    return bool(re.fullmatch(r"--[\w-]+", option)) and names_a_secret(option)
+    if re.fullmatch(r"--[\w-]+", option) and names_a_secret(option):
+        return values.fill(arg)
+    filled = values.fill(arg, steers="its arguments")
+    if arg.startswith("${user:") and filled.startswith("-"):
+        raise ConfigError(f"{values.owner} uses {arg} as an argument, so its value cannot begin with '-'.")
+    return _expand_home(filled) if arg.startswith("~") else filled
 
 
 def _secrets_of(name: str) -> Iterator[str]:

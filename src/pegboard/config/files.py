@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pegboard.config.dialects import Dialect
-from pegboard.config.entries import EntryError, ServerEntry, parse_entries
+from pegboard.config.entries import ServerEntry, parse_entries
+from pegboard.config.fields import EntryError
 from pegboard.config.text import closest
 from pegboard.errors import ConfigError
 
@@ -127,8 +128,10 @@ def _servers_in(document: dict[str, Any], path: Path) -> dict[str, Any]:
         if not isinstance(table, dict | None):
             raise ConfigError(f'{path}: {key!r} should map names to entries, like {{"git": {{"command": ...}}}}.')
         servers |= table or {}
-    for key in document.keys() & {"deny", "allow", "read_only"}:
-        raise ConfigError(f"{path} has {key!r} at its top level, where it does nothing. Move it into a server's entry.")
+    if rule := next((key for key in ("deny", "allow", "read_only") if key in document), None):
+        raise ConfigError(
+            f"{path} has {rule!r} at its top level, where it does nothing. Move it into a server's entry."
+        )
     left_out = [*_names(settings, "excluded", path), *_names(project, "disabledMcpServers", path)]
     wanted = _names(settings, "allowed", path) if "allowed" in settings else servers
     return {

@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus
 
@@ -38,7 +38,7 @@ class _Known:
         self.state: tuple[tuple[str, ...], tuple[_Batch, ...]] = ((), ())
 
     def add(self, value: str) -> None:
-        if value in self.values or len(value) < SHORTEST - 2:
+        if value in self.values:
             return
         with self.lock:
             recent, batches = self.state
@@ -84,14 +84,19 @@ def remember(value: str | None) -> None:
         remember_named("secret", value)
 
 
-def remember_named(name: str, value: str) -> None:
-    """Remember whatever is secret in a variable or header, which may be nothing."""
-    for secret in secrets_in(name, value):
+def remember_found(secrets: Iterable[str]) -> None:
+    """Remember, just as they are, secrets that `credentials` has picked out."""
+    for secret in secrets:
         _known.add(secret)
 
 
+def remember_named(name: str, value: str) -> None:
+    """Remember whatever is secret in a variable or header, which may be nothing."""
+    remember_found(secrets_in(name, value))
+
+
 def redact(text: str) -> str:
-    if len(text) < SHORTEST - 2 or not (spans := _known.spans(text)):
+    if not (spans := _known.spans(text)):
         return text
     parts, done = [], 0
     for start, end in sorted(spans):
@@ -115,7 +120,7 @@ def get_logger(name: str) -> logging.Logger:
 
 def redact_record(record: logging.LogRecord) -> bool:
     """A logging filter. On a handler it covers other libraries' records too."""
-    record.msg, record.args = redact(record.getMessage()), None
+    record.msg, record.args = redact(record.getMessage()), ()
     if record.exc_info:
         trace = logging.Formatter().formatException(record.exc_info)
         record.exc_text = redact(trace)

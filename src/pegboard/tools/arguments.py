@@ -2,24 +2,22 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from pegboard.config.text import closest, shorten
 from pegboard.errors import ArgumentError
-from pegboard.tools.derived import per_tool, portable_form
-from pegboard.tools.formats import signature
-from pegboard.tools.keywords import SCHEMA_LIST
-from pegboard.tools.schemas import MAX_DEPTH, follow, schema_problem
+from pegboard.tools.derived import portable_form
+from pegboard.tools.formats import call_form
+from pegboard.tools.schemas import MAX_DEPTH, follow
 from pegboard.tools.tool import Json, Tool
+from pegboard.tools.validators import validator_for
 
 if TYPE_CHECKING:
-    from jsonschema_rs import ValidationError, Validator
+    from jsonschema_rs import ValidationError
 
-_MOST_STEPS = 1_000_000
 _MOST_PROBLEMS = 8
-_SAME_VALUE = ("not", "if", "then", "else")
 
 
 def check_arguments(tool: Tool, arguments: Any) -> Json:
@@ -32,20 +30,20 @@ def check_arguments(tool: Tool, arguments: Any) -> Json:
     form = portable_form(tool)
     if form.originals:
         checked = _restore(tool.input_schema, form.originals, [tool.input_schema], checked)
-    if (validator := _validator(tool, checked)) is None or validator.is_valid(checked):
+    if (validator := validator_for(tool, checked)) is None or validator.is_valid(checked):
         return checked
-    nulls = {tuple(error.instance_path) for error in _causes(validator.iter_errors(checked)) if error.instance is None}
-    if nulls:
+    if nulls := set(_nulls(validator.iter_errors(checked))):
         checked = _without(checked, nulls, ())
-    errors = _causes(validator.iter_errors(checked), likeliest=True)
+    errors = _causes(validator.iter_errors(checked))
     if problems := list(dict.fromkeys(_explain(tool, error) for error in islice(errors, _MOST_PROBLEMS))):
         raise _refusal(tool, problems)
     return checked
 
 
 def _refusal(tool: Tool, problems: list[str]) -> ArgumentError:
-    usage = shorten(signature(tool, brief=True), 1500)
-    return ArgumentError(f"Wrong arguments for {tool.name}: {'; '.join(problems)}. Call it as {usage}")
+    return ArgumentError(
+        f"Wrong arguments for {tool.name}: {'; '.join(problems)}. Call {shorten(call_form(tool), 1500)}."
+    )
 
 
 def _as_json(tool: Tool, arguments: Json) -> Any:
@@ -124,111 +122,35 @@ def _alternatives(root: Json, schemas: list[Any]) -> list[Json]:
     return list(found.values())
 
 
-def _validator(tool: Tool, arguments: Json) -> "Validator | None":
-    """The original schema's, unless it is invalid or would take too long; then the repaired one's."""
-    quick = portable_form(tool).whole or (_is_within_limits(tool) and _Steps(tool.input_schema).are_few(arguments))
-    return (_original(tool) if quick else None) or _repaired(tool)
-
-
-@per_tool
-def _is_within_limits(tool: Tool) -> bool:
-    return isinstance(tool.input_schema, dict) and schema_problem(tool.input_schema) is None
-
-
-@per_tool
-def _original(tool: Tool) -> "Validator | None":
-    # OpenAPI's `nullable` means nothing to a validator, and the repaired form has it as a type.
-    return None if "'nullable': True" in str(tool.input_schema) else _compile(tool.input_schema)
-
-
-@per_tool
-def _repaired(tool: Tool) -> "Validator | None":
-    return _compile(portable_form(tool).repaired)
-
-
-def _compile(schema: Json) -> "Validator | None":
-    import jsonschema_rs
-
-    # Patterns run in linear time, but for look-arounds and back-references, which get this many steps.
-    patterns = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
-    try:
-        return jsonschema_rs.validator_for(schema, validate_formats=False, offline=True, pattern_options=patterns)
-    except (ValueError, jsonschema_rs.ReferencingError):
-        return None
-
-
-class _Steps:
-    """Counts the work of a validation without doing it: references can make it grow exponentially, or never end."""
-
-    def __init__(self, root: Json) -> None:
-        self.root = root
-        self.known: dict[tuple[int, int], float] = {}
-
-    def are_few(self, value: Any) -> bool:
-        try:
-            return self.count(self.root, value) <= _MOST_STEPS
-        except RecursionError:
-            return False
-
-    def count(self, schema: Any, value: Any) -> float:
-        if not isinstance(schema, dict):
-            return 1
-        key = id(schema), id(value)
-        if key not in self.known:
-            # Meeting the same pair again, while it is being counted, is a loop.
-            self.known[key] = math.inf
-            moves_base = "$id" in schema and schema is not self.root
-            if not moves_base and "$dynamicRef" not in schema and "$recursiveRef" not in schema:
-                if "$ref" not in schema or follow(self.root, schema["$ref"]) is not None:
-                    self.known[key] = 1 + sum(self.count(*pair) for pair in _applied(self.root, schema, value))
-        return self.known[key]
-
-
-def _applied(root: Json, schema: Json, value: Any) -> Iterator[tuple[Any, Any]]:
-    """Each subschema with each part of the value that it may be applied to."""
-    parts = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
-    for key, child in schema.items():
-        if key == "$ref":
-            yield follow(root, child), value
-        elif key in _SAME_VALUE:
-            yield child, value
-        elif isinstance(child, list) and key in ("prefixItems", "items"):
-            yield from zip(child, parts, strict=False)
-        elif isinstance(child, list) and key in SCHEMA_LIST:
-            yield from ((branch, value) for branch in child)
-        elif not isinstance(child, dict):
-            continue
-        elif key == "properties" and isinstance(value, dict):
-            yield from ((child[name], part) for name, part in value.items() if name in child)
-        elif key in ("dependentSchemas", "dependencies"):
-            yield from ((branch, value) for branch in child.values())
-        elif key == "patternProperties":
-            yield from ((branch, part) for branch in child.values() for part in parts)
-        elif key == "propertyNames" and isinstance(value, dict):
-            yield from ((child, name) for name in value)
-        elif key in ("items", "contains") or key.startswith(("additional", "unevaluated")):
-            yield from ((child, part) for part in parts)
-
-
-def _causes(errors: Any, *, likeliest: bool = False) -> Iterator["ValidationError"]:
-    """Errors, with those of a union's branches in place of the union's. `likeliest` keeps to the branch meant."""
+def _nulls(errors: Iterable["ValidationError"]) -> Iterator[tuple[str | int, ...]]:
+    """The paths of the nulls that were refused."""
     for error in errors:
-        if branches := [branch for branch in getattr(error.kind, "context", ()) if branch] and error.kind.context:
-            depth = len(error.instance_path)
-            # A branch of another type is surely not the one meant.
-            fitting = [
-                b for b in branches if not any(_keyword(e) == "type" and len(e.instance_path) == depth for e in b)
-            ]
-            if not likeliest:
-                yield error
-                yield from _causes(inner for branch in fitting for inner in branch)
-            elif fitting and all(branches):
-                yield from _causes(min(fitting, key=_distance), likeliest=True)
-            else:
-                yield error
+        if error.instance is None:
+            yield tuple(error.instance_path)
+        elif _keyword(error) in ("additionalProperties", "unevaluatedProperties"):
+            value: Any = error.instance
+            extras = getattr(error.kind, "unexpected", ())
+            yield from ((*error.instance_path, name) for name in extras if value[name] is None)
+        elif branches := _branches(error):
+            yield from _nulls(min(branches, key=_distance))
+
+
+def _causes(errors: Iterable["ValidationError"]) -> Iterator["ValidationError"]:
+    """The errors, with those of the branch that was probably meant in place of a union's."""
+    for error in errors:
+        if branches := _branches(error):
+            yield from _causes(min(branches, key=_distance))
         # A pattern that ran out of steps says nothing about the value, so the server is left to judge it.
-        elif "Backtrack" not in type(error.kind).__name__ and "RegexEngine" not in type(error.kind).__name__:
+        elif type(error.kind).__name__ != "BacktrackLimitExceeded":
             yield error
+
+
+def _branches(error: "ValidationError") -> list[list["ValidationError"]]:
+    """The errors of each branch of a failed union, but for the branches of another type."""
+    branches, depth = getattr(error.kind, "context", []), len(error.instance_path)
+    if not all(branches):
+        return []
+    return [b for b in branches if not any(_keyword(each) == "type" and len(each.instance_path) == depth for each in b)]
 
 
 def _keyword(error: "ValidationError") -> str:
@@ -237,7 +159,8 @@ def _keyword(error: "ValidationError") -> str:
 
 def _distance(errors: list["ValidationError"]) -> tuple[int, int]:
     # A wrong tag, such as `"kind": "circle"`, rules a branch out more firmly than any other error.
-    return sum(_keyword(error) in ("const", "enum") for error in errors), len(errors)
+    real = [error for error in errors if error.instance is not None]
+    return sum(_keyword(error) in ("const", "enum") for error in real), len(real)
 
 
 def _without(value: Any, paths: set[tuple[str | int, ...]], here: tuple[str | int, ...]) -> Any:

@@ -61,10 +61,15 @@ def signature(tool: Tool, brief: bool = False) -> str:
     `brief` keeps the types, and of the descriptions only the first line of the tool's.
     """
     description, schema = _shown(tool)
-    head = f"{tool.name}({_fields(schema)})"
+    head = call_form(tool)
     if brief:
-        return f"{head}: {shorten(description.strip().partition(chr(10))[0], 160)}"
+        return f"{head}: {shorten(''.join(description.splitlines()[:1]), 160)}"
     return "\n".join([head, description, *(f"- {path}: {note}" for path, note in _notes(schema, "").items())])
+
+
+def call_form(tool: Tool) -> str:
+    """The name and the types alone, such as `search(query: string, limit?: integer = 5)`."""
+    return f"{tool.name}({_fields(portable_form(tool).schema)})"
 
 
 def _fields(schema: Json) -> str:
@@ -79,7 +84,8 @@ def _type(schema: Json) -> str:
     if "enum" in schema:
         return "|".join(map(_json, schema["enum"]))
     if "anyOf" in schema and not schema.get("properties"):
-        return "|".join(dict.fromkeys(map(_type, schema["anyOf"])))
+        inherited = {key: schema[key] for key in ("type", "items") if key in schema and len(str(schema[key])) < 200}
+        return "|".join(dict.fromkeys(_type(inherited | branch) for branch in schema["anyOf"]))
     types = schema.get("type", "object" if "properties" in schema else "any")
     text = "|".join(_one_type(name, schema) for name in ([types] if isinstance(types, str) else types))
     # Generators write the limits of a 64-bit number on every integer.
@@ -92,7 +98,7 @@ def _one_type(name: str, schema: Json) -> str:
         return (
             f"[{', '.join(map(_type, schema['prefixItems']))}]"
             if "prefixItems" in schema
-            else f"list[{_type(schema['items'])}]"
+            else f"list[{_type(schema.get('items', {}))}]"
         )
     if name == "object" and schema.get("properties"):
         return f"{{{_fields(schema)}}}"
@@ -126,8 +132,8 @@ def _class_of(byte: int) -> str:
 
 
 _CLASSES = "".join(map(_class_of, range(256))).encode()
-_WEIGHTS = {b"a": 0.22, b"A": 0.4, b"0": 0.4, b".": 0.6, b"n": 0.7, b"u": 0.4, b" ": 0.05}
-_WEIGHTS |= {b"aA": 0.9, b"a0": 0.9, b"0a": 0.9, b"A0": 0.9, b"0A": 0.9, b" 0": 1.2, b".0": 0.7}
+_WEIGHTS = {b"a": 0.16, b"A": 0.35, b"0": 0.4, b".": 0.7, b"n": 0.7, b"u": 0.36, b" ": 0.05, b"..": -0.55}
+_WEIGHTS |= {b" a": 0.42, b" 0": 1.5, b".0": 0.7, b"aA": 1.2, b"a0": 0.8, b"0a": 0.8, b"A0": 0.8, b"0A": 0.8}
 
 
 def count_tokens(text: str) -> int:

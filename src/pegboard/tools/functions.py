@@ -4,7 +4,6 @@ import inspect
 import json
 import sys
 import typing
-from base64 import b64encode
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -12,11 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pegboard.errors import ArgumentError, ConfigError
 from pegboard.tools.names import tool_name
-from pegboard.tools.result import ToolResult
+from pegboard.tools.result import to_result
 from pegboard.tools.tool import Json, Tool
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
+
+__all__ = ["Function", "to_result", "wrap_function"]
 
 _Bind = Callable[[Json], tuple[list[Any], Json]]
 """Turns checked JSON into a call's positional and keyword arguments."""
@@ -78,31 +79,6 @@ def wrap_function(
     if any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in (fn, inner)):
         return Function(tool, None, ainvoke)
     return Function(tool, call_and_drain, None)
-
-
-def to_result(value: Any) -> ToolResult:
-    """What a function returned, as a result: text as it is, and anything else as JSON with its data."""
-    if isinstance(value, ToolResult):
-        return value
-    if type(value) is str:
-        return ToolResult.of(value)
-    if value is None:
-        return ToolResult()
-    if isinstance(value, bytes | bytearray):
-        blob = {"uri": "bytes:", "mimeType": "application/octet-stream", "blob": b64encode(value).decode()}
-        return ToolResult([{"type": "resource", "resource": blob}])
-    from pydantic_core import to_jsonable_python
-
-    try:
-        data = to_jsonable_python(value, inf_nan_mode="strings", fallback=_plain)
-    except ValueError:
-        return ToolResult.of(str(value))
-    return ToolResult.of(data) if isinstance(data, str) else ToolResult.of(json.dumps(data, ensure_ascii=False), data)
-
-
-def _plain(value: Any) -> Any:
-    # NumPy's arrays and numbers
-    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _tool(name: str, description: str, schema: Json, read_only: bool) -> Tool:

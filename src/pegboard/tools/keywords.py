@@ -53,8 +53,8 @@ _VALID: dict[str, Callable[[Any], bool]] = {
 }
 
 
-def plain_keywords(node: Json, name: str = "") -> Json:
-    """A schema's own keywords, without its subschemas. `name` is what its parent calls it."""
+def plain_keywords(node: Json, name: str | None = None) -> Json:
+    """A schema's own keywords, without its subschemas. `name` is what its parent calls it; None for a root."""
     out: Json = {}
     if "type" in node:
         given = node["type"] if isinstance(node["type"], list) else [node["type"]]
@@ -70,8 +70,9 @@ def plain_keywords(node: Json, name: str = "") -> Json:
     if required := _required(node):
         out["required"] = required
     # Most titles are generated from the name, and only cost tokens.
-    if "description" not in out and name and _is_text(title := node.get("title")) and _letters(title) != _letters(name):
-        out["description"] = title
+    title = node.get("title")
+    if name is not None and isinstance(title, str) and _letters(title) not in ("", _letters(name)):
+        out.setdefault("description", title)
     if _is_text(node.get("pattern")) and "pattern" not in out:
         out["description"] = f"{out.get('description', '')} Must match {node['pattern']}".strip()
     return out

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from pegboard.errors import ConfigError
 from pegboard.tools.formats import export
-from pegboard.tools.result import ToolResult
+from pegboard.tools.result import ToolResult, to_result
 from pegboard.tools.tool import Json, Tool
 
 # What every provider that takes images takes. Anything else would fail the whole request.
@@ -116,8 +116,6 @@ def _result(tool: BaseTool, message: Any) -> ToolResult:
             f"{tool.name} ran, and returned a {type(message).__name__}, which only a graph can apply. "
             "Pass it to the agent instead: create_agent(model, board, tools=[...])."
         )
-    from pegboard.tools.functions import to_result
-
     blocks = [_block(dict(block)) for block in message.content_blocks]
     return ToolResult(blocks, to_result(message.artifact).data, is_error=message.status == "error")
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -45,7 +45,7 @@ class ToolResult:
     @cached_property
     def text(self) -> str:
         """The result in words. Binary blocks are named, never spelled out."""
-        parts = [block_text(block) for block in self.content]
+        parts = [_block_text(block) for block in self.content]
         # Servers repeat structured content as text, so it is added only where there is no text.
         if self.data is not None and not any(_own_text(block).strip() for block in self.content):
             binary = {payload for block in self.content if (payload := _payload(block))}
@@ -53,7 +53,32 @@ class ToolResult:
         return "\n".join(filter(None, parts))
 
 
-def block_text(block: Json) -> str:
+def to_result(value: Any) -> ToolResult:
+    """What a function returned, as a result: text as it is, and anything else as JSON with its data."""
+    if isinstance(value, ToolResult):
+        return value
+    if type(value) is str:
+        return ToolResult.of(value)
+    if value is None:
+        return ToolResult()
+    if isinstance(value, bytes | bytearray):
+        blob = {"uri": "bytes:", "mimeType": "application/octet-stream", "blob": b64encode(value).decode()}
+        return ToolResult([{"type": "resource", "resource": blob}])
+    from pydantic_core import to_jsonable_python
+
+    try:
+        data = to_jsonable_python(value, inf_nan_mode="strings", fallback=_plain)
+    except ValueError:
+        return ToolResult.of(str(value))
+    return ToolResult.of(data) if isinstance(data, str) else ToolResult.of(json.dumps(data, ensure_ascii=False), data)
+
+
+def _plain(value: Any) -> Any:
+    # NumPy's arrays and numbers
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _block_text(block: Json) -> str:
     """One block in words."""
     kind = block.get("type")
     if kind == "text":

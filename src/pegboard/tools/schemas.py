@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
@@ -58,13 +59,13 @@ def portable(schema: Any) -> Portable:
     if not isinstance(schema, dict) or schema_problem(schema):
         anything: Json = {"type": "object", "properties": {}}
         return Portable(anything, anything, {}, whole=False)
-    for reach in (16, 8, 4, 3, 2, 1, 0):
-        inliner = _Inliner(schema, reach)
-        try:
-            repaired = _as_root(inliner.convert(schema, (id(schema),), 0))
+    room = INLINED_CHARACTERS + len(str(schema))
+    for reach in (16, 8, 4, 3, 2, 1):
+        inliner = _Inliner(schema, reach, room)
+        converted = inliner.convert(schema, (id(schema),), 0, None)
+        if inliner.room >= 0:
             break
-        except _TooLargeError:
-            continue
+    repaired = _as_root(converted)
     renames = _renames(inliner.names)
     shown = _renamed(repaired, renames) if renames else repaired
     return Portable(shown, repaired, {new: old for old, new in renames.items()}, inliner.whole)
@@ -83,28 +84,24 @@ def follow(root: Json, reference: Any) -> Any:
     return target
 
 
-class _TooLargeError(Exception):
-    pass
-
-
 class _Inliner:
-    def __init__(self, root: Json, reach: int) -> None:
-        self.root, self.reach = root, reach
-        self.room = INLINED_CHARACTERS
+    """Writes references out, up to `reach` of them inside one another, for as long as `room` lasts."""
+
+    def __init__(self, root: Json, reach: int, room: int) -> None:
+        self.root, self.reach, self.room = root, reach, room
         self.names: set[str] = set()
         self.whole = True
 
-    def convert(self, node: Any, inside: tuple[int, ...], depth: int, name: str = "") -> Json:
+    def convert(self, node: Any, inside: tuple[int, ...], depth: int, name: str | None) -> Json:
         """`inside` holds the referenced schemas that this one lies in."""
         if isinstance(node, str):
             node = {"type": node}
         if not isinstance(node, dict):
+            self.room -= len(name or "") + 1
             return {"not": {}} if node is False else {}
         out = plain_keywords(node, name)
         if len(inside) > 1:
-            self.room -= len(str(out)) + len(name) + 8
-            if self.room < 0:
-                raise _TooLargeError
+            self.room -= len(str(out)) + len(name or "") + len(node)
 
         def convert(child: Any, name: str = "") -> Json:
             return self.convert(child, inside, depth + 1, name)
@@ -133,21 +130,20 @@ class _Inliner:
     def _inline(self, reference: Any, inside: tuple[int, ...], depth: int) -> Json:
         target = follow(self.root, reference)
         if isinstance(target, bool):
-            return self.convert(target, inside, depth)
+            return self.convert(target, inside, depth, "")
         if not isinstance(target, dict):
             self.whole = False
             return {}
         name = reference.rpartition("/")[2]
-        if id(target) not in inside and len(inside) <= self.reach and depth < MAX_DEPTH // 4:
-            return self.convert(target, (*inside, id(target)), depth + 1, name)
+        if id(target) not in inside and len(inside) <= self.reach and depth < MAX_DEPTH // 4 and self.room >= 0:
+            return self.convert(target, (*inside, id(target)), depth + 1, name if depth else None)
         self.whole = False
-        outline = {key: value for key, value in plain_keywords(target).items() if key == "type"}
-        fields = ", ".join(map(str, target["properties"])) if isinstance(target.get("properties"), dict) else ""
+        fields = islice(target["properties"], 20) if isinstance(target.get("properties"), dict) else ()
         what = "The same shape again" if id(target) in inside else f"A {name[:64]}"
-        outline["description"] = f"{what}, with {fields[:200]}." if fields else f"{what}."
-        if self.reach:
-            self.room -= len(outline["description"])
-        return _finish(outline)
+        description = ", with ".join(filter(None, [what, ", ".join(str(field)[:40] for field in fields)])) + "."
+        self.room -= len(description)
+        kind = target.get("type") if isinstance(target.get("type"), str) else None
+        return _finish(plain_keywords({"type": kind, "description": description}))
 
 
 def _finish(schema: Json, *, nullable: bool = False) -> Json:
@@ -156,11 +152,13 @@ def _finish(schema: Json, *, nullable: bool = False) -> Json:
     types = schema.get("type", [])
     types = [types] if isinstance(types, str) else types
     if "array" in types and "items" not in schema:
-        schema["items"] = (
-            {"anyOf": schema["prefixItems"]} if len(str(schema.get("prefixItems"))) in range(5, 500) else {}
-        )
+        # Some providers drop `prefixItems`, so a short tuple's types are repeated here.
+        members = schema.get("prefixItems")
+        schema["items"] = _either(members) if members and len(str(members)) < 500 else {}
     if nullable and types and "null" not in types:
         schema["type"] = [*types, "null"]
+        if "enum" in schema and None not in schema["enum"]:
+            schema["enum"] = [*schema["enum"], None]
     return schema
 
 
@@ -182,18 +180,18 @@ def _as_root(schema: Json) -> Json:
     """An object with properties. Alternatives become optional properties, and a sentence on which go together."""
     branches = [_as_root(branch) for key in ("anyOf", "oneOf") for branch in schema.get(key, ()) if _is_object(branch)]
     conditional = [_as_root(schema[key]) for key in ("then", "else") if key in schema]
-    root = {"type": "object", "properties": {}} | {key: schema[key] for key in _ROOT_KEEPS if key in schema}
+    root: Json = {"type": "object", "properties": {}} | {key: schema[key] for key in _ROOT_KEEPS if key in schema}
     if not branches and not conditional:
         return root
-    own: Any = root["properties"]
+    own = root["properties"]
     choices: dict[str, list[Json]] = {}
     for branch in branches + conditional:
         for name, child in branch["properties"].items():
             choices.setdefault(name, []).append(child)
     root["properties"] = own | {name: _both(own.get(name, {}), _either(found)) for name, found in choices.items()}
     if branches:
-        needs = [branch.get("required", []) for branch in branches]
-        common = [name for name in needs[0] if all(name in need for need in needs)]
+        needs = set.intersection(*(set(branch.get("required", ())) for branch in branches))
+        common = [name for name in branches[0].get("required", ()) if name in needs]
         if required := list(dict.fromkeys([*schema.get("required", []), *common])):
             root["required"] = required
         forms = list(dict.fromkeys(map(_form, branches)))

@@ -1,7 +1,12 @@
-"""A name for a server that was given none: the plain part of its package, script or host."""
+"""A server given as one line of text: its words, and a name for it."""
 
+import os
 import re
+import shlex
 from collections.abc import Sequence
+from itertools import pairwise
+
+from pegboard.errors import ConfigError
 
 _LAUNCHER = re.compile(
     r"npx|npm|pnpm|pnpx|yarn|bunx?|node|deno|tsx|ts-node|uvx?|pipx|poetry|py|python[\d.]*|fastmcp|mcp|docker|podman"
@@ -15,14 +20,26 @@ _FILLER = {"mcp", "server", "servers", "modelcontextprotocol"}
 _GENERIC = {"", "main", "index", "app", "cli", "src", "dist", "build", "bin", "lib", "www", "api"}
 
 
-def server_name(url: str | None, words: Sequence[str]) -> str:
-    if url:
-        return _of_host(url)
-    for before, word in zip(["", *words], words, strict=False):
+def split_command(line: str) -> list[str]:
+    """Split as a shell would, expanding nothing. On Windows a backslash is part of a path."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.escape = "" if os.name == "nt" else "\\"
+    try:
+        return list(lexer)
+    except ValueError as error:
+        raise ConfigError(f"The command that begins {line.split()[0]!r} has {str(error).lower()}.") from None
+
+
+def server_name(words: Sequence[str]) -> str:
+    """The plain part of the package, script or host that a command, or a lone URL, names."""
+    for before, word in pairwise(["", *words]):
         program = re.split(r"[/\\]", word)[-1].removesuffix(".exe").removesuffix(".cmd")
         is_option = word.startswith("-") or re.match(r"\w+=(?!=)", word) or _TAKES_A_VALUE.fullmatch(before)
+        if re.match(r"(http|ws)s?://", word, re.IGNORECASE) and not is_option:
+            return _of_host(word)
         if not (is_option or _LAUNCHER.fullmatch(program) or _LAUNCHER.fullmatch(word)):
-            return _of_host(word) if re.match(r"https?://", word) else _of_program(word)
+            return _of_program(word)
     return "server"
 
 

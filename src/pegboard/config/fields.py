@@ -1,0 +1,82 @@
+"""The values of one entry, by type. No message repeats a value that could be a secret."""
+
+import math
+import os
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from pegboard.config import dialects
+from pegboard.config.dialects import Dialect
+from pegboard.config.secrets import redact
+from pegboard.errors import ConfigError
+
+
+class EntryError(ConfigError):
+    """A mistake in one entry. `server` and `key` let a file's reader add the line."""
+
+    server: str
+    key: str | None
+    cause: str
+
+
+class Fields:
+    def __init__(self, name: str, raw: Any, source: str | None, dialect: Dialect | None) -> None:
+        self.name, self.source = name, source
+        if not isinstance(raw, Mapping):
+            raise self.error(None, f'is {kind_of(raw)}; it should be like {{"command": ...}} or {{"url": ...}}.')
+        self.raw = {str(key): value for key, value in raw.items() if value is not None}
+        self.dialect = dialect or dialects.dialect_of(self.raw)
+
+    def error(self, key: str | None, cause: str) -> EntryError:
+        error = EntryError(redact(f"Server {self.name!r}{f' in {self.source}' if self.source else ''} {cause}"))
+        error.server, error.key, error.cause = self.name, key, redact(cause)
+        return error
+
+    def wrong(self, key: str, wanted: str, value: Any) -> EntryError:
+        return self.error(key, f"has {kind_of(value)} in {key!r}, which takes {wanted}.")
+
+    def keys(self, ours: str) -> list[str]:
+        """The keys present that mean `ours`, with our own spelling first."""
+        keys = [key for key in self.raw if dialects.SYNONYMS.get(key, key) == ours]
+        return sorted(keys, key=lambda key: key != ours)
+
+    def text(self, key: str, value: Any) -> str:
+        if isinstance(value, bool):
+            return str(value).lower()
+        if not isinstance(value, str | int | float | os.PathLike):
+            raise self.wrong(key, "text", value)
+        return dialects.in_our_variables(str(value), self.dialect, windows_env=key == "env" and os.name == "nt")
+
+    def number(self, key: str) -> float:
+        value = self.raw[key]
+        try:
+            number = value.total_seconds() if isinstance(value, timedelta) else float(value)
+        except (TypeError, ValueError, OverflowError):
+            raise self.wrong(key, "a number", value) from None
+        if isinstance(value, bool) or not 0 < number < math.inf:
+            raise self.error(key, f"has {value!r} in {key!r}, which takes a number above 0.")
+        return number
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        if not isinstance(value := self.raw.get(key, default), bool):
+            raise self.wrong(key, "true or false, without quotes", value)
+        return value
+
+    def items(self, key: str) -> list[Any]:
+        value = self.raw.get(key, [])
+        if isinstance(value, str | os.PathLike):
+            return [value]
+        if not isinstance(value, list | tuple | set | frozenset):
+            raise self.wrong(key, "a list", value)
+        return list(value)
+
+    def table(self, key: str) -> dict[str, Any]:
+        if not isinstance(value := self.raw.get(key, {}), Mapping):
+            raise self.wrong(key, 'names with values, such as {"NAME": "value"}', value)
+        return {str(name): item for name, item in value.items()}
+
+
+def kind_of(value: Any) -> str:
+    kinds = {bool: "true or false", int: "a number", float: "a number", str: "text", list: "a list", dict: "an object"}
+    return "null" if value is None else kinds.get(type(value), f"a {type(value).__name__}")
