@@ -61,6 +61,11 @@ class CallPath:
     async def arecorded(self, call: Call) -> ToolResult | None:
         return await run_async(partial(self.recall, call))
 
+    def allows(self, name: str) -> bool:
+        """Whether the user's settings let a model call this tool unasked."""
+        peg = self.catalog.known.find(name)
+        return peg is not None and self.policy.allows(peg)
+
     def lane(self, name: str) -> str | None:
         """Calls in one lane go one at a time, in order. None for a call that may overlap any other."""
         peg = self.catalog.known.find(name)

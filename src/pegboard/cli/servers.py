@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pegboard.config.entries import ServerEntry
 
 Name = Annotated[str, typer.Argument(metavar="SERVER", help="The server's name on the board, or its URL.")]
+User = Annotated[str | None, typer.Option(metavar="ID", help="Act for this user of `board.for_user`.")]
 
 
 def servers(as_json: AsJson = False, config: Configs = None, server: Servers = None, toolkit: Toolkits = None) -> None:
@@ -38,7 +39,7 @@ def servers(as_json: AsJson = False, config: Configs = None, server: Servers = N
     raise typer.Exit(int(any(report["error"] for report in reports)))
 
 
-def login(name: Name, config: Configs = None, server: Servers = None) -> None:
+def login(name: Name, user: User = None, config: Configs = None, server: Servers = None) -> None:
     """Log in to a server with OAuth."""
     import webbrowser
 
@@ -49,17 +50,16 @@ def login(name: Name, config: Configs = None, server: Servers = None) -> None:
         return webbrowser.open(url)
 
     entry = _entry(name, config, server)
-    servers.login(entry, open_url=open_url)
+    servers.login(entry, user, open_url=open_url)
     say(f"Logged in to {entry.name}.")
 
 
-def logout(name: Name, config: Configs = None, server: Servers = None) -> None:
+def logout(name: Name, user: User = None, config: Configs = None, server: Servers = None) -> None:
     """Forget a server's OAuth tokens."""
     from pegboard import servers
 
     entry = _entry(name, config, server)
-    servers.logout(entry)
-    say(f"Logged out of {entry.name}.")
+    say(f"Logged out of {entry.name}." if servers.logout(entry, user) else f"You were not logged in to {entry.name}.")
 
 
 def _entry(name: str, config: Configs, server: Servers) -> "ServerEntry":

@@ -27,11 +27,12 @@ class _PlainStream:
 @contextmanager
 def showing(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
     """Show events: the answer on stdout, unless `quiet`, and the steps on stderr."""
-    answer: MarkdownStream | _PlainStream = _PlainStream()
     if sys.stdout.isatty() and not quiet:
         from pegboard.cli.markdown import MarkdownStream
 
-        answer = MarkdownStream()
+        answer: MarkdownStream | _PlainStream = MarkdownStream()
+    else:
+        answer = _PlainStream()
 
     def show(event: Event) -> None:
         match event:
