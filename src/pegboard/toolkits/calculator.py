@@ -58,7 +58,8 @@ _VULGAR = re.compile(r"(?<![\d.,])(?:(\d+) ?)?([¼-¾⅐-⅞])")
 _DIGITS = r"(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _NUMBER = re.compile(_DIGITS)
 _GROUPED_NUMBER = re.compile(rf"[1-9]\d{{0,2}}(?:(?:,\d{{3}})+|(?:,\d\d)+,\d{{3}})(?!\d)(?:\.\d*)?|{_DIGITS}")
-_SYMBOL = re.compile(r"\s*(log10|log2|[a-z_]+|//|!!|\S|$)")
+_PERCENTAGE = re.compile(r"\s*-?[\d.,]+\s*%\s*")
+_SYMBOL = re.compile(r"\s*(log(?:10|2)(?![\d.])|[a-z_]+|//|!!|\S|$)")
 
 
 def evaluate(expression: str) -> Number:
@@ -125,7 +126,9 @@ class _Reader:
         self.depth += 1
         if self.depth > MAX_DEPTH:
             raise ToolkitError(f"The expression is nested too deeply: the limit is {MAX_DEPTH} levels.")
+        start = self.position
         value = self.operand()
+        only_percentages = self.was_percentage(start)
         while True:
             symbol = self.peek()
             implied = symbol == "(" or symbol in _CONSTANTS or symbol in FUNCTIONS  # 2(3 + 4), 2pi
@@ -136,16 +139,17 @@ class _Reader:
                 self.position += len(symbol)
             start = self.position
             other = self.expression(_SIGN if strength == _POWER else strength + 1)
-            if strength == _SUM and self.is_share(start):
+            is_share = strength == _SUM and self.was_percentage(start)
+            only_percentages &= is_share
+            # As on a desk calculator, 200 + 10% is 220. But 20% + 10% is 30%.
+            if is_share and not only_percentages:
                 other = apply(arithmetic.multiply, value, other)
             value = apply(operation, value, other)
         self.depth -= 1
         return value
 
-    def is_share(self, start: int) -> bool:
-        """As on a desk calculator, 200 + 10% is 220. But 20% + 10% is 30%."""
-        is_percentage = re.fullmatch(r"\s*[\d.,]+\s*%\s*", self.text[start : self.position])
-        return bool(is_percentage) and not re.search(r"(?:^|[-+(,])\s*[\d.]+\s*%\s*$", self.text[: start - 1][-40:])
+    def was_percentage(self, start: int) -> bool:
+        return bool(_PERCENTAGE.fullmatch(self.text, start, self.position))
 
     def operand(self) -> Number:
         if sign := self.take("+", "-"):

@@ -54,7 +54,7 @@ async def get_weather(
     days: Annotated[int, Field(ge=1, le=16, description="Counting today, so tomorrow needs 2")] = 3,
     units: Units = "metric",
 ) -> results.Forecast:
-    """Get the weather forecast for a city: today, tomorrow and the coming days. Gives highs, lows, rain, lat and lon."""
+    """Get the weather forecast for a city: today, tomorrow and the coming days. Gives highs, lows and coordinates."""
     async with _locate(city) as (provider, place):
         now, forecast = await asyncio.gather(provider.now(place), provider.days(place, days))
         return reports.forecast(reports.heading(place, provider.credit), now, forecast, days, units)

@@ -10,6 +10,7 @@ from functools import cache
 from pegboard.toolkits.serving import ToolkitError
 
 MAX_LENGTH = 200
+_WELL_KNOWN = 20_000
 HINT = "Give a city, such as 'Paris' or 'Paris, TX', or coordinates, such as '40.71,-74.0'."
 
 _DEGREES = r"([-+]?\d{1,3}(?:\.\d+)?)\s*°?\s*"
@@ -111,17 +112,25 @@ def choose(query: Query, candidates: list[Candidate]) -> Place | None:
 
 
 def _is_called(candidate: Candidate, name: str, *, is_first: bool) -> bool:
-    wanted, names = fold(name), [fold(each) for each in (candidate.name, *candidate.other_names)]
-    if any(wanted in (each, _TAIL.sub("", each)) for each in names):
+    if _is_among(name, candidate.name, *candidate.other_names):
         return True
     if _POSTCODE.fullmatch(name):
         return candidate.found_by_postcode
-    return candidate.found_by_alias and is_first and not names[0].startswith(wanted)
+    wanted, own = fold(name), fold(candidate.name)
+    if not candidate.found_by_alias or own.startswith(wanted):
+        return False
+    # The name that matched is not shown, so trust it only for a well-known place, or from another script.
+    is_plausible = candidate.population >= _WELL_KNOWN or not wanted.isascii()
+    return is_plausible and (is_first or own[:3] == wanted[:3])  # For Roma, Rome comes after Romania.
+
+
+def _is_among(name: str, *names: str | None) -> bool:
+    wanted = fold(name)
+    return any(wanted in (each, _TAIL.sub("", each)) for each in map(fold, filter(None, names)))
 
 
 def _is_in(candidate: Candidate, area: str) -> bool:
-    names = filter(None, [candidate.region, candidate.country, *candidate.districts])
-    if fold(area) in {_TAIL.sub("", fold(name)) for name in names} or _is_in_region(candidate, area):
+    if _is_among(area, candidate.region, candidate.country, *candidate.districts) or _is_in_region(candidate, area):
         return True
     return (code := country_code(area)) is not None and code == _country_of(candidate)
 

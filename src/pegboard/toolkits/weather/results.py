@@ -157,8 +157,8 @@ class AirQuality(Report):
             ("UK DEFRA index {}", uk),
             *((label + " {}", getattr(self, name)) for name, label in POLLUTANTS.items()),
         )
-        bases = _phrases(("the US index is {}", us and us.basis), ("the UK index is {}", uk and uk.basis))
-        return self._text("Air quality in", f"{facts}.\nHigher is worse; {bases}", self.local_time)
+        bases = "".join(f". The {name} index is {index.basis}" for name, index in (("US", us), ("UK", uk)) if index)
+        return self._text("Air quality in", f"{facts}.\nHigher is worse{bases}", self.local_time)
 
 
 class ForecastDay(BaseModel):
