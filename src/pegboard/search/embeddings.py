@@ -35,7 +35,7 @@ class Embedded(NamedTuple):
 
 
 class Embeddings:
-    """A vector for each document, the weighted sum of its fields. Work starts at once, and stops when this object is dropped."""
+    """A vector for each document, the weighted sum of its fields. Work starts at once, and stops if this is dropped."""
 
     def __init__(self, documents: Sequence[Fields]) -> None:
         self._lock = threading.Lock()

@@ -18,6 +18,8 @@ BEST_CLAUSE_WEIGHT = 0.5
 BEST_PHRASE_WEIGHT = 0.7
 GROUP_WEIGHT = 0.4
 PHRASE_TOKENS = 3
+# About how far unrelated texts' cosines spread. Among a few like documents, smaller differences are not blown up to it.
+COSINE_SPREAD = 0.07
 
 
 class Index:
@@ -42,7 +44,7 @@ class Index:
             return []
         by_words = self._word_index().scores(terms(query))
         matches = by_words > 0
-        scores = WORDS_WEIGHT * _standard(by_words)
+        scores = WORDS_WEIGHT * _standard(by_words, 1e-6)
         if embedded := self._embeddings.get(wait_seconds):
             by_meaning, likeness = _by_meaning(embedded, query)
             scores += by_meaning
@@ -74,9 +76,9 @@ def _by_meaning(embedded: Embedded, query: str) -> tuple[Floats, Floats]:
     return scores, by_clause.max(axis=0)
 
 
-def _standard(scores: Floats) -> Floats:
+def _standard(scores: Floats, min_spread: float = COSINE_SPREAD) -> Floats:
     centered = scores - scores.mean(axis=-1, keepdims=True)
-    standard: Floats = centered / np.maximum(centered.std(axis=-1, keepdims=True), 1e-6)
+    standard: Floats = centered / np.maximum(centered.std(axis=-1, keepdims=True), min_spread)
     return standard
 
 

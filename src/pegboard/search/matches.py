@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
-from os.path import commonprefix
 
 from pegboard.search.words import STOP_WORDS, runs, stem
 
@@ -50,13 +49,21 @@ def _clues(query: str) -> list[tuple[str, str]]:
         # JSON may spell any letter beyond ASCII as an escape.
         for form in {word, *(json.dumps(case)[1:-1].lower() for case in (word, word.title()))}:
             clues.append((form, _starting(form) + f"(?!{_LETTER})"))
-        if word.isalpha() and len(root := commonprefix([word, stem(word)])) > 2:
+        if word.isalpha() and len(root := _root(word)) > 2:
             clues.append((root, re.escape(root)))
         elif not word.isascii():
             clues += [(word[n : n + 2], re.escape(word[n : n + 2])) for n in range(len(word) - 1)]
     for first, second in pairwise(words):
         clues.append((max(first, second, key=len), rf"{_starting(first)}[\W_]{{1,6}}{re.escape(second)}(?!{_LETTER})"))
     return sorted(set(clues))
+
+
+def _root(word: str) -> str:
+    """What the word's other forms start with: a stem such as `citi` is not always part of its word."""
+    root = stem(word)
+    while not word.startswith(root):
+        root = root[:-1]
+    return root
 
 
 def _starting(word: str) -> str:

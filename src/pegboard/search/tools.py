@@ -13,9 +13,12 @@ _MAX_ARGUMENTS = 60
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=。)|\n\s*\n")
 # Said of the tool itself, and not of the packages that it lists or of one of its arguments.
 _DEPRECATED = re.compile(
-    r"""(?:\A\W*deprecated|(?:^|[.!:]\s)[^\w\n]*(?-i:Deprecated|DEPRECATED|Obsolete))(?:\s*(?:[^\w\s]|$)|\s+(?:use|since|in|as)\b)
-    | ^[^\w\n]*(?-i:DEPRECATED) | \A.{0,200}[(\[]deprecated\b
-    | \bthis\s(?:(?:tool|function|method|endpoint|api|command)\s)?(?:is|has\sbeen)\s(?:now\s)?(?:deprecated|obsolete)""",
+    r"""(?:\A\W*deprecated|(?:^|[.!:]\s)[^\w\n]*(?-i:Deprecated|DEPRECATED|Obsolete))
+        (?:\s*(?:[^\w\s]|$)|\s+(?:use|since|in|as)\b)
+    | ^[^\w\n]*(?-i:DEPRECATED)
+    | \A.{0,200}[(\[]deprecated\b
+    | \bthis\s(?:(?:tool|function|method|endpoint|api|command)\s)?
+        (?:is|has\sbeen)\s(?:now\s)?(?:deprecated|obsolete)""",
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
 
@@ -28,7 +31,7 @@ class ToolIndex:
 
         self._tools = tools = list(tools)
         self._named = {tool.name: tool for tool in tools}
-        servers = [tool.server or "" for tool in tools]
+        servers = [_server(tool) for tool in tools]
         self._index = Index(lambda: list(map(_words, tools)), list(map(_meaning, tools)), servers) if tools else None
 
     def search(self, query: str, limit: int = 5, *, wait: bool) -> list[Tool]:
@@ -53,7 +56,7 @@ class ToolIndex:
 def _words(tool: Tool) -> list[tuple[str, float]]:
     arguments = _arguments(tool)
     choices = [choice for _, schema in arguments if isinstance(schema.get("enum"), list) for choice in schema["enum"]]
-    names = [tool.server or "", _title(tool), *(name for name, _ in arguments), *map(str, choices[:200])]
+    names = [_server(tool), _title(tool), *(name for name, _ in arguments), *map(str, choices[:200])]
     return [
         (_name(tool), 3),
         (" ".join([tool.description[:_MAX_DESCRIPTION], *names]), 1),
@@ -68,7 +71,7 @@ def _meaning(tool: Tool) -> list[tuple[str, float]]:
     purpose = " ".join(_SENTENCE_END.split(description, maxsplit=1)[0].split())[:200]
     arguments = ", ".join(spell_out(name) for name, _ in _arguments(tool))
     return [
-        (spell_out(tool.server or "") or name, 0.1),
+        (spell_out(_server(tool)) or name, 0.1),
         (name, 0.5),
         (f"{name}: {purpose}", 0.5),
         (f"{name}: {' '.join(description.split())[:400]} {arguments}".strip(), 1),
@@ -76,7 +79,13 @@ def _meaning(tool: Tool) -> list[tuple[str, float]]:
 
 
 def _name(tool: Tool) -> str:
-    return tool.remote_name if tool.server else tool.name
+    return tool.remote_name.partition("__")[2] or tool.remote_name
+
+
+def _server(tool: Tool) -> str:
+    """Where the tool comes from. A gateway in front of many servers names their tools `server__tool`."""
+    prefix, _, rest = tool.remote_name.partition("__")
+    return f"{tool.server or ''} {prefix if rest else ''}".strip()
 
 
 def _title(tool: Tool) -> str:
