@@ -2,6 +2,7 @@ import asyncio
 import signal
 import sys
 
+import anyio
 import pytest
 from redis import Redis
 
@@ -12,6 +13,13 @@ from support.weather import KEY
 pytestmark = pytest.mark.anyio
 
 PASSWORD = "redis-password-81c4"
+REPLICA = """
+import asyncio
+from pegboard.toolkits import fleet_cache, weather
+
+fleet_cache.PATIENCE_SECONDS = 30
+print(asyncio.run(weather.get_weather("Paris")).as_text())
+"""
 
 
 @pytest.fixture
@@ -30,10 +38,11 @@ def contents(redis):
 
 async def test_another_replica_spends_no_quota_and_redis_holds_no_key(weather, stand_in, use_service, redis):
     use_service("weatherapi")
-    first = await weather("get_weather", "Paris")
-    cache.clear()
+    _, text = await weather("get_weather", "Paris")
 
-    assert await weather("get_weather", "Paris") == first
+    replica = await anyio.run_process([sys.executable, "-X", "utf8", "-W", "error::ResourceWarning", "-c", REPLICA])
+
+    assert (replica.stdout.decode().splitlines(), replica.stderr) == (text.splitlines(), b"")
     assert len(stand_in.requests) == 2
     stored = contents(redis)
     assert KEY not in str(stored)

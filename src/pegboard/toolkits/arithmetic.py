@@ -88,7 +88,7 @@ def _whole(value: Number) -> int:
 
 def add(a: Number, b: Number) -> Number:
     total = a + b
-    return 0.0 if isinstance(total, float) and abs(total) < abs(a) * _NOISE else total
+    return 0.0 if isinstance(total, float) and abs(total) < math.fabs(a) * _NOISE else total
 
 
 def subtract(a: Number, b: Number) -> Number:
@@ -158,10 +158,10 @@ def tan(angle: Number) -> float:
 
 
 def _at_angle(function: Callable[[Number], float], angle: Number) -> float:
-    if abs(angle) > 1e6:
+    if math.fabs(angle) > 1e6:
         raise ToolkitError("That angle is too large to work out accurately: the limit is a million radians.")
     value = function(angle)
-    return 0.0 if abs(value) < abs(angle) * _NOISE else value
+    return 0.0 if abs(value) < math.fabs(angle) * _NOISE else value
 
 
 def _exact_unless(value: Number, whole: Number | int) -> Number | int:

@@ -51,6 +51,6 @@ def _as_tool(function: Callable[..., Any]) -> Callable[..., Awaitable[CallToolRe
 
     # This form of return type has the SDK publish the function's own as the output schema.
     signature = inspect.signature(function, eval_str=True)
-    returns = Annotated[CallToolResult, signature.return_annotation]  # type: ignore[name-defined]
+    returns = Annotated[CallToolResult, signature.return_annotation]
     tool.__signature__ = signature.replace(return_annotation=returns)  # type: ignore[attr-defined]
     return tool
