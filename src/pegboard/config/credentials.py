@@ -55,7 +55,7 @@ def secrets_in(name: str, value: str) -> Iterator[str]:
         is_cookie = "cookie" in name.lower() and len(part) >= 12
         for form in {part, unquote(part)}:
             yield from _whole("secret" if is_cookie else inner, form)
-        if "=" in part.rstrip("=") and name:
+        if name and not names_a_secret(inner):
             yield from secrets_in("", part)
 
 

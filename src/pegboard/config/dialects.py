@@ -62,6 +62,18 @@ UNSUPPORTED = {
     "tcp": "Use the server's HTTP address.",
 }
 
+# What people write for a key that they only half remember.
+LOOKALIKES = {
+    **dict.fromkeys(("denied", "denylist", "denied_tools", "exclude", "forbid", "forbidden", "disallow"), "deny"),
+    **dict.fromkeys(("block", "blocklist", "blacklist", "blocked_tools", "disallowed_tools"), "deny"),
+    **dict.fromkeys(("include", "whitelist", "allowlist", "allowed_tools"), "only"),
+    "environment": "env",
+    "arguments": "args",
+    "cmd": "command",
+    "working_directory": "cwd",
+    "endpoint": "url",
+}
+
 KNOWN_KEYS = (*UNSUPPORTED, *sorted(IGNORED), *CONVERTED, *SYNONYMS, *OWN_KEYS)
 
 TRANSPORTS = {"stdio": "stdio", "local": "stdio", "sse": "sse", "http": "http", "streamablehttp": "http"}

@@ -43,7 +43,7 @@ ENDPOINTS: dict[str, tuple[str, ...]] = {
     "PEGBOARD_DATABASE_URL": (),
     "PEGBOARD_REDIS_URL": (),
     "PEGBOARD_MONGODB_URL": (),
-    "PEGBOARD_OPEN_METEO_URL": (),
+    "PEGBOARD_OPEN_METEO_URL": ("OPEN_METEO_API_KEY",),
     "PEGBOARD_WEATHERAPI_URL": ("WEATHER_API_KEY",),
     "PEGBOARD_OPENWEATHERMAP_URL": ("OPEN_WEATHER_MAP_API_KEY",),
     "PEGBOARD_NYC_OPEN_DATA_URL": ("NYC_OPEN_DATA_APP_TOKEN",),
@@ -59,7 +59,8 @@ _PLAIN_OPTIONS = {"sslmode", "connect_timeout", "db", "authSource", "directConne
 
 SETTINGS = frozenset(
     {key for keys in ENDPOINTS.values() for key in keys}
-    | {"PEGBOARD_MODEL", "PEGBOARD_CONTEXT_TOKENS"}
+    | {"PEGBOARD_MODEL", "PEGBOARD_CONTEXT_TOKENS", "PEGBOARD_LOCAL_THREADS"}
+    | {"PEGBOARD_IDLE_SECONDS", "PEGBOARD_MAX_CONNECTIONS", "OTEL_TRACES_EXPORTER"}
     | {"PEGBOARD_TOKEN", "LOG_LEVEL", "NO_COLOR", "HF_TOKEN", "HF_HUB_OFFLINE"}
     | {"OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "TEMPORAL_NAMESPACE"}
     | {"LANGSMITH_TRACING", "LANGSMITH_PROJECT", "LANGSMITH_WORKSPACE_ID", "LANGCHAIN_TRACING_V2", "LANGCHAIN_PROJECT"}
@@ -132,9 +133,9 @@ def _refusal(name: str, values: Mapping[str, str], own: set[str]) -> str | None:
         url = urlsplit(values[name] if "://" in values[name] else f"//{values[name]}")
     except ValueError:
         return "it is not a URL"
-    is_plain = (
-        "," not in url.netloc and parse_qs(url.query).keys() <= _PLAIN_OPTIONS and not url.scheme.startswith("sqlite")
-    )
+    # Without a scheme, a store's location is a file's path.
+    is_file = name == "PEGBOARD_DATABASE_URL" and not url.scheme.startswith("postgres")
+    is_plain = "," not in url.netloc and parse_qs(url.query).keys() <= _PLAIN_OPTIONS and not is_file
     if is_plain and re.fullmatch(r"localhost|::1|0\.0\.0\.0|127(\.\d+){3}", url.hostname or ""):
         return None
     if name in _LOCAL_ONLY or not keys:

@@ -110,7 +110,7 @@ class ServerEntry:
         roots = tuple(absolute(values.fill(root, steers="its roots"), self.workspace) for root in self.roots)
         entry, endpoints = self._fill_remote(values) if self.url else self._fill_local(values)
         entry = replace(entry, roots=roots, resolved=True)
-        secrets = list(entry.secrets())
+        secrets = [*entry.secrets(), *values.secrets]
         remember_found(secrets)
         if endpoints:
             files_own = {s for name, value in dotenv.supplied.items() for s in (value, *secrets_in(name, value))}

@@ -50,7 +50,8 @@ class EntryReader(Fields):
             if key in dialects.UNSUPPORTED and value not in (False, "dynamic_discovery"):
                 self.unusable = f"uses {key!r}, which Pegboard does not support. {dialects.UNSUPPORTED[key]}"
             elif key not in dialects.KNOWN_KEYS and not key.startswith(("_", "$", "//", "#", "x-")):
-                near = closest(key, dialects.KNOWN_KEYS)
+                near = closest(key, (*dialects.LOOKALIKES, *dialects.KNOWN_KEYS)) or ""
+                near = dialects.LOOKALIKES.get(near, near)
                 if near and near not in dialects.IGNORED and near not in dialects.UNSUPPORTED:
                     raise self.error(key, f"has an unknown key, {key!r}. Did you mean {near!r}?")
                 log.warning("%s", self.error(key, f"has a key that Pegboard does not know, and ignores: {key!r}."))
@@ -186,7 +187,7 @@ class EntryReader(Fields):
         # No tool's name holds a comma, so "a, b" is two. Gemini CLI also takes "name(arguments)".
         return [part.strip() for item in items for part in re.sub(r"\(.*\)$", "", item).split(",") if part.strip()]
 
-    def timeouts(self) -> dict[str, float]:
+    def timeouts(self) -> dict[str, Any]:
         # Later ones win, so that our own keys have the last word.
         found = {}
         if "timeout" in self.raw:

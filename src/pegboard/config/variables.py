@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from pegboard.config import dotenv
-from pegboard.config.secrets import remember, remember_named
+from pegboard.config.credentials import secrets_in
 from pegboard.errors import ConfigError
 
 # Anything else in braces, such as a shell's `${1}` or `${name%.txt}`, is left for whoever reads it next.
@@ -31,6 +31,8 @@ class Variables:
         self.owner, self.workspace, self.user = owner, workspace, user
         self.from_dotenv: list[str] = []
         """The names, in order of use, that a `.env` file filled."""
+        self.secrets: list[str] = []
+        """What was filled in from variables whose names say that they hold a key."""
 
     def fill(self, text: str, *, steers: str | None = None, in_url: bool = False) -> str:
         """`steers` names a place that decides what runs, where a `.env` file has no say."""
@@ -39,6 +41,7 @@ class Variables:
             if found[0] == "$${":
                 return "${"
             value = self._value(found, steers)
+            self.secrets += secrets_in("secret" if found["kind"] == "file" else found["key"] or found["name"], value)
             # A user's value is one piece of a URL, and cannot add a path, a parameter or another host.
             is_piece = in_url and found["kind"] == "user" and found.start() > 0
             if is_piece and value in (".", ".."):
@@ -80,16 +83,13 @@ class Variables:
             if default is None:
                 raise ConfigError(f"{uses}, which is not set. Pass it: board.for_user(id, {{{name!r}: ...}}).")
             return default
-        remember_named(name, str(value))
         return str(value)
 
     def _of_file(self, name: str, uses: str) -> str:
         try:
-            value = Path(self.workspace, Path(name).expanduser()).read_text(encoding="utf-8-sig").strip()
+            return Path(self.workspace, Path(name).expanduser()).read_text(encoding="utf-8-sig").strip()
         except (OSError, UnicodeError) as error:
             raise ConfigError(f"{uses}, which cannot be read: {getattr(error, 'strerror', 'not UTF-8')}.") from None
-        remember(value)
-        return value
 
     def _built_in(self, name: str) -> str | None:
         match name:

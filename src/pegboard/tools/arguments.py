@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from pegboard.tools.validators import validator_for
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError
+    from pydantic import ValidationError as PydanticError
 
 _MOST_PROBLEMS = 8
 
@@ -26,7 +28,9 @@ def check_arguments(tool: Tool, arguments: Any) -> Json:
         if not isinstance(arguments, Mapping | None):
             raise _refusal(tool, [f"they must be a JSON object, not {_show(arguments)}"])
         arguments = dict(arguments or {})
-    checked: Json = _as_json(tool, arguments)
+    checked: Json = arguments
+    while not _is_plain(tool, checked):
+        checked = _converted(tool, checked)
     form = portable_form(tool)
     if form.originals:
         checked = _restore(tool.input_schema, form.originals, [tool.input_schema], checked)
@@ -46,28 +50,29 @@ def _refusal(tool: Tool, problems: list[str]) -> ArgumentError:
     )
 
 
-def _as_json(tool: Tool, arguments: Json) -> Any:
-    """Arguments as plain JSON. A program may pass paths, dates and models; a model may send NaN."""
-    level: list[Any] = [arguments]
-    for _ in range(MAX_DEPTH):
-        deeper: list[Any] = []
-        for value in level:
-            kind = type(value)
-            if kind is list:
-                deeper += value
-            elif kind is dict and all(type(key) is str for key in value):
-                deeper += value
-                deeper += value.values()
-            elif kind is str:
-                if not value.isascii() and not _is_unicode(value):
-                    raise _refusal(tool, [f"{_show(value)} holds half of a character (a lone surrogate)"])
-            elif kind is float and not math.isfinite(value):
-                raise _refusal(tool, [f"{value} is not a JSON number"])
-            elif kind not in (int, float, bool) and value is not None:
-                return _as_json(tool, _converted(tool, arguments))
-        if not (level := deeper):
-            return arguments
-    raise _refusal(tool, [f"they are nested more than {MAX_DEPTH} levels deep"])
+def model_refusal(name: str, error: "PydanticError") -> ArgumentError:
+    """Feedback for arguments that a pydantic model's own checks refused."""
+    found = error.errors()[:_MOST_PROBLEMS]
+    problems = [f"{'.'.join(map(str, each['loc'])) or 'the object'}: {each['msg']}" for each in found]
+    return ArgumentError(f"Wrong arguments for {name}: {'; '.join(problems)}.")
+
+
+def _is_plain(tool: Tool, value: Any, depth: int = 0) -> bool:
+    """Whether a value is JSON as it stands. A program may pass paths, dates and models; a model may send NaN."""
+    kind = type(value)
+    if kind is str:
+        if not value.isascii() and not _is_unicode(value):
+            raise _refusal(tool, [f"{_show(value)} holds half of a character (a lone surrogate)"])
+        return True
+    if kind is dict or kind is list:
+        if depth >= MAX_DEPTH:
+            raise _refusal(tool, [f"they are nested more than {MAX_DEPTH} levels deep"])
+        if kind is dict and not all(type(key) is str and _is_plain(tool, key) for key in value):
+            return False
+        return all(_is_plain(tool, item, depth + 1) for item in (value.values() if kind is dict else value))
+    if kind is float and not math.isfinite(value):
+        raise _refusal(tool, [f"{value} is not a JSON number"])
+    return kind in (int, float, bool) or value is None
 
 
 def _is_unicode(text: str) -> bool:
@@ -81,9 +86,9 @@ def _converted(tool: Tool, arguments: Json) -> Any:
     from pydantic_core import to_json
 
     try:
-        return json.loads(to_json(arguments))
-    except ValueError as error:
-        raise _refusal(tool, [f"they cannot be written as JSON ({error})"]) from None
+        return json.loads(to_json(arguments, fallback=os.fspath))
+    except (ValueError, TypeError):
+        raise _refusal(tool, ["they hold a value that cannot be written as JSON"]) from None
 
 
 def _restore(root: Json, originals: dict[str, str], schemas: list[Any], value: Any) -> Any:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pegboard.errors import ArgumentError, ConfigError
+from pegboard.errors import ConfigError
+from pegboard.tools.arguments import model_refusal
 from pegboard.tools.names import tool_name
 from pegboard.tools.result import to_result
 from pegboard.tools.tool import Json, Tool
@@ -115,7 +116,7 @@ def _read_docstring(outer: str | None, inner: Any) -> tuple[str, dict[str, str]]
     parsed = docstring_parser.parse(text)
     if not parsed.params:
         return text, {}
-    returns = parsed.returns and parsed.returns.description and f"Returns: {parsed.returns.description}"
+    returns = f"Returns: {parsed.returns.description}" if parsed.returns and parsed.returns.description else ""
     summary = "\n".join(filter(None, [(parsed.description or "").strip(), returns]))
     return summary, {param.arg_name: param.description for param in parsed.params if param.description}
 
@@ -164,7 +165,7 @@ def _from_signature(fn: Any, name: str, notes: dict[str, str]) -> tuple[Json, _B
         note = next((extra for extra in extras if isinstance(extra, str)), notes.get(each.name))
         infos = [info for info in (*extras, each.default) if isinstance(info, FieldInfo)]
         described = {"description": note} if note and not any(info.description for info in infos) else {}
-        hint = Annotated[each.annotation, Field(alias=each.name, **described)]  # type: ignore[arg-type, name-defined]
+        hint = Annotated[each.annotation, Field(alias=each.name, **described)]  # type: ignore[name-defined]
         fields[f"p{index}"] = hint if each.default is each.empty else (hint, each.default)
     config = ConfigDict(extra="allow" if len(every) > len(parameters) else "forbid")
     try:
@@ -224,5 +225,4 @@ def _validate(model: "type[BaseModel]", name: str, arguments: Json) -> "BaseMode
         # As JSON, so that a strict model too takes a date or a tuple in the only form that a call can give it.
         return model.model_validate_json(json.dumps(arguments, default=str))
     except ValidationError as error:
-        problems = [f"{'.'.join(map(str, each['loc'])) or 'the object'}: {each['msg']}" for each in error.errors()[:8]]
-        raise ArgumentError(f"Wrong arguments for {name}: {'; '.join(problems)}.") from None
+        raise model_refusal(name, error) from None

@@ -39,6 +39,16 @@ def _is_json(value: Any) -> bool:
     return value is None or isinstance(value, str | bool) or _is_number(value)
 
 
+@lru_cache(maxsize=1024)
+def _is_pattern(text: str) -> bool:
+    """Whether Python takes this as a regular expression, as some providers check. It is compiled, never run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return len(text) <= 10_000 and bool(re.compile(text))
+    except (re.error, RecursionError, OverflowError, ValueError):
+        return False
+
+
 _VALID: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("description", "format", "contentMediaType", "contentEncoding"), _is_text),
     **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), _is_number),
@@ -49,7 +59,7 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     "enum": lambda value: isinstance(value, list) and bool(value) and _is_json(value),
     "examples": lambda value: isinstance(value, list) and _is_json(value),
     "default": _is_json,
-    "pattern": lambda value: isinstance(value, str) and is_pattern(value),
+    "pattern": lambda value: isinstance(value, str) and _is_pattern(value),
 }
 
 
@@ -76,16 +86,6 @@ def plain_keywords(node: Json, name: str | None = None) -> Json:
     if _is_text(node.get("pattern")) and "pattern" not in out:
         out["description"] = f"{out.get('description', '')} Must match {node['pattern']}".strip()
     return out
-
-
-@lru_cache(maxsize=1024)
-def is_pattern(text: str) -> bool:
-    """Whether Python takes this as a regular expression, as some providers check. It is compiled, never run."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return len(text) <= 10_000 and bool(re.compile(text))
-    except (re.error, RecursionError, OverflowError, ValueError):
-        return False
 
 
 def _required(node: Json) -> list[str]:

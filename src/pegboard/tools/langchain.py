@@ -3,16 +3,18 @@
 import copy
 import json
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, ToolException
+from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.pydantic import get_fields
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from pegboard.errors import ConfigError
+from pegboard.tools.arguments import model_refusal
 from pegboard.tools.formats import export
 from pegboard.tools.result import ToolResult, to_result
 from pegboard.tools.tool import Json, Tool
@@ -85,15 +87,14 @@ def unwrap_langchain_tool(
     if isinstance(shown := tool.tool_call_schema, dict):
         schema = dict(shown)
     else:
-        if injected := get_fields(tool.get_input_schema()).keys() - get_fields(shown).keys() - {"tool_call_id"}:
+        if injected := _needs_from_a_graph(tool, shown):
             raise ConfigError(
                 f"{tool.name} needs {', '.join(sorted(injected))} from a graph, which a board cannot give it. "
                 "Pass it to the agent instead: create_agent(model, board, tools=[...])."
             )
-        has_model = tool.args_schema is not None and hasattr(shown, "model_json_schema")
-        schema = dict(
-            shown.model_json_schema() if has_model else convert_to_openai_tool(tool)["function"]["parameters"]
-        )
+        # A tool that takes one string has no schema of its own, and LangChain makes one up.
+        describe = getattr(shown, "model_json_schema", None) if tool.args_schema else None
+        schema = dict(describe() if describe else convert_to_openai_tool(tool)["function"]["parameters"])
     schema.pop("description", None)
 
     def request(arguments: Json) -> Json:
@@ -101,13 +102,37 @@ def unwrap_langchain_tool(
         return {"type": "tool_call", "name": tool.name, "args": arguments, "id": f"call_{uuid.uuid4().hex[:24]}"}
 
     def call(arguments: Json) -> ToolResult:
-        return _result(tool, tool.invoke(request(arguments)))
+        with _refusals_as_feedback(tool):
+            return _result(tool, tool.invoke(request(arguments)))
 
     async def acall(arguments: Json) -> ToolResult:
-        return _result(tool, await tool.ainvoke(request(arguments)))
+        with _refusals_as_feedback(tool):
+            return _result(tool, await tool.ainvoke(request(arguments)))
 
     is_sync, is_async = getattr(tool, "func", True), getattr(tool, "coroutine", True)
     return schema, call if is_sync else None, acall if is_async else None
+
+
+def _needs_from_a_graph(tool: BaseTool, shown: Any) -> list[str]:
+    """The arguments that are hidden from the model, but for the call's id, which any call has."""
+    fields = get_fields(tool.get_input_schema())
+    hidden = {name: getattr(fields[name], "metadata", ()) for name in fields.keys() - get_fields(shown).keys()}
+    return [
+        name
+        for name, marks in hidden.items()
+        if not any(mark is InjectedToolCallId or isinstance(mark, InjectedToolCallId) for mark in marks)
+    ]
+
+
+@contextmanager
+def _refusals_as_feedback(tool: BaseTool) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        # One from another model was raised inside the tool, and is the tool's failure.
+        if error.title != tool.get_input_schema().__name__:
+            raise
+        raise model_refusal(tool.name, error) from None
 
 
 def _result(tool: BaseTool, message: Any) -> ToolResult:

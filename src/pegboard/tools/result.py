@@ -64,10 +64,10 @@ def to_result(value: Any) -> ToolResult:
     if isinstance(value, bytes | bytearray):
         blob = {"uri": "bytes:", "mimeType": "application/octet-stream", "blob": b64encode(value).decode()}
         return ToolResult([{"type": "resource", "resource": blob}])
-    from pydantic_core import to_jsonable_python
+    from pydantic_core import to_json
 
     try:
-        data = to_jsonable_python(value, inf_nan_mode="strings", fallback=_plain)
+        data = json.loads(to_json(value, inf_nan_mode="strings", fallback=_plain))
     except ValueError:
         return ToolResult.of(str(value))
     return ToolResult.of(data) if isinstance(data, str) else ToolResult.of(json.dumps(data, ensure_ascii=False), data)

@@ -1,0 +1,67 @@
+"""Thousands of tools that other people wrote."""
+
+import json
+
+import jsonschema_rs
+import pytest
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from pegboard.errors import ArgumentError
+from pegboard.tools import Tool
+from pegboard.tools.arguments import check_arguments
+from pegboard.tools.formats import export, signature
+from pegboard.tools.langchain import as_langchain_tool
+from pegboard.tools.names import assign_names
+from pegboard.tools.schemas import schema_problem
+from support.outside import shared_data
+from support.schemas import assert_name_is_accepted, assert_schema_is_accepted, subschemas
+
+
+@pytest.fixture(scope="module")
+def tools():
+    files = sorted(shared_data("tools").glob("*.tools.jsonl"))
+    rows = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+    names = assign_names([(row["server"], row["name"]) for row in rows])
+    return [
+        Tool(name=name, remote_name=row["name"], description=row["description"] or "", input_schema=row["inputSchema"])
+        for name, row in zip(names, rows, strict=True)
+    ]
+
+
+def test_all_load_with_distinct_names(tools):
+    assert len({tool.name for tool in tools}) == len(tools) > 4700
+    assert not any(schema_problem(tool.input_schema) for tool in tools)
+
+
+def test_all_pass_the_providers_rules_in_every_format(tools):
+    for tool in tools:
+        langchain = convert_to_openai_tool(as_langchain_tool(tool, print, print))["function"]
+        for form, key in [
+            (export(tool, "openai")["function"], "parameters"),
+            (export(tool, "anthropic"), "input_schema"),
+            (export(tool, "mcp"), "inputSchema"),
+            (langchain, "parameters"),
+        ]:
+            assert_name_is_accepted(form["name"])
+            assert form["description"]
+            assert_schema_is_accepted(form[key], jsonschema_rs.meta.is_valid)
+
+
+def test_no_argument_description_or_choice_is_lost(tools):
+    for tool in tools:
+        shown = export(tool, "anthropic")
+        text = json.dumps(shown, ensure_ascii=False)
+        assert len(shown["input_schema"]["properties"]) >= len(tool.input_schema.get("properties") or ())
+        for node in subschemas(tool.input_schema):
+            for kept in [(node.get("description") or "").strip(), *node.get("enum", ())]:
+                assert json.dumps(kept, ensure_ascii=False).strip('"') in text, tool.name
+        assert all(name in signature(tool, brief=True) for name in shown["input_schema"]["properties"])
+
+
+def test_every_required_argument_is_asked_for(tools):
+    for tool in tools:
+        if tool.input_schema.get("required"):
+            with pytest.raises(ArgumentError, match="is required"):
+                check_arguments(tool, {})
+        else:
+            assert check_arguments(tool, {}) == {}
