@@ -8,10 +8,10 @@ from uuid import uuid4
 
 import typer
 
-from pegboard.board import ApprovalRequest, Board, Decision
+from pegboard.board import Board, Decision
 from pegboard.cli import asking
 from pegboard.cli.options import watch_servers
-from pegboard.cli.terminal import can_prompt, note
+from pegboard.cli.terminal import can_prompt
 from pegboard.errors import ThreadError
 from pegboard.servers import submit
 
@@ -21,15 +21,8 @@ if TYPE_CHECKING:
 
 
 def board_options(allow: list[str] | None, yes: bool) -> dict[str, Any]:
-    """With a person there, a write pauses the thread and they are asked. Without one it is refused."""
-    person = {"on_question": asking.answer_question} if can_prompt() else {"approve": no_one_to_ask}
-    return {"trace": True, "allow": ["*"] if yes else allow or [], **person}
-
-
-def no_one_to_ask(request: ApprovalRequest) -> None:
-    name = request.tool.name
-    why = "it may repeat an earlier write" if request.repeat else f"to allow it, pass --allow {name} or --yes"
-    note(f"{name} needs a yes, and there is no terminal to ask on: {why}.", fg="yellow")
+    on_question = asking.answer_question if can_prompt() else None
+    return {"trace": True, "allow": ["*"] if yes else allow or [], "on_question": on_question}
 
 
 def choose_thread(board: Board, thread: str | None, latest: bool) -> str:
@@ -64,10 +57,17 @@ def make_agent(
     board: Board, model: str, system: str | None, temperature: float | None, max_tokens: int | None, max_steps: int
 ) -> "Agent":
     from pegboard.agent import create_agent
-    from pegboard.agent.models import load_model
 
-    chat_model = load_model(model, temperature=temperature, max_tokens=max_tokens)
-    return create_agent(chat_model, board, checkpointer=True, system_prompt=system, max_steps=max_steps)
+    return create_agent(
+        model,
+        board,
+        system_prompt=system,
+        temperature=temperature,
+        max_tokens=max_tokens,
+        max_steps=max_steps,
+        checkpointer=True,
+        pause=can_prompt(),  # With no one there, a write that needs a yes is refused.
+    )
 
 
 class Conversation:
