@@ -154,6 +154,8 @@ def test_a_file_with_no_servers_yet(text):
         ('{"mcpServers": [{"command": "x"}]}', "should map names"),
         ('{"mcpServers": {}, "deny": ["x"]}', "top level"),
         ('{"theme": "dark"}', "names no servers"),
+        ("```json\n{}\n```", "Markdown fence"),
+        ('{"mcpServers": {"a": {"command": "x", "timeout": NaN}}}', "number above 0"),
         ("[]", "should hold an object"),
         ("[" * 100_000, "nested too deeply"),
         ('{"mcpServers": {}}'.encode("utf-16"), "Save it as UTF-8"),

@@ -53,6 +53,8 @@ def read_text(path: Path) -> str:
 
 def parse_document(text: str, path: Path) -> dict[str, Any]:
     """All that a file holds: TOML by its suffix, else JSON, with comments and trailing commas allowed."""
+    if text.lstrip().startswith("```"):
+        raise ConfigError(f"{path}, line 1: the file was pasted with its Markdown fence. Remove the ``` lines.")
     try:
         document = _parse_toml(text, path) if path.suffix.lower() == ".toml" else _parse_json(text, path)
     except RecursionError:
@@ -77,7 +79,8 @@ def _parse_toml(text: str, path: Path) -> Any:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+        hint = " It holds a no-break space (U+00A0); type a plain one." if "\xa0" in text else ""
+        raise ConfigError(f"{path} is not valid TOML: {error}.{hint}") from None
 
 
 def _parse_json(text: str, path: Path) -> Any:
@@ -85,8 +88,9 @@ def _parse_json(text: str, path: Path) -> Any:
         # JSON keeps the last of two, which would drop a server or a `deny` in silence.
         found: dict[str, Any] = {}
         for key, value in pairs:
-            if found.setdefault(key, value) != value and not key.startswith(("_", "//", "#")):
+            if key in found and found[key] != value and not key.startswith(("_", "//", "#")):
                 raise ConfigError(f"{path} has the key {key!r} twice in one object. Merge the two, or rename one.")
+            found[key] = value
         return found
 
     text = without_comments(text)

@@ -44,8 +44,8 @@ class _Known:
             recent, batches = self.state
             recent += tuple(_forms(value))
             if len(recent) > _FEW:
-                # Batches merge as the digits of a binary counter carry, so a new user's token rebuilds little.
-                while batches and len(batches[-1].forms) <= 2 * len(recent):
+                # Only batches of like size merge, so there are few, and a new user's token rebuilds little.
+                while batches and len(batches[-1].forms) <= 6 * len(recent):
                     recent, batches = batches[-1].forms + recent, batches[:-1]
                 recent, batches = (), (*batches, _Batch(recent))
             self.state = recent, batches
