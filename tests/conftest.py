@@ -2,6 +2,7 @@
 
 import os
 import re
+import sysconfig
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -33,6 +34,7 @@ def pytest_configure():
     # Not in a fixture, so that fixtures of every scope, and the processes that they start, are covered.
     for name in filter(OUTSIDE.match, list(os.environ)):
         del os.environ[name]
+    os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
     os.environ.update(dict.fromkeys(LOOPBACK, CLOSED))
     os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1", FASTMCP_CHECK_FOR_UPDATES="off")
 

@@ -11,6 +11,8 @@ from pegboard.cli.values import typed
 from pegboard.tools import Json
 
 _one_at_a_time = threading.Lock()
+# Not `$ref`, with which a server could make us fetch a URL.
+_RULES = {"type", "enum", "minimum", "maximum", "minLength", "maxLength"}
 
 
 def decide(request: Json) -> Decision:
@@ -60,7 +62,7 @@ def _edit(arguments: Json) -> Json:
 
 
 def _fill(form: Json) -> Json:
-    from jsonschema import Draft202012Validator
+    from jsonschema_rs import Draft202012Validator
 
     values = {}
     for name, field in form.get("properties", {}).items():
@@ -70,7 +72,11 @@ def _fill(form: Json) -> Json:
         default = field.get("default", "")
         while text := _read("> ", default if isinstance(default, str) else json.dumps(default)):
             value = _yes_or_no(text) if field.get("type") == "boolean" else typed(text, field)
-            if not (fault := next(Draft202012Validator(field).iter_errors(value), None)):
+            if not (
+                fault := next(
+                    Draft202012Validator({k: field[k] for k in _RULES & field.keys()}).iter_errors(value), None
+                )
+            ):
                 values[name] = value
                 break
             note(fault.message, fg="red")
