@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pegboard.toolkits.nyc.boroughs import BOROUGHS, NEIGHBOURHOODS, Borough, boroughs_of_zip
 from pegboard.toolkits.nyc.ground import NycError
-from pegboard.toolkits.nyc.streets import completions, key_of, manhattan_key, plain
+from pegboard.toolkits.nyc.streets import completions, is_type, key_of, manhattan_key, plain
 
 MAX_LENGTH = 300
 ANYWHERE = frozenset(Borough)
@@ -17,8 +17,9 @@ _UNIT = re.compile(
     r"|\b(?:FLOOR|FL)\b\.?\s*\d{1,3}\b|\b(?:\d+(?:ST|ND|RD|TH)|GROUND|TOP)\s+(?:FLOOR|FL)\b|\([^()]*\)"
 )
 _ZIP = re.compile(r"\b(\d{5})(?:-\d{4})?\b")
-_CITY = {key_of(name) for name in ("New York", "New York City", "NYC", "NY", "US", "USA", "United States")}
-_CITY.add(key_of("United States of America"))
+_BARE_UNIT = re.compile(r" \d{1,2}-?[A-Z]$")
+_COUNTRY = {key_of(name) for name in ("US", "USA", "United States", "United States of America")}
+_CITY = {key_of(name) for name in ("New York", "New York City", "NYC", "NY")} | _COUNTRY
 _POSTAL_MANHATTAN = re.compile(r"\bNEW YORK[ ,]+(?:N\.?Y|NEW YORK)\b")
 _STATES = """AL Alabama, AK Alaska, AZ Arizona, AR Arkansas, CA California, CO Colorado, CT Connecticut, DE Delaware,
     DC Washington DC, FL Florida, GA Georgia, HI Hawaii, ID Idaho, IL Illinois, IN Indiana, IA Iowa, KS Kansas,
@@ -90,39 +91,52 @@ def possible_keys(key: str, borough: Borough, number: int) -> set[str]:
 def parse_address(typed: str) -> Address:
     if len(typed) > MAX_LENGTH:
         raise NycError(f"The address has {len(typed):,} characters. The limit is {MAX_LENGTH}.")
-    typed = " ".join(typed.split("\n")).strip() if "," in typed else ", ".join(typed.strip().splitlines())
+    typed = typed.strip()
     text = _UNIT.sub(",", plain(typed)).strip(' "“”.?!')
-    parts = [" ".join(part.split()) for part in re.split("[,;]", re.sub(r"^ONE ", "1 ", text)) if part.strip(" .")]
-    if len(parts) > 1 and parts[0].replace("-", "").isdecimal() and not _ZIP.fullmatch(parts[0]):
-        parts[:2] = [f"{parts[0]} {parts[1]}"]
-
-    # A building's name may come before its street address.
-    start = next((index for index, part in enumerate(parts) if _HOUSE.match(part)), 0)
-    house, line = split_house(parts[start] if parts else "")
-    after = [line, *parts[start + 1 :]]
-    zip_codes = [code for part in after for code in _ZIP.findall(part)]
+    house, line, later_parts = _split(text)
     street, places = _peel(_ZIP.sub("", line), keep=1)
-    if not key_of(street) or key_of(street) in _CITY or (house is None and key_of(street) in BOROUGHS):
+    house, street = _mend(house, _BARE_UNIT.sub("", street))
+    if not (key := key_of(street)) or key in _CITY or (house is None and key in BOROUGHS):
         raise NycError(f"{typed!r} names no street. Give one such as '306 West 54th Street, Manhattan'.")
 
-    unknown = []
-    for part in after[1:]:
+    town, abroad = None, False
+    for part in later_parts:
         rest, known = _peel(_ZIP.sub("", part), keep=0)
+        # A bare unit such as 4B is no town.
+        if len(rest) > 2 and not any(map(str.isdigit, rest)):
+            town = town or rest
+            known = [key for key in known if key not in NEIGHBOURHOODS]  # East Rockaway is not in Rockaway.
+        if _COUNTRY.issuperset(known):
+            abroad = abroad or any(key_of(name) in _ELSEWHERE for name in (rest, rest.rpartition(" ")[2]))
+        else:
+            abroad = False
         places += known
-        if rest:
-            unknown.append(rest)
-    abroad = any(key_of(rest) in _ELSEWHERE or rest.split()[-1] in _ELSEWHERE for rest in unknown[-1:])
-    by_zip = boroughs_of_zip(zip_codes[-1]) if zip_codes else ANYWHERE
-    if not by_zip or (abroad and not zip_codes and not _CITY.intersection(places) - {"US", "USA"}):
-        raise NycError(f"{typed!r} is outside New York City.")
 
-    boroughs = _boroughs(typed, places, by_zip)
-    if boroughs != ANYWHERE:
+    zip_codes = _ZIP.findall(" ".join([line, *later_parts]))
+    by_zip = boroughs_of_zip(zip_codes[-1]) if zip_codes else ANYWHERE
+    if not by_zip or (abroad and not zip_codes):
+        raise NycError(f"{typed!r} is outside New York City.")
+    if (boroughs := _boroughs(typed, places, by_zip)) != ANYWHERE:
         return Address(typed, house, street, boroughs)
-    likely = Borough.MANHATTAN if _POSTAL_MANHATTAN.search(text) else None
-    # A bare unit such as 4B is no town.
-    town = next((rest for rest in unknown if len(rest) > 2 and not any(map(str.isdigit, rest))), None)
-    return Address(typed, house, street, boroughs, likely, town)
+    return Address(typed, house, street, ANYWHERE, Borough.MANHATTAN if _POSTAL_MANHATTAN.search(text) else None, town)
+
+
+def _split(text: str) -> tuple[House | None, str, list[str]]:
+    """The house number, the rest of its line, and the parts that follow."""
+    parts = [" ".join(part.split()) for part in re.split("[,;\n]", re.sub(r"^ONE ", "1 ", text)) if part.strip(" .")]
+    if len(parts) > 1 and parts[0].replace("-", "").isdecimal() and not _ZIP.fullmatch(parts[0]):
+        parts[:2] = [f"{parts[0]} {parts[1]}"]
+    # A building's name may come before its street address.
+    start = next((index for index, part in enumerate(parts) if _HOUSE.match(part)), 0)
+    return *split_house(parts[start] if parts else ""), parts[start + 1 :]
+
+
+def _mend(house: House | None, street: str) -> tuple[House | None, str]:
+    """`37 05 Union Street` has a space for its hyphen. `37 15 Street` has not."""
+    first, *rest = street.split() or [""]
+    if house and not house.second and re.fullmatch(r"\d\d", first) and len(rest) > 1 and not is_type(rest[0]):
+        return House(house.first, first), " ".join(rest)
+    return house, street
 
 
 def _peel(text: str, keep: int) -> tuple[str, list[str]]:

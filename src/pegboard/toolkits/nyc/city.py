@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from pegboard.toolkits.nyc.ground import Point
-from pegboard.toolkits.nyc.lots import Street, count_lots
+from pegboard.toolkits.nyc.numbering import LOT, Street
 
 if TYPE_CHECKING:
     from shapely import MultiPolygon
@@ -36,7 +36,8 @@ class CityData:
 
     @property
     def counts(self) -> dict[str, int]:
-        return {"precincts": len(self.precincts), "restrooms": len(self.restrooms), "lots": count_lots(self.streets)}
+        lots = sum(len(street.even) + len(street.odd) for street in self.streets) // LOT.size
+        return {"precincts": len(self.precincts), "restrooms": len(self.restrooms), "lots": lots}
 
 
 class City(Protocol):

@@ -68,7 +68,7 @@ def _from_geosearch(reply: Any, address: Address) -> Iterator[Candidate]:
         if _is_the_address(address, line, borough):
             yield Candidate(_label(line), borough, Point(lat, lng), "exact")
         elif not address.house and not found.get("housenumber") and key_of(found["name"]) == key_of(address.street):
-            yield Candidate(title(found["name"]), borough, Point(lat, lng), "approximate")
+            yield Candidate(found["name"].title(), borough, Point(lat, lng), "approximate")
 
 
 def _from_google(reply: Any, address: Address) -> Iterator[Candidate]:

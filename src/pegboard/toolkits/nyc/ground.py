@@ -28,6 +28,10 @@ class Point(NamedTuple):
         """Metres east and north, on a plane that fits the city."""
         return complex(self.lng * LONGITUDE_SCALE, self.lat) * METRES_PER_DEGREE
 
+    @classmethod
+    def from_flat(cls, at: complex) -> "Point":
+        return cls(at.imag / METRES_PER_DEGREE, at.real / METRES_PER_DEGREE / LONGITUDE_SCALE)
+
 
 def near_the_city(lat: float, lng: float) -> bool:
     """Whether a point is in the box around the five boroughs."""

@@ -1,7 +1,6 @@
 """Where the city's data is kept, its download at first use, and updates."""
 
 import asyncio
-from functools import cache
 from pathlib import Path
 
 from pegboard.config.folders import data_folder
@@ -12,6 +11,7 @@ from pegboard.toolkits.nyc.local import LocalStore
 from pegboard.toolkits.nyc.sources import Folder, Portal, Progress
 from pegboard.toolkits.services import setting
 
+_stores: dict[str | Path, CityStore] = {}
 _downloads: dict[tuple[asyncio.AbstractEventLoop, CityStore], asyncio.Task[None]] = {}
 
 
@@ -44,11 +44,15 @@ def update(source: Path | None = None, progress: Progress = lambda *_: None) -> 
 
 
 def current_store() -> CityStore:
-    return _store(setting("PEGBOARD_MONGODB_URL") or data_folder())
+    location = _location()
+    return _stores.get(location) or _stores.setdefault(location, _open(location))
 
 
-@cache
-def _store(location: str | Path) -> CityStore:
+def _location() -> str | Path:
+    return setting("PEGBOARD_MONGODB_URL") or data_folder()
+
+
+def _open(location: str | Path) -> CityStore:
     if isinstance(location, Path):
         return LocalStore(location / "nyc.zip")
     try:
@@ -59,13 +63,15 @@ def _store(location: str | Path) -> CityStore:
 
 
 async def loaded_city() -> City | None:
-    return await current_store().current()
+    # The first time may import MongoDB's driver, which would stall the loop.
+    store = _stores.get(_location()) or await asyncio.to_thread(current_store)
+    return await store.current()
 
 
 async def required_city() -> City:
     """The data, downloaded first if there is none. Simultaneous callers share one download."""
-    store = current_store()
-    while (city := await store.current()) is None:
+    while (city := await loaded_city()) is None:
+        store = current_store()
         key = asyncio.get_running_loop(), store
         if key not in _downloads:
             _downloads[key] = asyncio.create_task(asyncio.to_thread(_download, store))

@@ -16,7 +16,7 @@ from pegboard.config.folders import make_private
 from pegboard.toolkits.nyc.boroughs import Borough
 from pegboard.toolkits.nyc.city import SHORE_METRES, CityData, Coverage, Restroom
 from pegboard.toolkits.nyc.ground import LONGITUDE_SCALE, METRES_PER_DEGREE, NycError, Point
-from pegboard.toolkits.nyc.lots import Street
+from pegboard.toolkits.nyc.numbering import Street
 
 _DAMAGED = (BadZipFile, KeyError, ValueError, EOFError)
 
@@ -41,8 +41,8 @@ class LocalCity:
 
         lots = io.BytesIO(archive.read("lots"))
         self._streets: dict[str, list[Street]] = {}
-        for key, borough, name, even, odd in json.loads(archive.read("streets.json")):
-            street = Street(key, Borough(borough), name, lots.read(even), lots.read(odd))
+        for key, borough, name, odd_side, even, odd in json.loads(archive.read("streets.json")):
+            street = Street(key, Borough(borough), name, odd_side, lots.read(even), lots.read(odd))
             self._streets.setdefault(key, []).append(street)
 
     async def precinct_at(self, point: Point) -> Coverage | None:
@@ -53,7 +53,7 @@ class LocalCity:
         spot = self._shapely.Point(at.real, at.imag)
         near = self._shapely.dwithin(self._borders, spot, SHORE_METRES).nonzero()[0]
         gaps = [(self._shapely.shortest_line(self._borders[each], spot).length, self._precincts[each]) for each in near]
-        return Coverage(min(gaps)[1], math.ceil(min(gaps)[0])) if gaps else None
+        return Coverage(min(gaps)[1], round(min(gaps)[0])) if gaps else None
 
     async def restrooms_near(self, point: Point, wanted: Callable[[Restroom], bool], limit: int) -> list[Restroom]:
         order = (self._directions @ _direction(point)).argsort()[::-1]
@@ -124,6 +124,6 @@ def _write(data: CityData, archive: ZipFile) -> None:
     archive.writestr("index.json", json.dumps(index))
     for number, border in data.precincts.items():
         archive.writestr(f"{number}.wkb", border.wkb)
-    streets = [(street.key, street.borough, street.name, len(street.even), len(street.odd)) for street in data.streets]
+    streets = [(*street[:-2], len(street.even), len(street.odd)) for street in data.streets]
     archive.writestr("streets.json", json.dumps(streets))
     archive.writestr("lots", b"".join(street.even + street.odd for street in data.streets))

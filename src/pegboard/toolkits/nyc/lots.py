@@ -1,131 +1,61 @@
-"""Streets made of tax lots, and where a house number falls on one."""
+"""From the tax lots' addresses to streets."""
 
-import math
-import struct
-from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import groupby
-from typing import NamedTuple
 
 from pegboard.toolkits.nyc.addresses import longer_keys, split_house, street_key
 from pegboard.toolkits.nyc.boroughs import Borough
-from pegboard.toolkits.nyc.ground import LONGITUDE_SCALE, METRES_PER_DEGREE, Point
-from pegboard.toolkits.nyc.results import Match
+from pegboard.toolkits.nyc.ground import Point
+from pegboard.toolkits.nyc.numbering import Lot, Street, find_odd_side, pack, unpack
 from pegboard.toolkits.nyc.streets import key_of, plain, title
 
 SAME_PLACE_METRES = 200
-MAX_GAP_METRES = 600
-"""Between lots further apart than this, the street may bend or break."""
-MAX_OVERHANG = 20
-"""How many house numbers past the last known lot an address may lie."""
-ACROSS_METRES = 50
-"""From the middle of a lot to the middle of the one that faces it."""
+CUT_AT = 20
+"""Some of the city's records keep only this many characters of a street's name."""
 
-_LOT = struct.Struct("<iii")  # The house number, then latitude and longitude in millionths of a degree.
-
-
-class Lot(NamedTuple):
-    number: int
-    point: Point
-
-
-class Street(NamedTuple):
-    """One borough's street. Each side's lots are packed, in order: a million objects would take 200 MB."""
-
-    key: str
-    borough: Borough
-    name: str
-    even: bytes
-    odd: bytes
-
-    def locate(self, number: int) -> tuple[Point, Match] | None:
-        this, facing = (self.odd, self.even) if number % 2 else (self.even, self.odd)
-        around = _around(this, number)
-        if around and around[-1].number == number:
-            return around[-1].point, "exact"
-        if point := self._between(around, number):
-            return point, "interpolated"
-        if point := self._across(around, facing, number) or self._beside(around, number):
-            return point, "approximate"
-        return None
-
-    def _along(self, number: int) -> int:
-        # In Queens the part before the hyphen counts blocks, and a block has under a hundred numbers.
-        return number // 1000 * 100 + min(number % 1000, 99) if self.borough is Borough.QUEENS else number
-
-    def _between(self, around: Sequence[Lot], number: int) -> Point | None:
-        if len(around) < 2 or around[0].point.metres_to(around[1].point) > MAX_GAP_METRES:
-            return None
-        (low, start), (high, end) = around
-        share = (self._along(number) - self._along(low)) / max(self._along(high) - self._along(low), 1)
-        return Point(start.lat + share * (end.lat - start.lat), start.lng + share * (end.lng - start.lng))
-
-    def _beside(self, around: Sequence[Lot], number: int) -> Point | None:
-        steps = {abs(self._along(lot.number) - self._along(number)): lot.point for lot in around}
-        return steps[min(steps)] if steps and min(steps) <= MAX_OVERHANG else None
-
-    def _across(self, around: Sequence[Lot], facing: bytes, number: int) -> Point | None:
-        """Follow the facing side, then cross over, since precinct borders run down the middle of streets."""
-        opposite = _around(facing, number)
-        point = self._between(opposite, number)
-        if point is None or not around or self._beside(around, number):
-            return None
-        # The nearest lot on this side shows whether it lies left or right of the way that the numbers rise.
-        guide = min(around, key=lambda lot: lot.point.metres_to(point))
-        near_guide = _around(facing, guide.number)
-        if not self._between(near_guide, guide.number):
-            near_guide = opposite
-        start, end = (lot.point.flat() for lot in near_guide)
-        leftward = ((guide.point.flat() - start) * (end - start).conjugate()).imag
-        heading = opposite[1].point.flat() - opposite[0].point.flat()
-        if not heading or not leftward:
-            return None
-        step = heading / abs(heading) * 1j * math.copysign(ACROSS_METRES / METRES_PER_DEGREE, leftward)
-        return Point(point.lat + step.imag, point.lng + step.real / LONGITUDE_SCALE)
-
-
-def _around(side: bytes, number: int) -> list[Lot]:
-    """The last lot below a number and the first from it on, as far as there are any."""
-    count = len(side) // _LOT.size
-    index = bisect_left(range(count), number, key=lambda at: _LOT.unpack_from(side, at * _LOT.size)[0])
-    return _unpack(side[max(index - 1, 0) * _LOT.size : (index + 1) * _LOT.size])
-
-
-def _unpack(side: bytes | bytearray) -> list[Lot]:
-    return [Lot(number, Point(lat / 1e6, lng / 1e6)) for number, lat, lng in _LOT.iter_unpack(side)]
-
-
-def _pack(lot: Lot) -> bytes:
-    return _LOT.pack(lot.number, round(lot.point.lat * 1e6), round(lot.point.lng * 1e6))
-
-
-def count_lots(streets: Iterable[Street]) -> int:
-    return sum(len(street.even) + len(street.odd) for street in streets) // _LOT.size
+StreetId = tuple[str, Borough]
 
 
 def build_streets(lots: Iterable[tuple[Borough, str, Point]]) -> list[Street]:
-    """Group addresses by street. Those with no house number, or that their neighbours contradict, are left out."""
-    spell = lru_cache(maxsize=None)(key_of)
-    packed: defaultdict[tuple[str, Borough], bytearray] = defaultdict(bytearray)
-    names: defaultdict[tuple[str, Borough], Counter[str]] = defaultdict(Counter)
+    """Addresses with no house number, or that their neighbours contradict, are left out."""
+    spell = cache(key_of)
+    packed: defaultdict[StreetId, bytearray] = defaultdict(bytearray)
+    names: defaultdict[StreetId, Counter[str]] = defaultdict(Counter)
     for borough, address, point in lots:
         house, name = split_house(plain(address))
         if house and (number := house.number_in(borough)) and spell(name):
             street = street_key(spell(name), borough, number), borough
-            packed[street] += _pack(Lot(number, point))
+            packed[street] += pack([Lot(number, point)])
             names[street][name] += 1
+
+    for short, whole in list(_short_forms(names)):
+        if whole in packed:
+            packed[whole] += packed.pop(short)
 
     streets = []
     for (key, borough), found in packed.items():
-        if any(len(packed.get((longer, borough), b"")) > len(found) for longer in longer_keys(key, borough)):
-            continue  # A few rows that say WEST 92 would hide West 92nd Street.
-        ordered = sorted(_unpack(found))
-        even, odd = (_tidy([lot for lot in ordered if lot.number % 2 == parity]) for parity in (0, 1))
-        name = title(names[key, borough].most_common(1)[0][0])
-        streets.append(Street(key, borough, name, b"".join(map(_pack, even)), b"".join(map(_pack, odd))))
+        ordered = sorted(unpack(found))
+        even, odd = (list(_tidy([lot for lot in ordered if lot.number % 2 == parity])) for parity in (0, 1))
+        # Not by its other name: 700 8th Avenue is not on Frederick Douglass Boulevard.
+        name = title(max(names[key, borough].items(), key=lambda item: (spell(item[0]) == key, item[1]))[0])
+        streets.append(Street(key, borough, name, find_odd_side(even, odd, borough), pack(even), pack(odd)))
     return streets
+
+
+def _short_forms(names: dict[StreetId, Counter[str]]) -> Iterator[tuple[StreetId, StreetId]]:
+    """Pair `WEST 92` and `POWELLS COVE BOULEVA` with the one better-known street that each can be short for."""
+    by_start: defaultdict[tuple[str, Borough], set[StreetId]] = defaultdict(set)
+    for street, spellings in names.items():
+        for name in spellings:
+            by_start[name[:CUT_AT], street[1]].add(street)
+    for (key, borough), spellings in names.items():
+        longer = {(each, borough) for each in longer_keys(key, borough)}
+        longer.update(*(by_start[name, borough] for name in spellings if len(name) == CUT_AT))
+        better = [street for street in longer if street in names and names[street].total() > spellings.total()]
+        if len(better) == 1:
+            yield (key, borough), better[0]
 
 
 def _tidy(side: list[Lot]) -> Iterator[Lot]:

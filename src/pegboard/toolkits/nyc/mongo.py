@@ -5,7 +5,6 @@ and their indexes unseen, then changes that document.
 """
 
 import asyncio
-import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -25,7 +24,7 @@ from pegboard.toolkits.cache import cached
 from pegboard.toolkits.nyc.boroughs import Borough
 from pegboard.toolkits.nyc.city import SHORE_METRES, CityData, Coverage, Restroom
 from pegboard.toolkits.nyc.ground import NycError, Point
-from pegboard.toolkits.nyc.lots import Street
+from pegboard.toolkits.nyc.numbering import Street
 
 T = TypeVar("T")
 Document = dict[str, Any]
@@ -33,6 +32,9 @@ Document = dict[str, Any]
 RECHECK_SECONDS = 1.0
 CACHE_SECONDS = 3600
 ABANDONED_AFTER = timedelta(hours=1)
+PIECE_CORNERS = 100
+_OVERLAP = 0.00002  # In degrees. MongoDB draws edges as arcs, which would leave cracks between pieces.
+_TIMEOUTS = {"serverSelectionTimeoutMS": 5000, "socketTimeoutMS": 30_000}
 _POINTER = {"_id": "current"}
 _PARTS = ("precincts", "restrooms", "streets")
 
@@ -49,7 +51,7 @@ class MongoCity:
                 return [found["precinct"], 0]
             near = {"near": _geojson(point), "distanceField": "metres", "maxDistance": SHORE_METRES}
             found = next(self._precincts.aggregate([{"$geoNear": near}, {"$limit": 1}]), None)
-            return [found["precinct"], math.ceil(found["metres"])] if found else []
+            return [found["precinct"], round(found["metres"])] if found else []
 
         reply = await cached(f"nyc precinct {self._edition} {point}", CACHE_SECONDS, lambda: _ask(find))
         return Coverage(*reply) if reply else None
@@ -64,16 +66,17 @@ class MongoCity:
         return await _ask(find)
 
     async def streets(self, keys: Sequence[str]) -> list[Street]:
-        rows = await _ask(lambda: list(self._streets.find({"key": {"$in": list(keys)}})))
-        return [Street(row["key"], Borough(row["borough"]), row["name"], row["even"], row["odd"]) for row in rows]
+        rows = await _ask(lambda: list(self._streets.find({"key": {"$in": list(keys)}}, {"_id": False})))
+        return [Street(**row)._replace(borough=Borough(row["borough"])) for row in rows]
 
 
 class MongoStore:
     name = "MongoDB's nyc collection"
 
     def __init__(self, url: str) -> None:
+        timeouts: Document = {name: value for name, value in _TIMEOUTS.items() if name.lower() not in url.lower()}
         try:
-            self.client: MongoClient[Document] = MongoClient(url, serverSelectionTimeoutMS=5000, socketTimeoutMS=30_000)
+            self.client: MongoClient[Document] = MongoClient(url, **timeouts)
         except (PyMongoError, ValueError):  # Its message may quote the password.
             raise ConfigError("PEGBOARD_MONGODB_URL is not valid. Write it as mongodb://HOST:PORT/DATABASE.") from None
         self._database = self.client.get_default_database("pegboard", write_concern=WriteConcern("majority"))
@@ -142,8 +145,23 @@ class MongoStore:
                 self._drop(edition)
 
 
-def _pieces(border: shapely.MultiPolygon) -> list[shapely.Polygon]:
-    return list(border.geoms)
+def _pieces(shape: shapely.Geometry) -> Iterator[shapely.Polygon]:
+    """Halve a border until its pieces are small: MongoDB parses a whole polygon to test one point."""
+    for part in shapely.get_parts(shape):
+        if not isinstance(part, shapely.Polygon):
+            continue
+        west, south, east, north = part.bounds
+        if shapely.get_num_coordinates(part) <= PIECE_CORNERS or max(east - west, north - south) < 10 * _OVERLAP:
+            yield part
+            continue
+        if east - west > north - south:
+            middle = (west + east) / 2
+            halves = (west, south, middle + _OVERLAP, north), (middle - _OVERLAP, south, east, north)
+        else:
+            middle = (south + north) / 2
+            halves = (west, south, east, middle + _OVERLAP), (west, middle - _OVERLAP, east, north)
+        for half in halves:
+            yield from _pieces(part & shapely.box(*half))
 
 
 def _collections(database: Database[Document], edition: str) -> list[Collection[Document]]:

@@ -52,16 +52,18 @@ _ORDINAL_ENDING = re.compile(r"(?:(?<=\d)(?:TH|ND|RD)|(?<=1)(?<!11)ST)(?=ST|AV|\
 _WORD = re.compile(r"\d+|[^\W\d_]+|&")
 _SILENT = {"THE", "OF", "JR"}
 
-# Manhattan avenues with two names, and the lowest house number for which the second holds.
-_OTHER_NAMES = {
-    "AVEAMERICAS": ("6AVE", 0),
-    "FASHIONAVE": ("7AVE", 0),
-    "MALCOLMXBLVD": ("LENOXAVE", 0),
-    "ADAMCLAYTONPOWELLBLVD": ("7AVE", 1800),
-    "ADAMCPOWELLBLVD": ("7AVE", 1800),
-    "FREDERICKDOUGLASSBLVD": ("8AVE", 2000),
-    "FREDERICKDOUGLASBLVD": ("8AVE", 2000),
-}
+# Manhattan streets with two names: how one begins, the key of the other, and the lowest house number that they share.
+_OTHER_NAMES = [
+    (re.compile(start), key, lowest)
+    for start, key, lowest in [
+        ("AVEAMER", "6AVE", 0),
+        ("FASHIONAVE", "7AVE", 0),
+        ("MALCOL?MX", "LENOXAVE", 0),
+        ("A(?:DAM)?C(?:LAYTON)?POWELL", "7AVE", 1800),
+        ("FREDE?RICKDOUGLAS", "8AVE", 2000),
+        ("CATHEDRALPKWY", "W110ST", 200),
+    ]
+]
 
 
 def plain(text: str) -> str:
@@ -80,12 +82,22 @@ def key_of(name: str) -> str:
 
 
 def manhattan_key(key: str, number: int) -> str:
-    other, lowest = _OTHER_NAMES.get(key, (key, 0))
-    return other if number >= lowest else key
+    return next((other for start, other, lowest in _OTHER_NAMES if number >= lowest and start.match(key)), key)
 
 
 def title(name: str) -> str:
-    return " ".join(word.capitalize() for word in name.split())
+    """`WEST 54 STREET` as `West 54th Street`."""
+    *words, last = [word.capitalize() for word in name.split()]
+    return " ".join([*(_ordinal(int(word)) if word.isdecimal() else word for word in words), last])
+
+
+def _ordinal(number: int) -> str:
+    ending = "th" if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number}{ending}"
+
+
+def is_type(word: str) -> bool:
+    return key_of(word) in _TYPES
 
 
 def completions(key: str, *, directions: bool) -> list[str]:
