@@ -7,7 +7,7 @@ from pegboard.tools import Json
 
 @dataclass(frozen=True)
 class Text:
-    """More of the model's words. What it says before a call is among them, set apart from the answer by a blank line."""
+    """More of the model's words. What it says before a call comes too, with a blank line before the answer."""
 
     text: str
 

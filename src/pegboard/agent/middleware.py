@@ -33,6 +33,7 @@ from pegboard.agent.notes import RUN, THREAD, BoardState, check_owner, new_run, 
 from pegboard.agent.places import board_for
 from pegboard.agent.replies import failure, tidy, unanswered
 from pegboard.agent.runs import Run, Runs, new_run_id
+from pegboard.agent.suggestions import suggest
 from pegboard.agent.summaries import size_of
 from pegboard.agent.writes import Order, delivered_in
 from pegboard.board import Board
@@ -75,6 +76,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         self._order = Order()
         self._shown: requests.Shown | None = None
         self.suggests = True
+        spans.keep_secrets_from_langsmith()
 
     def tool_node(self) -> ToolNode:
         """A node for a graph of your own, which runs the board's tools in order and through the journal."""
@@ -97,7 +99,10 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
 
         What to ask was saved with the turn, so each decision meets its own call whatever has changed since.
         """
-        scene = self._scene(state, runtime.context)
+        try:
+            scene = self._scene(state, runtime.context)
+        except ThreadError:
+            return None  # Raising here would keep the stranger's answer for the owner's next run. The next node raises.
         reply, after = last_turn(scene.messages)
         asking = scene.run["asking"]
         if not reply or not (ids := [str(call["id"]) for call in unanswered(reply, after) if call["id"] in asking]):
@@ -138,7 +143,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         question, _ = since_question(scene.messages)
         if question and question.id and question.id != thread["question"]:
             thread["question"] = question.id
-            if self.suggests and (text := await requests.suggestion(board, question.text, caller)):
+            if self.suggests and (text := await suggest(board, question.text, caller)):
                 present = {message.id for message in scene.messages}
                 kept = {id: earlier for id, earlier in thread["suggestions"].items() if id in present}
                 thread["suggestions"] = {**kept, question.id: text}

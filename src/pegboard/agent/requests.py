@@ -9,15 +9,10 @@ from langchain_core.tools import BaseTool
 from pegboard.agent.history import last_turn, through_call_tool, with_suggestions, with_text
 from pegboard.agent.notes import RunNotes, ThreadNotes
 from pegboard.agent.summaries import room_for_history, shortened, size_of, write_summary
-from pegboard.board import Board, Offer
+from pegboard.board import Offer
 from pegboard.board.callers import Caller
 from pegboard.tools import Json
 from pegboard.tools.formats import count_tokens, export, tool_tokens
-
-_SUGGESTION = (
-    "<suggested_tools>\nNot written by the user. These tools may help: run one with call_tool, "
-    "or use search_tools if none fits.\n\n{}\n</suggested_tools>"
-)
 
 
 class Shown:
@@ -27,14 +22,6 @@ class Shown:
         self.offer = offer
         self.tools = {tool.name: export(tool, "openai") for tool in offer.tools}
         self.tokens = sum(map(tool_tokens, offer.tools)) + count_tokens(offer.instructions or "")
-
-
-async def suggestion(board: Board, question: str, caller: Caller) -> str | None:
-    """The best matches for a message, on a board too large to show whole."""
-    offer = await board.offer_to(caller)
-    if offer.searching and (tools := await board.suggest_to(question, 5, caller)):
-        return _SUGGESTION.format(offer.describe(tools))
-    return None
 
 
 def names_of(tools: list[BaseTool | Json]) -> set[str]:

@@ -60,9 +60,11 @@ async def stream_turn(
     thread = thread or uuid4().hex[:12]
     run = Run(id=run_id or "", watched=True)
     config: RunnableConfig = {"configurable": {"thread_id": thread, agent.runs.key: run}}
-    start: Any = {"messages": [HumanMessage(question)]}
+    start: Any
     if question is None:
         start = await _resume(agent, thread, decisions, pause, board or agent.board)
+    else:
+        start = {"messages": [HumanMessage(question)]}
 
     # A small model's words are checked, and may be replaced, only once they are whole.
     modes: Any = ["values", "custom", "messages"] if stream and not agent.is_small else ["values", "custom"]
@@ -119,7 +121,7 @@ async def _resume(
     if not pending or pause not in (None, pending[0]["pause"]):
         raise ThreadError(f"Thread {thread!r} is not waiting for this decision. It may have been answered already.")
     if len(decisions) != len(pending):
-        raise ThreadError(f"Thread {thread!r} waits for {len(pending)} decisions, and got {len(decisions)}.")
+        raise ThreadError(f"Thread {thread!r} needs {len(pending)} decision(s), and got {len(decisions)}.")
     answers = [to_answer(decision, request["name"]) for decision, request in zip(decisions, pending, strict=True)]
     return Command(resume={pending[0]["pause"]: {"decisions": answers}})
 
