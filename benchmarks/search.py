@@ -25,6 +25,7 @@ from pegboard import Board
 HERE = Path(__file__).parent
 PEERS = ["fastmcp==4.2.12", "langchain==1.7.1"]
 QUIET = {"FASTMCP_CHECK_FOR_UPDATES": "off", "LANGSMITH_TRACING": "false", "OTEL_SDK_DISABLED": "true"}
+PER_SERVER = 10_000  # A board takes no more from one.
 # The set, how many hits count, and the recall to reach.
 SETS = [("metatool", 5, 79), ("bfcl", 5, 91), ("livemcp", 10, 60)]
 
@@ -61,22 +62,29 @@ def start_peers():
 
 @contextmanager
 def pegboard(tools, limit, peers=None):
-    """Our search over these tools, warm. The peers, if given, load the same."""
+    """Our search over these tools. The peers, if given, load the same."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "tools.json")
         path.write_text(json.dumps(tools), encoding="utf-8")
         if peers:
             peers.ask(catalog=str(path), limit=limit)
-        entry = {"command": sys.executable, "args": [str(HERE / "search_catalog.py"), str(path)]}
-        with Board({"catalog": entry}) as board:
+        program = [str(HERE / "search_catalog.py"), str(path)]
+        servers = {
+            f"catalog{number or ''}": {
+                "command": sys.executable,
+                "args": [*program, str(start), str(start + PER_SERVER)],
+            }
+            for number, start in enumerate(range(0, len(tools), PER_SERVER))
+        }
+        with Board(servers) as board:
 
             def search(query):
                 start = time.perf_counter()
                 hits = board.search_tools(query, limit)
                 return {"seconds": time.perf_counter() - start, "names": [tool.remote_name for tool in hits]}
 
-            if not search("warm up")["names"]:
-                sys.exit(f"Nothing was found: {board.status()}")
+            if len(board.list_tools()) != len(tools):
+                sys.exit(f"The board has {len(board.list_tools())} of {len(tools)} tools: {board.status()}")
             yield search
 
 

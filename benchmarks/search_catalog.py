@@ -1,4 +1,4 @@
-"""An MCP server that lists the tools in a JSON file, as a gateway would. It is there to be searched, not called."""
+"""An MCP server that lists a range of the tools in a file, as a gateway would. They cannot be called."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ PAGE = 1000
 
 
 async def main() -> None:
-    tools = json.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))
+    tools = json.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))[int(sys.argv[2]) : int(sys.argv[3])]
 
     async def list_tools(context, params):
         start = int(params.cursor or 0) if params else 0

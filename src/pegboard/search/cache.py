@@ -29,7 +29,8 @@ class VectorCache:
 
     def get(self, texts: Sequence[str]) -> dict[str, Halves]:
         by_key = {_key(text): text for text in texts}
-        keys, rows = list(by_key), []
+        keys = list(by_key)
+        rows: list[tuple[bytes, bytes]] = []
         with suppress(_Unusable), self._open() as database:
             for start in range(0, len(keys), _KEYS_PER_QUERY):
                 some = keys[start : start + _KEYS_PER_QUERY]

@@ -8,7 +8,6 @@ import threading
 import time
 import weakref
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,10 +27,22 @@ _BATCH = 32
 log = get_logger(__name__)
 
 
-class Embedded(NamedTuple):
-    model: Model
-    vectors: Floats
-    """One row for each document."""
+class Embedded:
+    """The documents' vectors, and the model that made them."""
+
+    # BLAS keeps a product this small on one thread. Its threads spin, which on a busy machine costs ten times the work.
+    _DOCUMENTS, _QUERIES = 32, 16
+
+    def __init__(self, model: Model, vectors: Floats) -> None:
+        self.model, self._size = model, len(vectors)
+        padded = np.pad(vectors, [(0, -len(vectors) % self._DOCUMENTS), (0, 0)])
+        self._blocks = padded.reshape(-1, self._DOCUMENTS, DIMENSIONS).transpose(0, 2, 1)
+
+    def cosines(self, queries: Floats) -> Floats:
+        """A row for each query, and a column for each document."""
+        groups = (unit(queries[start : start + self._QUERIES]) for start in range(0, len(queries), self._QUERIES))
+        rows = np.concatenate([(group @ self._blocks).transpose(1, 0, 2) for group in groups])
+        return rows.reshape(len(queries), -1)[:, : self._size]
 
 
 class Embeddings:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pegboard.search.bm25 import Bm25, Fields
 from pegboard.search.embeddings import Embedded, Embeddings
-from pegboard.search.model import Floats, unit
+from pegboard.search.model import Floats
 from pegboard.search.requests import clauses, gist
 from pegboard.search.words import terms
 
@@ -68,8 +68,8 @@ def _by_meaning(embedded: Embedded, query: str) -> tuple[Floats, Floats]:
     parts = [embedded.model.read(clause) for clause in clauses(query) or [query]]
     tokens = np.concatenate([part[1:-1] for part in parts])
     whole = np.concatenate(parts).mean(0)
-    phrases = np.add.reduceat(tokens, range(0, len(tokens), PHRASE_TOKENS)) if len(tokens) else []
-    cosines = unit(np.array([whole, *(part.mean(0) for part in parts), *phrases])) @ embedded.vectors.T
+    phrases = [tokens[start : start + PHRASE_TOKENS].sum(0) for start in range(0, len(tokens), PHRASE_TOKENS)]
+    cosines = embedded.cosines(np.array([whole, *(part.mean(0) for part in parts), *phrases]))
     by_clause = cosines[1 : len(parts) + 1]
     overall = _standard((1 - BEST_PHRASE_WEIGHT) * cosines[0] + BEST_PHRASE_WEIGHT * cosines.max(axis=0))
     scores = (1 - BEST_CLAUSE_WEIGHT) * overall + BEST_CLAUSE_WEIGHT * _standard(by_clause).max(axis=0)

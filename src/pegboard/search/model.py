@@ -2,7 +2,7 @@
 
 import os
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,7 @@ class Model:
     """Turns text into a vector of length one. Any thread may use it."""
 
     def __init__(self, files: Files) -> None:
-        import onnxruntime
+        import onnxruntime  # type: ignore[import-untyped]
         from tokenizers import Tokenizer
 
         onnxruntime.disable_telemetry_events()
@@ -71,11 +71,11 @@ def on_disk() -> Files | None:
 
 def download() -> Files:
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.utils import silent_tqdm
+    from huggingface_hub.utils import silent_tqdm  # type: ignore[attr-defined]
 
-    return Files(
-        *(hf_hub_download(REPOSITORY, name, revision=REVISION, token=False, tqdm_class=silent_tqdm) for name in FILES)
-    )
+    # A progress bar from the background would be drawn over the answer.
+    options: dict[str, Any] = {"revision": REVISION, "token": False, "tqdm_class": silent_tqdm}
+    return Files(*(hf_hub_download(REPOSITORY, name, **options) for name in FILES))
 
 
 load = cache(Model)

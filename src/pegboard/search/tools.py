@@ -47,9 +47,9 @@ class ToolIndex:
         if named := self._named.get(query.strip()):
             hits = [named, *(tool for tool in hits if tool is not named)]
         # A deprecated tool may be the only one for the job, so it keeps a place, but never the last current one's.
-        best = sorted(hits[:limit], key=_is_deprecated)
-        if best and _is_deprecated(best[0]):
-            best[:0] = [tool for tool in hits[limit:] if not _is_deprecated(tool)][:1]
+        best = sorted(hits[:limit], key=is_deprecated)
+        if best and is_deprecated(best[0]):
+            best[:0] = [tool for tool in hits[limit:] if not is_deprecated(tool)][:1]
         return best[:limit]
 
 
@@ -69,12 +69,15 @@ def _meaning(tool: Tool) -> list[tuple[str, float]]:
     name = spell_out(_name(tool))
     description = tool.description[:1000].strip() or _title(tool)
     purpose = " ".join(_SENTENCE_END.split(description, maxsplit=1)[0].split())[:200]
-    arguments = ", ".join(spell_out(name) for name, _ in _arguments(tool))
+    arguments = _arguments(tool)
+    names = ", ".join(spell_out(name) for name, _ in arguments)
+    notes = " ".join(str(schema.get("description", ""))[:100] for _, schema in arguments).strip()[:300]
     return [
         (spell_out(_server(tool)) or name, 0.1),
         (name, 0.5),
         (f"{name}: {purpose}", 0.5),
-        (f"{name}: {' '.join(description.split())[:400]} {arguments}".strip(), 1),
+        (f"{name}: {' '.join(description.split())[:400]} {names}".strip(), 1),
+        (f"{name}: {notes}" if notes else name, 0.4),
     ]
 
 
@@ -109,7 +112,7 @@ def _arguments(tool: Tool) -> list[tuple[str, Json]]:
     return [argument for schema in schemas for argument in walk(schema, 2)][:_MAX_ARGUMENTS]
 
 
-def _is_deprecated(tool: Tool) -> bool:
+def is_deprecated(tool: Tool) -> bool:
     places = [tool.definition, tool.definition.get("annotations"), tool.definition.get("_meta"), tool.input_schema]
     return any(isinstance(place, dict) and place.get("deprecated") for place in places) or any(
         _DEPRECATED.search(text) for text in (_title(tool), tool.description[:_MAX_DESCRIPTION].strip())

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from functools import lru_cache
 
-import Stemmer
+import Stemmer  # type: ignore[import-not-found]
 
 STOP_WORDS = frozenset(
     """a about also am an and any are as at be been being but by can could d did do does for from had has have he her
