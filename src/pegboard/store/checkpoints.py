@@ -5,11 +5,13 @@ kept, whole at every step.
 """
 
 import asyncio
+import contextlib
 import hashlib
 import itertools
 import secrets
 import threading
 from collections.abc import AsyncIterator, Iterator, Sequence
+from concurrent import futures
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -30,6 +32,7 @@ from langgraph.checkpoint.base import (
 from pegboard.errors import StoreError
 from pegboard.store import schema
 from pegboard.store.packed import redact_packed
+from pegboard.store.prepared import Prepared
 from pegboard.store.schema import checkpoints, messages
 from pegboard.store.store import Store
 from pegboard.tools.tool import Json
@@ -37,11 +40,13 @@ from pegboard.tools.tool import Json
 _DIGEST_BYTES = 12
 _REMEMBERED_RUNS = 128
 _PAGE = 500
+_SHARE_SECONDS = 0.01
+"""How long a task's output waits to share the checkpoint's commit, which halves the syncs to disk."""
 
-_EXISTS = sa.select(sa.literal_column("1")).where(
-    *(checkpoints.c[name] == sa.bindparam(name) for name in ("thread", "namespace")),
-    checkpoints.c.id == sa.bindparam("parent_id"),
-)
+_IN_PLACE = checkpoints.select().where(*(checkpoints.c[name] == sa.bindparam(name) for name in ("thread", "namespace")))
+_LATEST = _IN_PLACE.order_by(checkpoints.c.id.desc()).limit(1)
+_BY_ID = _IN_PLACE.where(checkpoints.c.id == sa.bindparam("id"))
+_EXISTS = _IN_PLACE.with_only_columns(checkpoints.c.id).where(checkpoints.c.id == sa.bindparam("parent_id"))
 _MESSAGES = sa.select(messages.c.digest, messages.c.type, messages.c.value).where(
     messages.c.thread == sa.bindparam("thread"), messages.c.digest.in_(sa.bindparam("digests", expanding=True))
 )
@@ -65,12 +70,26 @@ class _Saved(NamedTuple):
     digest: bytes
 
 
+class _Output(NamedTuple):
+    """What a task wrote. LangGraph sends it in the background, usually just ahead of the step's checkpoint."""
+
+    rows: list[Json]
+    patience: float
+    saved: futures.Future[None]
+
+
+class _Head(NamedTuple):
+    """A recent run's last checkpoint."""
+
+    messages: dict[str | None, _Saved]
+    outputs: list[_Output]
+
+
 class StoreSaver(BaseCheckpointSaver[str]):
     def __init__(self, store: Store) -> None:
         super().__init__()
         self.store = store
-        self._saved: dict[tuple[str, str, str | None], dict[str | None, _Saved]] = {}
-        """The messages of each recent run's last checkpoint, by their ids."""
+        self._heads: dict[tuple[str, str, str | None], _Head] = {}
         self._lock = threading.Lock()
 
     def put(
@@ -85,41 +104,45 @@ class StoreSaver(BaseCheckpointSaver[str]):
         row: Json = {"thread": thread, "namespace": namespace, "id": checkpoint["id"], "parent_id": parent_id}
         row["metadata"] = get_serializable_checkpoint_metadata(config, metadata)
         with self._lock:
-            known = self._saved.pop((thread, namespace, parent_id), {})
+            known, outputs = self._heads.pop((thread, namespace, parent_id), _Head({}, []))
         packed = self._pack(thread, checkpoint, known)
+        outputs = [output for output in outputs if output.saved.set_running_or_notify_cancel()]
+        written = [row for output in outputs for row in output.rows]
 
         def save(connection: sa.Connection) -> dict[str | None, _Saved]:
             # If the thread was deleted in the middle of this run, its messages went with it.
-            deleted = known and not connection.scalar(_EXISTS, row)
+            deleted = known and not self._statements["parent"].finds(connection, row)
             value, new, saved = self._pack(thread, checkpoint, {}) if deleted else packed
-            if new:
-                connection.execute(self._inserts["message"], new)
-            connection.execute(self._inserts["checkpoint"], row | value)
+            for kind, rows in [("write", written), ("message", new), ("checkpoint", [row | value])]:
+                self._statements[kind].run(connection, rows)
             return saved
 
-        saved = self.store.database.write(save)
+        try:
+            saved = self.store.database.write(save)
+        except BaseException as error:
+            for output in outputs:
+                output.saved.set_exception(error)
+            raise
+        for output in outputs:
+            output.saved.set_result(None)
         with self._lock:
-            self._saved[thread, namespace, checkpoint["id"]] = saved
-            if len(self._saved) > _REMEMBERED_RUNS:
-                del self._saved[next(iter(self._saved))]
+            self._heads[thread, namespace, checkpoint["id"]] = _Head(saved, [])
+            if len(self._heads) > _REMEMBERED_RUNS:
+                del self._heads[next(iter(self._heads))]
         return _config(thread, namespace, checkpoint["id"])
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        thread, namespace = _place(config)
-        task = {"thread": thread, "namespace": namespace, "checkpoint_id": get_checkpoint_id(config)}
-        task |= {"task_id": task_id, "task_path": task_path}
-        rows = [
-            {**task, "position": WRITES_IDX_MAP.get(channel, position), "channel": channel, **self._dump(value)}
-            for position, (channel, value) in enumerate(writes)
-        ]
-        if rows:
-            self.store.database.write(lambda connection: connection.execute(self._inserts["write"], rows))
+        output = self._offer(config, writes, task_id, task_path)
+        futures.wait([output.saved], output.patience)
+        self._see_saved(output)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread, namespace = _place(config)
-        return next(self.list(_config(thread, namespace, get_checkpoint_id(config)), limit=1), None)
+        id = get_checkpoint_id(config)
+        rows = self.store.database.rows(_BY_ID if id else _LATEST, {"thread": thread, "namespace": namespace, "id": id})
+        return self._unpack(rows[0]) if rows else None
 
     def list(
         self,
@@ -160,7 +183,13 @@ class StoreSaver(BaseCheckpointSaver[str]):
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        await asyncio.to_thread(self.put_writes, config, writes, task_id, task_path)
+        output = self._offer(config, writes, task_id, task_path)
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(output.saved)), output.patience)
+        finally:
+            if not output.saved.done():
+                await asyncio.to_thread(self._see_saved, output)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await asyncio.to_thread(self.get_tuple, config)
@@ -180,15 +209,42 @@ class StoreSaver(BaseCheckpointSaver[str]):
     async def adelete_thread(self, thread_id: str) -> None:
         await asyncio.to_thread(self.delete_thread, thread_id)
 
+    def _offer(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+    ) -> _Output:
+        """Leave a task's output where the next checkpoint will take it along, if one is to be expected."""
+        thread, namespace, id = *_place(config), get_checkpoint_id(config)
+        task = {"thread": thread, "namespace": namespace, "checkpoint_id": id, "task_id": task_id}
+        task["task_path"] = task_path
+        rows = [
+            {**task, "position": WRITES_IDX_MAP.get(channel, position), "channel": channel, **self._dump(value)}
+            for position, (channel, value) in enumerate(writes)
+        ]
+        with self._lock:
+            head = self._heads.get((thread, namespace, id))
+            if head and not any(channel in WRITES_IDX_MAP for channel, _ in writes):
+                head.outputs.append(output := _Output(rows, _SHARE_SECONDS, futures.Future()))
+                return output
+        return _Output(rows, 0, futures.Future())
+
+    def _see_saved(self, output: _Output) -> None:
+        # Cancelling succeeds only if no checkpoint has taken the output.
+        if not output.saved.cancel():
+            output.saved.result()
+        elif output.rows:
+            self.store.database.write(lambda connection: self._statements["write"].run(connection, output.rows))
+
     @cached_property
-    def _inserts(self) -> dict[str, sa.Executable]:
+    def _statements(self) -> dict[str, Prepared]:
         database = self.store.database
-        return {
+        statements = {
+            "parent": _EXISTS,
             "message": database.insert(messages).on_conflict_do_nothing(),
             "checkpoint": database.upsert(checkpoints),
             # A task's output is written once. Its error, interrupt and resume, at negative positions, are replaced.
             "write": database.upsert(schema.writes, where=schema.writes.c.position < sa.literal_column("0")),
         }
+        return {name: Prepared(statement) for name, statement in statements.items()}
 
     def _dump(self, value: Any) -> Json:
         type, data = self.serde.dumps_typed(value)

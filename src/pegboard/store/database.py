@@ -47,12 +47,12 @@ class Database:
     def read(self, work: Work[T]) -> T:
         return self._run(self._open(), work, writing=False)
 
-    def write(self, work: Work[T]) -> T:
-        """Run `work` in a transaction that is on disk when this returns.
+    def write(self, work: Work[T], *, synced: bool = True) -> T:
+        """Run `work` in a transaction that is on disk when this returns. Unless `synced`, a power cut may undo it.
 
         After a lost connection it runs again, even if its commit had arrived, so it must be safe to repeat.
         """
-        return self._run(self._open(), work, writing=True)
+        return self._run(self._open(), work, writing=True, synced=synced)
 
     def rows(self, query: sa.Executable, values: dict[str, Any] | None = None) -> Sequence[Any]:
         return self.read(lambda connection: connection.execute(query, values).all())
@@ -118,7 +118,7 @@ class Database:
                 f"{migrations.latest()}). It was left as it is. Upgrade Pegboard, or use another store"
             )
 
-    def _run(self, engine: sa.Engine, work: Work[T], *, writing: bool) -> T:
+    def _run(self, engine: sa.Engine, work: Work[T], *, writing: bool, synced: bool = True) -> T:
         patience = FIRST_PATIENCE_SECONDS if self.location.is_postgres and not self._engine else PATIENCE_SECONDS
         begins = writing and not self.location.is_postgres
         turn = self._turn if begins or self.location.in_memory else contextlib.nullcontext()
@@ -127,15 +127,12 @@ class Database:
             try:
                 with turn, engine.begin() as connection:
                     if begins:
-                        # A transaction that reads first cannot wait for the write lock later: it fails at once.
-                        connection.exec_driver_sql("BEGIN IMMEDIATE")
+                        engines.begin_writing(connection, synced=synced)
                     return work(connection)
-            except sa.exc.DBAPIError as error:
-                if not engines.may_pass(error) or time.monotonic() > deadline:
-                    # SQLAlchemy's own message quotes the statement's values.
-                    raise self._failure(engines.explain(error)) from None
-            except sa.exc.SQLAlchemyError as error:
-                raise self._failure(engines.explain(error)) from None
+            except (sa.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error) as error:
+                cause = getattr(error, "orig", None) or error  # SQLAlchemy's own message quotes the statement's values.
+                if not engines.may_pass(cause) or time.monotonic() > deadline:
+                    raise self._failure(engines.explain(cause)) from None
             except json.JSONDecodeError:
                 raise self._failure("a record in it is damaged. Restore it from a copy") from None
             time.sleep(pause)
@@ -154,6 +151,13 @@ def owned_by(table: sa.Table, user: Whose) -> sa.ColumnElement[bool]:
     return sa.true() if user is ANYONE else table.c.user == user
 
 
+def _before_fork() -> None:
+    """A child that inherits a SQLite connection believes that it holds its parent's locks."""
+    for database in list(_databases):
+        if database.location.path:
+            database.close()
+
+
 def _after_fork() -> None:
     """A forked worker must not speak over its parent's connections."""
     for database in _databases:
@@ -161,4 +165,4 @@ def _after_fork() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -24,6 +24,8 @@ _SQLITE_ADVICE = {
     sqlite3.SQLITE_READONLY: "it cannot be written. Check the permissions of the file and its folder",
     sqlite3.SQLITE_CANTOPEN: "it cannot be opened. Check that it is a file, and that you may write to its folder",
 }
+_NO_ANSWER = ("OperationalError", "ConnectionTimeout")
+"""What psycopg raises, with no SQLSTATE, when it cannot reach the server."""
 
 # Closing any descriptor of a file drops the locks that this process holds on it, so none may be taken meanwhile.
 _creating = threading.Lock()
@@ -56,6 +58,15 @@ def _sqlite(path: Path | None) -> sa.Engine:
     return sa.create_engine("sqlite://", creator=connect, poolclass=sa.StaticPool)
 
 
+def begin_writing(connection: sa.Connection, *, synced: bool) -> None:
+    """Take SQLite's write lock. A transaction that reads first cannot wait for it later: it fails at once."""
+    cursor = connection.connection.cursor()
+    if connection.info.get("synced") != synced:
+        cursor.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+        connection.info["synced"] = synced
+    cursor.execute("BEGIN IMMEDIATE")
+
+
 def _postgres(location: Location) -> sa.Engine:
     try:
         import psycopg
@@ -75,22 +86,21 @@ def _postgres(location: Location) -> sa.Engine:
     )
 
 
-def may_pass(error: sa.exc.DBAPIError) -> bool:
+def may_pass(error: Exception) -> bool:
     """Whether the same transaction could succeed in a moment."""
-    if isinstance(error.orig, sqlite3.Error):
+    if isinstance(error, sqlite3.Error):
         # SQLite does not wait for every lock: not while it switches to its log, or recovers from it.
-        return _sqlite_code(error.orig) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+        return _sqlite_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
     # PostgreSQL's appendix A: 08 is a lost connection, 40 a deadlock, 57P a server that is stopping or starting.
-    state = getattr(error.orig, "sqlstate", None)
-    return state.startswith(("08", "40", "57P")) if state else isinstance(error, sa.exc.OperationalError)
+    state = getattr(error, "sqlstate", None)
+    return state.startswith(("08", "40", "57P")) if state else type(error).__name__ in _NO_ANSWER
 
 
 def explain(error: Exception) -> str:
     """The cause in one line, without the statement or its values."""
-    cause = getattr(error, "orig", None) or error
-    if isinstance(cause, sqlite3.Error) and (advice := _SQLITE_ADVICE.get(_sqlite_code(cause))):
+    if isinstance(error, sqlite3.Error) and (advice := _SQLITE_ADVICE.get(_sqlite_code(error))):
         return advice
-    return redact(str(cause).strip().partition("\n")[0].rstrip("."))
+    return redact(str(error).strip().partition("\n")[0].rstrip("."))
 
 
 def _sqlite_code(error: sqlite3.Error) -> int:

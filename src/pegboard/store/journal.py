@@ -44,7 +44,7 @@ class Journal:
             if connection.execute(self._insert, {**row, "known": False, "settled": False}).rowcount:
                 return True
             # The row is this call's own if a commit arrived and only its answer was lost.
-            return connection.scalar(sa.select(journal.c.attempt).where(journal.c.key == key)) == attempt
+            return bool(connection.scalar(sa.select(journal.c.attempt == attempt).where(journal.c.key == key)))
 
         return self._database.write(record)
 

@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
-from urllib.parse import unquote
 
 from pegboard.config.folders import data_folder
 from pegboard.config.secrets import remember
@@ -13,7 +12,6 @@ from pegboard.errors import ConfigError
 
 MEMORY = ":memory:"
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9]+)(\+\w+)?://(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
-_PASSWORD = re.compile(r"^[^:/]*:([^@]*)@|[?&]password=([^&]*)")
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,9 +27,7 @@ class Location:
         if url := _URL.fullmatch(text):
             scheme, rest = url["scheme"].lower(), url["rest"]
             if scheme in ("postgres", "postgresql"):
-                for found in _PASSWORD.finditer(rest):
-                    if password := found[1] or found[2]:
-                        remember(unquote(password))
+                remember(text)
                 return cls(f"postgresql://{rest}")
             if scheme != "sqlite":
                 raise ConfigError(f"The store cannot be at a {scheme}:// URL. Give a path or a postgresql:// URL.")

@@ -1,35 +1,48 @@
-"""What a model request cost, from the prices that ship with genai-prices. Nothing is fetched."""
+"""What model requests cost, from the prices that ship with genai-prices. Nothing is fetched."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
 
-def cost_of(request: Any) -> float | None:
-    """US dollars for a stored span of a model request, or None where the model or its tokens are not known."""
-    if request.input_tokens is None or not (found := _find(request.provider, request.model)):
-        return None
+def cost_of(requests: Sequence[Any]) -> float | None:
+    """US dollars for stored spans of model requests, or None unless each has a known price."""
+    bills: list[tuple[Any, list[int]]] = []
+    for request in requests:
+        if not (model := _find(request.provider, request.model)):
+            return None
+        prices = model.get_prices(datetime.fromtimestamp(request.started, UTC))
+        tokens = [request.input_tokens, min(request.cached_tokens or 0, request.input_tokens)]
+        tokens.append(request.output_tokens or 0)
+        # The library takes 0.4 ms for a bill, and a page of runs can have a thousand requests: add up what may be.
+        if bills and bills[-1][0] is prices and _is_flat(prices, bills[-1][1][0] + tokens[0]):
+            tokens = [sum(pair) for pair in zip(tokens, bills.pop()[1], strict=True)]
+        bills.append((prices, tokens))
+    return sum(_total(prices, *tokens) for prices, tokens in bills) if bills else None
+
+
+def _is_flat(prices: Any, input_tokens: int) -> bool:
+    """Whether one request of this size costs as much as several that add up to it."""
+    tiers = [tier for price in vars(prices).values() for tier in getattr(price, "tiers", ())]
+    return not prices.requests_kcount and all(input_tokens < tier.start for tier in tiers)
+
+
+def _total(prices: Any, input_tokens: int, cached_tokens: int, output_tokens: int) -> float:
     from genai_prices import Usage
 
-    provider, model = found
-    usage = Usage(
-        input_tokens=request.input_tokens,
-        output_tokens=request.output_tokens or 0,
-        cache_read_tokens=min(request.cached_tokens or 0, request.input_tokens),
-    )
-    when = datetime.fromtimestamp(request.started, UTC)
-    return float(model.calc_price(usage, provider, genai_request_timestamp=when).total_price)
+    usage = Usage(input_tokens=input_tokens, cache_read_tokens=cached_tokens, output_tokens=output_tokens)
+    return float(prices.calc_price(usage)["total_price"])
 
 
 @lru_cache(maxsize=256)
-def _find(provider: str | None, model: str | None) -> tuple[Any, Any] | None:
+def _find(provider: str | None, model: str | None) -> Any:
     # A model that runs on the user's machine has no price, even if a host sells one of the same name.
     if not model or provider in ("local", "ollama"):
         return None
     from genai_prices import Usage, calc_price
 
     try:
-        price = calc_price(Usage(), model, provider_id=provider)
+        return calc_price(Usage(), model, provider_id=provider).model
     except LookupError:
         return None
-    return price.provider, price.model

@@ -58,14 +58,17 @@ class Threads:
     def delete(self, id: str) -> bool:
         """Delete a thread with its checkpoints, journal, results and runs. False if there was nothing to delete."""
         id = str(id)
-        return self._database.change(
-            threads.delete().where(threads.c.id == id),
-            spans.delete().where(spans.c.run_id.in_(sa.select(runs.c.id).where(runs.c.thread == id))),
-            *(
-                table.delete().where(table.c.thread == id)
-                for table in (checkpoints, messages, writes, journal, results, runs)
-            ),
-        ) > 0
+        return (
+            self._database.change(
+                threads.delete().where(threads.c.id == id),
+                spans.delete().where(spans.c.run_id.in_(sa.select(runs.c.id).where(runs.c.thread == id))),
+                *(
+                    table.delete().where(table.c.thread == id)
+                    for table in (checkpoints, messages, writes, journal, results, runs)
+                ),
+            )
+            > 0
+        )
 
     def _find(self, where: sa.ColumnElement[bool], limit: int | None = None, offset: int = 0) -> builtins.list[Thread]:
         query = threads.select().where(where).order_by(threads.c.updated.desc()).limit(limit).offset(offset)

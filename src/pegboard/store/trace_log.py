@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from pegboard.store.database import DAY, Database
+from pegboard.store.prepared import Prepared
 from pegboard.store.schema import runs, spans
 from pegboard.tools.tool import Json
 
@@ -30,14 +31,18 @@ class TraceLog:
         self._database = database
         self._seconds, self._bytes = days * DAY, megabytes * 2**20
         self._written = 0
-        self._save_span = database.upsert(spans)
+        self._save_span = Prepared(database.upsert(spans))
         insert = database.insert(runs)
-        # A run may go on under its id in another process. It keeps its start and its question.
-        kept = ("id", "started", "question", "size")
-        values = {column.name: insert.excluded[column.name] for column in runs.c if column.name not in kept}
-        self._save_run = insert.on_conflict_do_update(
-            index_elements=["id"], set_={**values, "size": runs.c.size + insert.excluded.size}
+        # A run may go on under its id in another process. It keeps its start, and its question if it has no new one.
+        new = insert.excluded
+        values: Json = {column.name: new[column.name] for column in runs.c if column.name not in ("id", "started")}
+        values["size"] = runs.c.size + new.size
+        values["question"] = sa.case((new.question == "", runs.c.question), else_=new.question)
+        values["words"] = sa.case(
+            (new.question == "", sa.func.lower(runs.c.question, type_=sa.Text) + new.words), else_=new.words
         )
+        self._save_run = Prepared(insert.on_conflict_do_update(index_elements=["id"], set_=values))
+        self._mark_resumed = Prepared(_RESUMED)
 
     def save(self, run_rows: Sequence[Json], span_rows: Sequence[Json]) -> None:
         """Add or replace spans, along with the runs that they belong to."""
@@ -52,22 +57,23 @@ class TraceLog:
 
         def record(connection: sa.Connection) -> None:
             now = time.time()  # Taken under the write lock, so that `changed` rises in the order of commits.
-            connection.execute(self._save_run, [{**row, "changed": now, "seen": now} for row in rows])
-            connection.execute(self._save_span, span_rows)
+            self._save_run.run(connection, [{**row, "changed": now, "seen": now} for row in rows])
+            self._save_span.run(connection, span_rows)
             later = [
                 {"same_thread": r["thread"], "next_started": r["started"], "now": now} for r in rows if r["thread"]
             ]
-            if later:
-                connection.execute(_RESUMED, later)
+            self._mark_resumed.run(connection, later)
 
-        self._database.write(record)
+        self._database.write(record, synced=False)
         self._written += sizes.total()
 
     def keep_alive(self, run_ids: Sequence[str]) -> None:
         """Say that this process still has these runs."""
         unfinished = sa.cast(runs.c.status, sa.Text).in_(["running", "interrupted"])
         update = runs.update().where(runs.c.id.in_(run_ids), unfinished)
-        self._database.change(update.values(seen=time.time(), status="running", ended=None))
+        now = time.time()
+        changed = sa.case((runs.c.status == "running", runs.c.changed), else_=now)
+        self._database.change(update.values(seen=now, changed=changed, status="running", ended=None))
 
     def prune_if_due(self) -> None:
         if self._written > self._bytes / 20 or self._database.is_due("traces"):

@@ -60,10 +60,11 @@ class Traces:
             if value is not None:
                 query = query.where(runs.c[column] == value)
         if tool is not None:
-            query = query.where(_called(spans.c.tool == tool))
+            query = query.where(sa.exists().where(spans.c.run_id == runs.c.id, spans.c.tool == tool))
         for word in (search or "").casefold().split():
             named = sa.func.lower(spans.c.tool, type_=spans.c.tool.type).contains(word, autoescape=True)
-            query = query.where(runs.c.words.contains(word, autoescape=True) | _called(named))
+            called = runs.c.id.in_(sa.select(spans.c.run_id).where(spans.c.tool.is_not(None), named))
+            query = query.where(runs.c.words.contains(word, autoescape=True) | called)
         if since is not None:
             query = query.where(runs.c.started >= since)
         if changed_after is not None:
@@ -86,7 +87,7 @@ class Traces:
     def get(self, id: str, *, user: Whose = ANYONE) -> Run | None:
         """A run with its spans, by its id or the start of it. `StoreError` if several ids start that way."""
         self._mark_dead_runs()
-        starts = runs.c.id.between(id, id + "\U0010ffff")
+        starts = (runs.c.id >= id) & (runs.c.id < id + "\U0010ffff")
         found = self._database.rows(sa.select(*_RUN).where(starts, owned_by(runs, user)).order_by(runs.c.id).limit(2))
         if not id or not found:
             return None
@@ -131,20 +132,15 @@ def _is_dead(run: Any) -> bool:
     return False
 
 
-def _called(which: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
-    return sa.exists().where(spans.c.run_id == runs.c.id, which)
-
-
 def _run(row: Any, steps: Sequence[Any]) -> Run:
     requests = [step for step in steps if step.input_tokens is not None]
-    costs = [cost for request in requests if (cost := cost_of(request)) is not None]
     calls = [step for step in steps if step.tool is not None]
     return Run(
         **row._mapping,
         input_tokens=sum(request.input_tokens for request in requests),
         output_tokens=sum(request.output_tokens or 0 for request in requests),
         cached_tokens=sum(request.cached_tokens or 0 for request in requests),
-        cost=sum(costs) if costs and len(costs) == len(requests) else None,
+        cost=cost_of(requests),
         tools=[call.tool for call in calls],
         failed_calls=sum(call.status == "error" for call in calls),
     )
@@ -153,4 +149,5 @@ def _run(row: Any, steps: Sequence[Any]) -> Run:
 def _span(row: Any, run_status: str) -> Span:
     status = "interrupted" if row.status == "running" and run_status != "running" else row.status
     detail = json.loads(row.detail)
-    return Span(row.id, row.parent_id, row.name, row.kind, status, row.started, row.ended, **detail, cost=cost_of(row))
+    cost = None if row.input_tokens is None else cost_of([row])
+    return Span(row.id, row.parent_id, row.name, row.kind, status, row.started, row.ended, **detail, cost=cost)

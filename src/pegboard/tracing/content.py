@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,33 +12,39 @@ from pegboard.tools.tool import Json
 MAX_CHARACTERS = 16_000
 """For one attribute."""
 MAX_MESSAGES = 40
-_MAX_ITEMS = 1000
+_MAX_ITEMS = 20_000
+_MAX_BREADTH = 100
 _MAX_DEPTH = 20
+_SHORTEST = 16
+_NESTED = (dict, list, tuple)
+_PLAIN = (str, int, type(None))
 
 
 def snapshot(value: Any) -> Any:
     """A plain copy with a bounded number of items, which later changes to the value do not reach."""
-    left = _MAX_ITEMS
+    return _copy(value, _MAX_ITEMS, _MAX_DEPTH)
 
-    def copy(value: Any, depth: int) -> Any:
-        nonlocal left
-        left -= 1
-        if value is None or isinstance(value, str | int):
-            return value
+
+def _copy(value: Any, room: int, depth: int) -> Any:
+    if not isinstance(value, _NESTED):
         if isinstance(value, float):
-            return value if value - value == 0 else str(value)  # JSON has no NaN or infinity.
-        if not isinstance(value, dict | list | tuple):
-            return f"<{len(value):,} bytes>" if isinstance(value, bytes) else str(value)
-        if depth == _MAX_DEPTH:
-            return "…"
-        keys = itertools.takewhile(lambda _: left > 0, value)
-        if isinstance(value, dict):
-            mapping = {str(key): copy(value[key], depth + 1) for key in keys}
-            return mapping if len(mapping) == len(value) else {**mapping, "…": _more(len(value) - len(mapping))}
-        items = [copy(item, depth + 1) for item in keys]
-        return items if len(items) == len(value) else [*items, _more(len(value) - len(items))]
-
-    return copy(value, 0)
+            return value if math.isfinite(value) else str(value)  # JSON has no NaN or infinity.
+        if isinstance(value, bytes):
+            return f"<{len(value):,} bytes>"
+        return value if isinstance(value, _PLAIN) else str(value)
+    if not value:
+        return {} if isinstance(value, dict) else []
+    if not depth or room < 2:
+        return "…"
+    # A container's items share its room equally, so that a large one cannot crowd out the others.
+    count = min(len(value), _MAX_BREADTH, room)
+    share, depth, more = room // count, depth - 1, len(value) - count
+    if isinstance(value, dict):
+        pairs = itertools.islice(value.items(), count) if more else value.items()
+        mapping = {str(key): item if type(item) is str else _copy(item, share, depth) for key, item in pairs}
+        return {**mapping, "…": _more(more)} if more else mapping
+    items = [_copy(item, share, depth) for item in value[:count]]
+    return [*items, _more(more)] if more else items
 
 
 def clean(value: Any) -> Any:
@@ -55,17 +62,24 @@ def clean(value: Any) -> Any:
     value = _each_string(value, redacted)
     if sum(sizes) <= MAX_CHARACTERS:
         return value
+    if len(sizes) * _SHORTEST > MAX_CHARACTERS:  # Too many strings to keep a little of each.
+        return _cut(json.dumps(value, ensure_ascii=False), MAX_CHARACTERS)
     # Short strings stay whole, and the long ones share what is left.
     room = MAX_CHARACTERS
     for done, size in enumerate(sorted(sizes)):
         if size > (share := room // (len(sizes) - done)):
             break
         room -= size
-    return _each_string(value, lambda text: _cut(text, max(share, 40)))
+    return _each_string(value, lambda text: _cut(text, share))
 
 
 def clean_all(attributes: Mapping[str, Any]) -> Json:
-    return {key: clean(value) for key, value in attributes.items() if value is not None}
+    given = {key: value for key, value in attributes.items() if value is not None}
+    # Most spans are small and hold no secret, which one look at all their text shows.
+    strings = _strings(given)
+    if sum(map(len, strings)) <= MAX_CHARACTERS and redact(text := "\0".join(strings)) == text:
+        return given
+    return {key: clean(value) for key, value in given.items()}
 
 
 def for_opentelemetry(attributes: Json) -> Json:
@@ -124,6 +138,17 @@ def _call_part(call: Json) -> Json:
     named = call.get("function", call)
     arguments = named.get("arguments", named.get("args"))
     return {"type": "tool_call", "id": call.get("id"), "name": named.get("name"), "arguments": arguments}
+
+
+def _strings(value: Json) -> list[str]:
+    items: list[Any] = [value]
+    for item in items:  # It grows as it is read.
+        if isinstance(item, dict):
+            items += item
+            items += item.values()
+        elif isinstance(item, list):
+            items += item
+    return [item for item in items if isinstance(item, str)]
 
 
 def _each_string(value: Any, change: Callable[[str], str]) -> Any:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import secrets
+import os
+import random
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context, trace
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
 SCOPE = "pegboard"
 _CONTENT = ("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.tool.call.arguments", "gen_ai.tool.call.result")
 _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+
+# Not the shared generator, which an application may seed.
+_ids = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_ids.seed)
 
 
 def application_traces() -> bool:
@@ -31,7 +37,7 @@ class Link:
     def __init__(self, span: Span) -> None:
         above = span.parent.link.outer if span.parent else trace.get_current_span()
         self.above = above.get_span_context()
-        self.joined = application_traces()
+        self.joined: bool = span.parent.link.joined if span.parent else application_traces()
         self.outer: trace.Span = trace.INVALID_SPAN
         if self.joined:
             self.outer = trace.get_tracer(SCOPE).start_span(
@@ -39,9 +45,9 @@ class Link:
             )
         self.context = self.outer.get_span_context()
         if not self.context.is_valid or self.context.span_id == self.above.span_id:
-            trace_id = self.above.trace_id or secrets.randbits(128)
+            trace_id = self.above.trace_id or _ids.getrandbits(128)
             flags = self.above.trace_flags if self.above.is_valid else _SAMPLED
-            self.context = trace.SpanContext(trace_id, secrets.randbits(64), False, flags, self.above.trace_state)
+            self.context = trace.SpanContext(trace_id, _ids.getrandbits(64), False, flags, self.above.trace_state)
             self.outer = trace.NonRecordingSpan(self.context)
         self.span_id = f"{self.context.span_id:016x}"
 
