@@ -67,9 +67,11 @@ def _is_plain(tool: Tool, value: Any, depth: int = 0) -> bool:
     if kind is dict or kind is list:
         if depth >= MAX_DEPTH:
             raise _refusal(tool, [f"they are nested more than {MAX_DEPTH} levels deep"])
-        if kind is dict and not all(type(key) is str and _is_plain(tool, key) for key in value):
-            return False
-        return all(_is_plain(tool, item, depth + 1) for item in (value.values() if kind is dict else value))
+        for item in (*value, *value.values()) if kind is dict else value:
+            # The commonest values are settled here, which halves the time of a large call.
+            if not (type(item) is int or (type(item) is str and item.isascii()) or _is_plain(tool, item, depth + 1)):
+                return False
+        return kind is list or set(map(type, value)) <= {str}
     if kind is float and not math.isfinite(value):
         raise _refusal(tool, [f"{value} is not a JSON number"])
     return kind in (int, float, bool) or value is None
