@@ -52,6 +52,14 @@ class NoFault(Failure):
     """The server is sound, and waits for something on our side, such as a login. The next try needs no back-off."""
 
 
+class Unreachable(Failure):
+    """No one answers at the server's address."""
+
+
+class Timeout(Failure):
+    """The server said nothing for too long."""
+
+
 class Attempt:
     """One request on its way. The transport finds it in `current_attempt`, and notes how far it got."""
 

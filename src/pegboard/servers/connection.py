@@ -14,7 +14,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from pegboard.config.secrets import get_logger
-from pegboard.servers.calls import NO_ONE, TIMEOUT_CEILING, Attempt, Failure, Listener, current_attempt
+from pegboard.servers.calls import NO_ONE, TIMEOUT_CEILING, Attempt, Failure, Listener, Timeout, current_attempt
 from pegboard.servers.inbox import Inbox
 from pegboard.servers.link import Link
 from pegboard.servers.loop import detach
@@ -154,7 +154,3 @@ class Connection:
                 self._opened.set_result(failure)
             await self.link.close()
             self._on_end(self)
-
-
-class Timeout(Failure):
-    """The server said nothing for too long."""

@@ -46,7 +46,8 @@ else:
             self._group = pid
             theirs, self._lifeline = os.pipe()
             _lifelines.add(self._lifeline)
-            try:
+            self._watcher: subprocess.Popen[bytes] | None = None
+            with suppress(OSError):  # A container may have no shell; there, all processes end with the first.
                 self._watcher = subprocess.Popen(
                     ["/bin/sh", "-c", WATCH, "pegboard-watcher", str(pid)],
                     stdin=theirs,
@@ -56,8 +57,7 @@ else:
                     cwd="/",
                     start_new_session=True,
                 )
-            finally:
-                os.close(theirs)
+            os.close(theirs)
 
         async def end(self, grace: float) -> None:
             with suppress(ProcessLookupError, PermissionError):  # macOS refuses a signal to a group of zombies.
@@ -67,8 +67,9 @@ else:
                     os.killpg(self._group, 0)
                 os.killpg(self._group, signal.SIGKILL)
                 await asyncio.sleep(0.02)
-            self._watcher.kill()
-            self._watcher.wait()
+            if self._watcher:
+                self._watcher.kill()
+                self._watcher.wait()
             _lifelines.discard(self._lifeline)
             os.close(self._lifeline)
 

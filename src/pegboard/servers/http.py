@@ -18,10 +18,12 @@ from mcp_types import PARSE_ERROR
 
 from pegboard.config.entries import ServerEntry
 from pegboard.config.secrets import redact
-from pegboard.servers.calls import MAX_MESSAGE_BYTES, Attempt, Failure, NoFault, Outcome, current_attempt
+from pegboard.servers.calls import MAX_MESSAGE_BYTES, Attempt, Failure, NoFault, Outcome, Unreachable, current_attempt
 from pegboard.servers.credentials import Credentials
 from pegboard.servers.link import TOO_LARGE, Handshake, Link
 
+MAX_EVENT_BYTES = 2 * MAX_MESSAGE_BYTES  # `_Bounded` speaks first, unless an event has many lines.
+OUT_OF_A_PROXYS_REACH = ("localhost", "127.0.0.1", "::1")
 NEVER_LEFT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError, OAuthError)
 # Servers on the TypeScript SDK, and on Python's 1.x, answer 400 where the specification has 404.
 FORGOTTEN = re.compile(r"session|not initialized", re.IGNORECASE)
@@ -43,7 +45,7 @@ class HttpLink(Link):
         if self._entry.transport == "sse":
             return await self._open_sse(handshake)
         transport = streamable_http_client(
-            url, http_client=self._http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+            url, http_client=self._http, max_sse_event_size=MAX_EVENT_BYTES, keep_open_on_network_error=True
         )
         try:
             return await handshake(self.watch(transport), "auto")
@@ -64,7 +66,7 @@ class HttpLink(Link):
         transport = sse_client(
             str(self._entry.url),
             httpx_client_factory=lambda *_, **__: self._http,
-            max_sse_event_size=MAX_MESSAGE_BYTES,
+            max_sse_event_size=MAX_EVENT_BYTES,
         )
         return await handshake(self.watch(transport), "legacy")
 
@@ -73,14 +75,15 @@ class HttpLink(Link):
         cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__
         if isinstance(error, OAuthError):
             return NoFault(self.name, await self._credentials.explain(error), outcome)
-        if isinstance(cause, _TooLarge) or "Server-sent event exceeded" in str(error):
+        if isinstance(cause, _TooLarge) or self._http.overflowed:
             return Failure(self.name, TOO_LARGE, "unknown")
         if attempt.refusal or isinstance(error, SessionNotFoundError):
             return self._explain_refusal(error, attempt.refusal or (404, ""), outcome)
         if isinstance(cause, NEVER_LEFT):
             if not self.stateful:  # A session may outlive a fault in the network.
                 self.break_off()
-            return Failure(self.name, f"could not be reached at {self._place}: {_words(cause)}.", outcome, passing=True)
+            problem = f"could not be reached at {self._place}: {_words(cause)}."
+            return Unreachable(self.name, problem, outcome, passing=True)
         if isinstance(error, ConnectionClosedError) or isinstance(cause, httpx2.HTTPError):
             detail = f" ({_words(cause)})" if cause else ""
             return Failure(self.name, f"closed the connection without an answer{detail}.", outcome, passing=True)
@@ -111,27 +114,28 @@ class _Client(httpx2.AsyncClient):
         super().__init__(
             headers=dict(entry.headers),
             verify=_trust(),
+            trust_env=httpx2.URL(str(entry.url)).host not in OUT_OF_A_PROXYS_REACH,
             # Each request has a clock of its own, and a stream may be quiet for hours.
             timeout=httpx2.Timeout(None, connect=min(entry.startup_timeout_seconds, entry.timeout_seconds) / 2),
             # Uvicorn and Node drop a quiet socket at 5 s; a write sent just then would have an unknown outcome.
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=4),
         )
-        self._credentials, self._sse = credentials, sse
-        self.has_session = False
+        self._credentials, self.sse = credentials, sse
+        self.has_session = self.overflowed = False
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        attempt = current_attempt.get() if request.method == "POST" or self._sse else None
+        attempt = current_attempt.get() if request.method == "POST" or self.sse else None
         try:
             response = await (self._send_noting(attempt, request, options) if attempt else self._send(request, options))
-            if self._sse and request.method == "POST" and response.is_error:
+            if self.sse and request.method == "POST" and response.is_error:
                 await response.aclose()
                 response.raise_for_status()
         except httpx2.HTTPError as error:
-            if self._sse and request.method == "POST":
+            if self.sse and request.method == "POST":
                 # Any other exception ends the SSE transport's writer, and leaves the request waiting.
                 raise PerRequestError(type(error).__name__) from error
             raise
-        self.has_session |= response.is_success and (self._sse or MCP_SESSION_ID in response.headers)
+        self.has_session |= response.is_success and (self.sse or MCP_SESSION_ID in response.headers)
         return response
 
     async def _send_noting(self, attempt: Attempt, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
@@ -149,8 +153,7 @@ class _Client(httpx2.AsyncClient):
 
     async def _send(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
         response = await self._credentials.send(request, super().send, options)
-        if not response.headers.get("content-type", "").startswith("text/event-stream"):
-            response.stream = _Bounded(cast(httpx2.AsyncByteStream, response.stream))
+        response.stream = _Bounded(response, self)
         return response
 
 
@@ -159,14 +162,22 @@ class _TooLarge(httpx2.ReadError):
 
 
 class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
-        self._stream = stream
+    """A body of at most the message limit; of an event stream, each line."""
+
+    def __init__(self, response: httpx2.Response, client: _Client) -> None:
+        self._stream, self._client = cast(httpx2.AsyncByteStream, response.stream), client
+        self._by_line = response.headers.get("content-type", "").startswith("text/event-stream")
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._stream:
-            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+            end = chunk.find(b"\n") if self._by_line else -1
+            size += len(chunk) if end < 0 else end
+            if size > MAX_MESSAGE_BYTES:
+                self._client.overflowed = self._client.sse  # There it ends the one stream that carries all answers.
                 raise _TooLarge("too large")
+            if end >= 0:
+                size = len(chunk) - chunk.rfind(b"\n")
             yield chunk
 
     async def aclose(self) -> None:

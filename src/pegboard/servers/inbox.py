@@ -1,24 +1,20 @@
 """What a server sends unasked: questions, requests for roots, log messages and notices of change."""
 
 import asyncio
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import mcp_types as types
 from mcp import Client
-from mcp.shared.exceptions import MCPDeprecationWarning, MCPError
+from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel
 
 from pegboard.config.secrets import get_logger, redact_json
-from pegboard.servers.calls import Attempt, current_attempt
+from pegboard.servers.calls import NO_ONE, Attempt, current_attempt
 from pegboard.tools.tool import Json
 
 logger = get_logger(__name__)
-
-# Older revisions have no other way to ask for log messages, roots or subscriptions.
-warnings.filterwarnings("ignore", category=MCPDeprecationWarning, module=r"pegboard\.|mcp\.client\.client")
 
 ROOTS_SETTLE_SECONDS = 0.1
 
@@ -51,7 +47,7 @@ class Inbox:
         self.roots = roots
         if not modern:
             self._roots_given.clear()
-            await client.send_roots_list_changed()
+            await client.session.send_notification(types.RootsListChangedNotification())
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._roots_given.wait(), 0.5)
             await self.let_roots_settle()
@@ -65,13 +61,14 @@ class Inbox:
         if not self._logging and client.server_capabilities.logging:
             self._logging = True
             with suppress(MCPError):
-                await client.set_logging_level("debug")
+                request = types.SetLevelRequest(params=types.SetLevelRequestParams(level="debug"))
+                await client.session.send_request(request, types.EmptyResult)
 
     def _owner(self, hears: Callable[[Attempt], object]) -> Attempt | None:
         if (attempt := current_attempt.get()) in self.attempts:
             return attempt
         # On older revisions a message does not name its request. A guess must not cross from one user to another.
-        if self._shared and len(self.attempts) > 1:
+        if self._shared and sum(attempt.listener is not NO_ONE for attempt in self.attempts) > 1:
             return None
         return min(filter(hears, reversed(self.attempts)), key=lambda attempt: attempt.questions, default=None)
 

@@ -33,8 +33,7 @@ class Keeper:
         self._timer: asyncio.TimerHandle | None = None
 
     async def admit(self, server: Server) -> None:
-        """Count a server as open. At the cap, a user's first waits until another's idle connection has closed."""
-        self.open.add(server)
+        """Let a server connect. At the cap, a user's first waits until another's idle connection has closed."""
         self._leaving.discard(server)
         self._timer = self._timer or self._sweep_later()
         if server.source.user is None or server in self._seated:

@@ -3,12 +3,11 @@
 import threading
 import webbrowser
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from pegboard.config.entries import ServerEntry
 from pegboard.errors import ConfigError, ServerError
-from pegboard.servers.calls import Failure
+from pegboard.servers.calls import Failure, Unreachable
 from pegboard.servers.loop import submit
 from pegboard.servers.pool import Pool
 
@@ -37,8 +36,11 @@ def login(
         if not await credentials.challenge():
             pool = Pool()
             try:
-                with suppress(ServerError):  # A refusal leaves its challenge, which names the issuer and the scopes.
-                    await pool.server(entry, user, variables).start()
+                await pool.server(entry, user, variables).start()
+            except ServerError as error:
+                # A refusal leaves its challenge, which names the issuer and the scopes.
+                if isinstance(error.__cause__, Unreachable):
+                    raise
             finally:
                 pool.close()
         await credentials.log_in(open_page)

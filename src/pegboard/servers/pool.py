@@ -34,6 +34,8 @@ class Pool:
 
     def __init__(self, on_change: Callable[[], None] = lambda: None) -> None:
         self._on_change = on_change
+        self._servers: OrderedDict[Hashable, Server] = OrderedDict()
+        self._limits: dict[Hashable, RateLimit] = {}
         self._reset()
         _pools.add(self)
 
@@ -63,11 +65,12 @@ class Pool:
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._servers: OrderedDict[Hashable, Server] = OrderedDict()
-        self._limits: dict[Hashable, RateLimit] = {}
+        self._limits.clear()
         # Connections hold their keeper and not the pool, so that a board which is dropped can be collected.
         self._keeper = Keeper(partial(_tell, weakref.ref(self)))
         _keepers.add(self._keeper)
+        for server in self._servers.values():
+            server.reset(self._keeper)
         self._finalizer = weakref.finalize(self, _close, [self._keeper], wait=False)
         self._finalizer.atexit = False
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from pegboard import tracing
 from pegboard.config.secrets import get_logger, redact_json
 from pegboard.errors import PegboardError, ServerError
-from pegboard.servers.calls import NO_ONE, Failure, Listener, NoFault, Reply
+from pegboard.servers.calls import NO_ONE, Failure, Listener, NoFault, Reply, Unreachable
 from pegboard.servers.catalog import Catalog
 from pegboard.servers.loop import detach
 from pegboard.servers.source import Source
@@ -37,10 +37,15 @@ class Server:
     ) -> None:
         self.name, self.source = source.name, source
         self.catalog = source.shelf.read() if source.shelf else None
-        self.error = source.fault
+        self._take_quota = take_quota
+        self.reset(keeper)
+
+    def reset(self, keeper: "Keeper") -> None:
+        """Begin with no connection. After a fork, this leaves the parent's to the parent."""
+        self._keeper = keeper
+        self.error, self.source.child = self.source.fault, None
         self.busy = 0
         self.last_used = time.monotonic()
-        self._keeper, self._take_quota = keeper, take_quota
         self._tools: dict[str, Json] = {}
         self._session: Session | None = None
         self._sessions: set[Session] = set()
@@ -55,6 +60,10 @@ class Server:
     def state(self) -> Literal["idle", "ready", "failed"]:
         session = self._session
         return "failed" if self.error else "ready" if session and session.usable else "idle"
+
+    @property
+    def starting(self) -> bool:
+        return self._starting is not None
 
     @property
     def stderr(self) -> str:
@@ -139,10 +148,12 @@ class Server:
             self._watchers.clear()
         self._forget_session()
         self._state_lost &= not for_good
-        sessions, starting = list(self._sessions), self._starting
+        sessions, starting, child = list(self._sessions), self._starting, self.source.child
         if starting and not starting.cancelling():
             starting.cancel()
         await asyncio.gather(*filter(None, [starting]), *(each.close() for each in sessions), return_exceptions=True)
+        if child:
+            await child.stop()
 
     async def _fetch(self, send: Callable[["Session"], Awaitable[T]], listener: Listener = NO_ONE) -> T:
         return redact_json(await self._use(send, listener))
@@ -171,14 +182,18 @@ class Server:
             try:
                 if closings != self._closings:
                     raise Failure(self.name, "was closed before the call was sent.")
-                return await send(await self._ready(listener))
+                answer = await send(await self._ready(listener))
             except Failure as failure:
                 tries, resends = tries - 1, resends - (failure.outcome != "unsent")
                 if closings != self._closings and failure.outcome == "unknown":
                     raise Failure(self.name, "was closed during the call.", "unknown") from None
                 if not failure.passing or not tries or resends < 0:
+                    self.error = str(failure) if isinstance(failure, Unreachable) else self.error
                     raise
                 tracing.note("resend", server=self.name, reason=str(failure))
+            else:
+                self.error = None if self._session else self.error
+                return answer
 
     async def _ready(self, listener: Listener) -> "Session":
         if (session := self._session) and session.usable:
@@ -190,13 +205,15 @@ class Server:
                 raise Failure(None, str(self.error))
             self._forget_session()
             self._starting = detach(self._start(listener))
+            self._starting.add_done_callback(self._started)
+            self._keeper.open.add(self)
         if starting := self._starting:
             with tracing.step(f"{'reconnect' if self._tools else 'start'} {self.name}", server=self.name):
                 await asyncio.wait([starting])  # One caller's cancellation leaves the start to the others.
                 if starting.cancelled():
                     raise Failure(self.name, "was closed while it started.")
                 if failure := starting.result():
-                    raise Failure(None, str(failure))
+                    raise Failure(None, str(failure)) from failure
         if self._session is None:
             raise Failure(self.name, "closed the connection.", passing=True)
         return self._session
@@ -224,9 +241,11 @@ class Server:
                 await asyncio.gather(
                     *filter(None, [source.child and source.child.stop(0), session and session.close()])
                 )
-            self._starting = None
-            self._ended(None)
         return None
+
+    def _started(self, task: object) -> None:
+        self._starting = None
+        self._ended(None)
 
     def _failed(self, error: Exception) -> ServerError:
         source = self.source

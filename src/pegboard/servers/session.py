@@ -10,9 +10,9 @@ import mcp_types as types
 from mcp import Client
 from mcp.shared.exceptions import MCPError
 
-from pegboard.servers.calls import NO_ONE, Attempt, Failure, Listener
+from pegboard.servers.calls import NO_ONE, Attempt, Failure, Listener, Timeout
 from pegboard.servers.catalog import Catalog
-from pegboard.servers.connection import Connection, Timeout
+from pegboard.servers.connection import Connection
 from pegboard.servers.inbox import Inbox, to_wire
 from pegboard.servers.link import Link
 from pegboard.servers.listing import Lister, read_pages
@@ -45,8 +45,12 @@ class Session(Connection):
         self._lister = Lister(self, max(source.startup_timeout, source.timeout), publish)
         self._watches: dict[str, asyncio.Task[None] | None] = {}
         self._silent = False
-        self.holds_state = False
+        self._calls = 0
+
+    @property
+    def holds_state(self) -> bool:
         """Whether a tool has run on a server that may remember it."""
+        return self._calls > 0 and self.link.stateful
 
     async def start(self) -> None:
         await self.opened()
@@ -68,7 +72,9 @@ class Session(Connection):
         elif self._lister.stale and not self._source.fixed:
             await asyncio.wait([detach(self._lister.refresh())], timeout=min(self._source.timeout, PULSE_SECONDS))
         if self.usable and (roots := self._source.roots_for(listener)) not in (None, self.inbox.roots):
-            await self.inbox.change_roots(self.client, roots or (), modern=self.modern)
+            with suppress(Failure):
+                change = partial(self.inbox.change_roots, self.client, roots or (), modern=self.modern)
+                await self.request(lambda _: change(), PULSE_SECONDS)
 
     async def _feel_pulse(self) -> None:
         """After a timeout: only that call hung, or the whole server did."""
@@ -85,11 +91,12 @@ class Session(Connection):
             meta = await self._log_meta() if listener.log else None
             return await self.client.call_tool(name, arguments, progress_callback=attempt.progress, meta=meta)
 
-        self.holds_state = self.link.stateful
+        self._calls += 1
         try:
             wire = to_wire(await self.request(send, self._source.timeout, listener))
         except Failure as failure:
             self._silent |= isinstance(failure, Timeout) and not self._source.fixed
+            self._calls -= failure.outcome == "unsent" or failure.passing
             self._lister.expire()
             if failure.outcome == "answered":
                 await self._after_call(name, wrote=not read_only, failed=True)
@@ -143,7 +150,7 @@ class Session(Connection):
         if uri in self._watches:
             return
         if not self.modern:
-            await self._ask(lambda: self.client.subscribe_resource(uri))
+            await self._send(types.SubscribeRequest(params=types.SubscribeRequestParams(uri=uri)))
             self._watches[uri] = None
             return
 
@@ -168,7 +175,11 @@ class Session(Connection):
         if task := self._watches.pop(uri):
             task.cancel()
         else:
-            await self._ask(lambda: self.client.unsubscribe_resource(uri))
+            await self._send(types.UnsubscribeRequest(params=types.UnsubscribeRequestParams(uri=uri)))
+
+    async def _send(self, request: types.ClientRequest) -> None:
+        # The client's own methods for these warn that a newer revision has dropped them.
+        await self._ask(lambda: self.client.session.send_request(request, types.EmptyResult))
 
     async def _ask(self, send: Callable[[], Awaitable[types.Result]], listener: Listener = NO_ONE) -> Json:
         return to_wire(await self.request(lambda _: send(), self._source.timeout, listener))
