@@ -125,7 +125,7 @@ class ChatCompletions(BaseChatModel):
 
     @cached_property
     def _client(self) -> openai.OpenAI:
-        return openai.OpenAI(**self._access(), http_client=openai.DefaultHttpxClient(verify=_certificates()))
+        return openai.OpenAI(**self._access(), http_client=openai.DefaultHttpxClient(**self._pool_options()))
 
     def _async_client(self) -> openai.AsyncOpenAI:
         # A connection belongs to the loop that opened it.
@@ -133,7 +133,7 @@ class ChatCompletions(BaseChatModel):
         if loop not in clients:
             for closed in [other for other in list(clients) if other.is_closed()]:
                 clients.pop(closed, None)
-            pool = openai.DefaultAsyncHttpxClient(verify=_certificates())
+            pool = openai.DefaultAsyncHttpxClient(**self._pool_options())
             clients[loop] = openai.AsyncOpenAI(**self._access(), http_client=pool)
         return clients[loop]
 
@@ -143,6 +143,9 @@ class ChatCompletions(BaseChatModel):
             # The SDK would send the OpenAI account that it finds in the environment to whoever is asked.
             access["default_headers"] = {"OpenAI-Organization": openai.omit, "OpenAI-Project": openai.omit}
         return access
+
+    def _pool_options(self) -> Json:
+        return {"verify": _certificates()}
 
     @property
     def _origin(self) -> str:

@@ -25,7 +25,7 @@ def load_model(
 ) -> BaseChatModel:
     """Make the model for `provider:name`, `local` or `local:PATH.gguf`. A chat model comes back as it is.
 
-    Nothing is sent or downloaded until the model is first asked.
+    A provider hears nothing until the model is first asked. A local model is downloaded and loaded now.
     """
     if not isinstance(spec, str):
         return spec
@@ -81,13 +81,18 @@ def _compatible(provider: str, name: str, url: str, key: str, **options: Any) ->
     return ChatCompletions(provider=provider, model_name=name, base_url=url, api_key=key, **options)
 
 
+# A kept connection belongs to one event loop, and fails on the next. These two packages have one pool for all loops.
 def _anthropic(name: str, options: dict[str, Any]) -> BaseChatModel:
     if not find_spec("langchain_anthropic"):
         raise MissingExtraError(f"The model anthropic:{name}", "anthropic")
     if not os.environ.get("ANTHROPIC_AUTH_TOKEN"):
         options["api_key"] = _key("anthropic")
+    from anthropic import DefaultAsyncHttpxClient
+    from httpx2 import Limits
     from langchain_anthropic import ChatAnthropic
 
+    if not os.environ.get("ANTHROPIC_PROXY"):
+        options["http_async_client"] = DefaultAsyncHttpxClient(limits=Limits(max_keepalive_connections=0))
     return ChatAnthropic(model_name=name, **options)
 
 
@@ -102,7 +107,6 @@ def _ollama(name: str, options: dict[str, Any]) -> BaseChatModel:
         num_ctx=chosen_window() or _OLLAMA_WINDOW,
         temperature=options.get("temperature"),
         num_predict=options.get("max_tokens"),
-        # A kept connection belongs to one event loop, and fails on the next.
         async_client_kwargs={"limits": Limits(max_keepalive_connections=0)},
     )
 

@@ -1,0 +1,121 @@
+"""Ask a model varied questions through a real board, and count the right answers.
+
+    python benchmarks/evaluate.py [-m MODEL] [--questions FILE] [--only 1-10,14] [--nyc DIR]
+
+Weather comes from the tests' stand-in, so that the right figures are known. Files are real, and are read through the
+reference filesystem server, which needs Node. The exit status is 1 under 90%.
+"""
+
+import argparse
+import asyncio
+import os
+import re
+import sys
+import tempfile
+import time
+import tomllib
+from collections import Counter
+from contextlib import chdir
+from pathlib import Path
+from uuid import uuid4
+
+from langgraph.checkpoint.memory import InMemorySaver
+
+from pegboard import Board, PegboardError, create_agent, toolkits
+from pegboard.agent.models import load_model
+from pegboard.agent.turns import Outcome, run_turn
+from pegboard.toolkits import nyc
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent / "tests"))
+
+from support.weather import WeatherServices  # noqa: E402
+
+FILESYSTEM = {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-filesystem@2026.8.31", "."]}
+PASS_MARK = 0.9
+
+
+def faults(case: dict, outcome: Outcome, weather: WeatherServices) -> list[str]:
+    """Why an answer is wrong. A case's `expect` and `forbid` are patterns, in which case does not matter."""
+    answer = re.sub(r"(?<=\d),(?=\d{3})", "", outcome.answer)
+    found = [f"lacks {p!r}" for p in case.get("expect", []) if not re.search(p, answer, re.IGNORECASE)]
+    found += [f"has {p!r}" for p in case.get("forbid", []) if re.search(p, answer, re.IGNORECASE)]
+    failed = [call["is_error"] for call in outcome.tool_calls]
+    if case["kind"] == "no tool":
+        found += ["called a tool"] * bool(failed)
+    elif case["kind"] == "failing tool":
+        found += ["no call failed"] * (not any(failed))
+    elif all(failed):
+        found.append("no call succeeded")
+    if case.get("overlap") and not weather.overlapped(case["overlap"]):
+        found.append("the calls did not overlap")
+    return found
+
+
+async def evaluate(model_name: str, cases: dict[int, dict], weather: WeatherServices) -> dict[int, bool]:
+    model = load_model(model_name)
+    boards = {
+        "default": Board(toolkits=toolkits.DEFAULT),
+        "files": Board({"filesystem": FILESYSTEM}, toolkits=toolkits.DEFAULT),
+    }
+    agents = {name: create_agent(model, b, checkpointer=InMemorySaver(), pause=False) for name, b in boards.items()}
+    right = {}
+    for number, case in cases.items():
+        agent, thread, began = agents[case.get("board", "default")], uuid4().hex, time.perf_counter()
+        weather.requests.clear()
+        try:
+            for question in case["ask"]:
+                outcome = await run_turn(agent, question, thread=thread)
+            wrong = faults(case, outcome, weather)
+        except PegboardError as error:
+            outcome, wrong = Outcome("", "", ""), [str(error)]
+        right[number] = not wrong
+        calls = ", ".join(f"{call['name']}({call['arguments']})" for call in outcome.tool_calls)
+        verdict = f"WRONG ({'; '.join(wrong)})" if wrong else "right"
+        print(f"{number}. {verdict}, {time.perf_counter() - began:.0f} s: {' / '.join(case['ask'])}")
+        print(f"    {calls or 'no calls'}\n    {outcome.answer[:400]!r}", flush=True)
+    for board in boards.values():
+        board.close()
+    return right
+
+
+def numbers(text: str) -> set[int]:
+    ranges = (part.split("-") for part in text.split(","))
+    return {number for ends in ranges for number in range(int(ends[0]), int(ends[-1]) + 1)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("-m", "--model", default="local")
+    parser.add_argument("--questions", type=Path, default=HERE / "questions" / "test.toml")
+    parser.add_argument("--only", type=numbers, help="the numbers of the questions to ask")
+    parser.add_argument("--nyc", type=Path, help="the files for `pegboard nyc update --from`; else they are downloaded")
+    parser.add_argument("--home", type=Path, help="a PEGBOARD_HOME to keep between runs; else a temporary one")
+    options = parser.parse_args()
+    suite = tomllib.loads(options.questions.read_text(encoding="utf-8"))
+    cases = {n: case for n, case in enumerate(suite["case"], 1) if not options.only or n in options.only}
+    model = (
+        f"local:{Path(options.model[6:]).expanduser().resolve()}" if options.model[:6] == "local:" else options.model
+    )
+
+    with tempfile.TemporaryDirectory() as scratch, WeatherServices(delay=0.3) as weather:
+        home = (options.home or Path(scratch, "home")).resolve()
+        os.environ.update(weather.environment(), PEGBOARD_HOME=str(home))
+        if any(case.get("city_data") for case in cases.values()) and not (home / "nyc.zip").exists():
+            nyc.update(options.nyc)
+        (folder := Path(scratch, "project")).mkdir()
+        for name, text in suite["files"].items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_text(text, encoding="utf-8")
+        with chdir(folder):
+            right = asyncio.run(evaluate(model, cases, weather))
+
+    for kind, asked in Counter(case["kind"] for case in cases.values()).items():
+        print(f"{kind}: {sum(right[n] for n, case in cases.items() if case['kind'] == kind)} of {asked}")
+    score = sum(right.values()) / len(right)
+    print(f"{options.model}: {sum(right.values())} of {len(right)} ({score:.0%})")
+    sys.exit(score < PASS_MARK)
+
+
+if __name__ == "__main__":
+    main()

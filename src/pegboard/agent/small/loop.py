@@ -1,0 +1,229 @@
+"""The agent's loop, cut down to what a model of two billion parameters can do.
+
+Left to itself such a model repeats its calls for ever, loses the second half of a question, and invents what a failed
+tool did not say. So it is only ever asked one of two narrow things: which call answers this part of the question, or
+how this result reads as a sentence. Both replies are checked. The agent still runs the calls, by the board's rules.
+"""
+
+import asyncio
+from collections.abc import Generator, Sequence
+from typing import Any
+from uuid import uuid4
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain_core.messages import AIMessage, convert_to_messages
+from langchain_core.messages.ai import add_usage
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from pegboard.agent.models.failures import AsyncHandler, Handler
+from pegboard.agent.places import board_for
+from pegboard.agent.small import calls, grounding, menu, paths, prompts
+from pegboard.agent.small.conversation import (
+    PART,
+    Exchange,
+    Outcome,
+    Part,
+    as_call,
+    exchanges,
+    refers_back,
+    spelled_out,
+)
+from pegboard.agent.small.engine import PLANNING
+from pegboard.agent.small.model import LocalModel
+from pegboard.board import Board
+from pegboard.board.results import RESULT_ID
+from pegboard.errors import ConfigError
+from pegboard.tools.tool import Json
+
+_TRIES = 3
+_NO_SOURCE = (
+    "I have no tool that gives this, and I am too small a model to be trusted with figures from memory. "
+    "Add a tool that has it, or ask a larger model."
+)
+
+Asking = Generator[ModelRequest[Any], ModelResponse[Any], Any]
+"""Yields requests for the model and is sent its replies, so that sync and async runs share the logic."""
+Calls = list[tuple[str, Json]]
+
+
+class SmallModelLoop(AgentMiddleware[Any, Any, Any]):
+    def __init__(self, board: Board) -> None:
+        super().__init__()
+        self._board = board
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
+        step = _Step(request, board_for(request.runtime.context, self._board)).take()
+        reached = _advance(step, None)
+        while isinstance(reached, ModelRequest):
+            reached = _advance(step, handler(reached))
+        return ModelResponse([reached])
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: AsyncHandler) -> ModelResponse[Any]:
+        step = _Step(request, board_for(request.runtime.context, self._board)).take()
+        # On a thread, since a step searches the board and reads the saved prompt.
+        reached = await asyncio.to_thread(_advance, step, None)
+        while isinstance(reached, ModelRequest):
+            reached = await asyncio.to_thread(_advance, step, await handler(reached))
+        return ModelResponse([reached])
+
+
+def _advance(step: Asking, reply: Any) -> ModelRequest[Any] | AIMessage:
+    try:
+        return step.send(reply)
+    except StopIteration as end:
+        message: AIMessage = end.value
+        return message
+
+
+class _Step:
+    """One step of the agent: the calls for the question's next part, or when there are none left, the answer."""
+
+    def __init__(self, request: ModelRequest[Any], board: Board) -> None:
+        if request.response_format is not None:
+            raise ConfigError(
+                "A local model cannot give structured output. Drop response_format, or name another model."
+            )
+        self._request, self._board = request, board
+        *self._earlier, self._now = exchanges(request.messages)
+        self._instructions = request.system_message.text if request.system_message else ""
+        self._usage: Any = None
+
+    def take(self) -> Asking:
+        parts, planned = self._now.parts, self._now.planned
+        if planned and (reads := _reads(parts[planned - 1])):
+            return self._calling(reads, planned - 1)
+        for number in range(planned, len(parts)):
+            if number and refers_back(parts[number].text) and any(o.failed for o in parts[number - 1].outcomes):
+                del parts[number:]  # What they would work on does not exist.
+                break
+            if chosen := (yield from self._plan(number)):
+                return self._calling(chosen, number)
+        answers = []
+        for part in parts:
+            answers.append((yield from self._answer(part) if part.outcomes else self._chat(part)))
+        text = ("\n\n" if any("\n" in answer for answer in answers) else " ").join(dict.fromkeys(answers))
+        return AIMessage(text, id=str(uuid4()), usage_metadata=self._usage)
+
+    def _plan(self, number: int) -> Asking:
+        before = [*(part for exchange in self._earlier[-2:] for part in exchange.parts), *self._now.parts[:number]]
+        recent = next((part.outcomes for part in reversed(before) if part.outcomes), [])
+        recent = [outcome for outcome in recent if outcome.tool != "read_result"]
+        asked = self._now.parts[number].text
+        request = spelled_out(asked, recent)
+        earlier = prompts.recall(recent) if request == asked else ""
+        past = [self._instructions, *(part.text for part in before), *(o.text for o in recent if not o.failed)]
+        said = "\n".join([*past, request])
+
+        own = [convert_to_openai_tool(tool)["function"] for tool in self._request.tools]
+        named, numbers = paths.named(request, "\n".join(past)), len(grounding.numbers_given(said))
+        offered = {
+            name: paths.limited_to(function, named)
+            for name, function in menu.choose(self._board, request, recent=[o.tool for o in recent], own=own).items()
+            if _numbers_needed(function) <= numbers
+        }
+        for _ in range(_TRIES):
+            if not offered:
+                break
+            if isinstance(self._request.model, LocalModel):
+                self._request.model.engine.prime(prompts.OPENING)
+            shown = menu.likeliest(offered, request)
+            messages = prompts.planning(shown, earlier, request)
+            reply = yield from self._ask(messages, id_slot=PLANNING, grammar=calls.grammar(shown), temperature=0)
+            proposed = calls.parse(reply.text)
+            if len(offered) > 1 and grounding.misuses_numbers([arguments for _, arguments in proposed], request):
+                offered.pop(proposed[0][0], None)
+            elif (chosen := _sound_calls(proposed, offered, said)) or not proposed:
+                return chosen
+        return []
+
+    def _answer(self, part: Part) -> Asking:
+        outcomes = _without_previews(part.outcomes)
+        # It misjudges which of two results is the larger, and no check would notice.
+        if len(outcomes) == 1 and not outcomes[0].failed:
+            (outcome,) = outcomes
+            reply = yield from self._ask(prompts.answering(self._instructions, part.text, outcome))
+            asked = f"{part.text}\n{as_call(outcome.tool, outcome.arguments)}"
+            if not _was_cut_off(reply) and grounding.is_faithful(reply.text, outcome.text, asked):
+                return reply.text.strip()
+        return "\n\n".join(map(_verbatim, outcomes))
+
+    def _chat(self, part: Part) -> Asking:
+        reply = yield from self._ask(prompts.chatting(self._instructions, self._earlier, part.text))
+        said = [self._instructions, self._now.question, *(f"{e.question}\n{e.answer}" for e in self._earlier)]
+        return grounding.without_new_figures(reply.text.strip(), "\n".join(said)) or _NO_SOURCE
+
+    def _ask(self, messages: list[Json], **settings: Any) -> Asking:
+        system, *rest = convert_to_messages(messages)
+        changes: Any = {"system_message": system, "messages": rest, "tools": [], "model_settings": settings}
+        reply = (yield self._request.override(**changes)).result[0]
+        self._usage = add_usage(self._usage, getattr(reply, "usage_metadata", None))
+        return reply
+
+    def _calling(self, chosen: Calls, part: int) -> AIMessage:
+        made = [{"name": name, "args": arguments, "id": f"call_{uuid4().hex[:24]}"} for name, arguments in chosen]
+        return AIMessage(
+            "", id=str(uuid4()), tool_calls=made, response_metadata={PART: part}, usage_metadata=self._usage
+        )
+
+
+def _sound_calls(proposed: Calls, offered: dict[str, Json], said: str) -> Calls:
+    """The calls that need no invented argument. What led to the others is taken out of `offered`, for the next try."""
+    sound: Calls = []
+    functions = dict(offered)
+    for name, arguments in proposed:
+        if (function := functions.get(name)) is None:
+            continue
+        schema = function.get("parameters", {})
+        invented = grounding.invented(function, arguments, said)
+        call = function["name"], {key: value for key, value in arguments.items() if key not in invented}
+        if missing := invented & set(schema.get("required", ())):
+            # Invented words mean that the request is not for a tool. Invented numbers mean that it is for another.
+            if any(isinstance(arguments[key], str) for key in missing):
+                offered.clear()
+            offered.pop(name, None)
+        elif invented and not call[1]:
+            rest = {key: child for key, child in schema["properties"].items() if key not in invented}
+            offered[name] = function | {"parameters": schema | {"properties": rest}}
+        elif call not in sound:
+            sound.append(call)
+    return sound
+
+
+def _numbers_needed(function: Json) -> int:
+    schema = function.get("parameters", {})
+    kinds = [schema.get("properties", {}).get(name, {}).get("type") for name in schema.get("required", ())]
+    return sum(kind in ("number", "integer") for kind in kinds)
+
+
+def _stored_id(outcome: Outcome) -> str | None:
+    """The id of a result that came as a preview."""
+    match = RESULT_ID.search(outcome.text[:100])
+    return match[0] if match and not outcome.failed and outcome.tool != "read_result" else None
+
+
+def _reads(part: Part) -> Calls:
+    """Search each result that was too large to show for the request's words. The model would never think to."""
+    if any(outcome.tool == "read_result" for outcome in part.outcomes):
+        return []
+    return [("read_result", {"id": id, "query": part.text[:300]}) for o in part.outcomes if (id := _stored_id(o))]
+
+
+def _without_previews(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """The outcomes, each preview replaced by what the search of its result found."""
+    reads = [o for o in outcomes if o.tool == "read_result" and "[offset " in o.text]
+    found = {read.arguments.get("id"): read.text for read in reads}
+    return [
+        Outcome(o.tool, o.arguments, found.get(_stored_id(o), o.text), o.failed)
+        for o in outcomes
+        if o.tool != "read_result"
+    ]
+
+
+def _was_cut_off(reply: AIMessage) -> bool:
+    return reply.response_metadata.get("finish_reason") == "length"
+
+
+def _verbatim(outcome: Outcome) -> str:
+    call, text = as_call(outcome.tool, outcome.arguments), outcome.text.strip() or "(nothing)"
+    gap = "\n" if "\n" in text else " "
+    return f"{call} failed:{gap}{text}" if outcome.failed else f"{call} gave:{gap}{text}"
