@@ -260,3 +260,18 @@ def test_a_large_message_arrives_and_one_over_the_limit_is_refused(board_of, mak
     assert "over the limit of 64 MiB" in board.call_tool("s__large", {"size": MAX_MESSAGE_BYTES + 1}).text
     assert faulty.lines("calls") == ["large", "large"]
     assert said(board.call_tool("s__echo", {"text": "fine"})) == "fine"
+
+
+def test_a_server_that_dies_of_the_probe_is_greeted_the_old_way_from_then_on(board_of, make_faulty):
+    faulty = make_faulty(dies_of="server/discover")
+
+    assert [board_of(faulty.entry()).call_tool("s__increment").text for _ in range(2)] == ["1", "1"]
+    assert len(faulty.pids) == 3
+
+
+def test_a_server_on_this_machine_is_not_sought_through_a_proxy(board_of, faulty, monkeypatch):
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+
+    assert board_of(faulty.entry("http")).call_tool("s__increment").text == "1"

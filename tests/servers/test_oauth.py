@@ -127,3 +127,26 @@ def test_a_login_that_cannot_succeed_says_why(issuer):
         log_in({"url": f"http://127.0.0.1:{free_port()}/mcp"})
     with pytest.raises(ConfigError, match="is a command"):
         log_in({"command": "x"})
+
+
+def test_a_service_needs_no_login(board_of, issuer):
+    issuer.clients = {"robot": "secret-93be17c0"}
+    oauth = {"client_id": "robot", "client_secret": "secret-93be17c0", "grant": "client_credentials", "scopes": "admin"}
+
+    assert said(board_of({"url": issuer.url, "oauth": oauth}).call_tool("s__admin"))
+    assert issuer.grants == [("client_credentials", "robot")]
+    wrong = board_of({"url": issuer.url, "oauth": oauth | {"grant": "password"}})
+    assert "'client_credentials' with a client_id" in wrong.call_tool("s__admin").text
+
+
+def test_a_clients_secret_goes_to_no_issuer_but_its_first(board_of, issuer):
+    issuer.clients = {"mine": "secret-4f81c0d9a7"}
+    entry = {"url": issuer.url, "oauth": {"client_id": "mine", "client_secret": "secret-4f81c0d9a7"}}
+    log_in(entry)
+
+    with Issuer() as other:
+        issuer.named = other.origin
+        log_in(entry)
+        other.shutdown()
+
+    assert (len(issuer.grants), other.codes) == (2, {})

@@ -234,6 +234,8 @@ def serve_stdio():
 
     print(mode("banner", ""), end="", flush=True)
     for line in sys.stdin:
+        if mode("dies_of") and mode("dies_of") in line:
+            os._exit(1)
         threading.Thread(target=handle, args=[json.loads(line), send], daemon=True).start()
         if mode("deaf_after") and mode("deaf_after") in line:
             wait_for("never")

@@ -20,7 +20,7 @@ class Issuer(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.origin = f"http://127.0.0.1:{self.server_port}"
+        self.origin = self.named = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/mcp"
         self.registers, self.refuses, self.clients = True, False, {}
         self.codes, self.access, self.refresh, self.grants = {}, {}, {}, []
@@ -41,7 +41,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         issuer, (path, _, query) = self.server, self.path.partition("?")
         if path == "/.well-known/oauth-protected-resource/mcp":
-            return self.reply(200, {"resource": issuer.url, "authorization_servers": [issuer.origin]})
+            return self.reply(200, {"resource": issuer.url, "authorization_servers": [issuer.named]})
         if path == "/.well-known/oauth-authorization-server":
             names = ["authorization", "token", "revocation", *["registration"] * issuer.registers]
             metadata = {f"{name}_endpoint": f"{issuer.origin}/{name}" for name in names}
@@ -69,6 +69,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(401, {"error": "invalid_client"})
         if form["grant_type"] == "refresh_token":
             scope = issuer.refresh.pop(form["refresh_token"], None)
+        elif form["grant_type"] == "client_credentials":
+            scope = form.get("scope", "")
         else:
             asked, proof = issuer.codes.pop(form["code"]), hashlib.sha256(form["code_verifier"].encode()).digest()
             proven = base64.urlsafe_b64encode(proof).rstrip(b"=").decode() == asked["code_challenge"]

@@ -21,11 +21,15 @@ from mcp.client.oauth import (
     StoreKey,
     UserAuth,
     authorize_in_browser,
+    client_credentials,
 )
 
 from pegboard.config.entries import OAuth, ServerEntry
 from pegboard.config.folders import data_folder, make_private
 from pegboard.config.secrets import remember
+from pegboard.errors import ConfigError
+
+GRANTS = ("authorization_code", "client_credentials")
 
 
 class Credentials:
@@ -36,12 +40,18 @@ class Credentials:
         self._oauth = entry.oauth or OAuth()
         self.own_header = "authorization" in map(str.lower, entry.headers) or bool(httpx2.URL(self._url).userinfo)
         """The entry carries credentials of its own, which OAuth would replace."""
+        self._for_service = self._oauth.grant == "client_credentials"
         self._folder = data_folder() / "oauth"
         self._store = FileOAuthStore(self._folder, encryption_key=None)
         self._context = AuthContext(server_url=self._url, user_id="local" if user is None else f"user:{user}")
         self._auth: UserAuth | None = None
-        self._issuer: str | None = None
+        self._issuer = self._oauth.issuer
         self._header = ""
+        if self._oauth.grant not in GRANTS or (self._for_service and not self._oauth.client_secret):
+            raise ConfigError(
+                f"The OAuth grant of {entry.name!r} must be 'authorization_code', "
+                "or 'client_credentials' with a client_id and a client_secret."
+            )
 
     async def load(self) -> None:
         """Use stored tokens, if there are any. Without them, a request does not touch the store."""
@@ -53,9 +63,11 @@ class Credentials:
     ) -> httpx2.Response:
         if self._auth is None:
             response = await send(request, **options)
-            if self.own_header or not Challenge.from_response(response, self._url):
+            if self.own_header or not (challenge := Challenge.from_response(response, self._url)):
                 return response
             await response.aclose()
+            if self._for_service:
+                await self._settle_issuer(challenge)
             self._auth = self._build()
         response = await send(request, **options, auth=self._auth)
         if (header := request.headers.get("authorization", "")) != self._header:
@@ -83,12 +95,14 @@ class Credentials:
     async def log_in(self, open_url: Callable[[str], Awaitable[object]]) -> None:
         auth, challenge = self._build(), await self.challenge()
         await self._put("challenge", None)
-        if self._oauth.client_id and not await self._get("issuer"):
-            # The client's secret is for one issuer. The first login settles which, whatever the server says later.
+        await self._settle_issuer(challenge)
+        await (auth.refresh() if self._for_service else authorize_in_browser(auth, challenge, open_url=open_url))
+
+    async def _settle_issuer(self, challenge: Challenge | None) -> None:
+        """A client's secret is for one issuer. Its first use settles which, whatever the server says later."""
+        if self._oauth.client_id and not (self._issuer or await self._get("issuer")):
             discovery = await OAuthSteps().discover(StepContext(server_url=self._url, challenge=challenge))
-            self._issuer = discovery.authorization_server.issuer
-        await authorize_in_browser(auth, challenge, open_url=open_url)
-        await self._put("issuer", self._issuer)
+            await self._put("issuer", discovery.authorization_server.issuer)
 
     async def log_out(self) -> bool:
         auth = self._build()
@@ -115,11 +129,14 @@ class Credentials:
                 client = RegisteredClient(
                     issuer=self._issuer, client_id=oauth.client_id, client_secret=oauth.client_secret
                 )
+        if client and self._for_service:
+            return ServerSettings(client=client, grant=client_credentials, scopes=oauth.scopes)
         redirect_uri = oauth.redirect_uri
         if not redirect_uri and (oauth.callback_port or oauth.client_id):
             redirect_uri = f"http://localhost:{oauth.callback_port or 0}/callback"
         return ServerSettings(
             client=client,
+            issuer=oauth.issuer,
             scopes=oauth.scopes or None,
             redirect_uri=redirect_uri,
             # The entry's author registered that address for this server.

@@ -26,6 +26,7 @@ T = TypeVar("T")
 logger = get_logger(__name__)
 
 FIRST_BACK_OFF_SECONDS = 0.5
+FIRST_PROBED_REVISION = "2026-07-28"
 UNKNOWN = "The outcome is unknown: the call may have taken effect. It was not sent again; check before repeating it."
 
 
@@ -37,6 +38,7 @@ class Server:
     ) -> None:
         self.name, self.source = source.name, source
         self.catalog = source.shelf.read() if source.shelf else None
+        source.probe = not self.catalog or self.catalog.protocol >= FIRST_PROBED_REVISION
         self._take_quota = take_quota
         self.reset(keeper)
 
@@ -219,29 +221,40 @@ class Server:
         return self._session
 
     async def _start(self, listener: Listener) -> ServerError | None:
-        source, session = self.source, None
+        source = self.source
         try:
             await self._keeper.admit(self)
             async with asyncio.timeout(source.startup_timeout):
-                link = await source.open()
-                from pegboard.servers.session import Session
-
-                session = Session(source, link, source.roots_for(listener) or (), self._publish, self._ended)
-                self._sessions.add(session)
-                session.inbox.on_resource_updated = self._updated
-                await session.start()
-                for uri in list(self._watchers):
-                    with suppress(Failure):
-                        await session.watch(uri)
-            self._session, self.error, self._failures = session, None, 0
+                try:
+                    self._session = await self._connect(listener)
+                except Failure as failure:
+                    if not source.child or failure.outcome == "unsent":
+                        raise
+                    # It read our greeting and failed. Servers on early SDKs die of the probe for a newer revision.
+                    source.probe = not source.probe
+                    self._session = await self._connect(listener)
         except Exception as error:
             return self._failed(error)
-        finally:
-            if session is None or self._session is not session:
-                await asyncio.gather(
-                    *filter(None, [source.child and source.child.stop(0), session and session.close()])
-                )
+        self.error, self._failures = None, 0
         return None
+
+    async def _connect(self, listener: Listener) -> "Session":
+        source, session = self.source, None
+        try:
+            link = await source.open()
+            from pegboard.servers.session import Session
+
+            session = Session(source, link, source.roots_for(listener) or (), self._publish, self._ended)
+            self._sessions.add(session)
+            session.inbox.on_resource_updated = self._updated
+            await session.start()
+            for uri in list(self._watchers):
+                with suppress(Failure):
+                    await session.watch(uri)
+        except BaseException:
+            await asyncio.gather(*filter(None, [source.child and source.child.stop(0), session and session.close()]))
+            raise
+        return session
 
     def _started(self, task: object) -> None:
         self._starting = None

@@ -36,6 +36,8 @@ class Source:
     shared = False
     fixed = False
     """Its tools never change, and it costs nothing to keep open."""
+    probe = True
+    """Whether to ask a command for the newest revision first."""
 
     async def open(self) -> "Link":
         raise NotImplementedError
@@ -66,7 +68,7 @@ class EntrySource(Source):
             await load("stdio")
             from pegboard.servers.stdio import StdioLink
 
-            return StdioLink(child)
+            return StdioLink(child, probe=self.probe)
         await load("http")
         from pegboard.servers.credentials import Credentials
         from pegboard.servers.http import HttpLink

@@ -21,9 +21,9 @@ logger = get_logger(__name__)
 class StdioLink(Link, Stream):
     """One JSON message a line. It is both streams of its own transport, so a call passes through no other task."""
 
-    def __init__(self, child: Child) -> None:
+    def __init__(self, child: Child, *, probe: bool) -> None:
         super().__init__(child.name)
-        self._child = child
+        self._child, self._mode = child, "auto" if probe else "legacy"
         self._overflowed = False
 
     @property
@@ -31,7 +31,7 @@ class StdioLink(Link, Stream):
         return True
 
     async def open(self, handshake: Handshake) -> Client:
-        return await handshake(self.watch(nullcontext((self, self))), "auto")
+        return await handshake(self.watch(nullcontext((self, self))), self._mode)
 
     async def send(self, item: SessionMessage, /) -> None:
         if not self._child.running:
