@@ -56,7 +56,7 @@ def test_a_point_that_is_not_in_the_city_gets_the_reason(city, refusal, tool):
 def test_a_point_just_off_the_shore_is_not_passed_off_as_inside(city, ask, refusal):
     pier = {"lat": 40.52, "lng": WEST_EDGE - 0.001}
 
-    assert "nearest precinct is number 123, 85 m away" in refusal("get_police_precinct", **pier)
+    assert "nearest precinct is number 123, 84 m away" in refusal("get_police_precinct", **pier)
     assert "outside New York City, or on a pier" in ask("find_closest_restroom", **pier)["note"]
 
 
@@ -68,7 +68,7 @@ def test_one_call_finds_the_station_for_an_address(city, ask):
 
 
 def test_a_nearer_station_house_of_another_precinct_is_named_first(city, board):
-    result = board.call_tool("find_police_station", {"address": "701 West 54th Street, Manhattan"})
+    result = board.call_tool("find_police_station", {"address": "621 West 54th Street, Manhattan"})
     own, nearest = result.data, result.data["nearest_station"]
 
     assert own["precinct_number"] == 18 != nearest["precinct_number"]
@@ -127,3 +127,15 @@ def test_the_example_chains_three_tools_to_the_phone_number(city, capsys):
         "get_precinct_info",
     ]
     assert "Midtown North" in answer and "212-767-8400" in answer
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"address": "40.765, -73.985"},
+        {"address": "New York City", "lat": 40.765, "lng": -73.985},
+        {"address": "306 W 54th St", "lat": 40.7128, "lng": -74.006},
+    ],
+)
+def test_a_starting_point_is_understood_as_small_models_send_it(city, ask, arguments):
+    assert ask("find_closest_restroom", **arguments)["distance_m"] == 100

@@ -141,7 +141,8 @@ def _mend(house: House | None, street: str) -> tuple[House | None, str]:
 
 def _peel(text: str, keep: int) -> tuple[str, list[str]]:
     """Take the names of places off the end, longest first, and leave at least `keep` words."""
-    words, places = text.split(), []
+    words = text.split()
+    places: list[str] = []
     start = max(keep, len(words) - 4)
     while start < len(words):
         key = key_of(" ".join(words[start:]))

@@ -1,16 +1,23 @@
 """From an address to a point: the local tax lots first, then a service. A wrong place is worse than no answer."""
 
+import re
+
 from pegboard.toolkits.nyc import geocoders, loading
 from pegboard.toolkits.nyc.addresses import Address, House, parse_address, possible_keys
 from pegboard.toolkits.nyc.city import City
 from pegboard.toolkits.nyc.geocoders import Candidate
-from pegboard.toolkits.nyc.ground import NycError
+from pegboard.toolkits.nyc.ground import NycError, checked_point
 from pegboard.toolkits.nyc.results import Place
 from pegboard.toolkits.nyc.streets import key_of
 from pegboard.toolkits.services import ServiceError
 
+_COORDINATES = re.compile(r"(-?\d{1,3}\.\d+)[ ,]+(-?\d{1,3}\.\d+)")
+
 
 async def geocode(typed: str) -> Place:
+    if pair := _COORDINATES.fullmatch(typed.strip(" ()")):
+        lat, lng = checked_point(float(pair[1]), float(pair[2]))
+        return Place(lat=lat, lng=lng, matched_address=f"{lat}, {lng}", match="exact", source="coordinates")
     address = parse_address(typed)
     city = await loading.loaded_city()
     lots_date = city.dates.get("lots") if city else None

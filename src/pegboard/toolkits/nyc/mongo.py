@@ -59,7 +59,7 @@ class MongoCity:
     async def restrooms_near(self, point: Point, wanted: Callable[[Restroom], bool], limit: int) -> list[Restroom]:
         def find() -> list[Restroom]:
             query = {"place": {"$nearSphere": {"$geometry": _geojson(point)}}}
-            with self._restrooms.find(query, batch_size=32) as rows:
+            with self._restrooms.find(query, batch_size=12) as rows:
                 restrooms = (Restroom(Point(*reversed(row["place"]["coordinates"])), row["fields"]) for row in rows)
                 return list(islice(filter(wanted, restrooms), limit))
 

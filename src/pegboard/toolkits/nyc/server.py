@@ -1,7 +1,8 @@
 """The tools."""
 
 from datetime import datetime
-from typing import Annotated
+from functools import cache, partial
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 from mcp.server import MCPServer
@@ -77,20 +78,14 @@ async def find_closest_restroom(
     changing_station: Annotated[bool, Field(description="Only with a baby changing station")] = False,
 ) -> ClosestRestroom:
     """Find the closest public restroom (toilet, bathroom) in New York City. Give either an address, or lat and lng."""
-    # A model that sends both has been given the address, and has guessed the coordinates.
-    if address and address.strip():
-        place = await geocode(address)
-        point, matched_address = Point(place.lat, place.lng), place.matched_address
-    elif lat is not None and lng is not None:
-        point, matched_address = checked_point(lat, lng), None
-    else:
-        raise NycError("Give either an address, or both lat and lng.")
+    point, matched_address = await _starting_point(lat, lng, address or "")
     city = await loading.required_city()
     coverage = await _coverage(city, point)
     now = city_time()
+    judge = cache(partial(is_open, now=now))  # A filter may pass over a thousand restrooms, which share few timetables.
 
     def state(restroom: Restroom) -> OpenNow:
-        return is_open(restroom.fields.get("hours_of_operation", ""), restroom.fields.get("open", ""), now)
+        return judge(restroom.fields.get("hours_of_operation", ""), restroom.fields.get("open", ""))
 
     def wanted(restroom: Restroom) -> bool:
         return (
@@ -113,14 +108,25 @@ async def find_closest_restroom(
         )
         for restroom in found
     )
+    fields: dict[str, Any] = found[0].fields | vars(closest)
     return ClosestRestroom(
-        **(found[0].fields | vars(closest)),
+        **fields,
         map_url=f"https://www.google.com/maps/search/?api=1&query={closest.latitude},{closest.longitude}",
         next_closest=others,
         matched_address=matched_address,
         note=f"The starting point is {_off_the_map(coverage)}" if coverage.metres else None,
         data_date=city.dates["restrooms"],
     )
+
+
+async def _starting_point(lat: float | None, lng: float | None, address: str) -> tuple[Point, str | None]:
+    # Models send both. Beside a street address the coordinates are a guess; beside coordinates, "NYC" is a filler.
+    if lat is not None and lng is not None and not any(map(str.isdigit, address)):
+        return checked_point(lat, lng), None
+    if not address.strip():
+        raise NycError("Give either an address, or both lat and lng.")
+    place = await geocode(address)
+    return Point(place.lat, place.lng), place.matched_address
 
 
 def city_time() -> datetime:
