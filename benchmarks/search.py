@@ -106,6 +106,7 @@ def found(search, query):
 
 def speed(data, peers):
     rows = read(data / "smithery.tools.jsonl") + read(data / "livemcp.tools.jsonl")
+    rows = list({wire(row)["name"]: row for row in rows}.values())  # A few are listed twice.
     queries = [query["query"] for name, _, _ in SETS for query in read(data / f"{name}.queries.jsonl")[:20]]
     queries = list(dict.fromkeys(queries))  # No search sees one twice.
 

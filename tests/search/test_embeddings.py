@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from pegboard.search.model import Model
-from support.outside import ROOT, wait_until
+from pegboard.search.model import FILES, REPOSITORY, REVISION, Model, on_disk
+from support.outside import ROOT, free_port, wait_until
 from support.search import EVERYDAY, board_of, names
 
 pytestmark = pytest.mark.usefixtures("search_model")
@@ -89,6 +89,28 @@ def test_a_process_exits_in_the_middle_of_embedding_and_keeps_what_was_done(home
 
     assert finish(process) == (["tool_77"], "")
     assert 0 < stored(home) < len(MANY)
+
+
+@pytest.mark.parametrize("downloaded", [True, False])
+def test_a_process_that_exits_at_once_does_so_in_silence(tmp_path, downloaded):
+    code = "from pegboard import Tool, search\nindex = search.ToolIndex([Tool(name='a', remote_name='a')])\nprint(1)"
+
+    assert finish(start(code, **({} if downloaded else without_model(tmp_path, free_port())))) == (1, "")
+
+
+def test_with_no_network_the_model_is_given_up_at_once(tmp_path):
+    code = "print(json.dumps(names(board_of(EVERYDAY).search_tools('weather'))))"
+
+    hits, logged = finish(start(code, **without_model(tmp_path, free_port())))
+
+    assert hits == ["get_forecast"]
+    assert [line[:24] for line in logged.splitlines()] == ["Searching by words alone"]
+
+
+def test_the_model_is_found_where_the_hubs_client_puts_it():
+    from huggingface_hub import try_to_load_from_cache
+
+    assert list(on_disk()) == [try_to_load_from_cache(REPOSITORY, name, revision=REVISION) for name in FILES]
 
 
 def test_processes_share_one_cache(home, embedded):
@@ -168,12 +190,12 @@ print(json.dumps([light, names(board.search_tools("is it raining", 1)), events, 
 def test_a_child_forked_in_the_middle_of_embedding_finishes_the_work():
     code = """
 import os
+os.cpu_count = lambda: 8
 board = board_of(EVERYDAY | {f"tool_{n}": f"Number {n}." for n in range(80)})
 board.suggest("weather")
 if os.fork():
     sys.exit(os.wait()[1] != 0)
-print(json.dumps(names(board.search_tools("is it raining", 1))), flush=True)
-os._exit(0)
+print(json.dumps(names(board.search_tools("is it raining", 1))))
 """
 
     assert finish(start(code))[0] == ["get_forecast"]

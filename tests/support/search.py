@@ -39,5 +39,5 @@ def need_search_model():
 
     try:
         model.on_disk() or model.download()
-    except OSError as error:
+    except Exception as error:
         pytest.skip(f"needs the model {model.REPOSITORY}: {error}")

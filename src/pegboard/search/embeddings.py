@@ -1,8 +1,10 @@
 """Embeds texts in the background, holding up neither an answer nor the process's exit."""
 
 import atexit
+import concurrent.futures.thread  # noqa: F401  The download needs it, and it refuses to be imported during an exit.
 import importlib.util
 import math
+import os
 import random
 import threading
 import time
@@ -23,6 +25,8 @@ RETRY_SECONDS = 300
 FEW_TEXTS = 100
 MOMENT_SECONDS = 3
 _BATCH = 32
+# Half of the machine at most: the agent has work to do beside this.
+_THREADS = min(4, (os.cpu_count() or 2) // 2)
 
 log = get_logger(__name__)
 
@@ -89,7 +93,10 @@ class _Job(threading.Thread):
         except Exception as error:  # Three native libraries and a download: whatever fails, words still serve.
             _Job.retry_at = time.monotonic() + RETRY_SECONDS
             reason = str(error).partition("\n")[0] or type(error).__name__
-            log.warning("Searching by words alone, since the model %s is not available: %s", model.REPOSITORY, reason)
+            if threading.main_thread().is_alive():  # During an exit, things fail that are not at fault.
+                log.warning(
+                    "Searching by words alone, since the model %s is not available: %s", model.REPOSITORY, reason
+                )
         finally:
             self.no_use_waiting.set()
 
@@ -102,6 +109,8 @@ class _Job(threading.Thread):
         if (files := model.on_disk()) is None:
             self.downloading = True
             self.no_use_waiting.set()
+            if not self._wanted():
+                return None
             files = model.download()
             self.downloading = False
         with _loading:
@@ -115,15 +124,25 @@ class _Job(threading.Thread):
             self.no_use_waiting.set()
         # In an order of their own, processes that start on the same catalog together share the work.
         random.Random().shuffle(missing)
-        for start in range(0, len(missing), _BATCH):
-            batch = missing[start : start + _BATCH]
-            known |= self.cache.get(batch)
-            todo = (text for text in batch if text not in known and self._wanted())
-            made = {text: loaded.embed(text).astype(np.float16) for text in todo}
-            self.cache.put(made)
-            known |= made
-            if not self._wanted():
-                return None
+        batches = iter([missing[start : start + _BATCH] for start in range(0, len(missing), _BATCH)])
+
+        def work() -> None:
+            while self._wanted() and (batch := next(batches, None)):
+                known.update(self.cache.get(batch))
+                todo = (text for text in batch if text not in known and self._wanted())
+                made = {text: loaded.embed(text).astype(np.float16) for text in todo}
+                self.cache.put(made)
+                known.update(made)
+
+        # Not a pool's threads, which would hold up the exit until all of the work was done.
+        others = [threading.Thread(target=work, daemon=True) for _ in range(_THREADS - 1)] if missing else []
+        for thread in others:
+            thread.start()
+        work()
+        for thread in others:
+            thread.join()
+        if not self._wanted():
+            return None
         vectors = np.empty((len(self.documents), DIMENSIONS), dtype=np.float32)
         for row, document in enumerate(self.documents):
             weights = np.array([weight for _, weight in document], dtype=np.float32)
@@ -133,6 +152,8 @@ class _Job(threading.Thread):
 
 _loading = threading.Lock()
 _exiting = threading.Event()
+if hasattr(os, "register_at_fork"):  # A child must not inherit a model that is half loaded.
+    os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release)
 
 
 @atexit.register

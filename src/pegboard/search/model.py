@@ -2,6 +2,7 @@
 
 import os
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,9 +35,7 @@ class Model:
 
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
-        # Half of the machine at most, and no busy waiting: the agent has work to do beside this.
-        options.intra_op_num_threads = min(4, max(1, (os.cpu_count() or 1) // 2))
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.intra_op_num_threads = 1  # A session with threads of its own crashes a forked child.
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(files.weights, options, providers=["CPUExecutionProvider"])
         self._tokenizer = Tokenizer.from_file(files.tokenizer).compile()
@@ -62,17 +61,20 @@ def unit(vectors: Floats) -> Floats:
 
 def on_disk() -> Files | None:
     """The model's files in the Hugging Face cache. Opens no connection."""
-    from huggingface_hub import try_to_load_from_cache
+    from huggingface_hub.constants import HF_HUB_CACHE
 
-    found = [try_to_load_from_cache(REPOSITORY, name, revision=REVISION) for name in FILES]
-    paths = [path for path in found if isinstance(path, str)]
-    return Files(*paths) if len(paths) == len(FILES) else None
+    # The cache's documented layout. The client's own look-up would cost every process a fifth of a second in imports.
+    snapshot = Path(HF_HUB_CACHE, f"models--{REPOSITORY.replace('/', '--')}", "snapshots", REVISION)
+    paths = [snapshot / name for name in FILES]
+    return Files(*map(str, paths)) if all(path.is_file() for path in paths) else None
 
 
 def download() -> Files:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
     from huggingface_hub.utils import silent_tqdm  # type: ignore[attr-defined]
 
+    # With no network this fails at once, where a download would try again, aloud, for half a minute.
+    get_hf_file_metadata(hf_hub_url(REPOSITORY, FILES[0], revision=REVISION), token=False)
     # A progress bar from the background would be drawn over the answer.
     options: dict[str, Any] = {"revision": REVISION, "token": False, "tqdm_class": silent_tqdm}
     return Files(*(hf_hub_download(REPOSITORY, name, **options) for name in FILES))
