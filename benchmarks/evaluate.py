@@ -59,6 +59,10 @@ async def evaluate(model_name: str, cases: dict[int, dict], weather: WeatherServ
         "files": Board({"filesystem": FILESYSTEM}, toolkits=toolkits.DEFAULT),
     }
     agents = {name: create_agent(model, b, checkpointer=InMemorySaver(), pause=False) for name, b in boards.items()}
+    if any(case.get("board") == "files" for case in cases.values()):
+        await boards["files"].alist_tools()
+        if error := boards["files"].status()["filesystem"].error:
+            sys.exit(error)
     right = {}
     for number, case in cases.items():
         agent, thread, began = agents[case.get("board", "default")], uuid4().hex, time.perf_counter()

@@ -40,10 +40,11 @@ def purpose(function: Json) -> str:
     return shorten(re.split(r"(?<=[a-z)]{2}\.)\s|\n", function.get("description", "").strip(), maxsplit=1)[0], 160)
 
 
-def grammar(menu: Menu) -> str:
+def grammar(menu: Menu, *, must_call: bool) -> str:
     """In llama.cpp's GBNF: no call, or a few."""
     calls = " | ".join(_call(name, function) for name, function in menu.items())
-    return f'root ::= {_text(NO_TOOL)} | "[" call (", " call){{0,{_MOST_CALLS - 1}}} "]"\ncall ::= {calls}{_VALUES}'
+    none = "" if must_call else f"{_text(NO_TOOL)} | "
+    return f'root ::= {none}"[" call (", " call){{0,{_MOST_CALLS - 1}}} "]"\ncall ::= {calls}{_VALUES}'
 
 
 def parse(text: str) -> list[tuple[str, Json]]:

@@ -15,14 +15,23 @@ PART = "question_part"
 
 _MOST_PARTS = 6
 QUOTED = re.compile(r"""(?<!\w)(?:"[^"]*"|'.*?'(?!\w)|“[^”]*”|‘.*?’(?!\w)|`[^`]*`)""", re.DOTALL)
-_ASKS = r"(?:what|who|how|where|when|which|tell|give|show|also)\b"
 _JOINT = re.compile(
-    rf"(?:[,;.]? and|[,;.]) +[Tt]hen,? +|,? and +(?={_ASKS})|, and +(?=[a-z]+ \S+)(?!the )|(?<=\?) +(?=[A-Z])|\. +Also,? +"
+    r"""(?:[,;.]?\ and|[,;.])\ +[Tt]hen,?\ +
+    | ,?\ and\ +(?=(?:what|who|how|where|when|which|tell|give|show|also)\b)
+    | ,\ and\ +(?=[a-z]+\ \S+)(?!the\ )
+    | (?<=\?)\ +(?=[A-Z])
+    | \.\ +Also,?\ +""",
+    re.VERBOSE,
 )
+# "Read notes.txt and tell me the date" asks one thing.
+_ONLY_A_MEANS = re.compile(r"(?:please )?(?:read|open|look|check|list|search|fetch|use)\b", re.IGNORECASE)
+_ASKS = re.compile(r"(?:what|who|how|where|when|which|tell|give|show|say|summari[sz]e)\b", re.IGNORECASE)
 _LAST_RESULT = re.compile(
-    r"\b(?:(?:the|that|this) (?:result|answer|sum|total|product)(?! of)|that (?:number|word|string|text)"
-    r"|(?:that|(?<!is )(?<!'s )it)(?=\W*$| (?:by|to|in|into|and|plus|minus|times|divided|squared|backwards|\w+case)\b))\b",
-    re.IGNORECASE,
+    r"""\b(?:(?:the|that|this)\ (?:result|answer|sum|total|product)(?!\ of)
+    | that\ (?:number|word|string|text)
+    | (?:that|(?<!is\ )(?<!'s\ )it)
+      (?=\W*$|\ (?:by|to|in|into|and|plus|minus|times|divided|squared|backwards|\w+case)\b))\b""",
+    re.IGNORECASE | re.VERBOSE,
 )
 
 
@@ -75,6 +84,8 @@ def split(question: str) -> list[str]:
     if "\n" in question or len(question) > 1000:  # It holds pasted text, whose sentences are not requests.
         return [question]
     joints = list(_JOINT.finditer(_without_quotes(question)))[: _MOST_PARTS - 1]
+    if joints and _ONLY_A_MEANS.match(question) and _ASKS.match(question, joints[0].end()):
+        del joints[0]
     edges = [0, *(edge for joint in joints for edge in joint.span()), None]
     return [question[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
 

@@ -70,7 +70,7 @@ def invented(function: Json, arguments: Json, said: str) -> set[str]:
 
 
 def is_faithful(answer: str, result: str, asked: str) -> bool:
-    """Whether each figure, name and quotation in an answer comes from the result or the request, and it uses the result."""
+    """Whether an answer uses the result, and takes each figure, name and quotation from it or from the request."""
     source, lowered = f"{result}\n{asked}", f"{result}\n{asked}".casefold()
     quoted = [text.rstrip(".,") for text in _QUOTED.findall(answer)]
     # 212-767-8400 with its groups in another order is another number.
@@ -86,6 +86,10 @@ def is_faithful(answer: str, result: str, asked: str) -> bool:
     if len(whole) <= _SHORT_RESULT and " " not in whole:
         return whole in answer
     return bool(set(terms(answer)) & set(terms(result)) - set(terms(asked)))
+
+
+def bears_on(result: str, request: str) -> bool:
+    return not set(terms(result)).isdisjoint(terms(request))
 
 
 def without_new_figures(answer: str, said: str) -> str:

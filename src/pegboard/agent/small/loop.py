@@ -20,7 +20,6 @@ from pegboard.agent.places import board_for
 from pegboard.agent.small import calls, grounding, menu, paths, prompts
 from pegboard.agent.small.conversation import (
     PART,
-    Exchange,
     Outcome,
     Part,
     as_call,
@@ -39,6 +38,10 @@ _TRIES = 3
 _NO_SOURCE = (
     "I have no tool that gives this, and I am too small a model to be trusted with figures from memory. "
     "Add a tool that has it, or ask a larger model."
+)
+_NOT_ALLOWED = (
+    "That needs {tool}, which may change things, so nothing was done. A small model is given such a tool only when "
+    'it is allowed by name: pass --allow {tool}, or add it to "allow" in its server\'s entry.'
 )
 
 Asking = Generator[ModelRequest[Any], ModelResponse[Any], Any]
@@ -99,16 +102,26 @@ class _Step:
             if chosen := (yield from self._plan(number)):
                 return self._calling(chosen, number)
         answers = []
-        for part in parts:
-            answers.append((yield from self._answer(part) if part.outcomes else self._chat(part)))
-        text = ("\n\n" if any("\n" in answer for answer in answers) else " ").join(dict.fromkeys(answers))
+        for number, part in enumerate(parts):
+            if part.outcomes:
+                answers.append((yield from self._report(part)))
+            # With no call of its own, it may be about what the failed call would have given.
+            elif not any(outcome.failed for earlier in parts[:number] for outcome in earlier.outcomes):
+                answers.append((yield from self._chat(number)))
+        are_sentences = all("\n" not in answer and answer.endswith(".") for answer in answers)
+        text = (" " if are_sentences else "\n\n").join(dict.fromkeys(answers))
         return AIMessage(text, id=str(uuid4()), usage_metadata=self._usage)
 
-    def _plan(self, number: int) -> Asking:
+    def _before(self, number: int) -> tuple[list[Part], list[Outcome]]:
+        """The parts that led up to this one, and the last calls that were made for any of them."""
         before = [*(part for exchange in self._earlier[-2:] for part in exchange.parts), *self._now.parts[:number]]
-        recent = next((part.outcomes for part in reversed(before) if part.outcomes), [])
-        recent = [outcome for outcome in recent if outcome.tool != "read_result"]
+        return before, _without_previews(next((part.outcomes for part in reversed(before) if part.outcomes), []))
+
+    def _plan(self, number: int) -> Asking:
+        before, recent = self._before(number)
         asked = self._now.parts[number].text
+        if menu.withheld(self._board, asked):
+            return []
         request = spelled_out(asked, recent)
         earlier = prompts.recall(recent) if request == asked else ""
         past = [self._instructions, *(part.text for part in before), *(o.text for o in recent if not o.failed)]
@@ -128,7 +141,8 @@ class _Step:
                 self._request.model.engine.prime(prompts.OPENING)
             shown = menu.likeliest(offered, request)
             messages = prompts.planning(shown, earlier, request)
-            reply = yield from self._ask(messages, id_slot=PLANNING, grammar=calls.grammar(shown), temperature=0)
+            grammar = calls.grammar(shown, must_call=menu.is_about_a_file(shown, request))
+            reply = yield from self._ask(messages, id_slot=PLANNING, grammar=grammar, temperature=0)
             proposed = calls.parse(reply.text)
             if len(offered) > 1 and grounding.misuses_numbers([arguments for _, arguments in proposed], request):
                 offered.pop(proposed[0][0], None)
@@ -136,18 +150,30 @@ class _Step:
                 return chosen
         return []
 
-    def _answer(self, part: Part) -> Asking:
+    def _report(self, part: Part) -> Asking:
         outcomes = _without_previews(part.outcomes)
-        # It misjudges which of two results is the larger, and no check would notice.
-        if len(outcomes) == 1 and not outcomes[0].failed:
-            (outcome,) = outcomes
-            reply = yield from self._ask(prompts.answering(self._instructions, part.text, outcome))
-            asked = f"{part.text}\n{as_call(outcome.tool, outcome.arguments)}"
-            if not _was_cut_off(reply) and grounding.is_faithful(reply.text, outcome.text, asked):
-                return reply.text.strip()
-        return "\n\n".join(map(_verbatim, outcomes))
+        return (yield from self._sentence(part.text, outcomes)) or "\n\n".join(map(_verbatim, outcomes))
 
-    def _chat(self, part: Part) -> Asking:
+    def _sentence(self, request: str, outcomes: Sequence[Outcome]) -> Asking:
+        """The model's answer from a result, if it is faithful to it."""
+        # Given two results it may misjudge which is the larger, and no check would notice.
+        if len(outcomes) != 1 or (outcome := outcomes[0]).failed or not outcome.text.strip():
+            return None
+        reply = yield from self._ask(prompts.answering(self._instructions, request, outcome))
+        asked = f"{request}\n{as_call(outcome.tool, outcome.arguments)}"
+        faithful = not _was_cut_off(reply) and grounding.is_faithful(reply.text, outcome.text, asked)
+        return reply.text.strip() if faithful else None
+
+    def _chat(self, number: int) -> Asking:
+        part, (_, recent) = self._now.parts[number], self._before(number)
+        if tool := menu.withheld(self._board, part.text):
+            return _NOT_ALLOWED.format(tool=tool.name)
+        recent = [outcome for outcome in recent if grounding.bears_on(outcome.text, part.text)]
+        if sentence := (yield from self._sentence(part.text, recent)):
+            return sentence
+        # The tool for this may be on a server that is down, and a guess would pass for its answer.
+        if errors := [status.error for status in self._board.status().values() if status.error]:
+            return "\n\n".join(["No tool that is working can answer this.", *errors])
         reply = yield from self._ask(prompts.chatting(self._instructions, self._earlier, part.text))
         said = [self._instructions, self._now.question, *(f"{e.question}\n{e.answer}" for e in self._earlier)]
         return grounding.without_new_figures(reply.text.strip(), "\n".join(said)) or _NO_SOURCE

@@ -1,8 +1,10 @@
 """Paths in a small model's calls. Left free it invents them, so it may only pick among those that were named."""
 
+import os
 import re
 
 from pegboard.agent.small.conversation import QUOTED
+from pegboard.search.words import terms
 from pegboard.tools.tool import Json
 
 FILE_NAME = re.compile(r"(?<![^\s(\[\"'“‘`])[\w~.:/\\-]*\.[A-Za-z][A-Za-z0-9]{1,9}\b(?! files)")
@@ -20,11 +22,15 @@ def takes_paths(function: Json) -> bool:
 def named(request: str, earlier: str) -> list[str]:
     """Every path that the request may mean. One that names no file may mean a folder, or a file from earlier."""
     paths = [text[1:-1] for text in QUOTED.findall(request)]
-    folders = [(before or after).strip("'\"`?,") for before, after in _FOLDER.findall(request)]
+    folders = [(before or after).strip("'\"`?,").rstrip("/") for before, after in _FOLDER.findall(request)]
     for match in FILE_NAME.finditer(request):
-        paths += [match[0], *(f"{folder.rstrip('/')}/{match[0]}" for folder in folders if folder.lower() not in _HERE)]
+        # A name with spaces in it, and no quotes around it.
+        words = request[: match.end()].split(" ")
+        paths += [name for count in (2, 3, 4) if os.path.exists(name := " ".join(words[-count:]))]  # noqa: PTH110
+        paths += [match[0], *(f"{folder}/{match[0]}" for folder in folders if folder.lower() not in _HERE)]
     if not FILE_NAME.search(request):
-        paths += [*FILE_NAME.findall(earlier), *(w for w in _WORD.findall(request) if w.lower() not in _HERE), "."]
+        words = [word for word in _WORD.findall(request) if terms(word) and word.lower() not in _HERE]
+        paths += [*FILE_NAME.findall(earlier), *words, "."]
     return list(dict.fromkeys(paths))[-_MOST:]
 
 
