@@ -45,7 +45,7 @@ def faults(case: dict, outcome: Outcome, weather: WeatherServices) -> list[str]:
         found += ["called a tool"] * bool(failed)
     elif case["kind"] == "failing tool":
         found += ["no call failed"] * (not any(failed))
-    elif all(failed):
+    elif all(failed) and case.get("needs_tool", True):
         found.append("no call succeeded")
     if case.get("overlap") and not weather.overlapped(case["overlap"]):
         found.append("the calls did not overlap")
