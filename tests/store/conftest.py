@@ -1,3 +1,4 @@
+import psycopg
 import pytest
 
 from pegboard.store import Store
@@ -10,11 +11,19 @@ def postgres():
         yield server
 
 
+@pytest.fixture
+def empty_postgres(postgres):
+    # Much less work for the disk than a new database.
+    with psycopg.connect(postgres.url()) as connection:
+        connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    return postgres.url()
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def location(request, tmp_path):
     """Where an empty store is, on each database."""
     if request.param == "postgres":
-        return request.getfixturevalue("postgres").new_database()
+        return request.getfixturevalue("empty_postgres")
     return str(tmp_path / "store.db")
 
 

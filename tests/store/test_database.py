@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from unittest import mock
 
 import pytest
 import sqlalchemy as sa
@@ -186,6 +187,20 @@ def test_a_write_is_synced_to_disk_even_after_one_that_was_not():
         store.database.write(lambda _: None, synced=False)
         full = 2
         assert store.database.write(lambda link: link.exec_driver_sql("PRAGMA synchronous").scalar()) == full
+
+
+@pytest.mark.parametrize("where", [":memory:", None])
+def test_ctrl_c_in_a_statement_loses_nothing(where):
+    def interrupted(connection):
+        connection.execute(sa.text("DELETE FROM pegboard_journal"))
+        with mock.patch.object(connection.dialect, "do_execute", side_effect=KeyboardInterrupt):
+            connection.execute(sa.text("DELETE FROM pegboard_threads"))
+
+    with Store(where) as store:
+        store.journal.begin("k", **CALL)
+        with pytest.raises(KeyboardInterrupt):
+            store.database.write(interrupted)
+        assert store.journal.get("k") and store.journal.begin("next", **CALL)
 
 
 def test_a_writer_waits_for_another_programs_lock(tmp_path):

@@ -1,6 +1,5 @@
 """Transactions on a store's database, which is opened and brought up to date on first use."""
 
-import contextlib
 import importlib
 import json
 import os
@@ -41,6 +40,7 @@ class Database:
         self._opening = threading.Lock()
         # SQLite has one writer at a time and makes the others poll. Threads of one process queue here instead.
         self._turn = threading.Lock()
+        self._writer: sa.Connection | None = None
         self._chores_due: dict[str, float] = {}
         _databases.add(self)
 
@@ -87,7 +87,14 @@ class Database:
     def close(self) -> None:
         # A store in memory has only its connection to live in.
         if self._engine and not self.location.in_memory:
-            self._engine.dispose()
+            self._let_go(self._engine)
+
+    def _let_go(self, engine: sa.Engine) -> None:
+        with self._turn:
+            if self._writer:
+                self._writer.close()
+            self._writer = None
+        engine.dispose()
 
     def _open(self) -> sa.Engine:
         if self._engine:
@@ -101,7 +108,7 @@ class Database:
                 try:
                     self._bring_up_to_date(engine)
                 except BaseException:
-                    engine.dispose()
+                    self._let_go(engine)
                     raise
                 self._engine = engine
             return self._engine
@@ -120,15 +127,18 @@ class Database:
 
     def _run(self, engine: sa.Engine, work: Work[T], *, writing: bool, synced: bool = True) -> T:
         patience = FIRST_PATIENCE_SECONDS if self.location.is_postgres and not self._engine else PATIENCE_SECONDS
-        begins = writing and not self.location.is_postgres
-        turn = self._turn if begins or self.location.in_memory else contextlib.nullcontext()
+        in_turn = self.location.in_memory or (writing and not self.location.is_postgres)
         deadline, pause = time.monotonic() + patience, 0.005
         while True:
             try:
-                with turn, engine.begin() as connection:
-                    if begins:
-                        engines.begin_writing(connection, synced=synced)
-                    return work(connection)
+                if not in_turn:
+                    with engine.begin() as connection:
+                        return work(connection)
+                with self._turn:
+                    self._writer = self._writer or engine.connect()
+                    with self._writer.begin():
+                        engines.begin_writing(self._writer, synced=synced)
+                        return work(self._writer)
             except (sa.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error) as error:
                 cause = getattr(error, "orig", None) or error  # SQLAlchemy's own message quotes the statement's values.
                 if not engines.may_pass(cause) or time.monotonic() > deadline:
@@ -144,6 +154,7 @@ class Database:
     def _leave_to_parent(self) -> None:
         self._opening, self._turn = threading.Lock(), threading.Lock()
         if self._engine and not self.location.in_memory:
+            self._writer = None
             self._engine.dispose(close=False)
 
 

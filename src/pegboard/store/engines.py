@@ -51,11 +51,15 @@ def _sqlite(path: Path | None) -> sa.Engine:
             raise
         return connection
 
-    if path:
-        return sa.create_engine(
-            "sqlite://", creator=connect, poolclass=sa.QueuePool, max_overflow=-1, pool_use_lifo=True
-        )
-    return sa.create_engine("sqlite://", creator=connect, poolclass=sa.StaticPool)
+    pool = {"poolclass": sa.QueuePool, "max_overflow": -1} if path else {"poolclass": sa.StaticPool}
+    engine = sa.create_engine("sqlite://", creator=connect, **pool)
+
+    @sa.event.listens_for(engine, "handle_error")
+    def keep_connection(context: sa.engine.ExceptionContext) -> None:
+        # SQLAlchemy drops a connection at Ctrl-C, and a store in memory would go with it.
+        context.is_disconnect = False
+
+    return engine
 
 
 def begin_writing(connection: sa.Connection, *, synced: bool) -> None:
