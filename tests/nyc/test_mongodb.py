@@ -1,3 +1,4 @@
+import asyncio
 import random
 import socket
 import subprocess
@@ -51,15 +52,20 @@ async def test_mongodb_and_the_local_file_agree_on_5000_real_points(database, mo
     shared = await loading.required_city()
     rows = random.Random(0).sample(nyc.check_rows("lot-precincts") + nyc.check_rows("restaurants"), 5000)
 
+    points = [Point(float(row["latitude"]), float(row["longitude"])) for row in rows]
+
+    async def answers(city, point):
+        coverage = await city.precinct_at(point)
+        return coverage and (coverage.precinct, coverage.metres == 0), await city.restrooms_near(point, bool, 2)
+
     ties = 0
-    for point in (Point(float(row["latitude"]), float(row["longitude"])) for row in rows):
-        ours, theirs = await local.precinct_at(point), await shared.precinct_at(point)
-        assert (ours and (ours.precinct, not ours.metres)) == (theirs and (theirs.precinct, not theirs.metres)), point
-        first, second = await local.restrooms_near(point, bool, 2)
-        if point.metres_to(second.point) - point.metres_to(first.point) < 0.01:
-            ties += 1
-        else:
-            assert await shared.restrooms_near(point, bool, 1) == [first], point
+    from_mongodb = await asyncio.gather(*(answers(shared, point) for point in points))
+    for point, (their_precinct, their_restrooms) in zip(points, from_mongodb, strict=True):
+        precinct, (first, second) = await answers(local, point)
+        assert precinct == their_precinct, point
+        tied = point.metres_to(second.point) - point.metres_to(first.point) < 0.01
+        assert tied or first == their_restrooms[0], point
+        ties += tied
     assert ties < 100
 
 
