@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from pegboard import __version__
-from pegboard.cli import ask, chat, nyc, resources, servers, threads, tools
+from pegboard.cli import ask, chat, nyc, resources, runs, serve, servers, threads, tools, ui
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -20,8 +20,11 @@ for command in (
     servers.servers,
     servers.login,
     servers.logout,
+    serve.serve,
     resources.resources,
     resources.prompts,
+    runs.runs,
+    ui.ui,
     threads.threads,
     threads.approvals,
 ):

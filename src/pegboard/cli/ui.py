@@ -1,0 +1,45 @@
+"""`pegboard ui`."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from pegboard.cli import options
+from pegboard.cli.terminal import note, say
+
+
+def ui(
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="N", help="7342, or any if it is taken.")
+    ] = None,
+    browser: Annotated[bool, typer.Option("--open", help="Open it in your browser.")] = False,
+    model: options.Model = "local",
+    system: options.System = None,
+    temperature: options.Temperature = None,
+    max_tokens: options.MaxTokens = None,
+    max_steps: options.MaxSteps = 100,
+    allow: options.Allow = None,
+    config: options.Configs = None,
+    server: options.Servers = None,
+    toolkit: options.Toolkits = None,
+) -> None:
+    """Show runs, tools and a chat in the browser."""
+    import secrets
+    import threading
+    import webbrowser
+
+    import pegboard
+    from pegboard.web.app import listen, make_app, make_server
+
+    settings = {"system_prompt": system, "temperature": temperature, "max_tokens": max_tokens, "max_steps": max_steps}
+    with options.open_board(config, server, toolkit, trace=True, allow=allow or []) as board, listen(port) as listener:
+        token = secrets.token_urlsafe(24)
+        app = make_app(board, token, model, lambda: pegboard.create_agent(model, board, checkpointer=True, **settings))
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
+        with suppress(KeyboardInterrupt):
+            say(address)
+            note("Open this address in your browser. Whoever has it can use your tools. Ctrl-C stops.")
+            if browser:
+                threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+            make_server(app).run([listener])

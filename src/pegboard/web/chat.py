@@ -1,0 +1,125 @@
+"""Conversations, and the writes in them that wait for a yes."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from uuid import uuid4
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from pegboard.board import Board, Decision
+from pegboard.config.secrets import REDACTED
+from pegboard.errors import ArgumentError, ThreadError
+from pegboard.store import Run, Thread
+from pegboard.tools import Json
+from pegboard.web import transcript
+from pegboard.web.forms import parse_object
+from pegboard.web.render import View, nothing_new, read_form, url
+from pegboard.web.turns import Turn, Turns
+
+MOST_THREADS = 40
+MOST_ITEMS = 100
+
+
+@dataclass(frozen=True)
+class ChatPages:
+    board: Board
+    turns: Turns
+    model: str
+
+    def page(self, request: Request) -> Response:
+        store, id = self.board.store, request.query_params.get("thread", "")
+        live = self.turns.running.get(id)
+        waiting, recent = store.threads.waiting(), store.threads.list(limit=MOST_THREADS)
+        state = [live and live.events, id in self.turns.failed, self.turns.has_model, waiting, recent]
+        view = View(request, store, state)
+        if view.is_current:
+            return nothing_new()
+        thread = store.threads.get(id) if id else None
+        turn = live or self._failed_turn(id, thread)
+        if id and not (thread or turn):
+            raise HTTPException(404, f"There is no thread {id!r}. It may have been deleted.")
+        items = list(turn.items) if turn else transcript.of_thread(store, id) if thread else []
+        hidden = 0 if "all" in request.query_params else max(len(items) - MOST_ITEMS, 0)
+        requests = thread.waiting if thread and thread.waiting and not live else []
+        return view.render(
+            "chat.html",
+            id=id,
+            thread=thread,
+            items=items[hidden:],
+            hidden=hidden,
+            working=live is not None,
+            loading=not self.turns.has_model,
+            error=turn.error if turn and not live else None,
+            run=self._last_run(id),
+            requests=[{**each, "editable": json.dumps(each["arguments"], indent=2)} for each in requests],
+            pegs=self.board.calls.catalog.known.pegs,
+            waiting=waiting[:MOST_THREADS],
+            waiting_count=len(waiting),
+            recent=[each for each in recent if not each.waiting],
+            model=self.model,
+        )
+
+    async def ask(self, request: Request) -> Response:
+        question = (await read_form(request)).get("question", "").strip()
+        if not question:
+            raise HTTPException(400, "Type a question first.")
+        id = request.query_params.get("thread") or uuid4().hex[:12]
+        await self._check_free(id)
+        await self.turns.ask(id, question)
+        return nothing_new(url("/chat", thread=id))
+
+    async def go_on(self, request: Request) -> Response:
+        id = request.query_params.get("thread", "")
+        await self._check_free(id)
+        thread = await asyncio.to_thread(self.board.store.threads.get, id)
+        turn = self._failed_turn(id, thread)
+        # A question that failed before the thread was touched, as when the model does not load, is asked again.
+        await self.turns.ask(id, turn.question if turn and (not thread or thread.updated < turn.started) else None)
+        return nothing_new()
+
+    async def stop(self, request: Request) -> Response:
+        await self.turns.stop(request.query_params.get("thread", ""))
+        return nothing_new()
+
+    async def decide(self, request: Request) -> Response:
+        form, query = await read_form(request), request.query_params
+        thread = await asyncio.to_thread(self.board.store.threads.get, query.get("thread", ""))
+        if not (thread and thread.waiting and thread.waiting[0]["pause"] == query.get("pause")):
+            raise ThreadError("This thread is not waiting for this decision. It may have been answered already.")
+        await self.turns.decide(thread, [_decision(form, *each) for each in enumerate(thread.waiting)])
+        return nothing_new()
+
+    def _failed_turn(self, id: str, thread: Thread | None) -> Turn | None:
+        """This process's last turn of a thread, if it failed and nothing has happened there since."""
+        turn = self.turns.failed.get(id)
+        return turn if turn and not (thread and thread.updated > (turn.ended or 0)) else None
+
+    def _last_run(self, id: str) -> Run | None:
+        return next(iter(self.board.store.traces.list(thread=id, limit=1)), None) if id else None
+
+    async def _check_free(self, id: str) -> None:
+        run = await asyncio.to_thread(self._last_run, id)
+        if run and run.status == "running" and id not in self.turns.running:
+            raise ThreadError("This thread is working in another process. Wait for it, or start a new chat.")
+
+
+def _decision(form: Mapping[str, str], place: int, request: Json) -> Decision:
+    action = form.get("action")
+    if action not in ("approve", "always", "refuse"):
+        raise HTTPException(400, "Choose to approve or to refuse.")
+    if action == "refuse" or f"run-{place}" not in form:
+        return Decision(False, reason=form.get("reason", "").strip() or None)
+    text = form.get(f"arguments-{place}")
+    edited = None if text is None else parse_object(text)
+    # Compared as JSON, in which true is not 1.
+    if edited is None or json.dumps(edited) == json.dumps(request["arguments"]):
+        return Decision(always=action == "always")
+    if REDACTED in json.dumps(edited):
+        raise ArgumentError(
+            f"The edited arguments have {REDACTED} where a secret was. Type its value, or undo the edit."
+        )
+    return Decision(arguments=edited, always=action == "always")

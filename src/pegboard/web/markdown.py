@@ -1,0 +1,41 @@
+"""A model's words as HTML. Nothing in them can run, or make the browser fetch anything."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from markupsafe import Markup, escape
+
+from pegboard.config.secrets import redact
+from pegboard.config.text import visible
+
+
+class _Parser(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return url.lower().startswith(("http://", "https://"))
+
+
+def _image(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
+    return str(escape(f"![{tokens[index].content}]({tokens[index].attrs['src']})"))
+
+
+def _link(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
+    link = Markup('<a href="{0}" title="{0}" target="_blank" rel="noreferrer">')
+    return str(link.format(tokens[index].attrs["href"]))
+
+
+def _cell(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
+    # The content security policy allows no style attribute.
+    side = str(tokens[index].attrs.get("style", "left")).removeprefix("text-align:")
+    return f'<{tokens[index].tag} class="{side}">'
+
+
+# Without entities, since one can spell a character that `visible` has not seen.
+_PARSER = _Parser("commonmark", {"html": False, "breaks": True}).enable(["strikethrough", "table"]).disable("entity")
+for _name, _rule in {"image": _image, "link_open": _link, "th_open": _cell, "td_open": _cell}.items():
+    _PARSER.add_render_rule(_name, _rule)
+
+
+def markdown(text: str) -> Markup:
+    return Markup(visible(_PARSER.render(visible(redact(text)))))

@@ -1,0 +1,45 @@
+"""Taking a paused thread further, whichever process paused it."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing
+from functools import partial
+from typing import TYPE_CHECKING
+
+from pegboard.board import Board, Decision
+from pegboard.board.callers import run_async
+from pegboard.errors import ServerError, ThreadError, UnknownToolError
+from pegboard.store import Thread
+
+if TYPE_CHECKING:
+    from pegboard.agent import Agent
+
+LoadAgent = Callable[[], Awaitable["Agent"]]
+
+
+async def resume(
+    thread: Thread, decisions: Sequence[Decision], board: Board, load_agent: LoadAgent
+) -> AsyncIterator[object]:
+    """Answer `thread.waiting`, one decision for each request, and give the events of the rest of the turn."""
+    assert thread.waiting
+    view = board if thread.user is None else board.for_user(thread.user)
+    for request, decision in zip(thread.waiting, decisions, strict=True):
+        if decision.approved:
+            await _check_at_hand(view, request["name"])
+    agent = await load_agent()
+    from pegboard.agent.turns import stream_turn
+
+    events = stream_turn(agent, thread=thread.id, decisions=decisions, pause=thread.waiting[0]["pause"], board=view)
+    async with aclosing(events):
+        async for event in events:
+            yield event
+
+
+async def _check_at_hand(board: Board, name: str) -> None:
+    """A yes to a tool that cannot be had here would use up the pause, and run nothing."""
+    try:
+        await run_async(partial(board.calls.catalog.resolve, name, exact=True))
+    except (UnknownToolError, ServerError) as error:
+        raise ThreadError(
+            f"{name} cannot be run from here, so the thread is still paused. Start `pegboard ui` with the servers "
+            f"that the run had. {error}"
+        ) from error

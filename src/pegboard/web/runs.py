@@ -1,0 +1,72 @@
+"""The list of runs, and one run."""
+
+import json
+import re
+from dataclasses import dataclass
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from pegboard.config.secrets import redact_json
+from pegboard.store import ANYONE, Run, Store
+from pegboard.store.traces import STATUSES
+from pegboard.web import transcript
+from pegboard.web.outline import as_json, extent, outline
+from pegboard.web.render import View, nothing_new
+from pegboard.web.words import parse_since
+
+PAGE = 50
+FILTERS = ("search", "status", "since", "thread", "tool", "model", "user")
+
+
+@dataclass(frozen=True)
+class RunPages:
+    store: Store
+
+    def listing(self, request: Request) -> Response:
+        view = View(request, self.store)
+        if view.is_current:
+            return nothing_new()
+        filters = {name: value for name in FILTERS if (value := request.query_params.get(name, "")).strip()}
+        before = request.query_params.get("before") or None
+        found = self.store.traces.list(
+            search=filters.get("search"),
+            status=filters.get("status"),
+            since=parse_since(filters["since"]) if "since" in filters else None,
+            thread=filters.get("thread"),
+            tool=filters.get("tool"),
+            model=filters.get("model"),
+            user=filters.get("user", ANYONE),
+            before=before,
+            limit=PAGE + 1,
+        )
+        threads: dict[object, list[Run]] = {}
+        for run in found[:PAGE]:
+            threads.setdefault(run.thread or (run.id,), []).append(run)
+        older = found[PAGE - 1].id if len(found) > PAGE else None
+        return view.render(
+            "runs.html", threads=list(threads.values()), filters=filters, statuses=STATUSES, before=before, older=older
+        )
+
+    def run(self, request: Request) -> Response:
+        view = View(request, self.store)
+        if view.is_current:
+            return nothing_new()
+        id = request.path_params["id"]
+        if (run := self.store.traces.get(id)) is None:
+            raise HTTPException(404, f"There is no run {id!r}. It may have been deleted for its age.")
+        if request.query_params.get("format") == "json":
+            name = re.sub(r"[^A-Za-z0-9-]", "_", run.id)
+            headers = {"Content-Disposition": f'attachment; filename="run-{name}.json"'}
+            return Response(json.dumps(redact_json(as_json(run)), indent=2), 200, headers, "application/json")
+        rows = outline(run)
+        return view.render(
+            "run.html",
+            run=run,
+            rows=rows,
+            extent=extent(rows),
+            items=transcript.of_run(run, rows),
+            failures=[row for row in rows if row.span.status == "error" and row.span.kind != "run"],
+            has_chat=bool(run.thread and self.store.threads.get(run.thread)),
+        )

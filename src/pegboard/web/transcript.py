@@ -1,0 +1,91 @@
+"""What was said and done, from a trace, a saved thread, or the events of a turn."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from pegboard.agent.events import CallFinished, CallStarted, Progress, Text
+from pegboard.store import Run, Store
+from pegboard.web.outline import Row
+
+
+@dataclass
+class Words:
+    kind: Literal["question", "answer", "reasoning"]
+    text: str
+
+
+@dataclass
+class Step:
+    kind: ClassVar[str] = "step"
+    id: str | None
+    name: str
+    arguments: Any
+    status: str = "open"
+    """A span's status, or `open` for a call that was asked for and has not begun."""
+    result: str | None = None
+    progress: str = ""
+
+
+Item = Words | Step
+
+
+def of_run(run: Run, rows: list[Row]) -> list[Item]:
+    asked = any(row.span.kind == "run" for row in rows)  # Or else it is one call, with no agent.
+    items: list[Item] = [Words("question", run.question)] if asked else []
+    for row in rows:
+        span = row.span
+        if span.kind == "tool" and len(row.lineage) <= 1:
+            items.append(Step(span.id, row.label, row.arguments, span.status, row.result or span.error))
+        elif span.kind == "model":
+            items += [Words("reasoning", part["content"]) for part in row.parts("reasoning")]
+            if row.parts("tool_call"):
+                items += [Words("answer", part["content"]) for part in row.parts("text")]
+    return [*items, Words("answer", run.answer)] if asked and run.answer else items
+
+
+def of_thread(store: Store, thread: str) -> list[Item]:
+    """Read from the checkpoint itself, which needs no model."""
+    from pegboard.store.checkpoints import checkpointer
+
+    saved = checkpointer(store).get_tuple({"configurable": {"thread_id": thread, "checkpoint_ns": ""}})
+    items: list[Item] = []
+    calls: dict[str | None, Step] = {}
+    for message in saved.checkpoint["channel_values"].get("messages", []) if saved else []:
+        if message.type == "human":
+            items.append(Words("question", str(message.text)))
+        elif message.type == "ai":
+            calls = {call["id"]: Step(call["id"], call["name"], call["args"]) for call in message.tool_calls}
+            items += [Words("answer", str(message.text))] if message.text.strip() else []
+            items += calls.values()
+        elif message.type == "tool" and (step := calls.get(message.tool_call_id)):
+            step.status, step.result = "error" if message.status == "error" else "ok", str(message.text)
+    return items
+
+
+def follow(items: list[Item], event: object) -> None:
+    """Add an event of a turn to the transcript."""
+    match event:
+        case Text(text) if items and isinstance(last := items[-1], Words) and last.kind == "answer":
+            last.text += text
+        case Text(text):
+            items.append(Words("answer", text))
+        case CallStarted():
+            step = _unfinished(items, event.id, event.name)
+            step.arguments, step.status = event.arguments, "running"
+        case Progress():
+            total = f"/{event.total:g}" if event.total else ""
+            _unfinished(items, event.id, event.name).progress = f"{event.progress:g}{total} {event.message or ''}"
+        case CallFinished():
+            step = _unfinished(items, event.id, event.name)
+            step.arguments, step.result, step.progress = event.arguments, event.text, ""
+            step.status = "error" if event.is_error else "ok"
+
+
+def _unfinished(items: list[Item], id: str, name: str) -> Step:
+    for item in reversed(items):
+        if not isinstance(item, Step):
+            break
+        if item.id == id and item.result is None:
+            return item
+    items.append(step := Step(id, name, {}))
+    return step

@@ -1,0 +1,113 @@
+"""Turns run in the background, so that closing or reloading a page stops none."""
+
+import asyncio
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from cachetools import LRUCache
+
+from pegboard.board import Board, Decision
+from pegboard.config.secrets import get_logger
+from pegboard.errors import PegboardError, ThreadError
+from pegboard.store import Thread
+from pegboard.web import transcript
+from pegboard.web.resume import resume
+from pegboard.web.transcript import Item, Words
+
+if TYPE_CHECKING:
+    from pegboard.agent import Agent
+
+log = get_logger(__name__)
+
+
+@dataclass
+class Turn:
+    question: str | None
+    items: list[Item]
+    """The whole thread, up to the last event."""
+    events: int = 0
+    error: str | None = None
+    started: float = field(default_factory=time.time)
+    ended: float | None = None
+    task: asyncio.Task[None] = field(init=False)
+
+
+class Turns:
+    """At most one turn of each thread at a time. The model is loaded by the first."""
+
+    def __init__(self, board: Board, make_agent: Callable[[], "Agent"]) -> None:
+        self._board, self._make_agent = board, make_agent
+        self._agent: Agent | None = None
+        self._loading = threading.Lock()
+        self.running: dict[str, Turn] = {}
+        self.failed = LRUCache[str, Turn](maxsize=100)
+
+    @property
+    def has_model(self) -> bool:
+        return self._agent is not None
+
+    async def ask(self, thread: str, question: str | None) -> None:
+        """With no question, go on from where the thread stopped."""
+        await self._start(thread, question, self._asked(thread, question))
+
+    async def decide(self, thread: Thread, decisions: Sequence[Decision]) -> None:
+        await self._start(thread.id, None, resume(thread, decisions, self._board, self._load_agent))
+
+    async def stop(self, *threads: str) -> None:
+        tasks = [turn.task for thread in threads if (turn := self.running.get(thread))]
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=5)
+
+    async def _start(self, thread: str, question: str | None, events: AsyncIterator[object]) -> None:
+        store = self._board.store
+        saved = await asyncio.to_thread(store.threads.get, thread)
+        items = await asyncio.to_thread(transcript.of_thread, store, thread) if saved else []
+        if thread in self.running:
+            raise ThreadError("This thread is still working. Wait for it, or stop it.")
+        self.failed.pop(thread, None)
+        turn = Turn(question, [*items, Words("question", question)] if question else items)
+        turn.task = asyncio.create_task(self._follow(thread, turn, events))
+        self.running[thread] = turn
+
+    async def _follow(self, thread: str, turn: Turn, events: AsyncIterator[object]) -> None:
+        try:
+            async for event in events:
+                transcript.follow(turn.items, event)
+                turn.events += 1
+        except asyncio.CancelledError:
+            turn.error = "Stopped."
+        except PegboardError as error:
+            turn.error = str(error)
+        except Exception as error:
+            log.exception("A turn of thread %s failed.", thread)
+            turn.error = f"{type(error).__name__}: {error}"
+        finally:
+            turn.ended = time.time()
+            if turn.error:
+                self.failed[thread] = turn
+            try:
+                await asyncio.to_thread(self._board.tracer.flush)  # So that the page finds the run ended.
+            finally:
+                del self.running[thread]
+
+    async def _asked(self, thread: str, question: str | None) -> AsyncIterator[object]:
+        agent = await self._load_agent()
+        from pegboard.agent.turns import stream_turn
+
+        async with aclosing(stream_turn(agent, question, thread=thread)) as events:
+            async for event in events:
+                yield event
+
+    async def _load_agent(self) -> "Agent":
+        def load() -> "Agent":
+            with self._loading:
+                self._agent = self._agent or self._make_agent()
+                return self._agent
+
+        return self._agent or await asyncio.to_thread(load)
