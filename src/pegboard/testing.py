@@ -78,11 +78,11 @@ class ScriptedModel(BaseChatModel):
     def _stream(self, messages: list[BaseMessage], *_: Any, **options: Any) -> Iterator[ChatGenerationChunk]:
         reply = self._reply(messages, options)
         for word in re.findall(r"\s*\S+|\s+", reply.text):
-            yield ChatGenerationChunk(message=AIMessageChunk(word))
+            yield ChatGenerationChunk(message=AIMessageChunk(content=word))
         calls = [(each["name"], json.dumps(each["args"]), each["id"]) for each in reply.tool_calls]
         broken = [(each["name"], each["args"], each["id"]) for each in reply.invalid_tool_calls]
         last = AIMessageChunk(
-            "",
+            content="",
             tool_call_chunks=[
                 tool_call_chunk(name=name, args=arguments, id=id, index=index)
                 for index, (name, arguments, id) in enumerate([*calls, *broken])

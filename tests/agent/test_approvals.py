@@ -1,11 +1,12 @@
 import pytest
-from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
+from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_model_call, wrap_tool_call
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic import ValidationError
 
 from pegboard import Board, Decision, create_agent
+from pegboard.config.secrets import remember
 from pegboard.testing import ScriptedModel, call, say
 from support.agents import APPROVE, DESK, answer, asked, invoke_sync, lines, resume, statuses, texts, thread
 
@@ -217,3 +218,24 @@ def test_a_functions_own_interrupt_passes_through(invoke):
 
     assert invoke(agent, "Go", thread())["__interrupt__"][0].value == "Your name?"
     assert texts(invoke(agent, Command(resume="Ann"), thread())) == ["Ann"]
+
+
+def test_a_yes_does_not_carry_over_to_a_turn_that_other_middleware_wrote(desk, log, append):
+    first, second = append("a"), append("b")
+    first.tool_calls[0]["id"] = second.tool_calls[0]["id"] = "call_0"
+    cache = wrap_model_call(lambda request, handler: second if len(request.messages) == 3 else handler(request))
+    agent = create_agent(ScriptedModel([first, say("Done.")]), desk(), middleware=[cache], checkpointer=True)
+    invoke_sync(agent, "Go", thread())
+
+    assert (statuses(agent.invoke(resume(APPROVE), thread())), lines(log)) == (["success", "error"], ["a"])
+
+
+def test_a_call_that_lost_a_secret_in_the_store_is_not_run_with_a_placeholder(desk, log, append):
+    remember("vault-5d2e8a7c9b41")
+    model = ScriptedModel([[append("vault-5d2e8a7c9b41"), append("[redacted] by me")], say("Done.")])
+    agent = create_agent(model, desk(), checkpointer=True)
+    invoke_sync(agent, "Go", thread())
+
+    state = agent.invoke(resume(APPROVE, APPROVE), thread())
+
+    assert "held a secret" in texts(state)[0] and lines(log) == ["[redacted] by me"]

@@ -132,3 +132,13 @@ def test_summaries_can_be_turned_off(pages):
     state = invoke_sync(create_agent(model, pages, max_steps=30, summarize=False), "Go")
 
     assert len(texts(state)) == len(model.requests) == 30 and size(model.requests[-1]) > 4000
+
+
+def test_many_results_in_one_turn_share_the_window():
+    board = Board()
+    board.add_tool(lambda: "word " * 7000, "page", description="Read a page.", read_only=True)
+    model = ScriptedModel([[call("page")] * 20, say("Done.")], profile={"max_input_tokens": 128_000})
+
+    invoke_sync(create_agent(model, board), "Go")
+
+    assert size(model.requests[-1]) < 64_000

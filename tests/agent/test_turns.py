@@ -120,7 +120,7 @@ async def test_a_failed_turn_ends_its_run_and_can_go_on():
     assert run_statuses(board) == ["error"]
     assert (await run_turn(agent, thread="t")).answer == "Done."
     assert (await run_turn(agent, thread="t")).answer == "Done."
-    assert run_statuses(board) == ["ok"]
+    assert run_statuses(board) == ["ok"] and board.store.traces.list()[0].answer == "Done."
     with pytest.raises(ThreadError, match="no thread"):
         await run_turn(agent, thread="other")
     with pytest.raises(ThreadError):

@@ -7,6 +7,7 @@ from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 
@@ -20,12 +21,17 @@ from pegboard.agent.writes import delivered_in, key_of
 from pegboard.board import Board, Call
 from pegboard.board.builtins import RESERVED
 from pegboard.board.callers import Caller
+from pegboard.config.secrets import REDACTED
 from pegboard.tools import Json, ToolResult
 from pegboard.tools.formats import export
 from pegboard.tools.langchain import message_content
 from pegboard.tracing import Span
 
 _INTERRUPTED = "The run was interrupted before this call gave a result."
+_LOST_SECRET = (
+    "Not run: its arguments held a secret, and secrets are not saved across a pause or a restart. "
+    "Tell the user to allow this tool ahead of time, or to give its server the secret in its entry."
+)
 _UNANSWERED = "Not run: the user sent a new message instead of approving this turn's calls."
 
 
@@ -84,13 +90,22 @@ class Scene:
         """The history with a result for each call that a crash, a cancellation or a pause left open; None if none."""
         repaired: list[BaseMessage] = list(self.messages)
         for added, (index, reply, each) in enumerate(open_calls(self.messages)):
-            call = self.call_for(each, reply)
-            if call.key and (result := await self.board.calls.recall(call, caller)):
-                message = self.message_for(call, result)
-            else:
-                message = failure(each, _UNANSWERED if self.run["asking"] else _INTERRUPTED)
-            repaired.insert(index + added, message)
+            recorded = await self._recorded(each, reply, caller)
+            repaired.insert(
+                index + added, recorded or failure(each, _UNANSWERED if self.run["asking"] else _INTERRUPTED)
+            )
         return repaired if len(repaired) > len(self.messages) else None
+
+    async def lost_secret(self, call: ToolCall, reply: AIMessage, caller: Caller) -> ToolMessage | None:
+        """The result for a resumed call that would run with a placeholder where the model wrote a secret."""
+        if call["id"] not in self.run["with_secrets"] or REDACTED not in str(call["args"]):
+            return None
+        return await self._recorded(call, reply, caller) or failure(call, _LOST_SECRET)
+
+    async def _recorded(self, call: ToolCall, reply: AIMessage, caller: Caller) -> ToolMessage | None:
+        made = self.call_for(call, reply)
+        result = await self.board.calls.recall(made, caller) if made.key else None
+        return result and self.message_for(made, result)
 
     def tool_for(self, request: ToolCallRequest, reply: AIMessage, run: Span) -> BaseTool:
         """A tool for this one call. Through it, inner middleware, callbacks and LangSmith see an ordinary tool run."""
@@ -102,7 +117,7 @@ class Scene:
             answer = self.run["decisions"].get(id)
             return replace(
                 call,
-                decision=from_answer(answer, arguments) if answer and answer["name"] == name else None,
+                decision=from_answer(answer, arguments) if answer and answer["for"] == [reply.id, name] else None,
                 parent=run if run.recording else None,
                 on_progress=report,
             )
@@ -139,8 +154,19 @@ class _OneCall(BaseTool):
         # LangGraph looks here, on every call, for arguments to inject. LangChain would build a class each time.
         return _NothingInjected
 
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return super().invoke(input, config, **options) if _is_heard(config) else self.run_call(input["args"])
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return await (super().ainvoke(input, config, **options) if _is_heard(config) else self.arun_call(input["args"]))
+
     def _run(self, /, **arguments: Any) -> ToolMessage:
         return self.run_call(arguments)
 
     async def _arun(self, /, **arguments: Any) -> ToolMessage:
         return await self.arun_call(arguments)
+
+
+def _is_heard(config: RunnableConfig | None) -> bool:
+    """Whether a tool run has listeners. Announcing one to no one would cost more than the call."""
+    return bool(getattr((config or {}).get("callbacks"), "handlers", True))

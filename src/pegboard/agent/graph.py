@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Self
 from langchain import agents
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.runtime import get_runtime
-from langgraph.types import Interrupt
+from langgraph.types import Command, Interrupt
 
 from pegboard.agent.approvals import waiting_requests
 from pegboard.agent.history import since_question
@@ -114,7 +114,7 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
                 raise ConfigError('An agent with a checkpointer needs config={"configurable": {"thread_id": ...}}.')
             thread = str(configurable["thread_id"])
             saved = await self._read(thread, board, caller)
-            if store := self._parts.store:
+            if (store := self._parts.store) and (saved or question is not None):
                 await caller.block(store.threads.claim, thread, user=board.user, title=question)
                 if saved and saved.interrupts:
                     await caller.block(store.threads.set_waiting, thread, None)
@@ -124,7 +124,10 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
         run = configurable.get(self.runs.key)
         run = Run() if run is None or run.span.id else run  # One that has begun is a calling run's.
         if saved and question is None:
-            run.id, question = run.id or saved.run_id or "", _question({"messages": saved.messages})
+            asked, since = since_question(saved.messages)
+            run.id, question = run.id or saved.run_id or "", asked.text if asked else ""
+            if since and isinstance(last := since[-1], AIMessage) and not last.tool_calls and not saved.interrupts:
+                run.answer = str(last.text)  # It had ended, and the caller did not hear.
         run.span = board.tracer.start_run(
             question or "",
             thread=configurable.get("thread_id"),
@@ -162,7 +165,8 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any]):
         interrupts: Sequence[Interrupt] = ()
         if found.pending_writes:
             interrupts = (await self.aget_state(config) if caller.is_async else self.get_state(config)).interrupts
-        return Saved(values.get("messages", []), interrupts, values.get(RUN, {}).get("id"))
+        messages = values.get("messages")  # No list where the user's state schema saves only changes.
+        return Saved(messages if isinstance(messages, list) else [], interrupts, values.get(RUN, {}).get("id"))
 
 
 def create_agent(
@@ -201,17 +205,18 @@ def create_agent(
 
         store = board.durable_store()
         checkpointer = checkpoints.checkpointer(store)
-    layers = [*middleware, ours, *model_middleware(model, board)]
-    graph = agents.create_agent(model, middleware=layers, checkpointer=checkpointer, **options)
-    agent = Agent(**vars(streamlined(graph, ours.name)))
+    inner = model_middleware(model, board)
+    graph = agents.create_agent(model, middleware=[*middleware, ours, *inner], checkpointer=checkpointer, **options)
+    agent = Agent(**vars(streamlined(graph, ours, [*middleware, *inner])))
     agent._parts = _Parts(ours, model, store)
     return agent
 
 
 def _question(input: Any) -> str | None:
-    if not isinstance(input, dict):
+    """The text of the message that a run starts with; None for a run that resumes."""
+    if input is None or isinstance(input, Command):
         return None
-    messages = input.get("messages", [])
+    messages = input.get("messages", []) if isinstance(input, dict) else getattr(input, "messages", [])
     question, _ = since_question(convert_to_messages(messages[-1:] if isinstance(messages, list) else [messages]))
     return str(question.text) if question else ""
 

@@ -47,7 +47,7 @@ def with_text(message: Message, text: str) -> Message:
 def with_suggestions(messages: list[AnyMessage], suggestions: Mapping[str, str]) -> list[AnyMessage]:
     if not suggestions:
         return messages
-    return [with_text(each, suggestions[each.id]) if each.id in suggestions else each for each in messages]
+    return [with_text(each, text) if (text := suggestions.get(each.id or "")) else each for each in messages]
 
 
 def through_call_tool(messages: list[AnyMessage], listed: Container[str]) -> list[AnyMessage]:

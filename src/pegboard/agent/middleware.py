@@ -1,6 +1,6 @@
 """A board inside LangChain's agent."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -17,6 +17,7 @@ from langchain.agents.middleware import (
     omit_payload,
 )
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt import ToolNode
@@ -38,6 +39,7 @@ from pegboard.agent.summaries import size_of
 from pegboard.agent.writes import Order, delivered_in
 from pegboard.board import Board
 from pegboard.board.callers import Caller, run_async, run_sync
+from pegboard.config.secrets import redact_json
 from pegboard.errors import ConfigError, ThreadError
 from pegboard.tools import Json
 
@@ -76,11 +78,12 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         self._order = Order()
         self._shown: requests.Shown | None = None
         self.suggests = True
+        """Off for a small model, whose own middleware chooses its tools."""
         spans.keep_secrets_from_langsmith()
 
-    def tool_node(self) -> ToolNode:
-        """A node for a graph of your own, which runs the board's tools in order and through the journal."""
-        return ToolNode([], wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call)
+    def tool_node(self, tools: Sequence[BaseTool] = ()) -> ToolNode:
+        """A node for a graph of your own. It runs `tools`, and the board's in order and through the journal."""
+        return ToolNode(tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call)
 
     def before_agent(self, state: BoardState, runtime: Runtime[Any]) -> Json:
         return run_sync(partial(self._begin, state, runtime))
@@ -109,7 +112,9 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
             return None
         with self._join(scene):
             answers = approvals.pause([asking[id] for id in ids])
-        decisions = {id: {**answer, "name": asking[id]["name"]} for id, answer in zip(ids, answers, strict=True)}
+        decisions = {
+            id: {**answer, "for": [reply.id, asking[id]["name"]]} for id, answer in zip(ids, answers, strict=True)
+        }
         return {
             "messages": [approvals.with_edits(reply, decisions)],
             RUN: {**scene.run, "asking": {}, "decisions": decisions},
@@ -165,6 +170,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
             else:
                 response = await self._ask(request, handler, scene, run, caller)
             reply, after = last_turn(response.result)
+            run.answer = None  # Other middleware may have sent an earlier answer back to the model.
             if reply and (not reply.tool_calls or response.structured_response is not None):
                 run.answer = str((after[-1] if after else reply).text)
         update = {RUN: scene.run} if scene.thread is saved else {RUN: scene.run, THREAD: scene.thread}
@@ -196,7 +202,11 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         calls = unanswered(reply, result)
         notes["steps"] += 1
         notes["tool_calls"] += len(calls)
-        notes["result_tokens"], notes["images"] = window // 10, takes_images(request.model)
+        # A turn cannot be summarised in part, so its results together get half of the window at most.
+        notes["result_tokens"] = window // max(10, 2 * len(calls))
+        notes["images"] = takes_images(request.model)
+        if scene.place.durable:
+            notes["with_secrets"] = [str(c["id"]) for c in calls if redact_json(c["args"]) is not c["args"]]
         if self._limits.max_run_tokens:
             usage = reply.usage_metadata
             notes["tokens"] += usage["total_tokens"] if usage else size_of([*request.messages, reply])
@@ -218,9 +228,12 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
             async with self._order.turn_of(call, calls, reply, scene.board, caller):
                 if run.watched:
                     write(CallStarted(id, name, call["args"]))
-                if request.tool is None:
+                answer: Answer
+                if lost := await scene.lost_secret(call, reply, caller):
+                    answer = lost
+                elif request.tool is None:
                     request = request.override(tool=scene.tool_for(request, reply, run.span))
-                    answer: Answer = await _hand_on(handler, request, caller)
+                    answer = await _hand_on(handler, request, caller)
                 else:
                     with scene.board.tracer.tool_call(name, call["args"], call_id=id, parent=run.span) as span:
                         answer = await _hand_on(handler, request, caller)

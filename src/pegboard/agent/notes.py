@@ -37,11 +37,13 @@ class RunNotes(TypedDict):
     tool_calls: int
     tokens: int
     size: int
-    """About how many tokens the history took in the last request."""
+    """At most how many tokens the history took in the last request."""
     result_tokens: int | None
     """The most that one result may take of this model's window."""
     images: bool
     """Whether this model takes images in results."""
+    with_secrets: list[str]
+    """The ids of the last turn's calls that have a secret in their arguments, which a checkpoint may leave out."""
     asking: dict[str, Json]
     """The last turn's calls that wait for a yes, by call id."""
     decisions: dict[str, Json]
@@ -59,7 +61,16 @@ def new_thread(user: str | None) -> ThreadNotes:
 
 def new_run(id: str) -> RunNotes:
     return RunNotes(
-        id=id, steps=0, tool_calls=0, tokens=0, size=0, result_tokens=None, images=False, asking={}, decisions={}
+        id=id,
+        steps=0,
+        tool_calls=0,
+        tokens=0,
+        size=0,
+        result_tokens=None,
+        images=False,
+        with_secrets=[],
+        asking={},
+        decisions={},
     )
 
 

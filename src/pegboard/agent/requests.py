@@ -8,7 +8,7 @@ from langchain_core.tools import BaseTool
 
 from pegboard.agent.history import last_turn, through_call_tool, with_suggestions, with_text
 from pegboard.agent.notes import RunNotes, ThreadNotes
-from pegboard.agent.summaries import room_for_history, shortened, size_of, write_summary
+from pegboard.agent.summaries import room_for_history, shortened, size_at_most, size_of, write_summary
 from pegboard.board import Offer
 from pegboard.board.callers import Caller
 from pegboard.tools import Json
@@ -47,8 +47,11 @@ async def fit(
     """The notes, with a new summary if the history has outgrown the window, and the history's size."""
     reply, after = last_turn(request.messages)
     # Only what is new is counted, so that a step's cost does not grow with the thread.
-    size = run["size"] + size_of([reply, *after]) if run["size"] and reply else size_of(_history(request, thread))
-    room = room_for_history(window, shown.tokens + size_of(filter(None, [request.system_message])))
+    size = run["size"] + size_at_most([reply, *after] if run["size"] and reply else _history(request, thread))
+    system = [request.system_message] if request.system_message else []
+    if size <= room_for_history(window, shown.tokens + size_at_most(system)):
+        return thread, size
+    size, room = size_of(_history(request, thread)), room_for_history(window, shown.tokens + size_of(system))
     if size <= room:
         return thread, size
     if summary := await write_summary(caller, request, _history(request, thread), room):

@@ -10,6 +10,7 @@ from langgraph.config import get_config
 from langsmith.run_trees import get_cached_client
 from langsmith.utils import tracing_is_enabled
 
+from pegboard.agent.models.failures import provider_of
 from pegboard.config.secrets import redact_json
 from pegboard.tools import Json, ToolResult
 from pegboard.tracing import ModelSpan, Span, Tracer
@@ -31,13 +32,13 @@ def start_request(tracer: Tracer, request: ModelRequest[Any], run: Span) -> Mode
     if not run.recording:
         return ModelSpan()
     system = [request.system_message] if request.system_message else []
-    # The one place where every LangChain model names its provider.
-    provider = request.model._get_ls_params().get("ls_provider")
+    provider = provider_of(request.model) or type(request.model).__name__.removeprefix("Chat").lower()
     span = tracer.model_request(
         model_name(request.model), provider, lambda: [*system, *request.messages], parent=run, convert=_plain
     )
     # This manager is the node's own, so the handler goes when the node ends.
-    if isinstance(callbacks := get_config().get("callbacks"), BaseCallbackManager):
+    # A model streams only when a handler wants its tokens.
+    if isinstance(callbacks := get_config().get("callbacks"), BaseCallbackManager) and callbacks.handlers:
         callbacks.add_handler(_FirstToken(span))
     return span
 
@@ -46,7 +47,8 @@ def finish_request(span: ModelSpan, reply: AIMessage) -> None:
     if not span.recording:
         return
     usage: Any = reply.usage_metadata or {}
-    thoughts = (block.get("reasoning") or "" for block in reply.content_blocks if block["type"] == "reasoning")
+    blocks = reply.content_blocks if reply.additional_kwargs or not isinstance(reply.content, str) else []
+    thoughts = (block.get("reasoning") or "" for block in blocks if block["type"] == "reasoning")
     span.finish(
         text=reply.text,
         reasoning="\n".join(thoughts),

@@ -4,8 +4,7 @@ LangChain's middleware writes the summary. It takes the place of the old message
 them all, and a step that needs no summary pays for no graph node.
 """
 
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from langchain.agents.middleware import ModelRequest, SummarizationMiddleware
@@ -23,7 +22,12 @@ log = get_logger(__name__)
 
 
 def size_of(messages: Iterable[Any]) -> int:
-    return sum(map(_size, messages))
+    return sum(_size(message, count_tokens) for message in messages)
+
+
+def size_at_most(messages: Iterable[Any]) -> int:
+    """Far quicker than `size_of`: no token is shorter than a byte."""
+    return sum(_size(message, lambda text: len(text.encode(errors="replace"))) for message in messages)
 
 
 def room_for_history(window: int, fixed: int) -> int:
@@ -63,10 +67,12 @@ async def write_summary(
     return {"text": summary.text, "until": first_kept.id}
 
 
-def _size(message: BaseMessage) -> int:
-    size = _MESSAGE_TOKENS + count_tokens(message.text)
+def _size(message: BaseMessage, count: Callable[[str], int]) -> int:
+    size = _MESSAGE_TOKENS + count(message.content if isinstance(message.content, str) else message.text)
     if isinstance(message.content, list):
-        size += _MEDIA_TOKENS * sum(isinstance(each, dict) and "image" in each["type"] for each in message.content)
+        size += _MEDIA_TOKENS * sum(
+            isinstance(each, dict) and "image" in each.get("type", "") for each in message.content
+        )
     if isinstance(message, AIMessage) and message.tool_calls:
-        size += count_tokens(json.dumps(message.tool_calls, ensure_ascii=False, default=str))
+        size += count(str(message.tool_calls))
     return size

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
@@ -84,12 +84,13 @@ async def stream_turn(
                 if isinstance(data, CallStarted | Progress | CallFinished):
                     yield data
             elif isinstance(data[0], AIMessage) and data[1]["langgraph_node"] == "model" and (text := data[0].text):
-                if data[0].id == speaking:
+                step = data[1]["langgraph_step"]
+                if step == speaking and isinstance(data[0], AIMessageChunk):
                     spoken += text
                     yield Text(text)
-                else:
+                elif (step, text) != (speaking, spoken):
                     yield Text(f"\n\n{text}" if spoken else text)
-                    speaking, spoken = data[0].id, text
+                    speaking, spoken = step, text
 
     pending = waiting_requests(interrupts)
     last = messages[-1]

@@ -1,11 +1,16 @@
 """Taking the middleware's nodes out of the way of an ordinary step."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
 
+from langchain.agents.middleware import AgentMiddleware
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import TAG_HIDDEN
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.prebuilt import ToolNode
 
+from pegboard.agent.middleware import BoardMiddleware
 from pegboard.agent.notes import RUN, THREAD
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
@@ -24,18 +29,23 @@ class _PauseOrGoOn(Runnable[Any, Any]):
         return self.invoke(input, config)
 
 
-def streamlined(graph: Graph, middleware: str) -> Graph:
+def streamlined(graph: Graph, ours: BoardMiddleware, others: Sequence[AgentMiddleware[Any, Any, Any]]) -> Graph:
     """The same graph, but one that visits the approval node only to pause, and does not stream its own notes.
 
     Each node on the way costs a step of LangGraph's, and a checkpoint.
     """
-    builder, pause = graph.builder, f"{middleware}.after_model"
+    builder, pause = graph.builder, f"{ours.name}.after_model"
     # Not where other middleware has a node after the model.
     if ("model", pause) in builder.edges and builder.branches.get(pause):
         [(name, branch)] = builder.branches[pause].items()
         builder.edges.remove(("model", pause))
         ends = {**(branch.ends or {}), pause: pause}
         builder.branches["model"][name] = branch._replace(path=_PauseOrGoOn(pause, branch.path), ends=ends)
+    # LangChain wraps each hook for LangSmith, which takes two trips to a thread in an async run even when it is off.
+    if not any(map(_wraps_tools, others)):
+        node = builder.nodes["tools"]
+        own = list(cast(ToolNode, node.runnable).tools_by_name.values())
+        builder.nodes["tools"] = replace(node, runnable=ours.tool_node(own))
     made = builder.compile(
         graph.checkpointer,
         cache=graph.cache,
@@ -46,6 +56,11 @@ def streamlined(graph: Graph, middleware: str) -> Graph:
         name=graph.name,
         transformers=graph.stream_transformers,
     )
-    made.nodes[f"{middleware}.before_agent"].tags = [TAG_HIDDEN]
+    made.nodes[f"{ours.name}.before_agent"].tags = [TAG_HIDDEN]
     shown = [name for name in made.stream_channels_list if name not in (RUN, THREAD)]
     return made.copy({"config": graph.config, "stream_channels": shown})
+
+
+def _wraps_tools(middleware: AgentMiddleware[Any, Any, Any]) -> bool:
+    hooks = ("wrap_tool_call", "awrap_tool_call")
+    return any(getattr(type(middleware), hook) is not getattr(AgentMiddleware, hook) for hook in hooks)
