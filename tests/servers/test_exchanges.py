@@ -176,3 +176,14 @@ def test_trace_context_travels_to_the_server(board_of, faulty, transport):
 
     assert inside["traceparent"].split("-")[1] == f"{0xABC:032x}"
     assert "traceparent" not in json.loads(board.call_tool("s__meta").text)
+
+
+def test_a_trace_shows_the_start_the_resend_and_the_reconnect(board_of, faulty):
+    board = board_of(faulty.entry(), trace=True)
+
+    board.call_tool("s__fragile", {"deaths": 1})
+    board.tracer.flush()
+
+    spans = board.store.traces.get(board.store.traces.list()[0].id).spans
+    assert [span.name for span in spans[1:]] == ["start s", "reconnect s"]
+    assert "exited with code 7" in repr(spans[0].events)

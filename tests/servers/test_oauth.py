@@ -135,8 +135,8 @@ def test_a_service_needs_no_login(board_of, issuer):
 
     assert said(board_of({"url": issuer.url, "oauth": oauth}).call_tool("s__admin"))
     assert issuer.grants == [("client_credentials", "robot")]
-    wrong = board_of({"url": issuer.url, "oauth": oauth | {"grant": "password"}})
-    assert "'client_credentials' with a client_id" in wrong.call_tool("s__admin").text
+    wrong = board_of({"url": issuer.url, "oauth": oauth | {"client_secret": None}})
+    assert "needs a client_id and a client_secret" in wrong.call_tool("s__admin").text
 
 
 def test_a_clients_secret_goes_to_no_issuer_but_its_first(board_of, issuer):
@@ -146,7 +146,8 @@ def test_a_clients_secret_goes_to_no_issuer_but_its_first(board_of, issuer):
 
     with Issuer() as other:
         issuer.named = other.origin
-        log_in(entry)
+        with pytest.raises(ServerError, match="names another issuer"):
+            log_in(entry)
         other.shutdown()
 
-    assert (len(issuer.grants), other.codes) == (2, {})
+    assert (len(issuer.grants), other.codes) == (1, {})

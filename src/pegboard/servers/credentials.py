@@ -29,8 +29,6 @@ from pegboard.config.folders import data_folder, make_private
 from pegboard.config.secrets import remember
 from pegboard.errors import ConfigError
 
-GRANTS = ("authorization_code", "client_credentials")
-
 
 class Credentials:
     """A call never opens a browser. It leaves the server's challenge in the store, where `log_in` finds it."""
@@ -47,11 +45,8 @@ class Credentials:
         self._auth: UserAuth | None = None
         self._issuer = self._oauth.issuer
         self._header = ""
-        if self._oauth.grant not in GRANTS or (self._for_service and not self._oauth.client_secret):
-            raise ConfigError(
-                f"The OAuth grant of {entry.name!r} must be 'authorization_code', "
-                "or 'client_credentials' with a client_id and a client_secret."
-            )
+        if self._for_service and not (self._oauth.client_id and self._oauth.client_secret):
+            raise ConfigError(f"The client_credentials grant of {entry.name!r} needs a client_id and a client_secret.")
 
     async def load(self) -> None:
         """Use stored tokens, if there are any. Without them, a request does not touch the store."""
@@ -160,5 +155,10 @@ def describe(error: OAuthError) -> str:
         return (
             f"its issuer, {error.issuer}, does not register clients by itself. Register one there, with the address "
             'http://localhost:PORT/callback, and add "oauth": {"client_id": ..., "callback_port": PORT} to the entry.'
+        )
+    if error.reason == "issuer_not_listed":
+        return (
+            "it names another issuer than its client was first used with. If you expect that, run `pegboard logout` "
+            "and log in again, or set the `issuer` under `oauth`."
         )
     return f"{str(error).rstrip('.')}{f' ({error.description[:200]})' if error.description else ''}."
