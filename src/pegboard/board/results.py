@@ -62,7 +62,7 @@ class Results:
 
         try:
             id = self.records.store(durable=call.durable).results.put(result, user=user, thread=call.thread)
-            text = preview(result, id)
+            text = preview(result, id, self.budget(call))
         except StoreError as error:  # The tool did run, and the model has to know.
             text = f"{result.text[:2000]}\n[The rest is too large to show, and could not be stored: {error}]"
         media = [block for block in result.content if block["type"] in ("image", "audio")]
