@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pegboard.config.secrets import redact
@@ -27,6 +27,20 @@ class Reply:
     outcome: Outcome
 
 
+@dataclass(slots=True)
+class Relay:
+    """One round of a request, for a caller that meets the server's needs for input itself. All is in wire form."""
+
+    capabilities: Json | None = None
+    """What the caller can give. With None, only `error` is filled in."""
+    answers: Json = field(default_factory=dict)
+    """The `inputResponses` and `requestState` to send."""
+    wanted: Json | None = None
+    """Filled in with the server's `inputRequests` and `requestState`. The result is then empty."""
+    error: Json | None = None
+    """Filled in with the server's JSON-RPC error."""
+
+
 @dataclass(frozen=True, slots=True)
 class Listener:
     """What a server may say or ask during a call. Each is called on the private loop, and must not block it."""
@@ -35,6 +49,9 @@ class Listener:
     question: Callable[[Json], Awaitable[Json]] | None = None
     log: Callable[[Json], None] | None = None
     roots: Sequence[str] | None = None
+    host: object = None
+    """Who is calling, where callers who share a connection must not hear each other's questions or logs."""
+    relay: Relay | None = None
 
 
 NO_ONE = Listener()

@@ -18,6 +18,7 @@ from pegboard.servers.calls import NO_ONE, TIMEOUT_CEILING, Attempt, Failure, Li
 from pegboard.servers.inbox import Inbox
 from pegboard.servers.link import Link
 from pegboard.servers.loop import detach
+from pegboard.servers.relay import relay_round
 
 T = TypeVar("T")
 
@@ -80,6 +81,9 @@ class Connection:
                 return await send(attempt)
         except Exception as error:
             raise await self._explain(error, attempt) from None
+        except asyncio.CancelledError:
+            self.inbox.abandon(attempt)
+            raise
         finally:
             self.inbox.attempts.remove(attempt)
             current_attempt.reset(token)
@@ -93,6 +97,7 @@ class Connection:
         if isinstance(error, Failure):
             return error
         if attempt.clock.expired():
+            self.inbox.abandon(attempt)
             return Timeout(
                 name,
                 f"did not answer in time, and was told to cancel. Its `timeout_seconds` is {attempt.seconds:g}; "
@@ -129,6 +134,7 @@ class Connection:
                         mode=mode,
                         client_info=CLIENT,
                         cache=None,
+                        middleware=[relay_round],
                         # A write that ran is no failure, even where its result strays from the output schema.
                         validate_tool_results=False,
                         **self.inbox.callbacks(),

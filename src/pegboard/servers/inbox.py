@@ -1,6 +1,7 @@
 """What a server sends unasked: questions, requests for roots, log messages and notices of change."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -32,6 +33,8 @@ class Inbox:
         self.attempts: list[Attempt] = []
         self.on_tools_changed: Callable[[], None] = lambda: None
         self.on_resource_updated: Callable[[str], None] = lambda uri: None
+        self.on_list_changed: Callable[[str], None] = lambda kind: None
+        self._abandoned: dict[object, float] = {}
         self._roots_given = asyncio.Event()
         self._logging = False
 
@@ -64,11 +67,21 @@ class Inbox:
                 request = types.SetLevelRequest(params=types.SetLevelRequestParams(level="debug"))
                 await client.session.send_request(request, types.EmptyResult)
 
+    def abandon(self, attempt: Attempt) -> None:
+        """The server may go on with a request that no one waits for, and what it says then is still that host's."""
+        now = time.monotonic()
+        self._abandoned = {host: until for host, until in self._abandoned.items() if until > now}
+        if attempt.listener.host is not None:
+            self._abandoned[attempt.listener.host] = now + attempt.seconds
+
     def _owner(self, hears: Callable[[Attempt], object]) -> Attempt | None:
         if (attempt := current_attempt.get()) in self.attempts:
             return attempt
         # On older revisions a message does not name its request. A guess must not cross from one user to another.
         if self._shared and sum(attempt.listener is not NO_ONE for attempt in self.attempts) > 1:
+            return None
+        hosts = {attempt.listener.host for attempt in self.attempts if attempt.listener is not NO_ONE}
+        if len(hosts | {host for host, until in self._abandoned.items() if until > time.monotonic()}) > 1:
             return None
         return min(filter(hears, reversed(self.attempts)), key=lambda attempt: attempt.questions, default=None)
 
@@ -97,6 +110,10 @@ class Inbox:
         match message:
             case types.ToolListChangedNotification():
                 self.on_tools_changed()
+            case types.ResourceListChangedNotification():
+                self.on_list_changed("resources")
+            case types.PromptListChangedNotification():
+                self.on_list_changed("prompts")
             case types.ResourceUpdatedNotification(params=params):
                 self.on_resource_updated(str(params.uri))
             case types.LoggingMessageNotification(params=params):

@@ -36,7 +36,7 @@ class Keeper:
         """Let a server connect. At the cap, a user's first waits until another's idle connection has closed."""
         self._leaving.discard(server)
         self._timer = self._timer or self._sweep_later()
-        if server.source.user is None or server in self._seated:
+        if not server.source.guest or server in self._seated:
             return
         try:
             async with asyncio.timeout(server.source.startup_timeout), self._door:
@@ -90,7 +90,7 @@ class Keeper:
         if not server.holds_state:
             return self._idle_seconds
         # No one can tell a pause from the end of a conversation. The board's own connections are few, so they stay.
-        return math.inf if server.source.user is None else self._idle_seconds * STATE_PATIENCE
+        return self._idle_seconds * STATE_PATIENCE if server.source.guest else math.inf
 
 
 def _setting(name: str, default: float) -> float:

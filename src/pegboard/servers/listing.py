@@ -93,12 +93,18 @@ class Lister:
     async def listen(self) -> None:
         """From 2026-07-28, notices come only to a client that asks for them."""
         client = self._connection.client
-        if not (client.server_capabilities.tools and client.server_capabilities.tools.list_changed):
+        offered = to_wire(client.server_capabilities)
+        tools, prompts, resources = (
+            bool(offered.get(kind, {}).get("listChanged")) for kind in ("tools", "prompts", "resources")
+        )
+        if not (tools or prompts or resources):
             return
         try:
             while self._connection.usable:
                 with suppress(SubscriptionLost):
-                    async with client.listen(tools_list_changed=True) as notices:
+                    async with client.listen(
+                        tools_list_changed=tools, prompts_list_changed=prompts, resources_list_changed=resources
+                    ) as notices:
                         async for _ in notices:
                             pass  # The inbox gets each one too.
                 self.expire()

@@ -54,6 +54,18 @@ class Pool:
         identity = (source.entry.fingerprint, user)
         return self._keep(key, self._find(identity) or self._keep(identity, Server(source, self._keeper, quota)))
 
+    def server_for_roots(self, entry: ServerEntry, roots: tuple[str, ...]) -> Server:
+        """The server that acts for the hosts with these roots, since older revisions tie roots to a connection."""
+        usual = self.server(entry)
+        if entry.shared or entry.roots or usual.source.fault:
+            return usual
+        if server := self._find(key := ("roots", entry.fingerprint, roots)):
+            return server
+        quota = partial(_take_quota, self._limits, entry) if entry.rate_limit else None
+        server = Server(EntrySource(entry, None, None, roots), self._keeper, quota)
+        server.write_in_turn_with(usual)
+        return self._keep(key, server)
+
     def toolkit(self, spec: str, load: Callable[[], object], stamp: str) -> Server:
         """A server in this process, which all users share. `load` runs at its first start, off the loop."""
         key = ("toolkit", spec)

@@ -40,6 +40,8 @@ class Server:
         self.catalog = source.shelf.read() if source.shelf else None
         source.probe = not self.catalog or self.catalog.protocol >= FIRST_PROBED_REVISION
         self._take_quota = take_quota
+        self.on_list_changed: Callable[[str], None] = lambda kind: None
+        """Told, on the private loop, when the list of "resources" or of "prompts" has changed."""
         self.reset(keeper)
 
     def reset(self, keeper: "Keeper") -> None:
@@ -74,6 +76,10 @@ class Server:
     @property
     def holds_state(self) -> bool:
         return bool(self._watchers or (self._session and self._session.holds_state))
+
+    def write_in_turn_with(self, other: "Server") -> None:
+        """Two processes of one server may share its files."""
+        self._writing = other._writing
 
     async def start(self) -> Catalog:
         """The live catalog. Raises `ServerError`, at once while the server rests after a failed start."""
@@ -247,6 +253,7 @@ class Server:
             session = Session(source, link, source.roots_for(listener) or (), self._publish, self._ended)
             self._sessions.add(session)
             session.inbox.on_resource_updated = self._updated
+            session.inbox.on_list_changed = lambda kind: self.on_list_changed(kind)
             await session.start()
             for uri in list(self._watchers):
                 with suppress(Failure):

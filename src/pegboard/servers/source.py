@@ -29,6 +29,8 @@ class Source:
     fault: str | None = None
     """Why it can never start."""
     user: str | None = None
+    guest = False
+    """It serves one of many users or hosts, so it counts against the cap."""
     timeout: float = 60
     startup_timeout: float = 60
     longest_back_off: float = 30
@@ -48,7 +50,10 @@ class Source:
 
 
 class EntrySource(Source):
-    def __init__(self, entry: ServerEntry, user: str | None, variables: Mapping[str, str] | None) -> None:
+    def __init__(
+        self, entry: ServerEntry, user: str | None, variables: Mapping[str, str] | None, roots: tuple[str, ...] = ()
+    ) -> None:
+        self.guest = user is not None or bool(roots)
         self.name, self.user, self.shared, self.parallel = entry.name, user, entry.shared, entry.parallel
         self.timeout, self.startup_timeout = entry.timeout_seconds, entry.startup_timeout_seconds
         self._roots: tuple[str, ...] = ()
@@ -58,7 +63,7 @@ class EntrySource(Source):
             self.entry, self.fault = entry, str(error)
             return
         self.shelf = Shelf([entry.fingerprint, user], stamp_of(self.entry))
-        self._roots = tuple(Path(root).as_uri() for root in self.entry.roots)
+        self._roots = roots or tuple(Path(root).as_uri() for root in self.entry.roots)
         if entry.transport != "stdio":
             self.longest_back_off = 5  # Another try costs one request, not a process.
 
