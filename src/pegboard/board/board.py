@@ -14,6 +14,7 @@ from pegboard.board.call import Call, OnProgress
 from pegboard.board.callers import Caller, run_async, run_sync
 from pegboard.board.catalog import UserCatalog
 from pegboard.board.journal import Journal
+from pegboard.board.listing import Listing
 from pegboard.board.offer import Offer, make_offer
 from pegboard.board.path import CallPath
 from pegboard.board.policy import Approve, Policy
@@ -241,7 +242,9 @@ class Board:
 
     async def offer_to(self, caller: Caller) -> Offer:
         """What a model is shown; the same object for as long as nothing changes."""
-        listing = await self.calls.catalog.complete(caller, patient=False)
+        return self.offer_of(await self.calls.catalog.complete(caller, patient=False))
+
+    def offer_of(self, listing: Listing) -> Offer:
         if listing.offer is None:
             listing.offer = make_offer(listing, *self._limits, self.calls.run_code)
         return listing.offer

@@ -121,7 +121,9 @@ async def _read_resource(path: "CallPath", call: Call, arguments: Json, caller: 
 
 async def _run_code(path: "CallPath", call: Call, arguments: Json, caller: Caller) -> ToolResult:
     def call_tool(name: str, arguments: Json) -> ToolResult:
-        inner = Call(name, arguments, origin="script", reads_only=True, durable=call.durable, roots=call.roots)
+        inner = Call(
+            name, arguments, origin="script", reads_only=True, durable=call.durable, roots=call.roots, host=call.host
+        )
         return caller.from_thread(partial(path.take, inner))
 
     listing = await path.catalog.complete(caller, patient=False)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
+from pegboard.servers import Relay
 from pegboard.tools import Json, Tool
 
 OnProgress = Callable[[float, float | None, str | None], Any]
@@ -78,3 +79,6 @@ class Call:
     on_question: Callable[[Json], Any] | None = None
     """Takes an elicitation and gives its result, both in wire form, in place of the board's `on_question`."""
     roots: Sequence[str] | None = None
+    host: object = None
+    """Which of a gateway's hosts is calling."""
+    relay: Relay | None = None

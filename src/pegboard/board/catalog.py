@@ -20,12 +20,19 @@ class UserCatalog:
         self.sources, self.user, self.variables = sources, user, variables
         # None marks a removed name.
         self._functions: ChainMap[str, Function | None] = ChainMap()
+        self._roots: tuple[str, ...] = ()
         self._latest: tuple[object, Listing] | None = None
 
     def for_user(self, user: str, variables: Mapping[str, str] | None) -> Self:
         """What is added to or removed from the new catalog stays there; it follows this one."""
         view = type(self)(self.sources, user, dict(variables or {}))
         view._functions = self._functions.new_child()
+        return view
+
+    def for_roots(self, roots: tuple[str, ...]) -> Self:
+        """The same tools, on connections that offer these roots."""
+        view = type(self)(self.sources)
+        view._functions, view._roots = self._functions, roots
         return view
 
     def add(self, function: Function) -> None:
@@ -46,6 +53,8 @@ class UserCatalog:
             raise ConfigError(
                 f"There is no server named {name!r}. The board has: {', '.join(self.servers()) or 'none'}."
             )
+        if self._roots:
+            return self.sources.pool.server_for_roots(self.sources.entries[name], self._roots)
         return self.sources.pool.server(self.sources.entries[name], self.user, self.variables)
 
     def servers(self) -> dict[str, Server]:

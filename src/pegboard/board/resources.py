@@ -21,17 +21,24 @@ async def list_prompts(catalog: UserCatalog, server: str | None, caller: Caller)
     return await _gather(catalog, "prompts", server, Server.list_prompts, caller)
 
 
-async def read_resource(catalog: UserCatalog, uri: str, server: str | None, caller: Caller) -> ToolResult:
+async def owner(catalog: UserCatalog, uri: str, caller: Caller) -> str:
+    """The server that has this resource, or this template."""
+
     def matches(item: Json) -> bool:
         from mcp.shared.uri_template import UriTemplate
 
-        return item["uri"] == uri if "uri" in item else UriTemplate.parse(item["uriTemplate"]).match(uri) is not None
+        if "uri" in item or item["uriTemplate"] == uri:
+            return uri in (item.get("uri"), item.get("uriTemplate"))
+        return UriTemplate.parse(item["uriTemplate"]).match(uri) is not None
 
-    if server is None:
-        offering = await _offering(catalog, "resources", caller)
-        if len(offering) != 1:
-            offering = [item["server"] for item in await list_resources(catalog, None, caller) if matches(item)]
-        server = _only(offering, f"the resource {uri!r}")
+    offering = await _offering(catalog, "resources", caller)
+    if len(offering) != 1:
+        offering = [item["server"] for item in await list_resources(catalog, None, caller) if matches(item)]
+    return _only(offering, f"the resource {uri!r}")
+
+
+async def read_resource(catalog: UserCatalog, uri: str, server: str | None, caller: Caller) -> ToolResult:
+    server = server or await owner(catalog, uri, caller)
     contents = await caller.on_board_loop(catalog.server(server).read_resource(uri))
     return ToolResult([{"type": "resource", "resource": content} for content in contents])
 

@@ -1,7 +1,7 @@
 """Where a board's tools come from: its servers and toolkits, which all of its users have in common."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from pegboard import toolkits
@@ -18,6 +18,7 @@ class Sources:
         self.pool = Pool(self.changed)
         self.version = object()
         """Replaced whenever anything that a listing is made of changes."""
+        self.on_change: Callable[[], object] = lambda: None
         self.toolkits: dict[str, Server] = {}
         for spec in dict.fromkeys(map(toolkits.fix, toolkit_specs)):
             name = toolkits.name_of(spec)
@@ -28,6 +29,11 @@ class Sources:
 
     def changed(self) -> None:
         self.version = object()
+        self.on_change()
+
+    def drop(self, server: str) -> None:
+        self.entries = {name: entry for name, entry in self.entries.items() if name != server}
+        self.changed()
 
     def listing(self, functions: list[Function], catalogs: dict[str, Catalog], removed: set[str]) -> Listing:
         """The listing of these parts. An equal one is reused, and with it all that is cached on its tools."""
