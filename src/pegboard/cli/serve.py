@@ -1,0 +1,74 @@
+"""`pegboard serve`."""
+
+import gc
+import sys
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from pegboard.cli.options import Configs, Servers, Toolkits, open_board
+from pegboard.cli.terminal import note
+
+FOR_HTTP = ("host", "port", "stateless", "allow_host", "trust_platform", "max_body_mb")
+
+
+def serve(
+    context: typer.Context,
+    config: Configs = None,
+    server: Servers = None,
+    toolkit: Toolkits = None,
+    all_tools: Annotated[bool, Option("--all-tools", help="List every tool, however many there are.")] = False,
+    no_prefix: Annotated[bool, Option("--no-prefix", help="Leave out `server__` where a name is unique.")] = False,
+    http: Annotated[bool, Option("--http", help="Serve streamable HTTP at /mcp, in place of stdio.")] = False,
+    host: Annotated[str, Option("--host", metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option("--port", min=0, max=65535, metavar="N", help="The port; 0 takes a free one.")] = 8080,
+    stateless: Annotated[bool, Option("--stateless", help="Keep no sessions, so any replica can answer.")] = False,
+    allow_host: Annotated[
+        list[str] | None, Option("--allow-host", metavar="NAME", help="A name that clients reach it by.")
+    ] = None,
+    trust_platform: Annotated[
+        bool, Option("--trust-platform", help="Need no PEGBOARD_TOKEN: the platform in front checks every caller.")
+    ] = False,
+    max_body_mb: Annotated[int, Option("--max-body-mb", min=1, metavar="N", help="The largest request.")] = 4,
+    max_calls: Annotated[int, Option("--max-calls", min=1, metavar="N", help="The most calls in flight.")] = 512,
+    grace_seconds: Annotated[
+        int, Option("--grace-seconds", min=0, metavar="N", help="How long calls may go on after SIGTERM.")
+    ] = 60,
+) -> None:
+    """Serve the board as one MCP server."""
+    from pegboard.gateway import loops
+
+    for name in () if http else FOR_HTTP:
+        if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
+            raise typer.BadParameter("It needs --http.", param_hint=f"--{name.replace('_', '-')}")
+    with open_board(config, server, toolkit, trace=True) as board:
+        board_id = loops.board_id(board.calls.catalog.sources.entries)
+        with loops.outermost(board_id):
+            from pegboard.gateway.front import Options
+
+            options = Options(
+                all_tools=all_tools,
+                prefix=not no_prefix,
+                stateless=stateless,
+                max_calls=max_calls,
+                grace_seconds=grace_seconds,
+            )
+            gc.freeze()  # What was imported stays, and need not be looked through in the middle of a call.
+            if http:
+                from pegboard.gateway.http import Address, serve_http
+
+                address = Address(
+                    host=host.strip("[]"),
+                    port=port,
+                    names=allow_host or [],
+                    trust_platform=trust_platform,
+                    max_body_bytes=max_body_mb << 20,
+                )
+                serve_http(board, board_id, options, address, lambda url: note(f"Serving MCP at {url}"))
+            else:
+                from pegboard.gateway.stdio import serve_stdio
+
+                if sys.stdin.isatty():
+                    note("Serving MCP on stdin and stdout, for a host to start. For a URL, add --http.")
+                serve_stdio(board, board_id, options)
