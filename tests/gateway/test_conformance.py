@@ -31,7 +31,7 @@ def run_suite(url, revision, folder):
     """The suite's own verdict, and each scenario's checks that failed or warned."""
     command = [program("npx"), "-y", SUITE, "server", "--url", url, "--requirements", revision, "-o", folder]
     run = subprocess.run(command, capture_output=True, text=True, cwd=folder.parent)
-    print(run.stdout[-4000:], run.stderr[-2000:])
+    print(run.stdout.partition("=== SUMMARY")[2], run.stderr[-2000:])
     faults = {}
     for path in folder.glob("*/checks.json"):
         checks = [check for check in json.loads(path.read_text()) if check["status"] in ("FAILURE", "WARNING")]
@@ -45,5 +45,5 @@ def test_the_gateway_passes_what_the_server_behind_it_passes(urls, revision, tmp
     status, through = run_suite(urls[1], revision, tmp_path / "through")
 
     assert through.keys() == direct.keys() and len(direct) > 25
-    assert {name: faults for name, faults in through.items() if faults and not direct[name]} == {}
+    assert {name: faults for name, faults in through.items() if faults.keys() - direct[name].keys()} == {}
     assert (direct_status, status) == (0, 0)

@@ -1,4 +1,4 @@
-"""What the official conformance suite expects of a server, in every revision: `python conformance_server.py PORT`."""
+"""What the official conformance suite expects of a server, in every revision: `python conformance_server.py [PORT]`."""
 
 import base64
 import json
@@ -9,6 +9,7 @@ import anyio
 import mcp_types as types
 import uvicorn
 from mcp.server import Server
+from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, PromptsListChanged, ToolsListChanged
 from mcp.shared.exceptions import MCPError
 from mcp.shared.message import ServerMessageMetadata
@@ -107,7 +108,7 @@ ROUNDS = {
     "test_input_required_result_capabilities": [{"greeting": SAMPLE}],
 }
 OTHERS = ["test_error_handling", "test_tool_with_logging", "test_logging_tool", "test_tool_with_progress"]
-OTHERS += ["test_trigger_tool_change", "test_trigger_prompt_change"]
+OTHERS += ["test_trigger_tool_change", "test_trigger_prompt_change", "test_reconnection"]
 PROMPTS = ["test_simple_prompt", "test_prompt_with_arguments", "test_prompt_with_embedded_resource"]
 PROMPTS += ["test_prompt_with_image", "test_input_required_result_prompt"]
 
@@ -215,5 +216,13 @@ server = Server(
     on_set_logging_level=agree,
 )
 
-if __name__ == "__main__":
+
+async def on_stdio():
+    async with stdio_server() as streams:
+        await server.run(*streams, server.create_initialization_options())
+
+
+if not sys.argv[1:]:
+    anyio.run(on_stdio)
+else:
     uvicorn.run(server.streamable_http_app(), host="127.0.0.1", port=int(sys.argv[1]), log_level="error")

@@ -54,6 +54,8 @@ def call(id, name, arguments, token):
         case "ask":
             schema = {"type": "object", "properties": {"name": {"type": "string"}}}
             got = [request("elicitation/create", message=words, requestedSchema=schema) for words in arguments["ask"]]
+            if "hold" in arguments:
+                Path(arguments["hold"], "answered").touch()
             return " ".join(answer.get("content", {}).get("name", answer["action"]) for answer in got)
         case "work":
             for level in ("debug", "error"):

@@ -74,7 +74,7 @@ class Gateway(Server[Any]):
         self.closing = True
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self._in_flight or self._rounds.parked:
+                while self._in_flight or not all(parked.task.done() for parked in self._rounds.parked.values()):
                     await asyncio.sleep(0.02)
         self._notices.streams.close()
 
