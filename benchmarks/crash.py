@@ -192,6 +192,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--moments", type=int, default=200, help="kills for each row")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--entry", choices=ENTRIES, action="append", help="only these rows")
     parser.add_argument("--json", action="store_true", help="one object for each row")
     options = parser.parse_args()
 
@@ -202,7 +203,7 @@ def main():
     columns, failed = ["killed in mid-run", *FAULTS, "outcome unknown", "person asked"], False
     if not options.json:
         print(f"| Of {options.moments} kills | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}", flush=True)
-    for entry in ENTRIES:
+    for entry in options.entry or ENTRIES:
         for slowed in (False, True):
             chance = random.Random(options.seed)
             counts = Counter(event for _ in range(options.moments) for event in crash_once(entry, slowed, chance))

@@ -11,7 +11,7 @@ from pegboard.testing import ScriptedModel, call, say
 from pegboard.tools.formats import count_tokens
 from pegboard.tools.names import tool_name
 from support import providers
-from support.agents import answer, invoke_sync, texts, thread
+from support.agents import answer, invoke_async, invoke_sync, texts, thread
 from support.outside import shared_data
 
 SEARCH = providers.call("call_tool", name="desk__search_mail", arguments={"query": "rent"})
@@ -101,12 +101,12 @@ def size(request):
     return sum(count_tokens(message.text) for message in request.messages) + count_tokens(json.dumps(request.tools))
 
 
-def test_a_long_conversation_stays_in_the_window_and_keeps_its_transcript(invoke, pages):
+def test_a_long_conversation_stays_in_the_window_and_keeps_its_transcript(pages):
     model = ScriptedModel(chatty, profile={"max_input_tokens": 4000})
     agent = create_agent(model, pages, checkpointer=True)
 
     for number in range(24):
-        state = invoke(agent, f"Question {number}", thread())
+        state = invoke_async(agent, f"Question {number}", thread())
 
     assert (len(state["messages"]), state["messages"][0].text) == (96, "Question 0")
     assert max(map(size, model.requests)) < 4000

@@ -83,9 +83,11 @@ def test_an_unfinished_write_is_unknown_and_is_sent_again_only_with_a_yes(make_a
 def test_without_a_checkpointer_an_unknown_write_is_not_repeated_either(log):
     step = call("desk__append_and_die", path=str(log))
     with Board({"desk": {**DESK, "allow": ["*"]}}) as board:
-        state = invoke_sync(create_agent(ScriptedModel([step, step, say("Done.")]), board), "Go")
+        agent = create_agent(ScriptedModel([step, step, say("Done."), step, say("Done.")]), board)
+        state = agent.invoke({"messages": [*invoke_sync(agent, "Go")["messages"], "Try again"]})
 
-    assert "unknown" in texts(state)[0].lower() and "sent before" in texts(state)[1]
+    unknown, in_that_run, in_the_next = texts(state)
+    assert "unknown" in unknown.lower() and "sent before" in in_that_run and "sent before" in in_the_next
     assert lines(log) == ["once"]
 
 

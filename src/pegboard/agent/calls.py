@@ -50,7 +50,7 @@ class Scene:
         return Place.of(self.configurable)
 
     def call_for(self, call: ToolCall, reply: AIMessage) -> Call:
-        conversation = self.place.conversation(self.run["id"] or reply.id or "")
+        conversation = self.place.conversation(self.thread["first"])
         made = Call(
             call["name"],
             call["args"],

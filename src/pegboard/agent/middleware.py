@@ -249,8 +249,9 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         if not isinstance(state, Mapping):  # The other kinds of state that a graph of the user's own may have.
             state = {"messages": state} if isinstance(state, list) else vars(state)
         check_owner(state.get(THREAD), board.user, configurable.get("thread_id"))
-        thread, run = state.get(THREAD) or new_thread(board.user), state.get(RUN) or new_run("")
-        return Scene(board, configurable, state.get("messages", []), thread, run)
+        messages = state.get("messages", [])
+        thread, run = state.get(THREAD) or new_thread(board.user, messages), state.get(RUN) or new_run("")
+        return Scene(board, configurable, messages, thread, run)
 
     def _join(self, scene: Scene) -> AbstractContextManager[Run]:
         return self.runs.join(scene.run["id"], scene.configurable, scene.board, scene.messages)

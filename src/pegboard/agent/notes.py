@@ -1,8 +1,10 @@
 """What the agent keeps in a graph's state beside the messages, so that it is saved, and lost, together with them."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Final, NotRequired
 
 from langchain.agents.middleware.types import AgentState, PrivateStateAttr
+from langchain_core.messages import BaseMessage
 from typing_extensions import TypedDict
 
 from pegboard.errors import ThreadError
@@ -20,6 +22,8 @@ class Summary(TypedDict):
 
 class ThreadNotes(TypedDict):
     user: str | None
+    first: str
+    """The id of the first message, which stands for the conversation where no checkpointer gives it a thread."""
     question: str | None
     """The id of the last message that was taken in."""
     suggestions: dict[str, str]
@@ -55,8 +59,9 @@ class BoardState(AgentState[Any]):
     pegboard_run: NotRequired[Annotated[RunNotes, PrivateStateAttr]]
 
 
-def new_thread(user: str | None) -> ThreadNotes:
-    return {"user": user, "question": None, "suggestions": {}, "delivered": [], "summary": None}
+def new_thread(user: str | None, messages: Sequence[BaseMessage]) -> ThreadNotes:
+    first = (messages[0].id if messages else None) or ""
+    return {"user": user, "first": first, "question": None, "suggestions": {}, "delivered": [], "summary": None}
 
 
 def new_run(id: str) -> RunNotes:
