@@ -14,7 +14,7 @@ from pegboard.errors import ConfigError
 
 ROOT_KEYS = ("mcpServers", "servers", "mcp_servers", "context_servers")
 
-_CLIENT_FOLDERS = (".vscode", ".cursor", ".codex", ".gemini", ".roo", ".zed")
+_CLIENT_FOLDERS = (".vscode", ".cursor", ".codex", ".gemini", ".roo", ".zed", ".pegboard")
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*(?s:.*?)(?:\*/|\Z))")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[\]}}])")

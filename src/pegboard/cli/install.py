@@ -1,0 +1,109 @@
+"""`pegboard install`."""
+
+import re
+import sys
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from pegboard.cli.options import Configs, Servers, Toolkits
+from pegboard.cli.terminal import note, say
+
+if TYPE_CHECKING:
+    from pegboard.cli.clients.known import Client
+    from pegboard.cli.clients.plans import Plan
+
+NAMES = "claude-code, claude-desktop, cursor, vscode, codex, gemini or windsurf"
+
+
+class Scope(StrEnum):
+    user = "user"
+    project = "project"
+    local = "local"
+
+
+def install(
+    client: Annotated[str, Argument(metavar="CLIENT", help=f"{NAMES}.")],
+    move: Annotated[bool, Option("--move", help="Move the client's servers behind the gateway.")] = False,
+    also: Annotated[
+        list[str] | None, Option("--also", metavar="NAME", help="Move this one too, though it may need a new login.")
+    ] = None,
+    undo: Annotated[bool, Option("--undo", help="Put the moved servers back, and remove the gateway.")] = False,
+    scope: Annotated[Scope | None, Option("--scope", help="Whose servers: yours by default.")] = None,
+    file: Annotated[
+        Path | None, Option("--file", metavar="FILE", help="The client's file, if it is not in the usual place.")
+    ] = None,
+    command: Annotated[
+        str | None, Option("--command", metavar="PROGRAM", help="What starts Pegboard, in place of its full path.")
+    ] = None,
+    config: Configs = None,
+    server: Servers = None,
+    toolkit: Toolkits = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show the change.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Make the change without asking.")] = False,
+) -> None:
+    """Add the gateway to a coding agent or desktop client."""
+    from pegboard.cli.clients.launch import board_options, is_gateway
+    from pegboard.cli.clients.plans import Plan, Request
+    from pegboard.config.secrets import redact
+    from pegboard.config.text import visible
+
+    if undo and (move or also or command or config or server or toolkit):
+        raise typer.BadParameter("It goes only with --scope, --file, --dry-run and --yes.", param_hint="--undo")
+    if also and not move:
+        raise typer.BadParameter("It needs --move.", param_hint="--also")
+    if file and scope == "project":
+        raise typer.BadParameter("It names the user's file. Leave out --scope project.", param_hint="--file")
+    if command and not is_gateway({"command": command, "args": ["serve"]}):
+        raise typer.BadParameter("It is `pegboard`, or a path that ends so.", param_hint="--command")
+    request = Request(
+        client=_client(client),
+        scope=scope and scope.value,
+        file=file and file.expanduser().absolute(),
+        board=board_options(config or [], server or [], toolkit or []),
+        command=command,
+        move=move,
+        also=also or [],
+        undo=undo,
+    )
+    plan = Plan(request)
+    nothing = [] if plan.changes else [f"Nothing to change in {plan.place.title}."]
+    say(visible(redact("\n".join([*plan.lines, *nothing, *plan.notes]))))
+    if dry_run or not plan.changes:
+        return
+    if not yes:
+        if not sys.stdin.isatty():
+            raise typer.BadParameter("With no terminal to ask on, nothing is written without it.", param_hint="--yes")
+        typer.confirm("Make this change?", abort=True, err=True)
+    if backup := _carry_out(plan).get(plan.place.file):
+        note(f"Backup: {backup}")
+    note(f"Done. Restart {request.client.title} to use it.")
+
+
+def _client(name: str) -> "Client":
+    from pegboard.cli.clients.known import CLIENTS
+
+    def plain(text: str) -> str:
+        return re.sub(r"[-_ ]", "", text).lower()
+
+    for client in CLIENTS.values():
+        if plain(name) in (plain(client.name), plain(client.title)):
+            return client
+    raise typer.BadParameter(f"There is no client named {name!r}. Choose {NAMES}.", param_hint="CLIENT")
+
+
+def _carry_out(shown: "Plan") -> dict[Path, Path]:
+    """A running client rewrites its file often, so the change is made afresh, as long as it is the one shown."""
+    from pegboard.cli.clients.plans import Plan
+    from pegboard.cli.clients.saving import ChangedError, save
+
+    for _ in range(3):
+        if (plan := Plan(shown.request)).lines != shown.lines:
+            break
+        with suppress(ChangedError):
+            return save(plan.changes)
+    raise ChangedError(f"{shown.place.file} was changed meanwhile, so nothing was written. Run the command again.")
