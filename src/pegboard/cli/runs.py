@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
+from textwrap import wrap
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -118,12 +119,14 @@ def _tree(run: "Run", full: bool) -> Iterator[str]:
 def _details(row: "Row", margin: str, full: bool) -> Iterator[str]:
     span = row.span
     details = [("→", words.call_arguments(row.arguments))]
-    details += [("·", f"{event['name']} {words.call_arguments(event['attributes'])}") for event in span.events]
+    for event in span.events:
+        facts = {key.removeprefix("pegboard."): value for key, value in event["attributes"].items()}
+        details.append(("·", f"{event['name']} {words.call_arguments(facts)}"))
     details += [("…", part["content"]) for part in row.parts("reasoning") if full]
     details.append(("✗", span.error) if span.error and span.kind != "run" else ("←", row.result or ""))
     room = max(shutil.get_terminal_size((120, 24)).columns - len(margin) - 3, 20)
     for mark, text in details:
-        lines = visible(text).split("\n") if full else [one_line(text, 500 if mark == "✗" else room)]
+        lines = visible(text).split("\n") if full else wrap(one_line(text, room * 3 if mark == "✗" else room), room)
         for number, line in enumerate(lines if text else ()):
             shown = f"{' ' if number else mark} {line}"
             yield margin + (_styled(shown, fg="red") if mark == "✗" else _styled(shown, dim=True))

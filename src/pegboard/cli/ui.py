@@ -1,12 +1,15 @@
 """`pegboard ui`."""
 
 from contextlib import suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pegboard.cli import options
 from pegboard.cli.terminal import note, say
+
+if TYPE_CHECKING:
+    from pegboard.agent import Agent
 
 
 def ui(
@@ -29,13 +32,21 @@ def ui(
     import threading
     import webbrowser
 
-    import pegboard
     from pegboard.web.app import listen, make_app, make_server
+    from pegboard.web.questions import Questions
 
-    settings = {"system_prompt": system, "temperature": temperature, "max_tokens": max_tokens, "max_steps": max_steps}
-    with options.open_board(config, server, toolkit, trace=True, allow=allow or []) as board, listen(port) as listener:
-        token = secrets.token_urlsafe(24)
-        app = make_app(board, token, model, lambda: pegboard.create_agent(model, board, checkpointer=True, **settings))
+    def make_agent() -> "Agent":
+        from pegboard.agent import create_agent
+
+        limits: dict[str, Any] = {"temperature": temperature, "max_tokens": max_tokens, "max_steps": max_steps}
+        return create_agent(model, board, system_prompt=system, checkpointer=True, **limits)
+
+    token, questions = secrets.token_urlsafe(24), Questions()
+    with (
+        options.open_board(config, server, toolkit, trace=True, allow=allow or [], on_question=questions.ask) as board,
+        listen(port) as listener,
+    ):
+        app = make_app(board, questions, token, model, make_agent)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         with suppress(KeyboardInterrupt):
             say(address)

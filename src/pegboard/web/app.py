@@ -20,6 +20,7 @@ from pegboard.board import Board
 from pegboard.errors import ConfigError, PegboardError, ServerError, StoreError, ThreadError, UnknownToolError
 from pegboard.web.chat import ChatPages
 from pegboard.web.guard import Guard
+from pegboard.web.questions import Questions
 from pegboard.web.render import problem
 from pegboard.web.runs import RunPages
 from pegboard.web.tools import ToolPages
@@ -32,10 +33,14 @@ USUAL_PORT = 7342
 _STATUSES = {UnknownToolError: 404, ThreadError: 409, ServerError: 502, StoreError: 503}
 
 
-def make_app(board: Board, token: str, model: str, make_agent: Callable[[], "Agent"]) -> ASGIApp:
-    """`make_agent` is called on another thread, when the chat first needs the model, and again if that failed."""
+def make_app(board: Board, questions: Questions, token: str, model: str, make_agent: Callable[[], "Agent"]) -> ASGIApp:
+    """`questions.ask` is the board's `on_question`.
+
+    `make_agent` is called on another thread, when the chat first needs the model, and again if that failed.
+    """
     turns = Turns(board, make_agent)
-    runs, tools, chat = RunPages(board.durable_store()), ToolPages(board), ChatPages(board, turns, model)
+    runs, tools = RunPages(board.durable_store()), ToolPages(board, questions)
+    chat = ChatPages(board, turns, questions, model)
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
@@ -54,6 +59,7 @@ def make_app(board: Board, token: str, model: str, make_agent: Callable[[], "Age
         Route("/chat/decide", chat.decide, methods=["POST"]),
         Route("/chat/go-on", chat.go_on, methods=["POST"]),
         Route("/chat/stop", chat.stop, methods=["POST"]),
+        Route("/questions/{id}", questions.answer, methods=["POST"]),
         Mount("/static", StaticFiles(packages=[("pegboard.web", "static")])),
     ]
     handlers = dict.fromkeys([HTTPException, PegboardError], _explain)

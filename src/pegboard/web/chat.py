@@ -17,6 +17,7 @@ from pegboard.store import Run, Thread
 from pegboard.tools import Json
 from pegboard.web import transcript
 from pegboard.web.forms import parse_object
+from pegboard.web.questions import Questions
 from pegboard.web.render import View, nothing_new, read_form, url
 from pegboard.web.turns import Turn, Turns
 
@@ -28,13 +29,15 @@ MOST_ITEMS = 100
 class ChatPages:
     board: Board
     turns: Turns
+    questions: Questions
     model: str
 
     def page(self, request: Request) -> Response:
         store, id = self.board.store, request.query_params.get("thread", "")
         live = self.turns.running.get(id)
         waiting, recent = store.threads.waiting(), store.threads.list(limit=MOST_THREADS)
-        state = [live and live.events, id in self.turns.failed, self.turns.has_model, waiting, recent]
+        progress, questions = f"{live.started}/{live.events}" if live else "", self.questions.open.copy()
+        state = [progress, id in self.turns.failed, self.turns.has_model, list(questions), waiting, recent]
         view = View(request, store, state)
         if view.is_current:
             return nothing_new()
@@ -51,6 +54,9 @@ class ChatPages:
             thread=thread,
             items=items[hidden:],
             hidden=hidden,
+            progress=progress,
+            seen=_events_seen(request, live),
+            questions=questions,
             working=live is not None,
             loading=not self.turns.has_model,
             error=turn.error if turn and not live else None,
@@ -105,6 +111,12 @@ class ChatPages:
         run = await asyncio.to_thread(self._last_run, id)
         if run and run.status == "running" and id not in self.turns.running:
             raise ThreadError("This thread is working in another process. Wait for it, or start a new chat.")
+
+
+def _events_seen(request: Request, live: Turn | None) -> int:
+    """How far the asking page has followed this turn, so that a long thread is not sent again for each word."""
+    started, _, events = request.headers.get("pegboard-progress", "").partition("/")
+    return int(events[:20]) if live and started == str(live.started) and events.isdecimal() else -1
 
 
 def _decision(form: Mapping[str, str], place: int, request: Json) -> Decision:

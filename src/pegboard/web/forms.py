@@ -16,13 +16,19 @@ class Field:
     types: list[str]
     required: bool
     description: str
-    default: str
+    default: Any
     choices: list[Any]
     """A choice is sent as its place in this list, so that it keeps its type."""
 
     @property
     def key(self) -> str:
         return f"argument:{self.name}"
+
+    @property
+    def hint(self) -> str:
+        if self.default is None or isinstance(self.default, str):
+            return self.default or ""
+        return json.dumps(self.default, ensure_ascii=False)
 
     def read(self, text: str) -> Any:
         if self.choices:
@@ -49,13 +55,15 @@ def fields_of(tool: Tool) -> list[Field]:
     return [_field(name, each, name in required) for name, each in schema.get("properties", {}).items()]
 
 
-def arguments_of(tool: Tool, form: Mapping[str, str]) -> Json:
+def arguments_of(tool: Tool, form: Mapping[str, str], *, defaults: bool = False) -> Json:
     """An empty field is left out, unless it is text that the tool requires. What is under `json` goes on top."""
     arguments = {}
     for field in fields_of(tool):
         text = form.get(field.key, "")
         takes_text = "string" in field.types and not field.choices
-        if (text or field.required) if takes_text else text.strip():
+        if defaults and not text and field.default is not None:
+            arguments[field.name] = field.default
+        elif (text or field.required) if takes_text else text.strip():
             arguments[field.name] = field.read(text)
     return arguments | parse_object(form.get("json", "").strip() or "{}")
 
@@ -85,8 +93,13 @@ def _field(name: str, schema: Any, required: bool) -> Field:
     options = [each for each in schema.get("anyOf", [schema]) if isinstance(each, dict) and each.get("type") != "null"]
     named = [each.get("type", []) for each in options]
     types = [kind for each in named for kind in ([each] if isinstance(each, str) else each) if kind != "null"]
-    lists = [each.get("enum") or ([True, False] if each.get("type") == "boolean" else []) for each in options]
+    lists = [_choices(each) for each in options]
     choices = [choice for each in lists for choice in each] if all(lists) else []
-    default = schema.get("default")
-    shown = "" if default is None else default if isinstance(default, str) else json.dumps(default, ensure_ascii=False)
-    return Field(name, list(dict.fromkeys(types)), required, str(schema.get("description", "")), shown, choices)
+    description = str(schema.get("description", ""))
+    return Field(name, list(dict.fromkeys(types)), required, description, schema.get("default"), choices)
+
+
+def _choices(schema: Json) -> list[Any]:
+    if "const" in schema:
+        return [schema["const"]]
+    return list(schema.get("enum") or ([True, False] if schema.get("type") == "boolean" else []))

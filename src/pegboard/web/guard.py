@@ -40,6 +40,8 @@ class Guard:
         request = Request(scope)
         cookie = f"pegboard-{scope['server'][1]}"
         invited = _same(request.query_params.get("token"), self._token)
+        # A wrong token is refused even with the cookie, or the page would keep it in place of the right one.
+        may_read = invited if "token" in request.query_params else _same(request.cookies.get(cookie), self._pass)
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -50,7 +52,7 @@ class Guard:
                     headers.append("Set-Cookie", f"{cookie}={self._pass}; Path=/; HttpOnly; SameSite=Lax")
             await send(message)
 
-        refusal = self._refusal(request, may_read=invited or _same(request.cookies.get(cookie), self._pass))
+        refusal = self._refusal(request, may_read=may_read)
         return await (refusal or self._app)(scope, receive, send_guarded)
 
     def _refusal(self, request: Request, *, may_read: bool) -> Response | None:

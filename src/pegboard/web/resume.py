@@ -1,5 +1,6 @@
 """Taking a paused thread further, whichever process paused it."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
@@ -9,6 +10,7 @@ from pegboard.board import Board, Decision
 from pegboard.board.callers import run_async
 from pegboard.errors import ServerError, ThreadError, UnknownToolError
 from pegboard.store import Thread
+from pegboard.workers.jobs import QUEUED
 
 if TYPE_CHECKING:
     from pegboard.agent import Agent
@@ -21,6 +23,9 @@ async def resume(
 ) -> AsyncIterator[object]:
     """Answer `thread.waiting`, one decision for each request, and give the events of the rest of the turn."""
     assert thread.waiting
+    if thread.waiting[0].get(QUEUED):
+        await _hand_to_workers(thread, decisions, board)
+        return
     view = board if thread.user is None else board.for_user(thread.user)
     for request, decision in zip(thread.waiting, decisions, strict=True):
         if decision.approved:
@@ -32,6 +37,20 @@ async def resume(
     async with aclosing(events):
         async for event in events:
             yield event
+
+
+async def _hand_to_workers(thread: Thread, decisions: Sequence[Decision], board: Board) -> None:
+    from pegboard.workers import Queue
+
+    assert thread.waiting
+    queue = await Queue.connect()
+    # Taken down first: afterwards, the worker may have put up the run's next pause.
+    await asyncio.to_thread(board.store.threads.set_waiting, thread.id, None)
+    try:
+        await queue.decide(thread.id, decisions, pause=thread.waiting[0]["pause"], user=thread.user)
+    except BaseException:
+        await asyncio.to_thread(board.store.threads.set_waiting, thread.id, thread.waiting)
+        raise
 
 
 async def _check_at_hand(board: Board, name: str) -> None:

@@ -20,6 +20,7 @@ from pegboard.tools import Json, Tool
 from pegboard.tools.arguments import check_arguments
 from pegboard.tools.formats import tool_tokens
 from pegboard.web.forms import arguments_of, fields_of
+from pegboard.web.questions import Questions
 from pegboard.web.render import View, fragment, nothing_new, read_form
 
 MOST_LISTED = 100
@@ -27,8 +28,8 @@ MOST_LISTED = 100
 
 
 class ToolPages:
-    def __init__(self, board: Board) -> None:
-        self._board, self._catalog = board, board.calls.catalog
+    def __init__(self, board: Board, questions: Questions) -> None:
+        self._board, self._catalog, self._questions = board, board.calls.catalog, questions
         self._unconfirmed = TTLCache[str, tuple[Tool, Json]](maxsize=32, ttl=3600)
 
     def listing(self, request: Request) -> Response:
@@ -47,11 +48,13 @@ class ToolPages:
         for tool in known.tools:
             if all(word in f"{tool.name} {tool.description}".casefold() for word in wanted):
                 tools[tool.server].append(tool)
-        groups = [(name, servers.get(name or ""), tools[name]) for name in dict.fromkeys([*servers, *tools])]
+        names = dict.fromkeys([*self._catalog.sources.entries, *servers, *tools])  # The user's own servers first.
+        groups = [(name, servers.get(name or ""), tools[name]) for name in names]
         return view.render(
             "tools.html",
             groups=[each for each in groups if only in (None, each[0]) and (each[2] or not wanted)],
             most=None if only else MOST_LISTED,
+            failed=[name for name, server in servers.items() if server.error],
             search=search,
             only=only,
             count=len(known.tools),
@@ -60,7 +63,8 @@ class ToolPages:
         )
 
     def tool(self, request: Request) -> Response:
-        view = View(request, self._board.store)
+        questions = self._questions.open.copy()
+        view = View(request, self._board.store, list(questions))
         if view.is_current:
             return nothing_new()
         name, traces = request.path_params["name"], self._board.store.traces
@@ -72,6 +76,7 @@ class ToolPages:
             fields=fields_of(tool),
             tokens=tool_tokens(tool),
             use=use,
+            questions=questions,
             runs=traces.list(tool=tool.name, limit=5) if use else [],
         )
 

@@ -12,6 +12,8 @@ from pegboard.web.outline import Row
 class Words:
     kind: Literal["question", "answer", "reasoning"]
     text: str
+    revision: int = 0
+    """The number of the turn's event that last changed it."""
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Step:
     """A span's status, or `open` for a call that was asked for and has not begun."""
     result: str | None = None
     progress: str = ""
+    revision: int = 0
 
 
 Item = Words | Step
@@ -62,30 +65,37 @@ def of_thread(store: Store, thread: str) -> list[Item]:
     return items
 
 
-def follow(items: list[Item], event: object) -> None:
+def follow(items: list[Item], event: object, revision: int) -> None:
     """Add an event of a turn to the transcript."""
-    match event:
-        case Text(text) if items and isinstance(last := items[-1], Words) and last.kind == "answer":
-            last.text += text
-        case Text(text):
-            items.append(Words("answer", text))
-        case CallStarted():
-            step = _unfinished(items, event.id, event.name)
-            step.arguments, step.status = event.arguments, "running"
-        case Progress():
-            total = f"/{event.total:g}" if event.total else ""
-            _unfinished(items, event.id, event.name).progress = f"{event.progress:g}{total} {event.message or ''}"
-        case CallFinished():
-            step = _unfinished(items, event.id, event.name)
-            step.arguments, step.result, step.progress = event.arguments, event.text, ""
-            step.status = "error" if event.is_error else "ok"
+    if isinstance(event, Text):
+        if not (items and isinstance(words := items[-1], Words) and words.kind == "answer"):
+            items.append(words := Words("answer", "", revision))
+        words.text, words.revision = words.text + event.text, revision
+    elif isinstance(event, CallStarted | Progress | CallFinished):
+        step = _unfinished(items, event.id, event.name, revision)
+        match event:
+            case CallStarted():
+                step.arguments, step.status = event.arguments, "running"
+            case Progress(_, _, done, total, message):
+                step.progress = f"{done:g}{f'/{total:g}' if total else ''} {message or ''}"
+            case CallFinished():
+                step.arguments, step.result, step.progress = event.arguments, event.text, ""
+                step.status = "error" if event.is_error else "ok"
+        step.revision = revision
 
 
-def _unfinished(items: list[Item], id: str, name: str) -> Step:
+def interrupt(items: list[Item]) -> None:
+    """The turn is over, so nothing in it is running."""
+    for item in items:
+        if isinstance(item, Step) and item.status == "running":
+            item.status = "cancelled"
+
+
+def _unfinished(items: list[Item], id: str, name: str, revision: int) -> Step:
     for item in reversed(items):
         if not isinstance(item, Step):
             break
         if item.id == id and item.result is None:
             return item
-    items.append(step := Step(id, name, {}))
+    items.append(step := Step(id, name, {}, revision=revision))
     return step

@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import Future
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -41,14 +42,13 @@ class Turns:
 
     def __init__(self, board: Board, make_agent: Callable[[], "Agent"]) -> None:
         self._board, self._make_agent = board, make_agent
-        self._agent: Agent | None = None
-        self._loading = threading.Lock()
+        self._agent: Future[Agent] | None = None
         self.running: dict[str, Turn] = {}
         self.failed = LRUCache[str, Turn](maxsize=100)
 
     @property
     def has_model(self) -> bool:
-        return self._agent is not None
+        return self._agent is not None and self._agent.done() and not self._agent.exception()
 
     async def ask(self, thread: str, question: str | None) -> None:
         """With no question, go on from where the thread stopped."""
@@ -78,7 +78,7 @@ class Turns:
     async def _follow(self, thread: str, turn: Turn, events: AsyncIterator[object]) -> None:
         try:
             async for event in events:
-                transcript.follow(turn.items, event)
+                transcript.follow(turn.items, event, turn.events + 1)
                 turn.events += 1
         except asyncio.CancelledError:
             turn.error = "Stopped."
@@ -90,6 +90,7 @@ class Turns:
         finally:
             turn.ended = time.time()
             if turn.error:
+                transcript.interrupt(turn.items)
                 self.failed[thread] = turn
             try:
                 await asyncio.to_thread(self._board.tracer.flush)  # So that the page finds the run ended.
@@ -105,9 +106,15 @@ class Turns:
                 yield event
 
     async def _load_agent(self) -> "Agent":
-        def load() -> "Agent":
-            with self._loading:
-                self._agent = self._agent or self._make_agent()
-                return self._agent
+        def load(future: "Future[Agent]") -> None:
+            try:
+                future.set_result(self._make_agent())
+            except Exception as error:
+                future.set_exception(error)
 
-        return self._agent or await asyncio.to_thread(load)
+        if self._agent is None or (self._agent.done() and self._agent.exception()):
+            self._agent = Future()
+            self._agent.set_running_or_notify_cancel()  # Stopping one turn must not cancel it for the others.
+            # A daemon, so that Ctrl-C does not wait for a model's download.
+            threading.Thread(target=load, args=[self._agent], daemon=True).start()
+        return await asyncio.wrap_future(self._agent)

@@ -5,7 +5,7 @@ const find = (selector) => document.querySelector(selector);
 // Keep the token where only this port's pages can read it, and out of the address that people copy.
 const address = new URL(location);
 if (address.searchParams.has("token")) {
-  if (document.body.dataset.version) localStorage.token = address.searchParams.get("token");
+  if (!find(".locked")) localStorage.token = address.searchParams.get("token");
   address.searchParams.delete("token");
   history.replaceState(null, "", address);
 }

@@ -7,7 +7,8 @@ let latest = 0;
 export async function refresh({ force = false } = {}) {
   clearTimeout(timer);
   const turn = ++latest;
-  const headers = force ? {} : { "Pegboard-Version": document.body.dataset.version };
+  const { version, progress } = document.body.dataset;
+  const headers = force ? {} : { "Pegboard-Version": version, "Pegboard-Progress": progress };
   let trouble = "";
   try {
     const response = await fetch(location.href, { headers });
@@ -42,7 +43,7 @@ function morph(old, fresh) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return;
   }
-  if (old.hasAttribute("data-keep") || old.isEqualNode(fresh)) return;
+  if ("keep" in old.dataset || "keep" in fresh.dataset || old.isEqualNode(fresh)) return;
   for (const name of old.getAttributeNames()) {
     if (!fresh.hasAttribute(name) && name !== "open" && name !== "aria-busy") old.removeAttribute(name);
   }
