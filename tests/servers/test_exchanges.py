@@ -11,7 +11,7 @@ from opentelemetry import trace
 from pegboard import Board
 from pegboard.board import Call
 from pegboard.errors import ServerError
-from pegboard.servers import submit
+from pegboard.servers import Relay, submit
 from support.outside import free_port, wait_until
 from support.servers import SDK_SERVER, said, serve
 
@@ -187,3 +187,19 @@ def test_a_trace_shows_the_start_the_resend_and_the_reconnect(board_of, faulty):
     spans = board.store.traces.get(board.store.traces.list()[0].id).spans
     assert [span.name for span in spans[1:]] == ["start s", "reconnect s"]
     assert "exited with code 7" in repr(spans[0].events)
+
+
+def test_only_a_relayed_call_passes_through_the_sdks_middleware(board_of, faulty, monkeypatch):
+    seen = []
+
+    async def spy(message, call_next):
+        seen.append(message.params.get("name"))
+        return await call_next(message)
+
+    monkeypatch.setattr("pegboard.servers.connection.relay_round", spy)
+    board = board_of(faulty.entry())
+
+    board.call_tool("s__echo")
+    board.calls.run(Call("s__pid", relay=Relay()))
+
+    assert list(filter(None, seen)) == ["pid"]

@@ -18,7 +18,7 @@ from pegboard.servers.calls import NO_ONE, TIMEOUT_CEILING, Attempt, Failure, Li
 from pegboard.servers.inbox import Inbox
 from pegboard.servers.link import Link
 from pegboard.servers.loop import detach
-from pegboard.servers.relay import relay_round
+from pegboard.servers.relay import relay_round, spare_plain_requests
 
 T = TypeVar("T")
 
@@ -144,6 +144,7 @@ class Connection:
                 token = current_attempt.set(attempt)
                 self.client = await self.link.open(handshake)
                 current_attempt.reset(token)
+                spare_plain_requests(self.client)
                 self.link.broken, self.link.on_broken = False, self._end_when_quiet
                 self._opened.set_result(None)
                 await self._ending.wait()

@@ -120,22 +120,22 @@ class _Client(httpx2.AsyncClient):
             # Uvicorn and Node drop a quiet socket at 5 s; a write sent just then would have an unknown outcome.
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=4),
         )
-        self._credentials, self.sse = credentials, sse
+        self._credentials, self.over_sse = credentials, sse
         self.has_session = self.overflowed = False
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        attempt = current_attempt.get() if request.method == "POST" or self.sse else None
+        attempt = current_attempt.get() if request.method == "POST" or self.over_sse else None
         try:
             response = await (self._send_noting(attempt, request, options) if attempt else self._send(request, options))
-            if self.sse and request.method == "POST" and response.is_error:
+            if self.over_sse and request.method == "POST" and response.is_error:
                 await response.aclose()
                 response.raise_for_status()
         except httpx2.HTTPError as error:
-            if self.sse and request.method == "POST":
+            if self.over_sse and request.method == "POST":
                 # Any other exception ends the SSE transport's writer, and leaves the request waiting.
                 raise PerRequestError(type(error).__name__) from error
             raise
-        self.has_session |= response.is_success and (self.sse or MCP_SESSION_ID in response.headers)
+        self.has_session |= response.is_success and (self.over_sse or MCP_SESSION_ID in response.headers)
         return response
 
     async def _send_noting(self, attempt: Attempt, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
@@ -174,7 +174,9 @@ class _Bounded(httpx2.AsyncByteStream):
             end = chunk.find(b"\n") if self._by_line else -1
             size += len(chunk) if end < 0 else end
             if size > MAX_MESSAGE_BYTES:
-                self._client.overflowed = self._client.sse  # There it ends the one stream that carries all answers.
+                self._client.overflowed = (
+                    self._client.over_sse
+                )  # There it ends the one stream that carries all answers.
                 raise _TooLarge("too large")
             if end >= 0:
                 size = len(chunk) - chunk.rfind(b"\n")

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pegboard.errors import ConfigError
 from pegboard.servers.calls import NoFault
 from pegboard.servers.loop import detach
-from pegboard.servers.server import Server
+from pegboard.servers.supervisor import Supervisor
 
 IDLE_SECONDS = 300
 MAX_CONNECTIONS = 64
@@ -23,16 +23,16 @@ class Keeper:
 
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.on_change = on_change
-        self.open: set[Server] = set()
+        self.open: set[Supervisor] = set()
         self._idle_seconds = _setting("PEGBOARD_IDLE_SECONDS", IDLE_SECONDS)
         self._cap = _setting("PEGBOARD_MAX_CONNECTIONS", MAX_CONNECTIONS)
-        self._seated: set[Server] = set()
-        self._leaving: set[Server] = set()
+        self._seated: set[Supervisor] = set()
+        self._leaving: set[Supervisor] = set()
         self._door = asyncio.Lock()
         self._movement = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
 
-    async def admit(self, server: Server) -> None:
+    async def admit(self, server: Supervisor) -> None:
         """Let a server connect. At the cap, a user's first waits until another's idle connection has closed."""
         self._leaving.discard(server)
         self._timer = self._timer or self._sweep_later()
@@ -51,7 +51,7 @@ class Keeper:
             problem = f"could not start: all {self._cap:g} connections are busy. Raise PEGBOARD_MAX_CONNECTIONS."
             raise NoFault(server.name, problem) from None
 
-    def release(self, server: Server) -> None:
+    def release(self, server: Supervisor) -> None:
         for group in (self.open, self._seated, self._leaving):
             group.discard(server)
         self._movement.set()
@@ -65,7 +65,7 @@ class Keeper:
     async def close(self) -> None:
         await asyncio.gather(*(server.close() for server in self.open))
 
-    def _dismiss(self, server: Server) -> None:
+    def _dismiss(self, server: Supervisor) -> None:
         async def leave() -> None:
             if not server.busy:  # A call may have come since it was chosen.
                 await server.close(for_good=False)
@@ -84,7 +84,7 @@ class Keeper:
     def _sweep_later(self) -> asyncio.TimerHandle:
         return asyncio.get_running_loop().call_later(self._idle_seconds / 5, self._sweep)
 
-    def _patience(self, server: Server) -> float:
+    def _patience(self, server: Supervisor) -> float:
         if server.source.fixed:
             return math.inf
         if not server.holds_state:

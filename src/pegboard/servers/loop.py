@@ -44,7 +44,7 @@ def _start() -> asyncio.AbstractEventLoop:
     with _lock:
         if _loop is None:
             # Notebooks on Windows choose a kind of loop that cannot start processes.
-            loop = asyncio.ProactorEventLoop() if sys.platform == "win32" else asyncio.new_event_loop()
+            loop = getattr(asyncio, "ProactorEventLoop", asyncio.new_event_loop)()
             threading.Thread(target=_run, args=[loop], name=__name__, daemon=True).start()
             _loop = loop
         return _loop

@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -106,7 +107,7 @@ async def load(module: str) -> None:
     """Import one of our modules that need the SDK, off the loop, which has other servers to start meanwhile."""
     if module not in _imported:
         for name in ("mcp", f"{__package__}.session", f"{__package__}.{module}"):
-            await asyncio.to_thread(_alone, lambda name=name: importlib.import_module(name))
+            await asyncio.to_thread(_alone, partial(importlib.import_module, name))
         _imported.add(module)
 
 
