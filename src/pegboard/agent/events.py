@@ -1,6 +1,6 @@
-"""What happens during a turn."""
+"""What happens during a turn. Nothing here needs LangChain."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pegboard.tools import Json
 
@@ -44,3 +44,20 @@ class Waiting:
     """The turn is paused until each of these calls has a decision."""
 
     requests: list[Json]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    answer: str
+    """Empty while the turn is paused."""
+    run_id: str
+    thread_id: str
+    tool_calls: list[Json] = field(default_factory=list)
+    """Every finished call since the question, across pauses: `name`, `arguments` and `is_error`."""
+    pending: list[Json] = field(default_factory=list)
+    """The calls that wait for a decision: `name`, `arguments`, `repeat`, and the id of their `pause`."""
+    limit: str | None = None
+    """The name of the limit that ended the run, if one did."""
+
+
+Event = Text | CallStarted | Progress | CallFinished | Waiting | Outcome

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
 
@@ -11,7 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from pegboard.agent.approvals import to_answer, waiting_requests
-from pegboard.agent.events import CallFinished, CallStarted, Progress, Text, Waiting
+from pegboard.agent.events import CallFinished, CallStarted, Event, Outcome, Progress, Text, Waiting
 from pegboard.agent.graph import Agent
 from pegboard.agent.history import since_question
 from pegboard.agent.limits import LIMIT
@@ -21,23 +20,6 @@ from pegboard.errors import ThreadError
 from pegboard.tools import Json
 
 __all__ = ["CallFinished", "CallStarted", "Event", "Outcome", "Progress", "Text", "Waiting", "run_turn", "stream_turn"]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    answer: str
-    """Empty while the turn is paused."""
-    run_id: str
-    thread_id: str
-    tool_calls: list[Json] = field(default_factory=list)
-    """Every finished call since the question, across pauses: `name`, `arguments` and `is_error`."""
-    pending: list[Json] = field(default_factory=list)
-    """The calls that wait for a decision: `name`, `arguments`, `repeat`, and the id of their `pause`."""
-    limit: str | None = None
-    """The name of the limit that ended the run, if one did."""
-
-
-Event = Text | CallStarted | Progress | CallFinished | Waiting | Outcome
 
 
 async def stream_turn(
