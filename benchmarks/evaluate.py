@@ -41,7 +41,7 @@ def faults(case: dict, outcome: Outcome, weather: WeatherServices) -> list[str]:
     found = [f"lacks {p!r}" for p in case.get("expect", []) if not re.search(p, answer, re.IGNORECASE)]
     found += [f"has {p!r}" for p in case.get("forbid", []) if re.search(p, answer, re.IGNORECASE)]
     failed = [call["is_error"] for call in outcome.tool_calls]
-    if case["kind"] == "no tool":
+    if case["kind"] == "no tool" or case.get("no_call"):
         found += ["called a tool"] * bool(failed)
     elif case["kind"] == "failing tool":
         found += ["no call failed"] * (not any(failed))

@@ -70,7 +70,7 @@ def echo(body):
 class Provider:
     def __init__(self, script=(), *, default="Done.", key=KEY):
         self.script, self.default, self.key = list(script), default, key
-        self.requests, self.refusals, self.connections = [], [], 0
+        self.requests, self.headers, self.refusals, self.connections = [], [], [], 0
         self._ids, self._thoughts, self._lock = itertools.count(), {}, threading.Lock()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
@@ -92,6 +92,10 @@ class Provider:
         for name, value in self.env.items():
             monkeypatch.setenv(name, value)
         return self
+
+    def forget_reasoning(self):
+        """Be a service that has not seen the earlier turns, and so expects none of their reasoning back."""
+        self._thoughts.clear()
 
     def close(self):
         self._server.shutdown()
@@ -359,6 +363,7 @@ class _Handler(BaseHTTPRequestHandler):
         if kind is None:
             return self.send(404, {"error": {"message": f"Unknown path {self.path}"}})
         key = self.headers.get("x-api-key") or self.headers.get("authorization", "").removeprefix("Bearer ")
+        self.server.provider.headers.append(self.headers)
         turn, ids = self.server.provider._answer(kind, body, key)
         streaming = body.get("stream", kind == "ollama")
         if turn.error:

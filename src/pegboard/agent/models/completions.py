@@ -7,6 +7,7 @@ with many tools costs more than the rest of the step.
 
 import asyncio
 import json
+import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import cache, cached_property
 from ssl import SSLContext
@@ -140,8 +141,12 @@ class ChatCompletions(BaseChatModel):
     def _access(self) -> Json:
         access: Json = {"base_url": self.base_url, "api_key": self.api_key.get_secret_value()}
         if self.provider != "openai":
-            # The SDK would send the OpenAI account that it finds in the environment to whoever is asked.
-            access["default_headers"] = {"OpenAI-Organization": openai.omit, "OpenAI-Project": openai.omit}
+            # The SDK would send what the environment says of an OpenAI account to whoever is asked.
+            custom = [
+                line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+            ]
+            omitted = dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *custom], openai.omit)
+            access["default_headers"] = omitted | {"Authorization": f"Bearer {access['api_key']}"}
         return access
 
     def _pool_options(self) -> Json:

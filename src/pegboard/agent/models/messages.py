@@ -29,7 +29,7 @@ def to_wire(message: BaseMessage, origin: str) -> Json:
     if kind in _ROLES and isinstance(content, str):
         return {"role": _ROLES[kind], "content": content}
     if not isinstance(message, AIMessage):
-        return convert_to_openai_messages(message)  # type: ignore[return-value]
+        return convert_to_openai_messages(message)
 
     wire: Json = {"role": "assistant", "content": content if isinstance(content, str) else message.text}
     replay = message.additional_kwargs.get("replay", {}).get(origin, {})
@@ -69,12 +69,12 @@ class Reply:
         valid, invalid = self._parsed_calls()
         return AIMessage(text, tool_calls=valid, invalid_tool_calls=invalid, **self._fields(reasoning))
 
-    def add(self, event: Json) -> AIMessageChunk | None:
+    def add(self, event: Any) -> AIMessageChunk | None:
         """Give the event's words, if it has any. Calls are held until they are whole."""
         text, reasoning = self._read(event, "delta")
         if not (text or reasoning):
             return None
-        return AIMessageChunk(text, additional_kwargs={"reasoning_content": reasoning} if reasoning else {})
+        return AIMessageChunk(content=text, additional_kwargs={"reasoning_content": reasoning} if reasoning else {})
 
     def last_piece(self) -> AIMessageChunk:
         if "finish_reason" not in self._metadata and not self._usage:
@@ -87,7 +87,7 @@ class Reply:
             tool_call_chunk(name=call["name"], args=text, id=call["id"], index=index)
             for index, (call, text) in enumerate(calls)
         ]
-        return AIMessageChunk("", tool_call_chunks=chunks, chunk_position="last", **self._fields(""))
+        return AIMessageChunk(content="", tool_call_chunks=chunks, chunk_position="last", **self._fields(""))
 
     def _read(self, event: Json, part: str) -> tuple[str, str]:
         choice = (event.get("choices") or [{}])[0]

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from langchain_core.language_models import BaseChatModel, ModelProfile
+from pydantic import SecretStr
 
 from pegboard.config.secrets import redact, remember
 from pegboard.errors import ConfigError, MissingExtraError
@@ -78,7 +79,7 @@ def _openrouter(name: str, options: dict[str, Any]) -> BaseChatModel:
 def _compatible(provider: str, name: str, url: str, key: str, **options: Any) -> BaseChatModel:
     from pegboard.agent.models.completions import ChatCompletions
 
-    return ChatCompletions(provider=provider, model_name=name, base_url=url, api_key=key, **options)
+    return ChatCompletions(provider=provider, model_name=name, base_url=url, api_key=SecretStr(key), **options)
 
 
 # A kept connection belongs to one event loop, and fails on the next. These two packages have one pool for all loops.
@@ -93,7 +94,7 @@ def _anthropic(name: str, options: dict[str, Any]) -> BaseChatModel:
 
     if not os.environ.get("ANTHROPIC_PROXY"):
         options["http_async_client"] = DefaultAsyncHttpxClient(limits=Limits(max_keepalive_connections=0))
-    return ChatAnthropic(model_name=name, **options)
+    return ChatAnthropic(model_name=name, require_finish_signal=True, **options)
 
 
 def _ollama(name: str, options: dict[str, Any]) -> BaseChatModel:

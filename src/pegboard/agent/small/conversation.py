@@ -26,6 +26,7 @@ _JOINT = re.compile(
 # "Read notes.txt and tell me the date" asks one thing.
 _ONLY_A_MEANS = re.compile(r"(?:please )?(?:read|open|look|check|list|search|fetch|use)\b", re.IGNORECASE)
 _ASKS = re.compile(r"(?:what|who|how|where|when|which|tell|give|show|say|summari[sz]e)\b", re.IGNORECASE)
+_FRAGMENT = re.compile(r"(?:and )?(?:what|how) about\b|and (?:in|for|at)\b", re.IGNORECASE)
 _LAST_RESULT = re.compile(
     r"""\b(?:(?:the|that|this)\ (?:result|answer|sum|total|product)(?!\ of)
     | that\ (?:number|word|string|text)
@@ -88,6 +89,12 @@ def split(question: str) -> list[str]:
         del joints[0]
     edges = [0, *(edge for joint in joints for edge in joint.span()), None]
     return [question[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+
+
+def in_context(part: Part, before: Sequence[Part]) -> str:
+    """The request, after the last whole one if it is only a fragment, as "How about Rome?" is."""
+    whole = next((earlier.text for earlier in reversed(before) if not _FRAGMENT.match(earlier.text)), "")
+    return f"{whole[:200]} {part.text}".strip() if _FRAGMENT.match(part.text) else part.text
 
 
 def refers_back(request: str) -> bool:

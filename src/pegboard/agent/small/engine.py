@@ -94,7 +94,7 @@ _engine = cache(Engine)
 def _start(path: Path, window: int, key: str, folder: Path) -> Any:
     # By default OpenMP's threads spin for long while they wait. On a busy machine that is ten times slower.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
-    import xllamacpp
+    import xllamacpp  # type: ignore[import-untyped]
 
     params = xllamacpp.CommonParams()
     params.model.path = str(path)

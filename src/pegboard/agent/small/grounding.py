@@ -20,6 +20,8 @@ _NAME = re.compile(r"(?<=[^\s.!?:] )[A-Z][\w-]+")
 # Code, and the numbers of a list's items, state no fact.
 _NOT_FACTS = re.compile(r"```.*?(?:```|\Z)|^ *\d+[.)] ", re.DOTALL | re.MULTILINE)
 _SHORT_RESULT = 40
+_FORMULA = re.compile(r"[-(\d.][-+*/^×÷()\d., ]*[\d)]")
+_PLAIN_SHOWING = frozenset(terms("show list print display read open say all contents current files folder directory"))
 
 
 def _figures(text: str) -> list[Decimal]:
@@ -43,6 +45,25 @@ def misuses_numbers(calls: Sequence[Json], request: str) -> bool:
         return False
     used = Counter(Decimal(str(value)) for value in values)
     return any(used[number] != times for number, times in Counter(_figures(request)).items())
+
+
+def with_formula_as_typed(arguments: Json, request: str) -> Json:
+    """Where the request is one formula and the model has added figures to it, the formula as it was typed."""
+    typed = _FORMULA.findall(request)
+    if len(typed) != 1 or not re.search(r"\d[ )]*[-+*/^×÷]", typed[0]):
+        return arguments
+    if not set(terms(_FORMULA.sub("", request))) <= set(terms("calculate compute evaluate much")):
+        return arguments
+
+    def is_altered(value: Any) -> bool:
+        return isinstance(value, str) and bool(_FORMULA.fullmatch(value)) and figures(value) != figures(typed[0])
+
+    return {name: typed[0] if is_altered(value) else value for name, value in arguments.items()}
+
+
+def asks_for_all(request: str, arguments: Json) -> bool:
+    """Whether a request only asks to be shown something, so that any retelling could but leave things out."""
+    return set(terms(request)) - set(terms(" ".join(map(str, arguments.values())))) <= _PLAIN_SHOWING
 
 
 def invented(function: Json, arguments: Json, said: str) -> set[str]:

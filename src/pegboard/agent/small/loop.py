@@ -15,7 +15,8 @@ from langchain_core.messages import AIMessage, convert_to_messages
 from langchain_core.messages.ai import add_usage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from pegboard.agent.models.failures import AsyncHandler, Handler
+from pegboard.agent.models.failures import AsyncHandler, Handler, TooLongError
+from pegboard.agent.models.traits import context_window
 from pegboard.agent.places import board_for
 from pegboard.agent.small import calls, grounding, menu, paths, prompts
 from pegboard.agent.small.conversation import (
@@ -24,6 +25,7 @@ from pegboard.agent.small.conversation import (
     Part,
     as_call,
     exchanges,
+    in_context,
     refers_back,
     spelled_out,
 )
@@ -32,6 +34,7 @@ from pegboard.agent.small.model import LocalModel
 from pegboard.board import Board
 from pegboard.board.results import RESULT_ID
 from pegboard.errors import ConfigError
+from pegboard.tools.formats import count_tokens
 from pegboard.tools.tool import Json
 
 _TRIES = 3
@@ -88,6 +91,10 @@ class _Step:
             )
         self._request, self._board = request, board
         *self._earlier, self._now = exchanges(request.messages)
+        if count_tokens(self._now.question) > (window := context_window(request.model)):
+            raise TooLongError(
+                f"The question is too long for this model, which reads {window:,} tokens. Name a larger one."
+            )
         self._instructions = request.system_message.text if request.system_message else ""
         self._usage: Any = None
 
@@ -104,7 +111,7 @@ class _Step:
         answers = []
         for number, part in enumerate(parts):
             if part.outcomes:
-                answers.append((yield from self._report(part)))
+                answers.append((yield from self._report(number)))
             # With no call of its own, it may be about what the failed call would have given.
             elif not any(outcome.failed for earlier in parts[:number] for outcome in earlier.outcomes):
                 answers.append((yield from self._chat(number)))
@@ -142,17 +149,26 @@ class _Step:
             shown = menu.likeliest(offered, request)
             messages = prompts.planning(shown, earlier, request)
             grammar = calls.grammar(shown, must_call=menu.is_about_a_file(shown, request))
-            reply = yield from self._ask(messages, id_slot=PLANNING, grammar=grammar, temperature=0)
-            proposed = calls.parse(reply.text)
+            reply = yield from self._ask(messages, id_slot=PLANNING, grammar=grammar, temperature=0, max_tokens=500)
+            if _was_cut_off(reply):
+                raise TooLongError(
+                    "The call for this request is too long for a small model to write. Name a larger one."
+                )
+            proposed = [
+                (name, grounding.with_formula_as_typed(given, request)) for name, given in calls.parse(reply.text)
+            ]
             if len(offered) > 1 and grounding.misuses_numbers([arguments for _, arguments in proposed], request):
                 offered.pop(proposed[0][0], None)
             elif (chosen := _sound_calls(proposed, offered, said)) or not proposed:
                 return chosen
         return []
 
-    def _report(self, part: Part) -> Asking:
-        outcomes = _without_previews(part.outcomes)
-        return (yield from self._sentence(part.text, outcomes)) or "\n\n".join(map(_verbatim, outcomes))
+    def _report(self, number: int) -> Asking:
+        part, (before, _) = self._now.parts[number], self._before(number)
+        first, *others = outcomes = _without_previews(part.outcomes)
+        if not (others or first.failed) and "\n" in first.text and grounding.asks_for_all(part.text, first.arguments):
+            return first.text.strip()
+        return (yield from self._sentence(in_context(part, before), outcomes)) or "\n\n".join(map(_verbatim, outcomes))
 
     def _sentence(self, request: str, outcomes: Sequence[Outcome]) -> Asking:
         """The model's answer from a result, if it is faithful to it."""

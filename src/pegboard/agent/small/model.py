@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, SecretStr
 
 from pegboard.agent.models.completions import ChatCompletions
 from pegboard.agent.small.engine import ANSWERING, Engine, engine_for
@@ -12,6 +12,8 @@ from pegboard.errors import ConfigError
 from pegboard.tools.tool import Json
 
 _WINDOW = 4096
+QUIET: Json = {"disable_streaming": True, "tags": ["nostream"]}
+"""A small model's words are checked before anyone sees them. The tag keeps them out of LangGraph's stream."""
 
 
 class LocalModel(ChatCompletions):
@@ -38,20 +40,17 @@ def load(file: str, window: int | None, **options: Any) -> LocalModel:
         from pegboard.agent.small.weights import fetch
 
         path = fetch()
-    window = window or _WINDOW
+    window, options = window or _WINDOW, {"temperature": 0, "max_tokens": 300} | options
     engine = engine_for(path, window)
     return LocalModel(
         provider="local",
         model_name=path.stem,
         engine=engine,
         base_url=f"{engine.url}/v1",
-        api_key=engine.key,
+        api_key=SecretStr(engine.key),
         profile={"max_input_tokens": window},
         extra_body={"id_slot": ANSWERING},
-        # Its words are checked before anyone sees them. The tag keeps them out of LangGraph's stream.
-        disable_streaming=True,
-        tags=["nostream"],
-        **{"temperature": 0, "max_tokens": 300} | options,
+        **QUIET | options,
     )
 
 

@@ -40,7 +40,8 @@ _CHAT = "You are Pegboard's assistant, a small language model. Answer briefly."
 
 
 def _message(role: str, text: str) -> Json:
-    return {"role": role, "content": text}
+    # The engine would read a marker such as <|im_end|> in a file as the end of the message.
+    return {"role": role, "content": text.replace("<|", "< |")}
 
 
 def _request(tools: str, earlier: str, request: str) -> Json:

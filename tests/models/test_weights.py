@@ -1,0 +1,117 @@
+"""The embedded model's download, from a stand-in for the hub."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from support.outside import wait_until
+
+PUBLISHED = "smollm2-1.7b-instruct-q4_k_m.gguf"
+# By path, since importing the package above it would cost each process LangChain's start.
+FETCH = """
+import sys, types, pegboard
+sys.modules["pegboard.agent"] = package = types.ModuleType("agent")
+package.__path__ = [pegboard.__path__[0] + "/agent"]
+from pegboard.agent.small.weights import fetch
+try:
+    print(fetch())
+except pegboard.PegboardError as error:
+    sys.exit(str(error))
+"""
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        name = self.path.rpartition("/")[2]
+        self.server.asked.append((self.command, name))
+        data = self.server.files.get(name)
+        self.send_response(200 if data else 403)
+        self.send_header("content-length", str(len(data or b"")))
+        self.send_header("etag", hashlib.sha256(data or b"").hexdigest())
+        self.send_header("x-repo-commit", "a" * 40)
+        self.end_headers()
+        return data or b""
+
+    def do_GET(self):
+        data = self.do_HEAD()
+        with suppress(ConnectionError):
+            self.wfile.write(data[:10])
+            if self.path.endswith((".gguf", ".safetensors")):
+                self.server.flowing.wait(120)
+            self.wfile.write(data[10:])
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.asked, server.flowing = {}, [], threading.Event()
+        server.flowing.set()
+        for name in [name for name in os.environ if name.startswith(("HF_", "HUGGINGFACE_"))]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("HF_HOME", str(tmp_path))
+        monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.flowing.set()
+        server.shutdown()
+
+
+def start():
+    return subprocess.Popen([sys.executable, "-c", FETCH], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def kept(folder):
+    return [path for path in (folder / "assets").rglob("*") if path.is_file() and path.suffix != ".lock"]
+
+
+def test_two_processes_download_once_and_then_need_no_network(hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("GROQ_API_KEY", "gsk-set")
+    hub.files[PUBLISHED] = b"GGUF" + bytes(1000)
+    hub.flowing.clear()
+    first = start()
+    assert "GROQ_API_KEY is set. To use it and skip this download, pass -m groq:" in first.stderr.readline()
+    wait_until(lambda: ("GET", PUBLISHED) in hub.asked)
+    second = start()
+    assert any("Waiting" in line for line in second.stderr)
+    hub.flowing.set()
+
+    (file,) = {process.communicate()[0].strip() for process in (first, second)}
+
+    assert [(str(path), path.read_bytes()) for path in kept(tmp_path)] == [(file, hub.files[PUBLISHED])]
+    assert hub.asked.count(("GET", PUBLISHED)) == 1
+    hub.asked.clear()
+    assert start().communicate() == (f"{file}\n", "")
+    assert hub.asked == []
+
+
+def test_a_killed_download_is_finished_by_the_next_run_and_converted(hub, tmp_path, tiny_weights):
+    hub.files = tiny_weights
+    hub.flowing.clear()
+    with start() as killed:
+        wait_until(lambda: ("GET", "model.safetensors") in hub.asked)
+        killed.kill()
+    hub.flowing.set()
+
+    start().communicate()
+
+    (file,) = kept(tmp_path)
+    assert file.read_bytes().startswith(b"GGUF")
+    assert hub.asked.count(("GET", "tokenizer.json")) == 1
+
+
+def test_a_hub_that_serves_nothing_gives_a_line_that_names_the_way_out(hub, tmp_path):
+    last = start().communicate()[1].splitlines()[-1]
+
+    assert last.startswith("Could not fetch the embedded model")
+    assert "local:PATH.gguf" in last
+    assert not [path for path in kept(tmp_path) if path.suffix == ".gguf"]
