@@ -8,19 +8,22 @@ from typing import Annotated
 import typer
 
 from pegboard import __version__
-from pegboard.cli import ask, chat, nyc, resources, runs, serve, servers, threads, tools, ui
+from pegboard.cli import ask, batch, chat, install, nyc, resources, runs, serve, servers, threads, tools, ui, worker
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 for command in (
     ask.ask,
     chat.chat,
+    batch.batch,
+    worker.worker,
     tools.tools,
     tools.call,
     servers.servers,
     servers.login,
     servers.logout,
     serve.serve,
+    install.install,
     resources.resources,
     resources.prompts,
     runs.runs,
@@ -60,7 +63,8 @@ def start(
     handler.addFilter(redact_record)
     handler.setFormatter(Formatter("%(levelname)s: %(message)s"))
     logging.basicConfig(handlers=[handler])
-    load_dotenv()
+    if os.environ.get("PEGBOARD_DOTENV") != "off":
+        load_dotenv()
     level = os.environ.get("LOG_LEVEL", "").strip().upper() or "WARNING"
     if level in logging.getLevelNamesMapping():
         logging.root.setLevel(level)

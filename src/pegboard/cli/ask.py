@@ -2,17 +2,21 @@
 
 import sys
 import threading
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from pegboard.cli import options
+from pegboard.cli import options, queued
 from pegboard.cli.terminal import note, say_json
+
+if TYPE_CHECKING:
+    from pegboard.agent.turns import Outcome
 
 MAX_INPUT_BYTES = 10_000_000
 
 
 def ask(
+    context: typer.Context,
     words: Annotated[list[str] | None, typer.Argument(metavar="QUESTION", help="Piped input is added to it.")] = None,
     model: options.Model = "local",
     system: options.System = None,
@@ -24,6 +28,7 @@ def ask(
     allow: options.Allow = None,
     yes: options.Yes = False,
     as_json: options.AsJson = False,
+    queue: queued.Queued = False,
     config: options.Configs = None,
     server: options.Servers = None,
     toolkit: options.Toolkits = None,
@@ -36,16 +41,23 @@ def ask(
 
     from pegboard.cli.conversation import Conversation, board_options, choose_thread, make_agent, start_ahead
 
+    if queue:
+        queued.refuse_local_options(context)
     question = "\n\n".join(filter(None, [" ".join(words or []).strip(), _piped_input()]))
     if not (question or latest or thread):
         raise typer.BadParameter("There is no question. Try: pegboard ask 'What is 17 * 23?'")
+    if queue:
+        _finish(queued.ask_workers(question or None, thread, quiet=as_json), as_json)
     with options.open_board(config, server, toolkit, **board_options(allow, yes)) as board, asyncio.Runner() as runner:
         start_ahead(board, question)
         thread = choose_thread(board, thread, latest)
         agent = make_agent(board, model, system, temperature, max_tokens, max_steps)
-        outcome = Conversation(agent, board, thread, runner, quiet=as_json).turn(question or None)
-        if as_json:
-            say_json({field: getattr(outcome, field) for field in ("answer", "run_id", "thread_id", "tool_calls")})
+        _finish(Conversation(agent, board, thread, runner, quiet=as_json).turn(question or None), as_json)
+
+
+def _finish(outcome: "Outcome", as_json: bool) -> NoReturn:
+    if as_json:
+        say_json({field: getattr(outcome, field) for field in ("answer", "run_id", "thread_id", "tool_calls")})
     raise typer.Exit(1 if outcome.limit else 0)
 
 

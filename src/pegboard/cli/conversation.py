@@ -14,6 +14,7 @@ from pegboard.cli.options import watch_servers
 from pegboard.cli.terminal import can_prompt
 from pegboard.errors import ThreadError
 from pegboard.servers import submit
+from pegboard.workers.jobs import QUEUED
 
 if TYPE_CHECKING:
     from pegboard.agent.graph import Agent
@@ -28,10 +29,13 @@ def board_options(allow: list[str] | None, yes: bool) -> dict[str, Any]:
 def choose_thread(board: Board, thread: str | None, latest: bool) -> str:
     if latest and thread:
         raise typer.BadParameter("Give -c or --thread, not both.")
-    if not latest:
-        return thread or new_thread()
-    if found := board.store.threads.latest():
-        return found.id
+    if not (latest or thread):
+        return new_thread()
+    found = board.store.threads.get(thread) if thread else board.store.threads.latest()
+    if found and found.waiting and found.waiting[0].get(QUEUED):
+        raise ThreadError(f"This thread paused on a worker. Run: pegboard ask --queue --thread {found.id}")
+    if chosen := found.id if found else thread:
+        return chosen
     raise ThreadError("There is no thread to continue yet. Ask a question without -c.")
 
 
@@ -54,7 +58,14 @@ def start_ahead(board: Board, question: str) -> None:
 
 
 def make_agent(
-    board: Board, model: str, system: str | None, temperature: float | None, max_tokens: int | None, max_steps: int
+    board: Board,
+    model: str,
+    system: str | None,
+    temperature: float | None,
+    max_tokens: int | None,
+    max_steps: int,
+    *,
+    pause: bool | None = None,
 ) -> "Agent":
     from pegboard.agent import create_agent
 
@@ -66,8 +77,16 @@ def make_agent(
         max_tokens=max_tokens,
         max_steps=max_steps,
         checkpointer=True,
-        pause=can_prompt(),  # With no one there, a write that needs a yes is refused.
+        pause=can_prompt() if pause is None else pause,  # With no one there, a write that needs a yes is refused.
     )
+
+
+def decide(request: dict[str, Any], command: str) -> Decision:
+    """Ask about a write. With no one there, the error gives the command that comes back to it."""
+    if can_prompt():
+        with suppress(EOFError):
+            return asking.decide(request)
+    raise ThreadError(f"{request['name']} waits for a yes. On a terminal, run: {command}")
 
 
 class Conversation:
@@ -79,15 +98,9 @@ class Conversation:
         """Run a turn to its end, asking about its writes. With no question, go on from where the thread stopped."""
         outcome = self._runner.run(self._run(question))
         while outcome.pending:
-            decisions = [self._decide(request) for request in outcome.pending]
+            decisions = [decide(request, f"pegboard ask --thread {self.thread}") for request in outcome.pending]
             outcome = self._runner.run(self._run(None, decisions=decisions, pause=outcome.pending[0]["pause"]))
         return outcome
-
-    def _decide(self, request: dict[str, Any]) -> Decision:
-        if can_prompt():
-            with suppress(EOFError):
-                return asking.decide(request)
-        raise ThreadError(f"{request['name']} waits for a yes. On a terminal, run: pegboard ask --thread {self.thread}")
 
     async def _run(self, question: str | None, **resume: Any) -> "Outcome":
         from pegboard.agent.turns import Outcome, stream_turn

@@ -1,0 +1,114 @@
+"""`pegboard batch`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from pegboard.cli import options, queued
+from pegboard.cli.terminal import count, note, one_line
+
+if TYPE_CHECKING:
+    from collections import Counter
+
+    from pegboard.agent.turns import Outcome
+    from pegboard.workers.jobs import Job
+
+ERRORS_SHOWN = 5
+
+
+def batch(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="One question a line, or JSON Lines: id, question.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="OUT", help="The JSON Lines file for the answers.")],
+    concurrency: Annotated[
+        int | None,
+        Option("-j", "--concurrency", min=1, max=10_000, metavar="N", help="Runs at once: 8, or 100 with --queue."),
+    ] = None,
+    queue: queued.Queued = False,
+    model: options.Model = "local",
+    system: options.System = None,
+    temperature: options.Temperature = None,
+    max_tokens: options.MaxTokens = None,
+    max_steps: options.MaxSteps = 100,
+    allow: options.Allow = None,
+    yes: options.Yes = False,
+    config: options.Configs = None,
+    server: options.Servers = None,
+    toolkit: options.Toolkits = None,
+) -> None:
+    """Answer a file of questions, side by side.
+
+    Run it again to finish what is missing or failed.
+    """
+    import asyncio
+
+    from pegboard.workers.answers import Answers
+    from pegboard.workers.batch import run_batch
+    from pegboard.workers.questions import Questions
+
+    if queue:
+        queued.refuse_local_options(context)
+    with ExitStack() as stack:
+        questions = stack.enter_context(closing(Questions(file)))
+        answers = stack.enter_context(Answers(output, questions))
+        if answers.others:
+            note(f"Kept {count(answers.others, 'line')} of {output} whose question is not in {file}.", fg="yellow")
+        if answers.answered == len(questions):
+            return note(f"Every question has its answer in {output} already.")
+        if queue:
+            runner = stack.enter_context(asyncio.Runner())
+            workers = queued.connect(runner)
+
+            async def run(job: "Job") -> "Outcome":
+                return await (await workers.start(job)).result()
+        else:
+            allowed = ["*"] if yes else allow or []
+            board = stack.enter_context(options.open_board(config, server, toolkit, trace=True, allow=allowed))
+            board.store.threads.latest()  # A store that cannot be used fails once, and not for each question.
+
+            from pegboard.cli.conversation import make_agent
+            from pegboard.workers.runner import Runner
+
+            run = Runner(make_agent(board, model, system, temperature, max_tokens, max_steps, pause=False)).run
+            with options.watch_servers(board):
+                board.offer()
+            runner = stack.enter_context(asyncio.Runner())
+        with _progress(len(questions), answers.answered, output) as (tally, on_line):
+            runner.run(
+                run_batch(questions, answers, run, concurrency=concurrency or (100 if queue else 8), on_line=on_line)
+            )
+    raise typer.Exit(1 if tally["failed"] else 0)
+
+
+@contextmanager
+def _progress(
+    total: int, answered: int, output: Path
+) -> "Iterator[tuple[Counter[str], Callable[[dict[str, Any]], None]]]":
+    """A bar on a terminal, the first few errors, and a last line however the batch ends."""
+    from collections import Counter
+
+    from tqdm import tqdm
+
+    tally = Counter(answered=answered)
+
+    def on_line(record: dict[str, Any]) -> None:
+        tally["failed" if "error" in record else "answered"] += 1
+        if "error" in record:
+            bar.set_postfix(failed=tally["failed"], refresh=False)
+            if tally["failed"] <= ERRORS_SHOWN:
+                with bar.external_write_mode(sys.stderr):
+                    note(one_line(f"✗ {record['id']}: {record['error']}", 500), fg="red")
+        bar.update()
+
+    try:
+        with tqdm(total=total, initial=answered, unit=" questions", disable=None, leave=False) as bar:
+            yield tally, on_line
+    finally:
+        failed = f", {tally['failed']:,} failed" if tally["failed"] else ""
+        rest = " Run it again for the rest." if tally["answered"] < total else ""
+        note(f"Answered {tally['answered']:,} of {count(total, 'question')}{failed}, in {output}.{rest}")

@@ -1,0 +1,63 @@
+"""`--queue`: the asking side, which has no board or model."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pegboard.cli.terminal import note, one_line, say
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from pegboard.agent.turns import Outcome
+    from pegboard.workers import Queue
+
+Queued = Annotated[bool, typer.Option("--queue", help="Have workers answer, with their board and model.")]
+
+_WORKERS_OWN = {"model", "system", "temperature", "max_tokens", "max_steps", "allow", "yes"}
+_WORKERS_OWN |= {"config", "server", "toolkit"}
+
+
+def refuse_local_options(context: typer.Context) -> None:
+    if context.params.get("latest"):
+        raise typer.BadParameter("The workers' latest thread may be anyone's. Use --thread ID.", param_hint="-c")
+    for name in sorted(_WORKERS_OWN):
+        if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
+            hint = f"--{name.replace('_', '-')}"
+            raise typer.BadParameter(
+                "With --queue, the workers decide this. Give it to `pegboard worker`.", param_hint=hint
+            )
+
+
+def connect(runner: "asyncio.Runner") -> "Queue":
+    from pegboard import workers
+
+    queue = runner.run(workers.Queue.connect())
+    if not runner.run(queue.has_workers()):
+        note("No worker is running yet, so this waits. Start one with: pegboard worker", fg="yellow")
+    return queue
+
+
+def ask_workers(question: str | None, thread: str | None, *, quiet: bool) -> "Outcome":
+    """Run a turn to its end on a worker, asking here about its writes."""
+    import asyncio
+
+    from pegboard.cli.conversation import decide, new_thread
+
+    thread = thread or new_thread()
+    command = f"pegboard ask --queue --thread {thread}"
+    with asyncio.Runner() as runner:
+        queue = connect(runner)
+        ticket = runner.run(queue.submit(question, thread=thread))
+        try:
+            while (outcome := runner.run(ticket.result())).pending:
+                decisions = [decide(request, command) for request in outcome.pending]
+                ticket = runner.run(queue.decide(thread, decisions, pause=outcome.pending[0]["pause"]))
+        except KeyboardInterrupt:
+            note(f"The run stays with the workers. To come back to it: {command}")
+            raise
+    for call in outcome.tool_calls:
+        note(one_line(f"{'✗' if call['is_error'] else '←'} {call['name']}"))
+    if not quiet:
+        say(outcome.answer)
+    return outcome

@@ -1,0 +1,72 @@
+"""`pegboard worker`."""
+
+import signal
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pegboard.cli import options
+from pegboard.cli.terminal import note
+
+if TYPE_CHECKING:
+    from temporalio.worker import Worker
+
+
+def worker(
+    concurrency: Annotated[
+        int, typer.Option("-j", "--concurrency", min=1, max=10_000, metavar="N", help="Runs at once.")
+    ] = 8,
+    grace_seconds: Annotated[int, typer.Option(min=0, metavar="N", help="How long runs may go on after SIGTERM.")] = 30,
+    model: options.Model = "local",
+    system: options.System = None,
+    temperature: options.Temperature = None,
+    max_tokens: options.MaxTokens = None,
+    max_steps: options.MaxSteps = 100,
+    allow: options.Allow = None,
+    yes: options.Yes = False,
+    config: options.Configs = None,
+    server: options.Servers = None,
+    toolkit: options.Toolkits = None,
+) -> None:
+    """Take questions from the queue, with a board and a model of its own."""
+    import asyncio
+    import gc
+
+    from pegboard import workers
+    from pegboard.cli.conversation import make_agent
+
+    allowed = ["*"] if yes else allow or []
+    with options.open_board(config, server, toolkit, trace=True, allow=allowed) as board, asyncio.Runner() as runner:
+        queue = runner.run(workers.Queue.connect())
+        runner.run(queue.has_workers())  # A wrong namespace fails here, and a wrong store next, before any job does.
+        board.store.threads.latest()
+        if board.store.path:
+            note("The store is a file on this machine. For workers on several, set PEGBOARD_DATABASE_URL.", fg="yellow")
+
+        agent = make_agent(board, model, system, temperature, max_tokens, max_steps, pause=True)
+        with options.watch_servers(board):
+            board.offer()
+
+        async def work() -> None:
+            made = workers.make_worker(queue, agent, concurrency=concurrency, grace_seconds=grace_seconds)
+            await _run_until_signal(made, f"Taking questions, {concurrency} at a time, with {model}.")
+
+        gc.freeze()  # What was imported stays, and need not be looked through in the middle of a run.
+        runner.run(work())
+
+
+async def _run_until_signal(worker: "Worker", greeting: str) -> None:
+    import asyncio
+
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+    def on_signal(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # A second one ends the process.
+        loop.call_soon_threadsafe(stop.set)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
+    async with worker:
+        note(greeting)
+        await stop.wait()
+        note("Stopping, once the runs in hand have ended.")

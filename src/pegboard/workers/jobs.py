@@ -1,0 +1,30 @@
+"""A turn of a thread as plain data, which any process on the same store can take to its end."""
+
+from dataclasses import dataclass
+
+from pegboard.board import Decision
+from pegboard.config.secrets import redact
+from pegboard.errors import PegboardError
+
+QUEUED = "queued"
+"""The key that marks a thread's waiting requests as a worker's."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A question; or decisions on a pause; or neither, to go on from where the thread stopped."""
+
+    thread: str
+    question: str | None = None
+    run_id: str | None = None
+    """Given with a question. A thread whose last run has this id has been asked already."""
+    user: str | None = None
+    decisions: list[Decision] | None = None
+    pause: str | None = None
+    opens_thread: bool = False
+    """The thread was made for this question, so any other run in it came later."""
+
+
+def explain(error: Exception) -> str:
+    """Why a job failed, safe to keep."""
+    return redact(str(error) if isinstance(error, PegboardError) else f"{type(error).__name__}: {error}")

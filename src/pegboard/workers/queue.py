@@ -1,0 +1,141 @@
+"""Handing questions to workers. This side needs no model, key, board or store."""
+
+import os
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+from temporalio import exceptions
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RetryConfig, RPCError
+
+from pegboard import errors
+from pegboard.board import Decision
+from pegboard.config.secrets import redact, redact_json
+from pegboard.errors import ArgumentError, ConfigError, PegboardError, ThreadError
+from pegboard.tools import Json
+from pegboard.workers.jobs import Job
+from pegboard.workers.workflow import ATTEMPTS, MAX_PAYLOAD_BYTES, TASK_QUEUE, Turn, fits, workflow_id
+
+if TYPE_CHECKING:
+    from pegboard.agent.turns import Outcome
+
+RAISED_AS_THEY_ARE = (errors.RateLimitError, errors.ModelError, errors.ThreadError, errors.StoreError, ConfigError)
+"""A worker's errors that keep their class on the way back. Any other is a `QueueError`."""
+
+
+class QueueError(PegboardError):
+    """Temporal could not be reached, or a queued run ended with no outcome."""
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """A turn that Temporal has accepted. It goes on whether or not anyone waits for it."""
+
+    thread: str
+    _handle: WorkflowHandle[Any, Json]
+
+    async def result(self) -> "Outcome":
+        """Wait for the answer, or for a pause. What failed on the worker is raised here."""
+        from pegboard.agent.turns import Outcome
+
+        try:
+            with _reaching():
+                return Outcome(**await self._handle.result())
+        except WorkflowFailureError as failure:
+            raise self._explain(failure.cause) from None
+
+    async def cancel(self) -> None:
+        """Ask the worker to stop. It hears within a few seconds."""
+        with _reaching():
+            await self._handle.cancel()
+
+    def _explain(self, cause: BaseException | None) -> PegboardError:
+        if isinstance(cause, exceptions.ActivityError):
+            cause = cause.cause
+        if isinstance(cause, exceptions.ApplicationError):
+            return next((kind for kind in RAISED_AS_THEY_ARE if kind.__name__ == cause.type), QueueError)(cause.message)
+        ended = f"lost its worker {ATTEMPTS} times" if isinstance(cause, exceptions.TimeoutError) else "was stopped"
+        return QueueError(f"The run {ended}. To go on with it: pegboard ask --queue --thread {self.thread}")
+
+
+@dataclass(frozen=True)
+class Queue:
+    """The workers of one Temporal namespace."""
+
+    client: Client
+
+    @classmethod
+    async def connect(cls, address: str | None = None, *, namespace: str | None = None) -> Self:
+        """What is not given comes from Temporal's own variables: `TEMPORAL_ADDRESS`, `TEMPORAL_NAMESPACE` and so on."""
+        if not (address := address or os.environ.get("TEMPORAL_ADDRESS", "").strip()):
+            raise ConfigError("TEMPORAL_ADDRESS is not set. Set it to your Temporal server, such as localhost:7233.")
+        try:
+            settings = ClientConfig.load_client_connect_config(disable_file=True)
+            settings["target_host"] = address
+            settings["namespace"] = namespace or settings.get("namespace") or "default"
+            # A call outlasts a restart of the server.
+            client = await Client.connect(
+                **settings, retry_config=RetryConfig(max_elapsed_time_millis=60_000, max_retries=0)
+            )
+        except (RuntimeError, ValueError, OSError) as error:
+            why = "the connection was refused" if "refused" in str(error).lower() else str(error)[:300]
+            message = f"Cannot reach Temporal at {address}: {why}. Start it, or correct TEMPORAL_ADDRESS."
+            raise QueueError(redact(message)) from None
+        return cls(client)
+
+    async def ask(self, question: str | None, *, thread: str | None = None, user: str | None = None) -> "Outcome":
+        """`submit`, and wait for the result."""
+        return await (await self.submit(question, thread=thread, user=user)).result()
+
+    async def submit(self, question: str | None, *, thread: str | None = None, user: str | None = None) -> Ticket:
+        """Queue a question, or with None let a thread go on from where it stopped."""
+        run_id = None if question is None else secrets.token_hex(8)
+        return await self.start(Job(thread or secrets.token_hex(6), question, run_id, user))
+
+    async def decide(
+        self, thread: str, decisions: Sequence[Decision], *, pause: str, user: str | None = None
+    ) -> Ticket:
+        """Answer a pause, with one decision for each pending call. `pause` is the id in those calls."""
+        if any(redact_json(each.arguments) is not each.arguments for each in decisions):
+            raise ArgumentError("The edited arguments hold a secret, which Temporal would keep. Take it out.")
+        plain = [replace(each, reason=each.reason and redact(each.reason)) for each in decisions]
+        return await self.start(Job(thread, user=user, decisions=plain, pause=pause))
+
+    async def start(self, job: Job) -> Ticket:
+        """Hand over a job, once the thread's earlier run has ended."""
+        job = replace(job, question=job.question and redact(job.question))
+        if len(job.thread) > 200:
+            raise ThreadError(f"The thread id {job.thread[:20]!r}... is too long. Use 200 characters at most.")
+        if not fits(asdict(job)):
+            raise QueueError(f"The queue takes up to {MAX_PAYLOAD_BYTES:,} bytes. Give the agent a tool to read this.")
+        id = workflow_id(job.thread)
+        with _reaching():
+            while True:
+                try:
+                    return Ticket(
+                        job.thread, await self.client.start_workflow(Turn.run, job, id=id, task_queue=TASK_QUEUE)
+                    )
+                except exceptions.WorkflowAlreadyStartedError as busy:
+                    with suppress(WorkflowFailureError):
+                        await self.client.get_workflow_handle(id, run_id=busy.run_id).result()
+
+    async def has_workers(self) -> bool:
+        """Whether any worker has asked for work in the last few minutes."""
+        request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=TaskQueue(name=TASK_QUEUE))
+        with _reaching():
+            return bool((await self.client.workflow_service.describe_task_queue(request, retry=True)).pollers)
+
+
+@contextmanager
+def _reaching() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        reason = redact(error.message).rstrip(".")
+        raise QueueError(f"Temporal failed: {reason}. Check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE.") from None

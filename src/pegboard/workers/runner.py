@@ -1,0 +1,79 @@
+"""Running a job so that it is safe to run again: the thread's checkpoint says how far it got."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+from itertools import count
+
+from pegboard.agent.approvals import waiting_requests
+from pegboard.agent.graph import Agent, Saved
+from pegboard.agent.turns import Outcome, run_turn
+from pegboard.board import Board
+from pegboard.config.secrets import get_logger, redact
+from pegboard.errors import RateLimitError, ThreadError
+from pegboard.workers.jobs import Job
+
+log = get_logger(__name__)
+
+BACKOFF_SECONDS = (1, 2, 4, 8, 16, 32, 60, 60)
+LONGEST_RETRY_AFTER = 300
+"""A provider that asks for a longer wait has run out of a day's quota."""
+
+
+class Runner:
+    """An agent's jobs. When the provider limits one of them, the others hold off too."""
+
+    def __init__(self, agent: Agent, for_user: Callable[[str], Board] | None = None) -> None:
+        self.agent = agent
+        self._for_user = for_user or agent.board.for_user
+        self._limited_until = 0.0
+
+    def board_for(self, job: Job) -> Board:
+        return self.agent.board if job.user is None else self._for_user(job.user)
+
+    async def run(self, job: Job, *, again: bool = False) -> Outcome:
+        """`again` says that this very job was begun before, so its decisions may have been taken in."""
+        for tries in count():
+            while (wait := self._limited_until - time.monotonic()) > 0:
+                await asyncio.sleep(wait)
+            try:
+                return await self._advance(job, again or tries > 0)
+            except RateLimitError as error:
+                asked = error.retry_after or BACKOFF_SECONDS[0]
+                if tries == len(BACKOFF_SECONDS) or asked > LONGEST_RETRY_AFTER:
+                    raise
+                if self._limited_until < time.monotonic():
+                    log.warning("The model's provider is limiting requests (429). Slowing down.")
+                self._limited_until = max(self._limited_until, time.monotonic() + asked)
+                await asyncio.sleep(max(asked, BACKOFF_SECONDS[tries]) * random.uniform(1, 1.5))
+        raise AssertionError
+
+    async def _advance(self, job: Job, again: bool) -> Outcome:
+        board = self.board_for(job)
+        saved = await self.agent.asaved(job.thread, board)
+        question, decisions = job.question, job.decisions
+        if saved and question is not None and await self._has_question(job, saved):
+            question = None
+        if saved and again and job.pause not in {request["pause"] for request in waiting_requests(saved.interrupts)}:
+            decisions = None
+        return await run_turn(
+            self.agent,
+            question,
+            thread=job.thread,
+            decisions=decisions,
+            pause=job.pause,
+            board=board,
+            run_id=job.run_id,
+        )
+
+    async def _has_question(self, job: Job, saved: Saved) -> bool:
+        if saved.run_id == job.run_id:
+            return True
+        if saved.run_id and job.opens_thread:
+            raise ThreadError(f"Thread {job.thread} has gone on to another question, so this one was not asked again.")
+        if not saved.messages or saved.messages[-1].text != redact(job.question or ""):
+            return False
+        # The question is saved one step before the run's id is.
+        state = await self.agent.aget_state({"configurable": {"thread_id": job.thread}})
+        return any(task.name.endswith(".before_agent") for task in state.tasks)
