@@ -105,7 +105,7 @@ class Scene:
     async def _recorded(self, call: ToolCall, reply: AIMessage, caller: Caller) -> ToolMessage | None:
         made = self.call_for(call, reply)
         result = await self.board.calls.recall(made, caller) if made.key else None
-        return result and self.message_for(made, result)
+        return self.message_for(made, result) if result else None
 
     def tool_for(self, request: ToolCallRequest, reply: AIMessage, run: Span) -> BaseTool:
         """A tool for this one call. Through it, inner middleware, callbacks and LangSmith see an ordinary tool run."""
