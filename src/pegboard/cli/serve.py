@@ -42,33 +42,34 @@ def serve(
     for name in () if http else FOR_HTTP:
         if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
             raise typer.BadParameter("It needs --http.", param_hint=f"--{name.replace('_', '-')}")
-    with open_board(config, server, toolkit, trace=True) as board:
-        board_id = loops.board_id(board.calls.catalog.sources.entries)
-        with loops.outermost(board_id):
-            from pegboard.gateway.front import Options
+    with (
+        open_board(config, server, toolkit, trace=True) as board,
+        loops.outermost(board.calls.catalog.sources.entries),
+    ):
+        from pegboard.gateway.front import Options
 
-            options = Options(
-                all_tools=all_tools,
-                prefix=not no_prefix,
-                stateless=stateless,
-                max_calls=max_calls,
-                grace_seconds=grace_seconds,
+        options = Options(
+            all_tools=all_tools,
+            prefix=not no_prefix,
+            stateless=stateless,
+            max_calls=max_calls,
+            grace_seconds=grace_seconds,
+        )
+        gc.freeze()  # What was imported stays, and need not be looked through in the middle of a call.
+        if http:
+            from pegboard.gateway.http import Address, serve_http
+
+            address = Address(
+                host=host.strip("[]"),
+                port=port,
+                names=allow_host or [],
+                trust_platform=trust_platform,
+                max_body_bytes=max_body_mb << 20,
             )
-            gc.freeze()  # What was imported stays, and need not be looked through in the middle of a call.
-            if http:
-                from pegboard.gateway.http import Address, serve_http
+            serve_http(board, options, address, lambda url: note(f"Serving MCP at {url}"))
+        else:
+            from pegboard.gateway.stdio import serve_stdio
 
-                address = Address(
-                    host=host.strip("[]"),
-                    port=port,
-                    names=allow_host or [],
-                    trust_platform=trust_platform,
-                    max_body_bytes=max_body_mb << 20,
-                )
-                serve_http(board, board_id, options, address, lambda url: note(f"Serving MCP at {url}"))
-            else:
-                from pegboard.gateway.stdio import serve_stdio
-
-                if sys.stdin.isatty():
-                    note("Serving MCP on stdin and stdout, for a host to start. For a URL, add --http.")
-                serve_stdio(board, board_id, options)
+            if sys.stdin.isatty():
+                note("Serving MCP on stdin and stdout, for a host to start. For a URL, add --http.")
+            serve_stdio(board, options)

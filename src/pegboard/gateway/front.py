@@ -29,8 +29,9 @@ class Options:
 class Front:
     """Building one starts the servers that have no stored catalog."""
 
-    def __init__(self, board: Board, board_id: str, options: Options) -> None:
-        self.board, self.catalog, self._id, self._options = board, board.calls.catalog, board_id, options
+    def __init__(self, board: Board, options: Options) -> None:
+        self.board, self.catalog, self._options = board, board.calls.catalog, options
+        self._id = loops.board_id(self.catalog.sources.entries)
         self.on_change: Callable[[], None] = lambda: None
         self._menu: Menu | None = None
         self._began = time.monotonic()

@@ -46,7 +46,7 @@ class Address:
         return f"[{self.host}]" if ":" in self.host else self.host
 
 
-def serve_http(board: Board, board_id: str, options: Options, address: Address, ready: Callable[[str], None]) -> None:
+def serve_http(board: Board, options: Options, address: Address, ready: Callable[[str], None]) -> None:
     """Serve until a signal comes. Raises `ConfigError`, before listening, if that would not be safe."""
     token = _token()
     open_to_all = not (token or address.trust_platform)
@@ -64,7 +64,7 @@ def serve_http(board: Board, board_id: str, options: Options, address: Address, 
     options = replace(options, many_hosts=True, reads_only=open_to_all)
 
     async def serve(stop: asyncio.Event) -> None:
-        gateway = Gateway(board, board_id, options)
+        gateway = Gateway(board, options)
         sessions = StreamableHTTPSessionManager(
             gateway, stateless=options.stateless, max_request_body_size=address.max_body_bytes
         )

@@ -33,11 +33,15 @@ def boards_behind(catalog: Catalog) -> list[str]:
 
 
 @contextmanager
-def outermost(board: str) -> Iterator[None]:
+def outermost(entries: Mapping[str, ServerEntry]) -> Iterator[None]:
     """Refuse to go on under a gateway of the same board.
 
     Each gateway leaves a mark for its descendants to find. It is a file, because wrappers clear the environment.
     """
+    if not any(entry.command for entry in entries.values()):
+        yield
+        return
+    board = board_id(entries)
     for ancestor in psutil.Process().parents():
         with suppress(psutil.Error, OSError):
             # A mark older than the process was left by a killed gateway that had its number.

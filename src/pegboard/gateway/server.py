@@ -32,12 +32,12 @@ FIRST_REVISION_WITH = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
 class Gateway(Server[Any]):
     """Build and run it on the board's loop."""
 
-    def __init__(self, board: Board, board_id: str, options: Options) -> None:
+    def __init__(self, board: Board, options: Options) -> None:
         self.options = options
         self.closing = False
         self._in_flight = 0
         self._indexed: object = None
-        self._front = Front(board, board_id, options)
+        self._front = Front(board, options)
         self._rounds = Rounds(board.calls, options)
         self._shelves = shelves = Shelves(self._front, self._rounds, prefix=options.prefix)
         self._notices = notices = Notices(self._front, shelves)

@@ -21,14 +21,14 @@ LAST_CALLS_SECONDS = 1.5
 """A host that closes stdin sends SIGTERM some two seconds later."""
 
 
-def serve_stdio(board: Board, board_id: str, options: Options) -> None:
+def serve_stdio(board: Board, options: Options) -> None:
     """Serve until the input ends or a signal comes. From here on, whatever is printed goes to stderr."""
     sys.stdout.flush()
     reading, writing = os.dup(0), os.dup(1)
     os.dup2(2, 1)
 
     async def serve(stop: asyncio.Event) -> None:
-        gateway = Gateway(board, board_id, options)
+        gateway = Gateway(board, options)
         pipes = _Pipes(reading, writing, gateway)
 
         async def talk() -> None:
