@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,20 +32,40 @@ class JsonText:
         self._step = indent[1] if indent else "  "
         if not self._plain.strip():
             lead = self.newline if text and not text.endswith("\n") else ""
-            self._splice(len(text), len(text), f"{lead}{{}}{self.newline}")
+            self.text += f"{lead}{{}}{self.newline}"
+            self._plain = without_comments(self.text)
 
     def put(self, keys: Sequence[str], value: Any) -> None:
-        start = self._open(keys[:-1])
-        if member := self._member(start, keys[-1]):
-            self._splice(member.value, member.end, self._render(value, self._indent_inside(start)))
-        else:
-            self._append(start, f"{self._render(keys[-1], None)}: {self._render(value, self._indent_inside(start))}")
+        with self._editing(keys[:-1]) as opening:
+            text = self._render(value, self._indent_inside(opening))
+            if member := self._member(opening, keys[-1]):
+                self._splice(member.value, member.end, text)
+            else:
+                self._append(opening, f"{self._render(keys[-1], None)}: {text}")
 
     def remove(self, keys: Sequence[str]) -> dict[str, str]:
         """Take a member out, and give what `restore` needs. The comments around it stay."""
-        opening = self._open(keys[:-1])
+        with self._editing(keys[:-1]) as opening:
+            return self._remove(opening, keys[-1])
+
+    def restore(self, keys: Sequence[str], value: Any, source: dict[str, str], later: Sequence[str]) -> None:
+        """Put a member back as it was written: under its comment, or else before the first of `later` that is there."""
+        with self._editing(keys[:-1]) as opening:
+            self._restore(opening, source, later)
+
+    @contextmanager
+    def _editing(self, keys: Sequence[str]) -> Iterator[int]:
+        """Where an object begins. Afterwards only that object is read again, as the file may be megabytes long."""
+        opening = self._open(keys)
+        rest = len(self.text) - self._members(opening)[1] - 1
+        yield opening
+        edited = without_comments(self.text[opening : len(self.text) - rest])
+        self._plain = self._plain[:opening] + edited + self._plain[len(self._plain) - rest :]
+        self._tables.clear()
+
+    def _remove(self, opening: int, name: str) -> dict[str, str]:
         members, close = self._members(opening)
-        index = [member.name for member in members].index(keys[-1])
+        index = [member.name for member in members].index(name)
         start, end = members[index].start, members[index].end
         before = members[index - 1].end if index else opening + 1
         after = members[index + 1].start if index + 1 < len(members) else close
@@ -65,9 +86,7 @@ class JsonText:
         self._splice(start, end, "")
         return source
 
-    def restore(self, keys: Sequence[str], value: Any, source: dict[str, str], later: Sequence[str]) -> None:
-        """Put a member back as it was written: under its comment, or else before the first of `later` that is there."""
-        opening = self._open(keys[:-1])
+    def _restore(self, opening: int, source: dict[str, str], later: Sequence[str]) -> None:
         members, _ = self._members(opening)
         indent, text = self._indent_inside(opening), re.sub(r"\r?\n", self.newline, source["text"])
         if indent is not None and source["above"]:
@@ -159,5 +178,3 @@ class JsonText:
 
     def _splice(self, start: int, end: int, text: str) -> None:
         self.text = self.text[:start] + text + self.text[end:]
-        self._plain = self._plain[:start] + without_comments(text) + self._plain[end:]
-        self._tables.clear()

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from pegboard import toolkits
 from pegboard.cli.clients.known import DAY
 from pegboard.cli.clients.places import Place
 from pegboard.cli.clients.translation import WORKSPACE, Entry, variables_of
-from pegboard.config.entries import parse_server_option
+from pegboard.config.entries import ServerEntry, parse_server_option
 from pegboard.config.files import read_entries
 from pegboard.config.folders import config_folder
 from pegboard.errors import ConfigError
@@ -54,15 +54,8 @@ def default_board(taken: Sequence[str]) -> list[Option]:
 
 
 def names_on(board: Sequence[Option]) -> set[str]:
-    names: set[str] = set()
-    for option, value in board:
-        if option == "--toolkit":
-            names.add(toolkits.name_of(value))
-        elif option == "--server":
-            names.add(parse_server_option(value).name)
-        elif Path(value).exists():
-            names.update(read_entries(value))
-    return names
+    names = {toolkits.name_of(value) for option, value in board if option == "--toolkit"}
+    return names | {entry.name for entry in _entries_on(board)}
 
 
 def board_of(place: Place, entry: Entry) -> list[Option]:
@@ -79,7 +72,7 @@ def gateway_entry(
 ) -> Entry:
     """The entry for this board. Whatever the user has added to an old one is kept."""
     client = place.client
-    entry = deepcopy(old) if old else {"type": "stdio"} if client.typed else {}
+    entry: Entry = deepcopy(old) if old else {"type": "stdio"} if client.typed else {}
     before, _, flags = _split(old) if old else ([], [], [])
     if command:
         program = [command]
@@ -98,7 +91,11 @@ def gateway_entry(
     if moved:
         # The servers never got the keys in a project's .env, and must not inherit them from the gateway.
         env["PEGBOARD_DOTENV"] = "off"
-    names = list(dict.fromkeys(variables_of(list(moved.values()))))
+    needs = list(moved.values())
+    if client.name in ("codex", "gemini"):  # They withhold keys from a server that does not name them.
+        served = _entries_on(board if board or moved or place.shared else default_board([]))
+        needs += [[each.command, *each.args, dict(each.env), each.url, dict(each.headers)] for each in served]
+    names = list(dict.fromkeys(variables_of(needs)))
     if client.variable:
         env = {name: "${workspaceFolder}" if name == WORKSPACE else client.variable % name for name in names} | env
     if env:
@@ -106,6 +103,14 @@ def gateway_entry(
     if client.name == "codex" and names:
         entry["env_vars"] = [*(listed := entry.get("env_vars", [])), *(name for name in names if name not in listed)]
     return entry | _timeouts(place, entry, [server for server in moved.values() if isinstance(server, dict)])
+
+
+def _entries_on(board: Sequence[Option]) -> Iterator[ServerEntry]:
+    for option, value in board:
+        if option == "--server":
+            yield parse_server_option(value)
+        elif option == "--config" and Path(value).exists():
+            yield from read_entries(value).values()
 
 
 def _timeouts(place: Place, entry: Entry, moved: list[Entry]) -> Entry:

@@ -14,8 +14,7 @@ from pegboard.cli.clients.known import Client
 from pegboard.cli.clients.places import Place, current_project, local_places, place_for, project_place, user_place
 from pegboard.cli.clients.rules import Rules, Stays
 from pegboard.cli.clients.saving import Change, earlier_versions
-from pegboard.cli.clients.translation import Entry, translate, variables_of, with_edits
-from pegboard.config.credentials import secrets_in
+from pegboard.cli.clients.translation import keys_in, translate, with_edits
 from pegboard.errors import ConfigError
 
 SERVERS = ("mcpServers",)
@@ -87,6 +86,8 @@ class Plan:
         if not (moved or old or (place is self.place and (board or not request.move or not self._any_local()))):
             return
         entry = launch.gateway_entry(place, old, whole if moved else board, moved, request.command)
+        if request.client.name == "gemini" and (lines or entry != old):
+            self._withhold_keys(place, list(entry.get("env", ())))
         if entry != old:
             self.documents[place.file].put((*place.keys, place.gateway), entry)
             shown = json.dumps(entry, indent=2, ensure_ascii=False).replace("\n", "\n    ")
@@ -120,7 +121,7 @@ class Plan:
                 self.notes.append(f"Left {name} in {place.title}: {reason}.")
                 continue
             source = theirs.remove((*place.keys, name))
-            if place.shared and any(secrets_in("", re.sub(r"\S*\$\S+", "", " ".join(source.values())))):
+            if place.shared and keys_in(" ".join(source.values())):
                 source = {}  # A comment holds a key.
             ours.put((*SERVERS, name), entry)
             record.put((name,), {"original": raw, "source": source, "later": names[index + 1 :], "written": entry})
@@ -129,8 +130,6 @@ class Plan:
                 self.notes.append(f"If {name} needs a login: pegboard login {name} --config {place.servers_file}")
         if not lines:
             return []
-        if client.name == "gemini":
-            self._withhold_keys(place)
         if client.hidden_switches:
             self.notes.append(
                 f"Servers and tools that you turned off in {client.title}'s own window are not in its file, and will "
@@ -138,9 +137,9 @@ class Plan:
             )
         return [*lines, f"    moved to {place.servers_file}"]
 
-    def _withhold_keys(self, place: Place) -> None:
+    def _withhold_keys(self, place: Place, names: list[str]) -> None:
         """Gemini CLI gives a key only to the server that names it, and the gateway now names them all."""
-        keys = dict.fromkeys(filter(_GEMINI_WITHHOLDS.search, variables_of(list(self._moved(place).values()))))
+        keys = dict.fromkeys(filter(_GEMINI_WITHHOLDS.search, names))
         for name, entry in self._moved(place).items():
             if keys and isinstance(entry, dict) and entry.get("inherit_env") == ["*"]:
                 self.documents[place.servers_file].put((*SERVERS, name, "env"), keys | entry.get("env", {}))
@@ -161,7 +160,7 @@ class Plan:
                 continue
             if name in self._servers(place):
                 lines.append(f"  = {name} (added again since; that entry is kept)")
-            elif place.shared and _keys_in(entry) - _keys_in(saved.get("original", {})):
+            elif place.shared and keys_in(json.dumps(entry)):
                 self.notes.append(f"Left {name} behind the gateway, in {place.servers_file}: it now holds a key.")
                 continue
             else:
@@ -186,8 +185,9 @@ class Plan:
 
     def _own_changes(self, place: Place) -> list[Change]:
         record, ours = self.documents[place.undo_file], self.documents[place.servers_file]
+        private = not (place.shared and place.file.exists() and place.file.stat().st_mode & 0o044)
         return [
-            Change(document.path, document.before, document.after() if kept else None, private=not place.shared)
+            Change(document.path, document.before, document.after() if kept else None, private)
             for document, kept in ((record, record.data), (ours, self._moved(place)))
             if document.edited
         ]
@@ -202,11 +202,7 @@ class Plan:
 
 def _as_it_was(document: Document) -> bytes | None:
     """The very bytes from before the install, if no one has touched the file since; None if there was no file."""
-    for content in earlier_versions(document.path, document.before or b""):
-        if same(document.parse(content), document.data):
-            return content or (content if document.path.is_symlink() else None)
+    for content in earlier_versions(document.path, document.before):
+        if same(document.parse(content or b""), document.data):
+            return content
     return document.after()
-
-
-def _keys_in(entry: Entry) -> set[str]:
-    return set(secrets_in("", json.dumps(entry)))

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 from pegboard.cli.clients.documents import read_bytes
@@ -51,19 +51,19 @@ def save(changes: Sequence[Change]) -> dict[Path, Path]:
     return {change.path: backups[change.path] for change in changes if change.before is not None}
 
 
-def earlier_versions(path: Path, content: bytes) -> Iterator[bytes]:
+def earlier_versions(path: Path, content: bytes | None) -> Iterator[bytes | None]:
     """What the file held before, newest first, as far back as no one but Pegboard has changed it."""
-    for backup in sorted(_backups_of(path).glob("*.bak"), reverse=True):
-        if not backup.name.endswith(f"-{_digest(content)}.bak"):
+    for backup in sorted(_backups_of(path).glob("[0-9]*"), reverse=True):
+        if not backup.stem.endswith(_digest(content or b"")):
             return
-        content = backup.read_bytes()
+        content = backup.read_bytes() if backup.suffix == ".bak" else None
         yield content
 
 
 def _back_up(change: Change) -> Path:
     # Not beside the file, where a copy with its keys could be committed.
-    name = f"{datetime.now():%Y%m%d-%H%M%S-%f}-{_digest(change.after or b'')}.bak"
-    backup = _backups_of(change.path) / name
+    name = f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{_digest(change.after or b'')}"
+    backup = _backups_of(change.path) / f"{name}.{'absent' if change.before is None else 'bak'}"
     _write(Change(backup, None, change.before or b""))
     return backup
 

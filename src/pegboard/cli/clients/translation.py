@@ -1,18 +1,18 @@
 """A client's entry in Pegboard's words, with the same meaning; and later edits to it, in the client's."""
 
+import json
 import os
 import re
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict
 from typing import Any
-from urllib.parse import urlsplit
 
 from pegboard.cli.clients.known import Client
 from pegboard.cli.clients.places import Place
 from pegboard.cli.clients.rules import Stays
 from pegboard.config import dialects
-from pegboard.config.credentials import names_a_secret
+from pegboard.config.credentials import names_a_secret, secrets_in
 from pegboard.config.entries import ServerEntry, parse_entries
 from pegboard.config.fields import EntryError
 from pegboard.config.variables import literal
@@ -32,7 +32,7 @@ _COMMON = ("userHome", "workspaceFolder", "workspaceRoot", "workspaceFolderBasen
 def translate(place: Place, name: str, raw: Any, *, insist: bool) -> Entry:
     """Raises Stays for what only the client can run. `insist` moves a server that may need a new login."""
     client, entry = place.client, _read(place, name, raw)
-    if place.shared and any(entry.secrets()):
+    if place.shared and (any(entry.secrets()) or keys_in(json.dumps(raw))):
         raise Stays("it holds a key, which would be copied to another of the project's files; use a variable for it")
     if entry.url and not insist and _may_need_login(entry, raw):
         raise Stays(f"{client.title} may hold its login; if it needs none, or to log in again, add --also {name}")
@@ -51,7 +51,7 @@ def translate(place: Place, name: str, raw: Any, *, insist: bool) -> Entry:
         ours = {"command": text(entry.command or ""), "args": [text(arg) for arg in entry.args], "env": env}
         for key in filter(raw.get, _PATHS):
             path = _anchored(place, dialects.in_our_variables(str(raw[key]), client.dialect), text)
-            ours[dialects.SYNONYMS.get(key, key)] = path
+            ours["cwd" if key == "cwd" else "env_file"] = path
         ours["inherit_env"] = ["*"] if client.inherits else list(entry.inherit_env)
     ours |= {key: list(getattr(entry, key)) for key in ("deny", "allow", "read_only", "roots")}
     ours |= {key: getattr(entry, key) for key in ("parallel", "shared", "rate_limit")}
@@ -80,8 +80,11 @@ def with_edits(client: Client, original: Entry, written: Entry, now: Any) -> Ent
     if not isinstance(now, dict):
         raise Stays("it is not an entry")
     entry = deepcopy(original)
+    value: Any
     for key in dict.fromkeys([*now, *written]):
         old, new = written.get(key), now.get(key)
+        if key == "env" and isinstance(new, dict):  # What is withheld from a server is the client's business again.
+            new = {name: value for name, value in new.items() if value is not None or name in (old or ())} or None
         if old == new or key.startswith(("_", "//", "x-")):
             continue
         spelled = (theirs for theirs in original if dialects.SYNONYMS.get(theirs, theirs) == key)
@@ -90,7 +93,7 @@ def with_edits(client: Client, original: Entry, written: Entry, now: Any) -> Ent
             old, new = old or {}, new or {}
             changed = {name: value for name, value in new.items() if value is not None and old.get(name) != value}
             kept = {name: value for name, value in entry.get(theirs, {}).items() if name in new or name not in old}
-            value, fits = kept | changed, "$" not in str(changed)
+            value, fits = (kept | changed) or None, "$" not in str(changed)
         elif key == "args" and isinstance(new, list):
             as_typed = dict(zip(old or [], original.get("args", []), strict=False))
             value = [as_typed.get(str(arg), arg) for arg in new]
@@ -106,6 +109,13 @@ def with_edits(client: Client, original: Entry, written: Entry, now: Any) -> Ent
         if value is None:
             del entry[theirs]
     return entry
+
+
+def keys_in(text: str) -> set[str]:
+    """The credentials in a piece of a file, also in comments and variables' defaults."""
+    text = re.sub(r"\$\{(?:env:)?(\w+):-([^}]+)\}", r" \1=\2 ", text)
+    words = [text, *re.split(r"""[\s"',]+""", text)]
+    return {key for word in words for key in secrets_in("", word) if not re.search(r"\$\{|^\$[A-Z_]", key)}
 
 
 def _read(place: Place, name: str, raw: Any) -> ServerEntry:
@@ -134,9 +144,10 @@ def _read(place: Place, name: str, raw: Any) -> ServerEntry:
 def _may_need_login(entry: ServerEntry, raw: Entry) -> bool:
     if any(map(raw.get, _LOGIN)):
         return True
+    parts = re.sub(r"\$\{.*?\}", "variable", entry.url or "")
+    is_local = re.match(r"\w+://(localhost|127\.0\.0\.1|\[::1\])(:\w+)?(/|$)", parts)
     brings_key = any(entry.secrets()) or any(map(names_a_secret, entry.headers))
-    host = re.sub(r"\$\{.*?\}|[\[\]]", "", entry.url or "").replace("//::1", "//localhost")
-    return not brings_key and urlsplit(host).hostname not in ("localhost", "127.0.0.1")
+    return not (brings_key or is_local)
 
 
 def _anchored(place: Place, path: str, text: Callable[[str], str]) -> str:
