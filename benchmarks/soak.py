@@ -49,6 +49,8 @@ class Soak:
 
     async def work(self, numbers) -> None:
         for number in numbers:
+            if number % 2000 == 0:
+                print(f"{number} calls", file=sys.stderr)
             async with asyncio.timeout(HANG_SECONDS):
                 if self.random.random() < 1 / CALLS_PER_KILL:
                     await self.kill(self.random.choice(self.names))

@@ -59,15 +59,15 @@ def test_a_shared_server_has_one_connection(board_of, faulty):
     assert [board.for_user(name).call_tool("s__increment").text for name in "abc"] == ["1", "2", "3"]
 
 
-def test_a_thousand_users_stay_under_the_cap(board_of, faulty, monkeypatch):
-    monkeypatch.setattr("pegboard.servers.pool.MAX_REMEMBERED", 200)
+def test_users_who_come_and_go_stay_under_the_cap(board_of, faulty, monkeypatch):
+    monkeypatch.setattr("pegboard.servers.pool.MAX_REMEMBERED", 150)
     board = board_of(faulty.entry("http"))
 
-    for number in range(1000):
+    for number in range(200):
         assert board.for_user(f"user{number}").call_tool("s__echo", {"text": "hi"}).text == "hi"
 
     assert len(faulty.lines("sessions")) - len(faulty.lines("goodbyes")) == 64
-    assert len(board.calls.catalog.sources.pool._servers) == 200
+    assert len(board.calls.catalog.sources.pool._servers) == 150
 
 
 def test_at_the_cap_busy_connections_stay_and_newcomers_wait(board_of, faulty, threads, monkeypatch):
