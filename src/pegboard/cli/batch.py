@@ -15,7 +15,7 @@ from pegboard.cli.terminal import count, note, one_line
 if TYPE_CHECKING:
     from collections import Counter
 
-    from pegboard.agent.turns import Outcome
+    from pegboard.agent.events import Outcome
     from pegboard.workers.jobs import Job
 
 ERRORS_SHOWN = 5

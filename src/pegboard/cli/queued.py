@@ -9,7 +9,7 @@ from pegboard.cli.terminal import note, one_line, say
 if TYPE_CHECKING:
     import asyncio
 
-    from pegboard.agent.turns import Outcome
+    from pegboard.agent.events import Outcome
     from pegboard.workers import Queue
 
 Queued = Annotated[bool, typer.Option("--queue", help="Have workers answer, with their board and model.")]

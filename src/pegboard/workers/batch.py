@@ -3,17 +3,14 @@
 import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
+from pegboard.agent.events import Outcome
 from pegboard.tools import Json
 from pegboard.workers.answers import Answers
 from pegboard.workers.jobs import Job, explain
 from pegboard.workers.questions import Question, Questions
 
-if TYPE_CHECKING:
-    from pegboard.agent.turns import Outcome
-
-Run = Callable[[Job], Awaitable["Outcome"]]
+Run = Callable[[Job], Awaitable[Outcome]]
 
 
 async def run_batch(
@@ -48,7 +45,7 @@ async def _ask(question: Question, thread: str, run: Run) -> Json:
     return {**result, "run_id": run_id, "thread_id": thread}
 
 
-def _result(outcome: "Outcome") -> Json:
+def _result(outcome: Outcome) -> Json:
     if not outcome.pending:
         return {"error" if outcome.limit else "answer": outcome.answer}
     calls = ", ".join(

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from temporalio import exceptions
 from temporalio.api.taskqueue.v1 import TaskQueue
@@ -15,15 +15,13 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RetryConfig, RPCError
 
 from pegboard import errors
+from pegboard.agent.events import Outcome
 from pegboard.board import Decision
 from pegboard.config.secrets import redact, redact_json
 from pegboard.errors import ArgumentError, ConfigError, PegboardError, ThreadError
 from pegboard.tools import Json
 from pegboard.workers.jobs import Job
 from pegboard.workers.workflow import ATTEMPTS, MAX_PAYLOAD_BYTES, TASK_QUEUE, Turn, fits, workflow_id
-
-if TYPE_CHECKING:
-    from pegboard.agent.turns import Outcome
 
 RAISED_AS_THEY_ARE = (errors.RateLimitError, errors.ModelError, errors.ThreadError, errors.StoreError, ConfigError)
 """A worker's errors that keep their class on the way back. Any other is a `QueueError`."""
@@ -40,10 +38,8 @@ class Ticket:
     thread: str
     _handle: WorkflowHandle[Any, Json]
 
-    async def result(self) -> "Outcome":
+    async def result(self) -> Outcome:
         """Wait for the answer, or for a pause. What failed on the worker is raised here."""
-        from pegboard.agent.turns import Outcome
-
         try:
             with _reaching():
                 return Outcome(**await self._handle.result())
@@ -89,7 +85,7 @@ class Queue:
             raise QueueError(redact(message)) from None
         return cls(client)
 
-    async def ask(self, question: str | None, *, thread: str | None = None, user: str | None = None) -> "Outcome":
+    async def ask(self, question: str | None, *, thread: str | None = None, user: str | None = None) -> Outcome:
         """`submit`, and wait for the result."""
         return await (await self.submit(question, thread=thread, user=user)).result()
 

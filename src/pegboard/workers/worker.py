@@ -11,8 +11,8 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import Worker
 
 from pegboard.agent.approvals import waiting_requests
+from pegboard.agent.events import Outcome
 from pegboard.agent.graph import Agent
-from pegboard.agent.turns import Outcome
 from pegboard.board import Board
 from pegboard.config.secrets import get_logger, redact_json
 from pegboard.errors import ConfigError, PegboardError, StoreError, ThreadError
