@@ -131,7 +131,5 @@ def _decision(form: Mapping[str, str], place: int, request: Json) -> Decision:
     if edited is None or json.dumps(edited) == json.dumps(request["arguments"]):
         return Decision(always=action == "always")
     if REDACTED in json.dumps(edited):
-        raise ArgumentError(
-            f"The edited arguments have {REDACTED} where a secret was. Type its value, or undo the edit."
-        )
+        raise ArgumentError(f"The edited arguments have {REDACTED} where a secret was. Replace it, or refuse the call.")
     return Decision(arguments=edited, always=action == "always")

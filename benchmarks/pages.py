@@ -1,0 +1,87 @@
+"""How long `pegboard ui` takes to send its pages, with 1,000 stored runs and with many. Exits 1 if a target is missed.
+
+python benchmarks/pages.py [--runs 100000] [--rounds 15] [--keep FOLDER]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+import httpx2
+from traces import fill, in_turn, report
+
+from pegboard.store import Store
+from pegboard.store.schema import threads
+
+
+def stock(folder, count):
+    """A store of this many runs, five to a thread. One that is there already is used again."""
+    if not (folder / "full").exists():
+        folder.mkdir(parents=True)
+        with Store(folder / "runs.db") as store:
+            ids = fill(store, count)
+            rows = [{"id": f"thread-{n}", "title": "A question", "created": n, "updated": n} for n in range(count // 5)]
+            store.database.write(lambda connection: connection.execute(threads.insert(), rows))
+        (folder / "full").write_text(" ".join(ids))
+    return (folder / "full").read_text().split()
+
+
+@contextmanager
+def served(folder, count):
+    """A client of a real `pegboard ui` on such a store, and the ids of its runs."""
+    ids = stock(folder, count)
+    env = os.environ | {"PEGBOARD_HOME": str(folder), "PEGBOARD_DATABASE_URL": Store(folder / "runs.db").url}
+    command = [sys.executable, "-m", "pegboard", "ui", "--port", "0", "--toolkit", "math"]
+    start = time.perf_counter()
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+        try:
+            address = process.stdout.readline().strip()
+            with httpx2.Client(base_url=address.partition("?")[0], trust_env=False, timeout=120) as client:
+                client.get(address).raise_for_status()
+                print(f"  from the command to its first page, {count:,} runs: {time.perf_counter() - start:.2f} s")
+                yield client, ids
+        finally:
+            process.terminate()
+
+
+def fetch(client, path, expected):
+    response = client.get(path)
+    assert response.status_code == 200 and expected in response.text, path
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--runs", type=int, default=100_000)
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the stores here, for the next time")
+    options = parser.parse_args()
+    cases = [
+        ("the list", lambda _: "/", "Broadway", 2),
+        ("a page from the middle", lambda ids: f"/?before={ids[len(ids) // 2]}", "Broadway", 2),
+        ("failed runs", lambda _: "/?status=error", "Broadway", 2),
+        ("a thread", lambda _: "/?thread=thread-7", "5 runs", 2),
+        ("a search for a common word", lambda _: "/?search=broadway", "Broadway", 2),
+        ("a run", lambda ids: f"/runs/{ids[len(ids) // 3]}", "get_precinct_info", 2),
+        ("a search that finds nothing", lambda _: "/?search=zebra", "No run matches", None),
+        ("the tools", lambda _: "/tools", "math", None),
+        ("a chat", lambda _: "/chat?thread=thread-7", "A question", None),
+    ]
+    print(f"Whole pages over HTTP, with 1,000 runs and with {options.runs:,}")
+    held = True
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        counts = (1000, options.runs)
+        sites = [stack.enter_context(served(Path(options.keep or folder, str(count)), count)) for count in counts]
+        for name, path, expected, target in cases:
+            works = [partial(fetch, client, path(ids), expected) for client, ids in sites]
+            held &= report(name, *in_turn(works, options.rounds if target else 5), target)
+    sys.exit(not held)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""`pegboard ui` as a process of its own, beside others that share its store."""
+
+import json
+import re
+import signal
+import subprocess
+import threading
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import httpx2
+import psutil
+from playwright.sync_api import expect
+
+from pegboard import Board, create_agent, testing
+from support import notes_server, nyc
+from support.providers import Provider, call, say
+from support.terminal import COMMAND, pegboard
+
+QUESTION = "What is the phone number of the police precinct for 306 West 54th Street, Manhattan?"
+CHAIN = ["convert_address_to_point", "get_police_precinct", "get_precinct_info"]
+
+
+@contextmanager
+def ui(*options):
+    command = [*COMMAND, "ui", "--port", "0", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().strip(), process
+        finally:
+            process.send_signal(signal.SIGINT)
+            _, errors = process.communicate(timeout=60)
+    assert (process.returncode, errors.splitlines()[1:]) == (0, [])
+
+
+def last_result(body):
+    return body["messages"][-1]["content"]
+
+
+def test_the_precinct_chain_shows_in_the_terminal_and_the_browser(page, tmp_path, monkeypatch):
+    nyc.load_made_up_city(tmp_path / "city")
+    script = [
+        call(CHAIN[0], address="306 West 54th Street, Manhattan"),
+        lambda body: call(CHAIN[1], **{key: json.loads(last_result(body))[key] for key in ("lat", "lng")}),
+        lambda body: call(CHAIN[2], precinct_number=json.loads(last_result(body))["precinct_number"]),
+        lambda body: say("Call " + re.search(r"\d{3}-\d{3}-\d{4}", last_result(body))[0]),
+    ]
+    # With no key: the pages need no model.
+    with ui("-m", "openai:gpt-4o") as (address, _), Provider(script) as provider:
+        page.goto(address)
+        expect(page.get_by_role("heading", name="No runs yet")).to_be_visible()
+        provider.apply(monkeypatch)
+        asked = json.loads(pegboard("ask", "-m", "openai:gpt-4o", "--toolkit", "nyc", "--json", QUESTION).stdout)
+
+        expect(page.get_by_role("row", name=QUESTION)).to_contain_text(re.compile(r"Done.*100.*\$0\.000\d", re.S))
+        page.get_by_role("link", name=QUESTION).click()
+        expect(page.locator(".question, .call b, .answer")).to_have_text([QUESTION, *CHAIN, "Call 212-767-8400"])
+        expect(page.locator(".span.tool .name")).to_have_text(CHAIN)
+
+    tree = pegboard("runs", asked["run_id"]).stdout
+    assert re.search(".*".join([re.escape(QUESTION), *CHAIN, r"Answer +Call 212-767-8400"]), tree, re.S), tree
+
+
+def test_another_process_pauses_and_the_page_streams_the_rest(page, tmp_path, home, monkeypatch):
+    servers = {"notes": notes_server.entry(notes := tmp_path / "notes.txt")}
+    (config := home / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    with Board(servers, trace=True) as board:
+        model = testing.ScriptedModel([testing.call("notes__append", line="milk")])
+        agent = create_agent(model, board, checkpointer=True)
+        agent.invoke({"messages": "Note milk"}, {"configurable": {"thread_id": "shopping"}})
+    hold = threading.Event()
+
+    with Provider([say("Milk is on the list.", hold=hold)]) as provider:
+        provider.apply(monkeypatch)
+        with ui("-m", "openai:test", "--config", str(config)) as (address, _):
+            page.goto(address)
+            page.get_by_role("link", name="Note milk").click()
+            page.get_by_role("link", name="Review").click()
+            page.get_by_role("button", name="Approve").dblclick()
+            expect(page.locator(".answer")).to_have_text("Milk")
+            hold.set()
+            expect(page.locator(".answer")).to_have_text("Milk is on the list.")
+
+    assert notes.read_text() == "milk\n"
+
+
+def test_it_listens_on_loopback_alone_and_names_a_port_that_is_taken():
+    with ui() as (address, process):
+        port = urlsplit(address).port
+        listening = [each.laddr for each in psutil.Process(process.pid).net_connections() if each.status == "LISTEN"]
+        assert listening == [("127.0.0.1", port)]
+        assert httpx2.get(address, trust_env=False, timeout=60).status_code == 200
+
+        second = pegboard("ui", "--port", port)
+
+    assert (second.returncode, second.stdout) == (1, "")
+    assert f"Port {port} cannot be used" in second.stderr
