@@ -87,7 +87,7 @@ def test_folders_keep_their_meaning(desk, project, monkeypatch):
 def test_timeouts_filters_and_tokens_keep_their_meaning(desk):
     remote = {"url": "https://a.example/mcp", "bearer_token_env_var": "A_TOKEN", "env_http_headers": {"X": "B"}}
     codex = desk("codex").having(a=remote | {"tool_timeout_sec": 300, "enabled_tools": []})
-    gemini = desk("gemini").having(a=PLAIN | {"timeout": 900_000, "includeTools": ["x"]}, b=PLAIN)
+    gemini = desk("gemini").having(a=PLAIN | {"timeout": 900_000, "includeTools": ["x"]}, b=PLAIN | {"timeout": None})
     codex.install("--move")
     gemini.install("--move")
 

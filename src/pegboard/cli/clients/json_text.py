@@ -60,8 +60,17 @@ class JsonText:
         rest = len(self.text) - self._members(opening)[1] - 1
         yield opening
         edited = without_comments(self.text[opening : len(self.text) - rest])
+        growth = len(self.text) - len(self._plain)
         self._plain = self._plain[:opening] + edited + self._plain[len(self._plain) - rest :]
-        self._tables.clear()
+
+        def now(position: int) -> int:
+            return position + growth * (position > opening)
+
+        self._tables = {
+            start: ([_Member(m.name, now(m.start), now(m.value), now(m.end)) for m in members], now(close))
+            for start, (members, close) in self._tables.items()
+            if start < opening < close
+        }
 
     def _remove(self, opening: int, name: str) -> dict[str, str]:
         members, close = self._members(opening)

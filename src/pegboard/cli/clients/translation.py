@@ -58,7 +58,7 @@ def translate(place: Place, name: str, raw: Any, *, insist: bool) -> Entry:
     ours = {key: value for key, value in ours.items() if value}
     if entry.only is not None:
         ours["only"] = list(entry.only)
-    timeout = entry.timeout_seconds if raw.keys() & _TIMEOUTS else client.call_seconds
+    timeout = entry.timeout_seconds if any(map(raw.get, _TIMEOUTS)) else client.call_seconds
     for key, seconds in (("timeout_seconds", timeout), ("startup_timeout_seconds", entry.startup_timeout_seconds)):
         if seconds != 60:
             ours[key] = int(seconds) if seconds == int(seconds) else seconds
