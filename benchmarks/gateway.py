@@ -203,7 +203,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for name in [name for name in os.environ if name.startswith(("OTEL_", "PEGBOARD_"))]:
             del os.environ[name]
-        os.environ.update(PEGBOARD_HOME=folder, PEGBOARD_TOKEN=TOKEN, FASTMCP_CHECK_FOR_UPDATES="off")
+        os.environ.update(PEGBOARD_HOME=folder, PEGBOARD_TOKEN=TOKEN)
+        os.environ.update(FASTMCP_CHECK_FOR_UPDATES="off", FASTMCP_LOG_LEVEL="ERROR")
         held = asyncio.run({"latency": latency, "load": load}[options.part](Path(folder), options))
     sys.exit(0 if held else "A target was missed.")
 

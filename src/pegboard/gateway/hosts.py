@@ -37,7 +37,7 @@ class Host:
         self.modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
         declared = ctx.session.client_capabilities
         wire = to_wire(declared) if declared else {}
-        self.abilities = {name: wire[name] for name in ("elicitation", "roots", "sampling") if name in wire}
+        self.abilities: Json = {name: wire[name] for name in ("elicitation", "roots", "sampling") if name in wire}
         self.log_level = (ctx.meta or {}).get(types.LOG_LEVEL_META_KEY) if self.modern else "info"
         self._roots: tuple[str, ...] | None = None
         self._asking_for_roots = asyncio.Lock()

@@ -80,7 +80,7 @@ class Notices:
         if "notices" not in connection.state:
             new = connection.state["notices"] = _Session(connection)
             connection.exit_stack.callback(self._bus.subscribe(new.hear))
-            connection.exit_stack.callback(lambda: [self._release(uri) for uri in new.uris])
+            connection.exit_stack.callback(lambda: self._release(*new.uris))
         session: _Session = connection.state["notices"]
         return session
 
@@ -110,14 +110,15 @@ class Notices:
                 self._watched[uri] = server
             self._watchers[uri] += 1
 
-    def _release(self, uri: str) -> None:
-        async def release() -> None:
+    def _release(self, *uris: str) -> None:
+        async def release(uri: str) -> None:
             async with self._watching:
                 self._watchers -= Counter([uri])
                 if uri not in self._watchers:
                     await self._watched.pop(uri).unsubscribe(uri, self._updated)
 
-        detach(release())
+        for uri in uris:
+            detach(release(uri))
 
 
 class _Session:

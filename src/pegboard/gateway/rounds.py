@@ -141,7 +141,8 @@ async def _hand_through(visit: Visit, work: Work, answers: Json) -> Json:
 
 async def _play(ctx: Context, visit: Visit, work: Work) -> Json:
     # A host that cannot answer these declines, or has no roots.
-    abilities, answers = {"elicitation": {}, "roots": {}} | visit.host.abilities, Json()
+    abilities: Json = {"elicitation": {}, "roots": {}, **visit.host.abilities}
+    answers: Json = {}
     for _ in range(MAX_ROUNDS):
         visit.relay = Relay(abilities, answers)
         result = await _attempt(visit, work)
