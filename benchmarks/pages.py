@@ -5,11 +5,12 @@ python benchmarks/pages.py [--runs 100000] [--rounds 15] [--keep FOLDER]
 
 import argparse
 import os
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -17,19 +18,40 @@ import httpx2
 from traces import fill, in_turn, report
 
 from pegboard.store import Store
-from pegboard.store.schema import threads
+
+# Older copies of the first thousand runs, under ids and threads of their own. Saving each in turn takes a minute.
+COPIES = """
+PRAGMA cache_size = -1000000; PRAGMA temp_store = MEMORY; PRAGMA synchronous = OFF;
+BEGIN;
+CREATE TEMP TABLE copies AS
+    WITH RECURSIVE numbers(n) AS (SELECT 1 WHERE {copies} > 0 UNION ALL SELECT n + 1 FROM numbers WHERE n < {copies})
+    SELECT id AS old, lower(hex(randomblob(8))) AS new, n * 1000 AS age FROM numbers, pegboard_runs;
+CREATE TEMP TABLE r AS SELECT pegboard_runs.*, new, age FROM copies JOIN pegboard_runs ON id = old;
+CREATE TEMP TABLE s AS SELECT pegboard_spans.*, new, age FROM copies JOIN pegboard_spans ON run_id = old;
+INSERT INTO pegboard_runs
+    SELECT new, status, thread || '-' || age, user, model, trace_id, started - age, ended - age, changed - age, host,
+        pid, seen, size, words, question, answer, error FROM r;
+INSERT INTO pegboard_spans
+    SELECT new, id, parent_id, name, kind, status, started - age, ended - age, tool, provider, model, input_tokens,
+        output_tokens, cached_tokens, detail FROM s;
+INSERT INTO pegboard_threads (id, title, created, updated)
+    SELECT thread, 'A question', min(started), max(ended) FROM pegboard_runs GROUP BY thread;
+COMMIT;
+"""
 
 
 def stock(folder, count):
-    """A store of this many runs, five to a thread. One that is there already is used again."""
-    if not (folder / "full").exists():
-        folder.mkdir(parents=True)
-        with Store(folder / "runs.db") as store:
-            ids = fill(store, count)
-            rows = [{"id": f"thread-{n}", "title": "A question", "created": n, "updated": n} for n in range(count // 5)]
-            store.database.write(lambda connection: connection.execute(threads.insert(), rows))
-        (folder / "full").write_text(" ".join(ids))
-    return (folder / "full").read_text().split()
+    """The ids of a store's runs, oldest first. A store that is there already is used again."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (path := folder / "runs.db").exists():
+        with Store(path) as store:
+            fill(store, 1000)
+        with closing(sqlite3.connect(path)) as database:
+            database.executescript(COPIES.format(copies=count // 1000 - 1))
+    with closing(sqlite3.connect(path)) as database:
+        ids = [id for (id,) in database.execute("SELECT id FROM pegboard_runs ORDER BY started")]
+    assert len(ids) == count, f"{path} has {len(ids):,} runs. --runs takes whole thousands."
+    return ids
 
 
 @contextmanager
