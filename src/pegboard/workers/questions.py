@@ -111,7 +111,9 @@ def _read(file: TextIO, path: Path) -> Iterator[tuple[int, Question, bool]]:
         elif _NOT_TEXT.search(line):
             yield (
                 number,
-                Question(number, _NOT_TEXT.sub("\ufffd", line), "is not UTF-8. Save the file as UTF-8."),
+                Question(
+                    number, _NOT_TEXT.sub("\ufffd", line), "is not UTF-8, or has a NUL. Save the file as UTF-8 text."
+                ),
                 False,
             )
         elif line:

@@ -51,6 +51,8 @@ def make_worker(
         workflows=[Turn],
         activities=[_Jobs(Runner(agent, for_user)).take],
         max_concurrent_activities=concurrency,
+        # With the SDK's 100, a busy worker takes more than it can finish in time, and they all come round again.
+        max_concurrent_workflow_tasks=2,
         # A cached workflow is tied to this worker, and would wait for it after its death. Replaying one costs little.
         max_cached_workflows=0,
         max_heartbeat_throttle_interval=_BEAT,
