@@ -132,7 +132,8 @@ class Trial:
     def after_the_kill(self):
         agent = self.agent()
         try:
-            if self.resumes and agent.get_state(THREAD).next:
+            # Not `next`, which leaves out a task whose output was saved before the kill.
+            if self.resumes and agent.get_state(THREAD).tasks:
                 self.run(agent, None)
             for question in QUESTIONS:
                 if question not in [message.text for message in agent.get_state(THREAD).values.get("messages", [])]:
