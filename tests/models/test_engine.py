@@ -43,7 +43,9 @@ def test_the_next_run_restores_the_opening_and_survives_a_damaged_copy(tiny, hom
     def cached_tokens(window):  # Each size of window has an engine of its own, as each run has.
         monkeypatch.setenv("PEGBOARD_CONTEXT_TOKENS", str(window))
         model = load_model(f"local:{tiny}")
-        model.engine.prime(opening)
+        if not model.engine.restore(opening):
+            model.invoke([*opening, ("user", "")], id_slot=PLANNING, max_tokens=1, grammar='root ::= "ok"')
+            model.engine.save(opening)
         reply = model.invoke([*opening, ("user", "Hi")], id_slot=PLANNING, grammar='root ::= "ok"')
         return reply.usage_metadata["input_token_details"]["cache_read"]
 

@@ -21,7 +21,7 @@ from pegboard.tools.tool import Json
 PLANNING, ANSWERING = 0, 1
 """Each kind of request has a slot of its own, so that an answer does not push the list of tools out of the cache."""
 
-_SAVED_PROMPTS = 3  # About 150 MB each.
+_SAVED_PROMPTS = 3  # About 170 MB each.
 
 log = get_logger(__name__)
 
@@ -37,39 +37,41 @@ class Engine:
         headers = {"authorization": f"Bearer {self.key}"}
         self._http = httpx2.Client(base_url=self.url, headers=headers, timeout=None, trust_env=False, verify=False)
         self._identity = (str(path), path.stat().st_size, path.stat().st_mtime_ns)
-        self._primed, self._lock = "", threading.Lock()
+        self._primed: Path | None = None
+        self._lock = threading.Lock()
 
-    def prime(self, opening: list[Json]) -> None:
-        """Put the messages that open every planning request in the cache, from disk if an earlier run left them.
+    def restore(self, opening: list[Json]) -> bool:
+        """Whether the messages that open every planning request are in the cache, from disk if need be.
 
-        Reading them is most of the wait for an answer. What is saved holds no question and no result.
+        Reading them is most of the wait for an answer. If they are not there, have the model read them, and `save`.
         """
-        name = hashlib.sha256(repr((self._identity, opening)).encode()).hexdigest()[:32] + ".state"
+        saved = self._file(opening)
+        with self._lock, suppress(httpx2.HTTPError, OSError):
+            if self._primed != saved and saved.exists() and self._slot("restore", saved.name).is_success:
+                self._primed = saved
+                saved.touch()
+        return self._primed == saved
+
+    def save(self, opening: list[Json]) -> None:
+        """Keep what was just read for later runs. No question has been planned yet, so the file holds none."""
+        saved = self._file(opening)
         with self._lock:
-            if name == self._primed:
-                return
-            try:
-                if not self._restore(name):
-                    self._save(name, opening)
-            except (httpx2.HTTPError, OSError) as error:
-                log.info("The prompt was not saved, so the next run reads it again: %s", error)
-            self._primed = name
+            if self._primed != saved:
+                self._primed = saved
+                try:
+                    self._write(saved)
+                except (httpx2.HTTPError, OSError) as error:
+                    log.info("The prompt was not saved, so the next run reads it again: %s", error)
 
-    def _restore(self, name: str) -> bool:
-        saved = self._folder / name
-        if not (saved.exists() and self._slot("restore", name).is_success):
-            return False
-        saved.touch()
-        return True
+    def _file(self, opening: list[Json]) -> Path:
+        return self._folder / f"{hashlib.sha256(repr((self._identity, opening)).encode()).hexdigest()[:32]}.state"
 
-    def _save(self, name: str, opening: list[Json]) -> None:
-        request = {"messages": [*opening, {"role": "user", "content": ""}], "max_tokens": 1, "id_slot": PLANNING}
-        self._http.post("/v1/chat/completions", json=request).raise_for_status()
+    def _write(self, saved: Path) -> None:
         draft = make_private(self._folder) / f"{secrets.token_hex(8)}.draft"
         try:
             self._slot("save", draft.name).raise_for_status()
             draft.chmod(0o600)
-            draft.replace(self._folder / name)
+            draft.replace(saved)
         finally:
             draft.unlink(missing_ok=True)
         for old in sorted(self._folder.iterdir(), key=os.path.getmtime)[:-_SAVED_PROMPTS]:

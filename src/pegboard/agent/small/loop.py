@@ -144,8 +144,7 @@ class _Step:
         for _ in range(_TRIES):
             if not offered:
                 break
-            if isinstance(self._request.model, LocalModel):
-                self._request.model.engine.prime(prompts.OPENING)
+            yield from self._prime()
             shown = menu.likeliest(offered, request)
             messages = prompts.planning(shown, earlier, request)
             grammar = calls.grammar(shown, must_call=menu.is_about_a_file(shown, request))
@@ -163,6 +162,13 @@ class _Step:
                 return chosen
         return []
 
+    def _prime(self) -> Asking:
+        model = self._request.model
+        if isinstance(model, LocalModel) and not model.engine.restore(prompts.OPENING):
+            # As a request like any other, so that cancelling the run stops it.
+            yield from self._ask([*prompts.OPENING, {"role": "user", "content": ""}], id_slot=PLANNING, max_tokens=1)
+            model.engine.save(prompts.OPENING)
+
     def _report(self, number: int) -> Asking:
         part, (before, _) = self._now.parts[number], self._before(number)
         first, *others = outcomes = _without_previews(part.outcomes)
@@ -175,7 +181,8 @@ class _Step:
         # Given two results it may misjudge which is the larger, and no check would notice.
         if len(outcomes) != 1 or (outcome := outcomes[0]).failed or not outcome.text.strip():
             return None
-        reply = yield from self._ask(prompts.answering(self._instructions, request, outcome))
+        # Past the limit it is copying the result out, which is slow and no better than the result itself.
+        reply = yield from self._ask(prompts.answering(self._instructions, request, outcome), max_tokens=120)
         asked = f"{request}\n{as_call(outcome.tool, outcome.arguments)}"
         faithful = not _was_cut_off(reply) and grounding.is_faithful(reply.text, outcome.text, asked)
         return reply.text.strip() if faithful else None
