@@ -91,7 +91,7 @@ def main():
         ("a search for a common word", lambda _: "/?search=broadway", "Broadway", 2),
         ("a run", lambda ids: f"/runs/{ids[len(ids) // 3]}", "get_precinct_info", 2),
         ("a search that finds nothing", lambda _: "/?search=zebra", "No run matches", None),
-        ("the tools", lambda _: "/tools", "math", None),
+        ("the tools, their figures kept", lambda _: "/tools", "math", None),
         ("a chat", lambda _: "/chat?thread=thread-7", "A question", None),
     ]
     print(f"Whole pages over HTTP, with 1,000 runs and with {options.runs:,}")

@@ -104,7 +104,7 @@ def _tree(run: "Run", full: bool) -> Iterator[str]:
         start = min(int(row.start / total * BAR), BAR - 1)
         bar = (" " * start + "━" * max(round(row.seconds / total * BAR), 1))[:BAR].ljust(BAR)
         line = f"{name:<{width}}  {words.duration(span.duration):>8}  {bar}  "
-        line += "  ".join(filter(None, [span.status != "ok" and span.status, row.tokens]))
+        line += "  ".join(filter(None, ["" if span.status == "ok" else span.status, row.tokens]))
         yield _styled(line.rstrip(), fg=_COLORS.get(span.status) or _COLORS.get(span.kind))
         has_children = index + 1 < len(rows) and len(rows[index + 1].lineage) > len(row.lineage)
         yield from _details(row, _rails(row.lineage) + ("│ " if has_children else "  "), full)

@@ -69,12 +69,15 @@ def make_app(board: Board, questions: Questions, token: str, model: str, make_ag
 def listen(port: int | None) -> socket.socket:
     """A socket on loopback. With no port, the usual one, or any if that is taken."""
     try:
-        return socket.create_server(("127.0.0.1", USUAL_PORT if port is None else port))
+        listener = socket.create_server(("127.0.0.1", USUAL_PORT if port is None else port))
     except OSError as error:
         if port is None:
             return listen(0)
         reason = os.strerror(error.errno or 0)
         raise ConfigError(f"Port {port} cannot be used: {reason}. Choose another with --port.") from error
+    # asyncio sets this only on sockets that it made. Without it a page's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def make_server(app: ASGIApp) -> uvicorn.Server:

@@ -16,6 +16,7 @@ from pegboard.board import Board
 from pegboard.board.callers import run_async, run_sync
 from pegboard.errors import ServerError
 from pegboard.servers import submit
+from pegboard.store import ToolUse
 from pegboard.tools import Json, Tool
 from pegboard.tools.arguments import check_arguments
 from pegboard.tools.formats import tool_tokens
@@ -31,6 +32,8 @@ class ToolPages:
     def __init__(self, board: Board, questions: Questions) -> None:
         self._board, self._catalog, self._questions = board, board.calls.catalog, questions
         self._unconfirmed = TTLCache[str, tuple[Tool, Json]](maxsize=32, ttl=3600)
+        self._figures: dict[str, ToolUse] = {}
+        self._figures_until = 0.0
 
     def listing(self, request: Request) -> Response:
         servers = self._catalog.servers()
@@ -39,7 +42,8 @@ class ToolPages:
                 submit(server.start())  # The page waits for none of them: each fills in when it is up.
         known = self._catalog.known
         state = [id(known), [(each.state, each.starting, each.error, each.stderr) for each in servers.values()]]
-        view = View(request, self._board.store, state)
+        use = self._use()
+        view = View(request, self._board.store, [state, use])
         if view.is_current:
             return nothing_new()
         search, only = request.query_params.get("search", ""), request.query_params.get("server")
@@ -59,17 +63,17 @@ class ToolPages:
             only=only,
             count=len(known.tools),
             tokens={tool.name: tool_tokens(tool) for tool in known.tools},
-            use=self._board.store.traces.tool_use(),
+            use=use,
         )
 
     def tool(self, request: Request) -> Response:
         questions = self._questions.open.copy()
-        view = View(request, self._board.store, list(questions))
+        name, traces = request.path_params["name"], self._board.store.traces
+        use = self._use().get(name)
+        view = View(request, self._board.store, [list(questions), use])
         if view.is_current:
             return nothing_new()
-        name, traces = request.path_params["name"], self._board.store.traces
         tool = self._board.find_tool(name) or run_sync(partial(self._catalog.resolve, name)).tool
-        use = traces.tool_use().get(tool.name)
         return view.render(
             "tool.html",
             tool=tool,
@@ -105,3 +109,10 @@ class ToolPages:
         start = time.perf_counter()
         result = await self._board.acall_tool(tool.name, arguments)
         return fragment("result.html", result=result, seconds=time.perf_counter() - start)
+
+    def _use(self) -> dict[str, ToolUse]:
+        """This reads every stored call, so an open page on a large, busy store may give it a twentieth of its time."""
+        if (start := time.monotonic()) >= self._figures_until:
+            self._figures = self._board.store.traces.tool_use()
+            self._figures_until = start + 20 * (time.monotonic() - start)
+        return self._figures
