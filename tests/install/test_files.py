@@ -248,3 +248,22 @@ def test_the_board_is_fixed_and_the_users_additions_are_kept(desk, project):
     assert desk.gateway["args"] == ["serve", "--toolkit", "math", "--all-tools"] and desk.gateway["env"]["A"] == "1"
     with pytest.raises(ConfigError, match="holds a key"):
         desk.install("--server", f"tool --token {KEY}")
+
+
+def test_a_key_that_the_user_added_to_the_entry_is_kept_and_not_shown(desk):
+    desk = desk("cursor").having(
+        pegboard={"command": "pegboard", "args": ["serve"], "env": {"MY_TOKEN": "t0-be-hidden"}}
+    )
+    shown = desk.install("--toolkit", "math")
+    assert "MY_TOKEN" in shown and "t0-be-hidden" not in shown
+    assert desk.gateway["env"]["MY_TOKEN"] == "t0-be-hidden"
+
+
+def test_a_gateway_entry_with_a_mistake_in_it(desk):
+    slow = {"command": "slow", "timeout": 900_000}
+    desk = desk("gemini").having(pegboard={"command": "pegboard", "args": ["serve"], "timeout": "5"}, slow=slow)
+    desk.install("--move")
+    assert desk.gateway["timeout"] == 900_000
+
+    with pytest.raises(ConfigError, match="does not run `pegboard serve`"):
+        desk.having(pegboard={"args": ["pegboard", "serve"]}).install()

@@ -193,7 +193,11 @@ def test_a_server_stays_with_a_rule_that_cannot_move(desk, client, file, content
 
 
 @pytest.mark.parametrize(
-    ("matcher", "stays"), [("mcp__.*", False), ("Edit|Write", False), ("mcp__(git|b)__.*", True), (".*__push", True)]
+    ("matcher", "stays"),
+    [
+        *((matcher, False) for matcher in ("mcp__.*", "Edit|Write", "^(Edit|Write)$", ".*", "*", "Notebook.*")),
+        *((matcher, True) for matcher in ("mcp__(git|b)__.*", ".*__push", "Bash|.*delete.*", "^.*(drop|delete).*")),
+    ],
 )
 def test_a_hook_keeps_a_server_only_if_it_would_miss_the_gateway(desk, matcher, stays):
     desk = desk("claude-code").having(git=PLAIN).write({"hooks": {"PreToolUse": [{"matcher": matcher}]}}, CLAUDE)

@@ -30,8 +30,8 @@ _START_SECONDS = 60
 def is_gateway(entry: Any) -> bool:
     if not (isinstance(entry, dict) and isinstance(args := entry.get("args"), list) and "serve" in args):
         return False
-    words = [entry.get("command"), *args[: args.index("serve")]]
-    return any(re.search(r"(^|[/\\])pegboard(\.exe)?$", str(word)) for word in words)
+    words = [command := entry.get("command"), *args[: args.index("serve")]]
+    return isinstance(command, str) and any(re.search(r"(^|[/\\])pegboard(\.exe)?$", str(word)) for word in words)
 
 
 def board_options(configs: Sequence[Path], servers: Sequence[str], specs: Sequence[str]) -> list[Option]:
@@ -116,14 +116,18 @@ def _entries_on(board: Sequence[Option]) -> Iterator[ServerEntry]:
 def _timeouts(place: Place, entry: Entry, moved: list[Entry]) -> Entry:
     """The client must wait for the gateway as long as it waited for its slowest server."""
     client = place.client
-    call = max((server.get("timeout_seconds", 60) for server in moved), default=0)
-    start = max([_START_SECONDS, *(server.get("startup_timeout_seconds", 0) for server in moved)])
+    call = max((_number(server, "timeout_seconds", 60) for server in moved), default=0)
+    start = max([_START_SECONDS, *(_number(server, "startup_timeout_seconds") for server in moved)])
     wanted = {}
     if client.name == "codex":
         wanted = {"startup_timeout_sec": start} | ({"tool_timeout_sec": call} if call > client.call_seconds else {})
     elif client.dialect and call > client.call_seconds and call != DAY:
         wanted = {"timeout": round(call * 1000)}
-    return {key: max(value, entry.get(key, 0)) for key, value in wanted.items()}
+    return {key: max(value, _number(entry, key)) for key, value in wanted.items()}
+
+
+def _number(entry: Entry, key: str, default: float = 0) -> float:
+    return value if isinstance(value := entry.get(key), int | float) else default
 
 
 def _own_program() -> list[str]:

@@ -15,6 +15,7 @@ from pegboard.cli.clients.places import Place, current_project, local_places, pl
 from pegboard.cli.clients.rules import Rules, Stays
 from pegboard.cli.clients.saving import Change, earlier_versions
 from pegboard.cli.clients.translation import keys_in, translate, with_edits
+from pegboard.config.secrets import remember_found
 from pegboard.errors import ConfigError
 
 SERVERS = ("mcpServers",)
@@ -91,6 +92,7 @@ class Plan:
         if entry != old:
             self.documents[place.file].put((*place.keys, place.gateway), entry)
             shown = json.dumps(entry, indent=2, ensure_ascii=False).replace("\n", "\n    ")
+            remember_found(keys_in(shown))  # One that the user added to the entry is not for the screen.
             lines.insert(0, f"  {'~' if old else '+'} {place.gateway}: {shown}")
             if place.shared and Path(entry["command"]).is_absolute():
                 self.notes.append("The entry names paths on this machine. For a team, add --command pegboard.")

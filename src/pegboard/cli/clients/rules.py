@@ -137,9 +137,11 @@ class Rules:
         for hooks in events.values() if isinstance(events, dict) else ():
             for hook in _listed(hooks):
                 matcher = str(hook.get("matcher")) if isinstance(hook, dict) else ""
+                # `.*delete.*` takes in any server's tools, which are called as `call_tool` behind the gateway.
+                open_start = re.search(r"(^|\|)\^?\.[*+][^|]*\w", matcher)
                 # A matcher is a regular expression. Taking a group for anything errs towards leaving a server.
                 for choice in re.sub(r"\(.*\)[*+?]?|\[.*?\][*+]?|(\.|\\\w)[*+]", "*", matcher).split("|"):
-                    if "mcp_" in choice or "__" in choice:
+                    if "mcp_" in choice or "__" in choice or (open_start and choice.lstrip("^").startswith("*")):
                         grouped = "(" in matcher
                         tools = choice.strip(" ^$") + "*"
                         tools = tools if tools.startswith("mcp_") else f"*{tools}"
