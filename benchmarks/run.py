@@ -35,13 +35,17 @@ def rounded(figure):
     return f"{figure:.{0 if figure >= 100 else 1 if figure >= 10 else 2}f}"
 
 
+def compare(row, figures):
+    rival = min(row.against or row.peers, key=figures.get)
+    return rival, round(figures[PEGBOARD] / figures[rival], 2)
+
+
 def show_ratios(results):
     """Print the table of targets, and say whether all of them hold."""
     lines, holds = [], True
     for name, figures in results.items():
         row = ROWS[name]
-        rival = min(row.against or row.peers, key=figures.get)
-        ratio = round(figures[PEGBOARD] / figures[rival], 2)
+        rival, ratio = compare(row, figures)
         missed = row.target is not None and ratio > row.target
         holds &= not missed
         ours, theirs = (f"{rounded(figures[each])} {row.unit}" for each in (PEGBOARD, rival))
@@ -87,14 +91,15 @@ async def measure(parts, folder, options):
             for name in filter(ROWS.__contains__, parts):
                 row, began = ROWS[name], time.monotonic()
                 results[name] = await row.measure(stage, [PEGBOARD, *row.peers], "cpu" if options.cpu else "wall")
-                print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
+                rival, ratio = compare(row, results[name])
+                print(f"{name}: {ratio:.2f} of {rival}; took {time.monotonic() - began:.0f} s", file=sys.stderr)
             if results:
                 holds = show_ratios(results)
                 show_figures(results)
             return await show_faults(stage, options.verbose) and holds if "faults" in parts else holds
         except Failed as error:
             log = (folder / "stderr.log").read_text(errors="replace")
-            sys.exit(f"{log[-3000:]}\nThe row {name} failed. {error}")
+            sys.exit(f"{log[-3000:]}\nThe row {name} failed, with {error.contender}: {error}")
         finally:
             await stage.end_workers()
 

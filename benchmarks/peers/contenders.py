@@ -41,6 +41,10 @@ LEFT_OUT = ("OPENAI_", "LANGSMITH_", "LANGCHAIN_", "LOGFIRE_", "OTEL_", "PEGBOAR
 class Failed(Exception):
     """A contender raised, hung or gave a wrong answer."""
 
+    def __init__(self, problem, contender=None):
+        super().__init__(problem)
+        self.contender = contender
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -117,7 +121,7 @@ class Stage:
         """An agent or a client in the contender's worker, which is kept for the next session if it is still well."""
         worker = self._workers.get(contender)
         if worker is None or worker.process.returncode is not None:
-            worker = self._workers[contender] = Worker(await self.spawn(contender.command, subprocess.PIPE))
+            worker = self._workers[contender] = Worker(contender, await self.spawn(contender.command, subprocess.PIPE))
         worker.is_open = True
         try:
             await worker.send({"kind": kind, "servers": servers, **options}, patience=120)
@@ -133,8 +137,8 @@ class Stage:
 
 
 class Worker:
-    def __init__(self, process):
-        self.process, self.is_open = process, False
+    def __init__(self, contender, process):
+        self.contender, self.process, self.is_open = contender, process, False
 
     async def run(self, inputs, together=False, patience=120):
         return await self.send({"inputs": inputs, "together": together}, patience)
@@ -149,7 +153,7 @@ class Worker:
         if reply.get("closed"):
             self.is_open = False
         if "error" in reply:
-            raise Failed(reply["error"])
+            raise Failed(reply["error"], self.contender)
         return reply
 
 

@@ -116,7 +116,7 @@ async def dotted_name(trial):
 @fault("A result of 5 MB does not fill the model's context")
 async def large_result(trial):
     async with trial.agent(one=trial.server("large")) as run:
-        [result] = await run([call("large")])
+        [result] = await run([call("large", size=5_000_000)])
         expect(result["size"] < 400_000, "sent whole")
 
 

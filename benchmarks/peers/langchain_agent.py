@@ -19,7 +19,7 @@ async def asker(tools, *, database=None, search=False, **_):
         if search:
             from langchain.agents.middleware import ToolSearchMiddleware
 
-            middleware = [ToolSearchMiddleware()]
+            middleware = [ToolSearchMiddleware(searchable_tools=tools)]
         graph = create_agent(ChatOpenAI(model="scripted"), tools, checkpointer=saver, middleware=middleware)
 
         async def ask(question):

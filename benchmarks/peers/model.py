@@ -58,8 +58,9 @@ def follow(turns, messages, offered):
 def decide(request):
     functions = [tool["function"] for tool in request.get("tools") or ()]
     offered = {function["name"]: function.get("parameters") for function in functions}
-    messages = request["messages"]
-    question = next(text_of(message) for message in messages if message["role"] == "user")
+    last = max(index for index, message in enumerate(request["messages"]) if message["role"] == "user")
+    messages = request["messages"][last:]
+    question = text_of(messages[0])
     if script := re.search(r"Add 1 to (\d+), (\d+) times", question):
         return add_up(int(script[1]), int(script[2]), messages, offered)
     if len(offered) < len(functions) or not all(map(NAME.fullmatch, offered)):

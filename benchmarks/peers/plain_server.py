@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 import uuid
+from functools import cache
 from itertools import count, islice, product
 from pathlib import Path
 
@@ -101,9 +102,10 @@ def dotted():
     return "reached"
 
 
-@tool("Give 5 MB of text.")
-def large():
-    return "".join(f"Line {number:07} of a long log.\n" for number in range(180_000))
+@tool("Give a long log.", size="integer")
+@cache
+def large(size):
+    return "".join(f"Line {number:07} of a long log.\n" for number in range(size // 28))
 
 
 @tool("Give structured content and no text.")

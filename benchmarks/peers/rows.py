@@ -56,7 +56,7 @@ async def in_turn(trials, rounds):
                 try:
                     samples[contender].append(await trials[contender]())
                 except Failed as error:
-                    raise Failed(f"{contender}: {error}") from None
+                    raise Failed(str(error), contender) from None
     return {contender: median(seen) for contender, seen in samples.items()}
 
 
