@@ -2,12 +2,15 @@
 
 import os
 import signal
+import sys
 
 import anyio
 import psutil
 import pytest
 
+from pegboard import Board
 from support.gateway import MODES, OLD, TOKEN, answering, config, names, said, served, until
+from support.outside import program
 from support.terminal import pegboard
 
 EVERY_ADDRESS = "0.0.0.0"
@@ -92,3 +95,47 @@ async def test_calls_have_a_limit_and_sigterm_lets_them_finish(tmp_path, mode):
 
     assert (answers, gateway.process.returncode, child.is_running()) == (["Ada"], 0, False)
     assert "ERROR" not in gateway.log.read_text()
+
+
+@pytest.mark.anyio
+async def test_a_call_that_outlasts_the_grace_is_answered(tmp_path):
+    folders, answers = [tmp_path / mode for mode in MODES], []
+    with served(tmp_path, "--config", config(tmp_path, old=OLD), "--grace-seconds", 0) as gateway:
+
+        async def slow_call(mode, folder):
+            folder.mkdir()
+            async with gateway.host(mode, **answering("unused")) as host:
+                answers.append(await host.call_tool("old__wait", {"hold": str(folder)}))
+
+        async with anyio.create_task_group() as group:
+            for mode, folder in zip(MODES, folders, strict=True):
+                group.start_soon(slow_call, mode, folder)
+            await until(lambda: all((folder / "begun").exists() for folder in folders))
+            gateway.process.send_signal(signal.SIGTERM)
+        await until(lambda: gateway.process.poll() is not None)
+
+    assert [each.is_error and "outcome is unknown" in each.content[0].text for each in answers] == [True, True]
+    assert gateway.process.returncode == 0
+
+
+@pytest.mark.anyio
+async def test_a_server_that_is_slow_to_start_holds_up_no_list_and_is_announced(tmp_path):
+    gate, heard = tmp_path / "gate", []
+    waiting = ["-c", 'while [ -e "$0" ]; do sleep 0.2; done; exec "$@"', str(gate), OLD["command"], *OLD["args"]]
+    path = config(tmp_path, quick=OLD, slow={"command": program("sh"), "args": waiting, "startup_timeout_seconds": 600})
+    with Board.from_file(path) as board:
+        board.list_tools()
+    gate.touch()
+    hasty = "import pegboard.gateway.front as f; f.LISTING_SECONDS = 0; from pegboard.cli import main; main()"
+
+    async def hear(message):
+        heard.append(message.method)
+
+    command = [sys.executable, "-c", hasty, "serve", "--http", "--port", "0"]
+    with served(tmp_path, "--config", path, command=command) as gateway, anyio.fail_after(120):
+        async with gateway.host("legacy", message_handler=hear) as host:
+            await host.call_tool("quick__pid")
+            assert [prompt.name for prompt in (await host.list_prompts()).prompts] == ["quick__review"]
+            gate.unlink()
+            await until(lambda: "notifications/prompts/list_changed" in heard)
+            assert [prompt.name for prompt in (await host.list_prompts()).prompts] == ["quick__review", "slow__review"]

@@ -3,12 +3,14 @@
 import json
 import signal
 import subprocess
+from pathlib import Path
 
+import anyio
 import mcp_types as types
 import pytest
 
 from pegboard import Board
-from support.gateway import MODES, OLD, SERVE, answering, config, handshake, names, on_stdio, said
+from support.gateway import MODES, NEW, OLD, SERVE, answering, config, handshake, names, on_stdio, said
 from support.outside import wait_until
 from support.terminal import pegboard
 
@@ -61,6 +63,22 @@ async def test_a_stored_catalog_is_listed_with_no_start_and_then_the_host_is_hea
     assert len(starts.read_text().split()) == 1
 
 
+async def test_a_question_reaches_the_host_where_the_stored_catalog_was_out_of_date(tmp_path):
+    script = tmp_path / "server.py"
+    script.write_text(Path(NEW["args"][0]).read_text())
+    entry = NEW | {"args": [str(script)]}
+    path = config(tmp_path, one=entry, two=entry)
+    with Board.from_file(path) as board:
+        board.list_tools()
+    script.write_text(Path(OLD["args"][0]).read_text().replace('"roots", "ask"', '"greet", "ask"'))
+    script.write_text(script.read_text().replace('case "ask"', 'case "ask" | "greet"'))
+
+    async with on_stdio("--config", path, mode="2026-07-28", **answering("Ada")) as host:
+        with anyio.fail_after(120):
+            assert await said(host, "one__ask", ask=["A tool that was not listed?"]) == "Ada"
+            assert await said(host, "two__greet", ask=["A server of another revision?"]) == "Ada"
+
+
 async def test_past_the_threshold_reads_and_writes_have_a_tool_each(tmp_path):
     write = {"name": "old__append", "arguments": {"path": str(tmp_path / "file")}}
     async with on_stdio("--config", config(tmp_path, old=MANY)) as host:
@@ -100,3 +118,15 @@ def test_sigterm_lets_a_call_finish_though_stdin_is_open(tmp_path):
 
         assert gateway.wait(60) == 0
         assert json.loads(gateway.stdout.readlines()[-1])["result"]["isError"] is False
+
+
+def test_a_call_that_outlasts_the_input_is_answered(tmp_path):
+    command = [*SERVE, "--config", config(tmp_path, old=OLD), "--grace-seconds", "600"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as gateway:
+        print(lines(("old__wait", {"hold": str(tmp_path)})), end="", file=gateway.stdin, flush=True)
+        wait_until((tmp_path / "begun").exists)
+        output, _ = gateway.communicate(timeout=60)
+
+    result = json.loads(output.splitlines()[-1])["result"]
+    assert result["isError"] and "outcome is unknown" in result["content"][0]["text"]
+    assert gateway.returncode == 0

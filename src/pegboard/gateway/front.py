@@ -13,6 +13,9 @@ from pegboard.servers.loop import detach
 
 log = get_logger(__name__)
 
+# How long a request waits for slow servers before it is answered without them. Hosts give up from 10 s on.
+HANDSHAKE_SECONDS, LISTING_SECONDS = 5, 20
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:

@@ -12,8 +12,10 @@ host sends the request again. So there are four cases:
 
 import asyncio
 import secrets
+from collections.abc import Coroutine
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import mcp_types as types
 from mcp.shared.exceptions import MCPError
@@ -71,7 +73,8 @@ class Rounds:
         entry, known = catalog.sources.entries.get(server or ""), catalog.known.catalogs.get(server or "")
         takes_roots = server == EVERY_SERVER or (entry is not None and not entry.roots)
         if takes_roots and known and known.protocol in MODERN_PROTOCOL_VERSIONS and (host.abilities or answers):
-            return await (_hand_through(visit, work, answers) if host.modern else _play(ctx, visit, work))
+            rounds = _hand_through(visit, work, answers) if host.modern else _play(ctx, visit, work)
+            return await self._finish(visit, rounds)
         if "requestState" in answers:
             raise MCPError(types.INVALID_PARAMS, GONE)
 
@@ -82,9 +85,19 @@ class Rounds:
                 self._use_roots(visit, uris(to_wire(types.ListRootsResult.model_validate(given))["roots"]))
             else:
                 return _input_required({"inputRequests": {ROOTS: {"method": "roots/list"}}})
-        if entry and host.modern and "elicitation" in host.abilities:
-            return await self._attend(visit, detach(_attempt(visit, work)))
-        return await _attempt(visit, work)
+        return await self._finish(visit, _attempt(visit, work))
+
+    async def _finish(self, visit: Visit, doing: Coroutine[Any, Any, Json]) -> Json:
+        # Any call may bring a question: a stored catalog can be wrong about the tool's server, or about its revision.
+        if visit.host.modern and "elicitation" in visit.host.abilities:
+            return await self._attend(visit, detach(doing))
+        return await doing
+
+    def drop_parked(self) -> None:
+        while self.parked:
+            _, parked = self.parked.popitem()
+            parked.expiry.cancel()
+            parked.task.cancel()
 
     def _use_roots(self, visit: Visit, roots: tuple[str, ...]) -> None:
         if not self._many_hosts:

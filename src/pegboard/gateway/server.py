@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import anyio
 import mcp_types as types
 from mcp.server import NotificationOptions, Server
 from mcp.server.context import CallNext, HandlerResult
@@ -14,7 +15,7 @@ from pegboard import __version__
 from pegboard.board import Board, Call
 from pegboard.board.builtins import RUN_CODE, unwrap
 from pegboard.gateway import loops
-from pegboard.gateway.front import Front, Options
+from pegboard.gateway.front import HANDSHAKE_SECONDS, LISTING_SECONDS, Front, Options
 from pegboard.gateway.hosts import Context, Host
 from pegboard.gateway.notices import Notices
 from pegboard.gateway.rounds import EVERY_SERVER, Rounds
@@ -23,9 +24,11 @@ from pegboard.gateway.visits import Visit
 from pegboard.servers.loop import detach
 from pegboard.tools import Json, ToolResult
 
-# How long after the start a request waits for servers that have no stored catalog. Hosts give up from 10 s on.
-HANDSHAKE_SECONDS, LISTING_SECONDS = 5, 20
 CALLS = ("tools/call", "resources/read", "prompts/get")
+CUT_OFF = (
+    "The gateway shut down before this request had ended. "
+    "The outcome is unknown: it may have taken effect, so check before repeating it."
+)
 FIRST_REVISION_WITH = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
 
 
@@ -35,7 +38,7 @@ class Gateway(Server[Any]):
     def __init__(self, board: Board, options: Options) -> None:
         self.options = options
         self.closing = False
-        self._in_flight = 0
+        self._in_flight: set[anyio.CancelScope] = set()
         self._indexed: object = None
         self._front = Front(board, options)
         self._rounds = Rounds(board.calls, options)
@@ -70,12 +73,15 @@ class Gateway(Server[Any]):
         return super().get_capabilities(NotificationOptions(told, told, told), mark, protocol_version=protocol_version)
 
     async def drain(self, seconds: float) -> None:
-        """Take no more calls, and wait for those under way."""
+        """Take no more calls, and wait for those under way. Any that outlast the wait are answered with an error."""
         self.closing = True
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self._in_flight or not all(parked.task.done() for parked in self._rounds.parked.values()):
                     await asyncio.sleep(0.02)
+        for call in self._in_flight:
+            call.cancel()
+        self._rounds.drop_parked()
         self._notices.streams.close()
 
     async def _admit(self, ctx: Context, call_next: CallNext) -> HandlerResult:
@@ -85,21 +91,21 @@ class Gateway(Server[Any]):
         if ctx.method not in CALLS:
             return await call_next(ctx)
         if reason := self._reason_to_refuse(ctx.params or {}):
-            if ctx.method != "tools/call":
-                raise MCPError(types.INTERNAL_ERROR, reason)
-            return _for_host(ToolResult.error(reason), ctx)
-        self._in_flight += 1
-        try:
-            return await call_next(ctx)
-        finally:
-            self._in_flight -= 1
+            return _failure(reason, ctx)
+        with anyio.CancelScope() as call:
+            self._in_flight.add(call)
+            try:
+                return await call_next(ctx)
+            finally:
+                self._in_flight.remove(call)
+        return _failure(CUT_OFF, ctx)
 
     def _reason_to_refuse(self, params: Mapping[str, Any]) -> str | None:
         if str(params.get("requestState")) in self._rounds.parked:  # It is under way already.
             return None
         if self.closing:
             return "The request was not run: the gateway is shutting down. Try again."
-        if self._in_flight + len(self._rounds.parked) >= (limit := self.options.max_calls):
+        if len(self._in_flight) + len(self._rounds.parked) >= (limit := self.options.max_calls):
             return f"The request was not run: the gateway is at its limit (--max-calls {limit}). Try again."
         return None
 
@@ -123,7 +129,7 @@ class Gateway(Server[Any]):
         tool = self._front.board.find_tool(call.name)
         if tool and not tool.read_only and self.options.reads_only:
             refusal = f"{tool.name} was not run: it may change things, and this gateway has no PEGBOARD_TOKEN."
-            return _for_host(ToolResult.error(refusal), ctx)
+            return _failure(refusal, ctx)
         server = tool.server if tool else EVERY_SERVER if call.name == RUN_CODE.name else None
 
         async def run(visit: Visit) -> Json:
@@ -146,6 +152,13 @@ async def _set_log_level(ctx: Context, params: types.SetLevelRequestParams) -> J
 
 async def _forget_roots(ctx: Context, _: object) -> None:
     await Host.of(ctx).forget_roots()
+
+
+def _failure(reason: str, ctx: Context) -> Json:
+    """An error result, which a model gets to read. Only a tool call has those."""
+    if ctx.method != "tools/call":
+        raise MCPError(types.INTERNAL_ERROR, reason)
+    return _for_host(ToolResult.error(reason), ctx)
 
 
 def _for_host(result: ToolResult, ctx: Context) -> Json:

@@ -1,6 +1,9 @@
 """Servers' resources and prompts. A resource keeps its URI; a prompt is named as a tool is."""
 
+import asyncio
+import time
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import mcp_types as types
@@ -8,14 +11,19 @@ from mcp.shared.exceptions import MCPError
 
 from pegboard.board import resources
 from pegboard.board.callers import run_async
+from pegboard.config.secrets import get_logger
 from pegboard.errors import ConfigError, ServerError
-from pegboard.gateway.front import Front
+from pegboard.gateway.front import LISTING_SECONDS, Front
 from pegboard.gateway.hosts import Context
 from pegboard.gateway.menu import NAME_LIMIT
 from pegboard.gateway.rounds import Rounds
 from pegboard.gateway.visits import Visit
+from pegboard.servers import Server
+from pegboard.servers.loop import detach
 from pegboard.tools import Json
 from pegboard.tools.names import assign_names
+
+log = get_logger(__name__)
 
 MAX_LINKS = 10_000
 LEGACY_NOT_FOUND = -32002
@@ -23,7 +31,7 @@ LEGACY_NOT_FOUND = -32002
 
 class Shelves:
     def __init__(self, front: Front, rounds: Rounds, *, prefix: bool) -> None:
-        self._front, self._board, self._rounds, self._prefix = front, front.board, rounds, prefix
+        self._front, self._rounds, self._prefix = front, rounds, prefix
         self._prompts: dict[str, Json] = {}
         self._links: dict[str, str] = {}
 
@@ -42,11 +50,11 @@ class Shelves:
             raise MCPError(types.INVALID_PARAMS, str(error), {"uri": uri}) from None
 
     async def list_resources(self, ctx: Context, _: object) -> types.ListResourcesResult:
-        found = [item for item in await self._board.alist_resources() if "uri" in item]
+        found = await self._collect("resources", Server.list_resources)
         return types.ListResourcesResult.model_validate({"resources": found})
 
     async def list_templates(self, ctx: Context, _: object) -> types.ListResourceTemplatesResult:
-        found = [item for item in await self._board.alist_resources() if "uriTemplate" in item]
+        found = await self._collect("resources", Server.list_resource_templates)
         return types.ListResourceTemplatesResult.model_validate({"resourceTemplates": found})
 
     async def read_resource(self, ctx: Context, params: types.ReadResourceRequestParams) -> Json:
@@ -92,8 +100,35 @@ class Shelves:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
         return types.CompleteResult.model_validate({"completion": found})
 
+    async def _collect(self, kind: str, fetch: Callable[[Server], Awaitable[list[Json]]]) -> list[Json]:
+        """Every server's items. Hosts ask as they connect, so those of one that is slow to start come as a change."""
+
+        async def items(server: Server) -> list[Json]:
+            try:
+                return [item | {"server": server.name} for item in await fetch(server)]
+            except ServerError as error:
+                log.warning("Some %s are left out. %s", kind, error)
+                return []
+
+        def announce(server: Server, fetching: asyncio.Task[list[Json]]) -> None:
+            if fetching.result():
+                server.on_list_changed(kind)
+
+        catalog, deadline = self._front.catalog, time.monotonic() + LISTING_SECONDS
+        await self._front.settle(LISTING_SECONDS)
+        fetches = {server: detach(items(server)) for server in map(catalog.server, catalog.known.offering(kind))}
+        if fetches:
+            await asyncio.wait(fetches.values(), timeout=max(deadline - time.monotonic(), 1))
+        found = []
+        for server, fetching in fetches.items():
+            if server.starting and not fetching.done():
+                fetching.add_done_callback(partial(announce, server))
+            else:
+                found += await fetching
+        return found
+
     async def _name_prompts(self) -> None:
-        found = await self._board.alist_prompts()
+        found = await self._collect("prompts", Server.list_prompts)
         owners = Counter(prompt["name"] for prompt in found)
         wishes = [(p["server"] if self._prefix or owners[p["name"]] > 1 else None, p["name"]) for p in found]
         self._prompts = dict(zip(assign_names(wishes, NAME_LIMIT), found, strict=True))
