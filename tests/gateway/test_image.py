@@ -21,7 +21,7 @@ def steps(kind):
 
 
 @pytest.mark.anyio
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(600)
 async def test_the_image_installs_and_serves_on_its_port(tmp_path):
     source, prefix, home = tmp_path / "source", tmp_path / "opt", tmp_path / "home"
     source.mkdir(), home.mkdir()
@@ -32,6 +32,10 @@ async def test_the_image_installs_and_serves_on_its_port(tmp_path):
     path = f"{Path(sys.base_prefix, 'bin')}{os.pathsep}{Path(sys.executable).parent}{os.pathsep}{os.defpath}"
     # Compiling every module is most of the time, and changes nothing that is tested here.
     build = os.environ | {"PATH": path, "EXTRAS": "", "PIP_COMPILE": "0"}
+    # pip takes minutes over the dependencies. uv links them from its cache, and pip then finds them in place.
+    uv = [program("uv"), "-q"]
+    subprocess.run([*uv, "venv", "--python", sys.executable, prefix], cwd=source, check=True)
+    subprocess.run([*uv, "pip", "install", "--python", prefix, "-r", "pyproject.toml"], cwd=source, check=True)
     install = steps("RUN")[0].replace("/opt/pegboard", str(prefix))
     subprocess.run([program("sh"), "-c", install], cwd=source, env=build, check=True)
     shutil.rmtree(source)
