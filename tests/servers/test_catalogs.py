@@ -117,6 +117,32 @@ def test_a_silent_change_is_seen_before_the_next_call_is_sent(board_of, faulty, 
     assert faulty.lines("calls") == ["echo"]
 
 
+def test_a_listing_after_any_call_shows_a_silent_change(board_of, faulty, monkeypatch):
+    monkeypatch.setattr("pegboard.servers.listing.MIN_TRUST_SECONDS", 60)
+    monkeypatch.setattr("pegboard.servers.session.CATCH_UP_SECONDS", 60)
+    board = board_of(faulty.entry())
+    board.list_tools()
+    faulty.set(extra=[NEW])
+
+    board.call_tool("s__echo")
+
+    assert "new" in names(board)
+
+
+def test_a_variable_that_is_set_late_brings_a_stored_catalog_back(board_of, faulty, monkeypatch):
+    entry = faulty.entry(env={"REGION": "${REGION}"})
+    monkeypatch.setenv("REGION", "east")
+    listed = names(board_of(entry))
+    monkeypatch.delenv("REGION")
+    lists, calls = board_of(entry), board_of(entry)
+    assert names(lists) == names(calls) == []
+
+    monkeypatch.setenv("REGION", "east")
+
+    assert names(lists) == listed
+    assert calls.call_tool("s__increment").text == "1"
+
+
 def test_a_tool_that_was_added_in_silence_can_be_called(board_of, faulty):
     board = board_of(faulty.entry())
     board.list_tools()

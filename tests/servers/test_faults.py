@@ -230,6 +230,30 @@ def test_no_secret_shows_in_errors_logs_or_stored_catalogs(board_of, make_faulty
     assert not [secret for secret in (password, token, key) if secret in "".join(shown + stored)]
 
 
+def test_a_secret_that_an_error_result_echoes_is_removed_for_programs_too(board_of, faulty):
+    key = "key-77d1c0e93ab2"
+    echoed = json.dumps({"content": [{"type": "text", "text": f"Bad key {key}"}], "isError": True})
+
+    result = board_of(faulty.entry(env={"API_KEY": key})).call_tool("s__verbatim", {"result": echoed})
+
+    assert (result.is_error, result.text) == (True, "Bad key [redacted]")
+
+
+def test_a_urls_password_is_removed_whole_from_an_echoed_header(board_of, make_faulty):
+    url = make_faulty(status=403).entry("http")["url"].replace("://", "://bob:hunter2pw@")
+
+    assert "No, Basic [redacted], not at" in board_of({"url": url}).call_tool("s__echo").text
+
+
+def test_a_write_whose_answer_cannot_be_read_has_an_unknown_outcome(board_of, make_faulty):
+    faulty = make_faulty(extra=[{"name": "verbatim"}])
+
+    result = board_of(faulty.entry()).call_tool("s__verbatim", {"result": '{"content": "done"}'})
+
+    assert "outcome is unknown" in result.text
+    assert faulty.lines("calls") == ["verbatim"]
+
+
 def test_a_server_inherits_no_provider_key(board_of, faulty, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-0123456789abcdef")
 
@@ -245,6 +269,7 @@ def test_a_server_inherits_no_provider_key(board_of, faulty, monkeypatch):
         (r'{"content": [{"type": "text", "text": "half \ud83d"}]}', "half ?"),
         ('{"content": [{"type": "hologram"}]}', "Server 's' sent an answer that breaks the protocol"),
         ('{"structuredContent": {"a": 1}}', '{"a": 1}'),
+        ('{"content": null, "structuredContent": {"a": 1}, "isError": null}', '{"a": 1}'),
     ],
 )
 def test_an_odd_reply_comes_back_at_once(board_of, faulty, result, expected):
@@ -267,6 +292,13 @@ def test_a_server_that_dies_of_the_probe_is_greeted_the_old_way_from_then_on(boa
 
     assert [board_of(faulty.entry()).call_tool("s__increment").text for _ in range(2)] == ["1", "1"]
     assert len(faulty.pids) == 3
+
+
+def test_a_server_that_died_of_both_greetings_is_asked_for_the_newest_revision_again(board_of, make_faulty):
+    board = board_of(make_faulty(dies_of="jsonrpc").entry())
+
+    assert board.list_tools() == []
+    assert board.calls.catalog.server("s").source.probe
 
 
 def test_a_server_on_this_machine_is_not_sought_through_a_proxy(board_of, faulty, monkeypatch):

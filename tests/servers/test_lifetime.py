@@ -8,11 +8,13 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 
 import psutil
 import pytest
 
-from pegboard import Board
+from pegboard import Board, create_agent
+from pegboard.testing import ScriptedModel, call, say
 from support.outside import wait_until
 from support.servers import alive, said
 
@@ -115,6 +117,58 @@ def test_a_slow_server_holds_up_no_other_and_becomes_usable(board_of, make_fault
     assert board.call_tool("slow__increment").text == "1"
 
 
+def test_a_run_goes_on_without_a_slow_server_until_the_model_asks_for_it(board_of, make_faulty, monkeypatch):
+    monkeypatch.setattr("pegboard.servers.starting.PATIENCE_SECONDS", 0.05)
+    slow, quick = make_faulty(slow=True, extra=[{"name": "rare"}]), make_faulty()
+    board = board_of({"slow": slow.entry(), "quick": quick.entry()}, allow=["rare"])
+
+    def wait_for_it(_):
+        threading.Timer(0.2, slow.touch, ["go"]).start()
+        return call("search_tools", query="slow rare")
+
+    model = ScriptedModel([call("quick__echo", text="hi"), wait_for_it, call("slow__rare"), say("Done.")])
+    messages = create_agent(model, board).invoke({"messages": ["Go."]})["messages"]
+
+    first, last = model.requests[0], model.requests[-1]
+    assert {"quick__echo", "search_tools"} <= set(first.tool_names)
+    assert "not known yet: slow." in first.messages[0].text
+    assert [messages[2].text, messages[6].text] == ["hi", "rare"]
+    assert "slow__rare" in messages[4].text
+    assert "slow__rare" in last.tool_names
+    assert "still starting" not in last.messages[0].text
+
+
+def test_a_run_waits_for_its_only_server(board_of, make_faulty, monkeypatch):
+    monkeypatch.setattr("pegboard.servers.starting.PATIENCE_SECONDS", 0)
+
+    assert "s__echo" in [tool.name for tool in board_of(make_faulty().entry(), toolkits=["math"]).offer().tools]
+
+
+def test_a_bare_name_waits_for_a_slow_server_only_if_no_other_has_it(board_of, make_faulty, monkeypatch):
+    monkeypatch.setattr("pegboard.servers.starting.PATIENCE_SECONDS", 0.05)
+    slow, quick = make_faulty(slow=True, extra=[{"name": "rare"}]), make_faulty()
+    board = board_of({"slow": slow.entry(), "quick": quick.entry()})
+
+    assert board.call_tool("echo", {"text": "hi"}).text == "hi"
+    threading.Timer(0.2, slow.touch, ["go"]).start()
+    assert board.call_tool("rare").text == "rare"
+
+
+def test_a_server_that_never_comes_up_holds_up_one_listing_only(board_of, make_faulty, monkeypatch):
+    monkeypatch.setattr("pegboard.servers.starting.PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr("pegboard.servers.supervisor.FIRST_BACK_OFF_SECONDS", 0)
+    hung = make_faulty(slow=True)
+    board = board_of(hung.entry(startup_timeout_seconds=0.1))
+    assert board.list_tools() == []
+    board.calls.catalog.server("s").source.startup_timeout = 600
+
+    assert board.list_tools() == board.list_tools() == []
+
+    assert "`startup_timeout_seconds` of 0.1" in board.status()["s"].error
+    hung.touch("go")
+    wait_until(board.list_tools)
+
+
 def test_closing_ends_calls_under_way_and_starts_nothing_for_those_in_line(board_of, faulty, threads):
     board = board_of(faulty.entry())
     running = threads.submit(board.call_tool, "s__write", {"until": "never", "then": "begun"})
@@ -155,11 +209,14 @@ def test_a_dropped_board_ends_its_servers(faulty):
     wait_until(lambda: gc.collect() is None or not alive(faulty.pids[0]))
 
 
-def wrapped(faulty):
-    return {"command": "sh", "args": ["-c", '"$@"; echo done', "wrapper", *faulty.command]}
+@pytest.fixture(params=["", "timeout 600"], ids=["shell", "group of its own"])
+def wrapped(request):
+    if request.param and sys.platform != "linux":
+        pytest.skip("Only Linux shows which processes are in a session.")
+    return lambda faulty: {"command": "sh", "args": ["-c", f'{request.param} "$@"; true', "sh", *faulty.command]}
 
 
-def test_closing_ends_a_stubborn_child_under_a_wrapper(board_of, make_faulty):
+def test_closing_ends_a_stubborn_child_under_a_wrapper(board_of, make_faulty, wrapped):
     faulty, before = make_faulty(stubborn=True), set(psutil.Process().children(recursive=True))
     board = board_of(wrapped(faulty))
     said(board.call_tool("s__echo"))
@@ -171,7 +228,7 @@ def test_closing_ends_a_stubborn_child_under_a_wrapper(board_of, make_faulty):
 
 
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL], ids=["exit", "SIGTERM", "SIGKILL"])
-def test_no_process_outlives_the_program(make_faulty, ending):
+def test_no_process_outlives_the_program(make_faulty, wrapped, ending):
     faulty = make_faulty(stubborn=True)
     code = """
         import json, sys, pegboard

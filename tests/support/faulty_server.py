@@ -150,6 +150,7 @@ def verbatim(result):
 @tool()
 def freeze():
     os.kill(os.getpid(), signal.SIGSTOP)
+    wait_for("never")  # The signal may reach this thread only after it has answered.
 
 
 @tool()

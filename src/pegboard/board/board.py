@@ -242,7 +242,9 @@ class Board:
 
     async def offer_to(self, caller: Caller) -> Offer:
         """What a model is shown; the same object for as long as nothing changes."""
-        return self.offer_of(await self.calls.catalog.complete(caller, patient=False))
+        catalog = self.calls.catalog
+        offer = self.offer_of(await catalog.complete(caller, patient=False))
+        return offer.awaiting([server.name for server in late]) if (late := catalog.late) else offer
 
     def offer_of(self, listing: Listing) -> Offer:
         if listing.offer is None:
@@ -272,7 +274,7 @@ class Board:
     async def _list_tools(self, format: str | None, caller: Caller) -> list[Any]:
         if format not in (None, *ToolFormat):
             raise ConfigError(f"There is no tool format {format!r}. Use one of: {', '.join(ToolFormat)}.")
-        tools = (await self.calls.catalog.complete(caller)).tools
+        tools = (await self.calls.catalog.current(caller)).tools
         if format is None:
             return list(tools)
         if format == ToolFormat.LANGCHAIN:

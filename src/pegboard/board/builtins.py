@@ -90,6 +90,9 @@ async def _malformed(path: "CallPath", call: Call, arguments: Json, caller: Call
 
 
 async def _search_tools(path: "CallPath", call: Call, arguments: Json, caller: Caller) -> ToolResult:
+    for server in path.catalog.late:
+        if server.name.casefold() in arguments["query"].casefold():
+            await caller.on_board_loop(server.start())
     listing = await path.catalog.complete(caller, patient=False)
     hits = await caller.block(listing.search, arguments["query"], arguments.get("limit", 5), wait=False)
     found = listing.describe(hits, mark_reads=call.origin == "host")

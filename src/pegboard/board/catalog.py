@@ -2,17 +2,20 @@
 
 import asyncio
 from collections import ChainMap
-from collections.abc import Coroutine, Iterable, Mapping
-from typing import Any, Self
+from collections.abc import Awaitable, Coroutine, Iterable, Mapping
+from typing import Any, Self, TypeVar
 
 from pegboard.board.callers import Caller
 from pegboard.board.listing import Listing, Peg
 from pegboard.board.sources import Sources
 from pegboard.errors import ConfigError, ServerError, UnknownToolError
-from pegboard.servers import Catalog, Server
+from pegboard.servers import Server
 from pegboard.servers.loop import submit
+from pegboard.servers.starting import failure_of, start_all
 from pegboard.tools.functions import Function
 from pegboard.tools.names import tool_name
+
+T = TypeVar("T")
 
 
 class UserCatalog:
@@ -63,31 +66,50 @@ class UserCatalog:
     @property
     def known(self) -> Listing:
         """The tools known so far, without starting anything."""
-        version = self.sources.version
-        if self._latest is None or self._latest[0] is not version:
+        version, latest = self.sources.version, self._latest
+        if latest is None or latest[0] is not version:
             functions = dict(self._functions)
             listing = self.sources.listing(
                 [function for function in functions.values() if function],
                 {name: catalog for name, server in self.servers().items() if (catalog := server.catalog)},
                 {name for name, function in functions.items() if function is None},
             )
-            self._latest = version, listing
-        return self._latest[1]
+            self._latest = latest = version, listing
+        return latest[1]
+
+    @property
+    def late(self) -> list[Server]:
+        """The servers that a run has gone on without, and that may yet come up."""
+        return [server for server in self._unlisted() if server.overdue and not server.error]
 
     async def complete(self, caller: Caller, *, patient: bool = True) -> Listing:
         """All tools, after starting side by side the servers that were never listed.
 
-        Without `patient`, a server that has failed is tried again in the background, so that it holds up no run.
+        Without `patient`, a slow server is left behind once another has tools to give, and one that has failed is
+        tried again in the background. With it, only a server that has already run out of time once is left behind.
         """
-        listed = self.known.catalogs
-        if len(listed) < len(self.sources.toolkits) + len(self.sources.entries):
-            missing = [server for name, server in self.servers().items() if name not in listed]
-            awaited = [server for server in missing if patient or server.state != "failed"]
-            if behind := [server for server in missing if server not in awaited]:
-                submit(_try_all(server.start() for server in behind))
-            if awaited:
-                await caller.on_board_loop(_try_all(server.start() for server in awaited))
+        if not (missing := self._unlisted()):
+            return self.known
+        others = [self.server(name) for name in self.sources.entries]
+
+        def needed(server: Server) -> bool:
+            if patient:
+                return not server.hung
+            return not server.error and (server.source.fixed or not any(other.catalog for other in others))
+
+        awaited = [each for each in missing if needed(each) or not (each.overdue or (each.error and not patient))]
+        for server in missing:
+            if server not in awaited and not server.starting:
+                submit(failure_of(server.start()))
+        if awaited:
+            await self._wait(start_all(awaited, needed), caller)
         return self.known
+
+    async def current(self, caller: Caller) -> Listing:
+        """As `complete`, after asking the servers that were called whether their tools have changed."""
+        if called := [server for server in self.servers().values() if server.unchecked]:
+            await self._wait(_try_all(server.catch_up() for server in called), caller)
+        return await self.complete(caller)
 
     async def resolve(self, name: str, caller: Caller, *, exact: bool = False) -> Peg:
         """Find a tool, and start its server so that the definition is the live one.
@@ -97,7 +119,7 @@ class UserCatalog:
         peg = self.known.pegs.get(name) or await self._discover(name, caller, exact)
         if peg.tool.server is None or (server := self.server(peg.tool.server)).state == "ready":
             return peg
-        await caller.on_board_loop(server.start())
+        await self._wait(server.start(), caller)
         if live := self.known.pegs.get(peg.tool.name):
             return live
         raise UnknownToolError(name, self.known.near(name), f"Server {server.name!r} no longer has it.")
@@ -106,28 +128,34 @@ class UserCatalog:
         # The prefix only says whom to ask first, so that a slow server holds up no call to another.
         owners = [self.server(server) for server in self.sources.entries if name.startswith(_prefix(server))]
         unlisted = [toolkit for toolkit in self.sources.toolkits.values() if toolkit.catalog is None]
-        failures = await caller.on_board_loop(_try_all(server.refresh() for server in owners or unlisted))
+        failures = await self._wait(_try_all(server.refresh() for server in owners or unlisted), caller)
         if name in self.known.pegs:
             return self.known.pegs[name]
         if failures:
             raise failures[0]
         listing = self.known if owners else await self.complete(caller, patient=False)
+        if not (owners or exact or listing.find(name)) and self.late:
+            listing = await self.complete(caller)
         if peg := listing.pegs.get(name) if exact else listing.find(name):
             return peg
         down = [f"{server.error}" for server in self.servers().values() if server.catalog is None and server.error]
         raise UnknownToolError(name, listing.near(name), " ".join(down[:3]))
+
+    def _unlisted(self) -> list[Server]:
+        listed = self.known.catalogs
+        return [self.server(name) for name in (*self.sources.toolkits, *self.sources.entries) if name not in listed]
+
+    async def _wait(self, starts: Coroutine[Any, Any, T], caller: Caller) -> T:
+        try:
+            return await caller.on_board_loop(starts)
+        finally:
+            # A server whose variable was set late comes with a stored catalog, and so reports no change.
+            self._latest = None
 
 
 def _prefix(server: str) -> str:
     return tool_name(server, "x").rpartition("__")[0] + "__"
 
 
-async def _try_all(starts: Iterable[Coroutine[Any, Any, Catalog]]) -> list[ServerError]:
-    async def attempt(start: Coroutine[Any, Any, Catalog]) -> ServerError | None:
-        try:
-            await start
-        except ServerError as error:
-            return error
-        return None
-
-    return [error for error in await asyncio.gather(*map(attempt, starts)) if error]
+async def _try_all(starts: Iterable[Awaitable[object]]) -> list[ServerError]:
+    return [error for error in await asyncio.gather(*map(failure_of, starts)) if error]

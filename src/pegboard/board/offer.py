@@ -1,8 +1,9 @@
 """What a model is shown: every tool while they are few, and a way to search once they are many."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
+from typing import Self
 
 from pegboard.board.builtins import CALL_TOOL, READ_RESOURCE, READ_RESULT, RUN_CODE, SEARCH_TOOLS
 from pegboard.board.listing import Listing
@@ -20,6 +21,15 @@ class Offer:
 
     def describe(self, tools: Sequence[Tool]) -> str:
         return self.listing.describe(tools)
+
+    def awaiting(self, servers: Sequence[str]) -> Self:
+        """The same, with word of the servers that are still starting and a way to wait for them."""
+        note = (
+            f"These servers are still starting, so their tools are not known yet: {', '.join(servers)}. "
+            "If you may need one, call search_tools with its name in the query, which waits for it."
+        )
+        tools = self.tools if self.searching else (*self.tools, SEARCH_TOOLS)
+        return replace(self, tools=tools, instructions=f"{self.instructions}\n\n{note}".strip())
 
 
 def make_offer(listing: Listing, max_tools: int, max_tokens: int, run_code: bool | None) -> Offer:

@@ -109,7 +109,7 @@ class CallPath:
 
     async def _shown(self, result: ToolResult, call: Call, caller: Caller) -> ToolResult:
         if call.origin == "program":
-            return result
+            return without_secrets(result) if result.is_error else result
         result = without_secrets(result)
         if call.origin == "script" or call.name == builtins.READ_RESULT.name:
             return result

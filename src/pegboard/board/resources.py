@@ -5,9 +5,12 @@ from collections.abc import Awaitable, Callable
 
 from pegboard.board.callers import Caller
 from pegboard.board.catalog import UserCatalog
+from pegboard.config.secrets import get_logger
 from pegboard.errors import ConfigError, ServerError
 from pegboard.servers import Server
 from pegboard.tools import Json, ToolResult
+
+log = get_logger(__name__)
 
 
 async def list_resources(catalog: UserCatalog, server: str | None, caller: Caller) -> list[Json]:
@@ -29,7 +32,10 @@ async def owner(catalog: UserCatalog, uri: str, caller: Caller) -> str:
 
         if "uri" in item or item["uriTemplate"] == uri:
             return uri in (item.get("uri"), item.get("uriTemplate"))
-        return UriTemplate.parse(item["uriTemplate"]).match(uri) is not None
+        try:
+            return UriTemplate.parse(item["uriTemplate"]).match(uri) is not None
+        except ValueError:
+            return False
 
     offering = await _offering(catalog, "resources", caller)
     if len(offering) != 1:
@@ -72,10 +78,11 @@ async def _gather(
     async def items(server: Server) -> list[Json]:
         try:
             return [item | {"server": server.name} for item in await fetch(server)]
-        except ServerError:
+        except ServerError as error:
             if only:
                 raise
-            return []  # One server that is down does not cost the others; `status` says why.
+            log.warning("Some %s are left out. %s", capability, error)  # One server does not cost the others.
+            return []
 
     async def everything() -> list[Json]:
         return [item for found in await asyncio.gather(*map(items, servers)) for item in found]

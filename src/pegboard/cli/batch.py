@@ -76,7 +76,7 @@ def batch(
 
             run = Runner(make_agent(board, model, system, temperature, max_tokens, max_steps, pause=False)).run
             with options.watch_servers(board):
-                board.offer()
+                board.list_tools()
             runner = stack.enter_context(asyncio.Runner())
         with _progress(len(questions), answers.answered, output) as (tally, on_line):
             runner.run(

@@ -45,7 +45,7 @@ def worker(
 
         agent = make_agent(board, model, system, temperature, max_tokens, max_steps, pause=True)
         with options.watch_servers(board):
-            board.offer()
+            board.list_tools()
 
         async def work() -> None:
             made = workers.make_worker(queue, agent, concurrency=concurrency, grace_seconds=grace_seconds)

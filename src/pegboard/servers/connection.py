@@ -113,7 +113,8 @@ class Connection:
         if isinstance(error, ValidationError):
             first = error.errors(include_input=False)[0]
             place = ".".join(map(str, first["loc"]))
-            return Failure(name, f"sent an answer that breaks the protocol, at {place}: {first['msg']}.", "answered")
+            # A write may well have run, and an error that seemed its own would invite a second one.
+            return Failure(name, f"sent an answer that breaks the protocol, at {place}: {first['msg']}.", "unknown")
         logger.debug("A request to %s failed", name, exc_info=error)
         return Failure(name, f"failed: {type(error).__name__}: {error}", "unknown")
 

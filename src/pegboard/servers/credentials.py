@@ -1,6 +1,7 @@
 """OAuth for one user of one server. The SDK does the protocol; this chooses its settings and where it keeps things."""
 
 import shlex
+from base64 import b64encode
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -36,7 +37,10 @@ class Credentials:
     def __init__(self, entry: ServerEntry, user: str | None) -> None:
         self._name, self._user, self._url = entry.name, user, str(entry.url)
         self._oauth = entry.oauth or OAuth()
-        self.own_header = "authorization" in map(str.lower, entry.headers) or bool(httpx2.URL(self._url).userinfo)
+        url = httpx2.URL(self._url)
+        if url.password:  # As the Authorization header will spell it.
+            remember(b64encode(f"{url.username}:{url.password}".encode()).decode())
+        self.own_header = "authorization" in map(str.lower, entry.headers) or bool(url.userinfo)
         """The entry carries credentials of its own, which OAuth would replace."""
         self._for_service = self._oauth.grant == "client_credentials"
         self._folder = data_folder() / "oauth"

@@ -90,6 +90,12 @@ class _Watched(Stream):
 
 
 def _mend(result: Json) -> None:
+    # Go writes null for an empty list, and Java for a flag that is not set.
+    for key in ("content", "tools", "resources", "resourceTemplates", "prompts"):
+        if result.get(key, ()) is None:
+            result[key] = []
+    if result.get("isError", False) is None:
+        del result["isError"]
     if "structuredContent" in result:
         result.setdefault("content", [])
     elif isinstance(tools := result.get("tools"), list) and "content" not in result:

@@ -56,6 +56,8 @@ class Lister:
         self._connection, self._seconds, self._publish = connection, seconds, publish
         self._listed: list[Any] | None = None
         self._trusted_until = 0.0
+        self.unchecked = False
+        """A call has been answered since the last listing began."""
         self._doubts = 0
         self._task: asyncio.Task[Failure | None] | None = None
         self._harmless: set[str] = set()
@@ -82,6 +84,7 @@ class Lister:
 
     async def after_call(self, tool: str, *, wrote: bool, failed: bool) -> None:
         """An error may mean that a tool is gone; a write may switch tools on, until it is seen not to."""
+        self.unchecked = True
         if wrote and tool not in self._harmless:
             self._on_trial.add(tool)
             self.doubt()
@@ -114,7 +117,7 @@ class Lister:
 
     async def _relist(self) -> Failure | None:
         began, doubts = time.monotonic(), self._doubts
-        on_trial, self._on_trial = self._on_trial, set()
+        on_trial, self._on_trial, self.unchecked = self._on_trial, set(), False
         try:
             listed = await self._connection.request(lambda _: self._read(), self._seconds)
         except Failure as failure:

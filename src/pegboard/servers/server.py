@@ -1,6 +1,7 @@
 """What can be asked of a server, and when a request may be sent again."""
 
 import asyncio
+import json
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -57,6 +58,11 @@ class Server(Supervisor):
             self._session.distrust_catalog()
         return await self.start()
 
+    async def catch_up(self) -> None:
+        """List a running server's tools again, if that can be done in a moment."""
+        if self._session:
+            await self._session.catch_up()
+
     async def call(self, definition: Json, arguments: Json, *, read_only: bool, listener: Listener = NO_ONE) -> Reply:
         """Call a tool if it is still `definition`. Every failure comes back as a reply."""
         name, take_quota = definition["name"], self._take_quota
@@ -92,7 +98,8 @@ class Server(Supervisor):
         return list((await self._fetch(lambda session: session.read_resource(uri, listener), listener))["contents"])
 
     async def get_prompt(self, name: str, arguments: Json | None = None, *, listener: Listener = NO_ONE) -> Json:
-        return await self._fetch(lambda session: session.get_prompt(name, arguments, listener), listener)
+        texts = arguments and {key: v if isinstance(v, str) else json.dumps(v) for key, v in arguments.items()}
+        return await self._fetch(lambda session: session.get_prompt(name, texts, listener), listener)
 
     async def complete(self, ref: Json, argument: Json, context: Json | None = None) -> Json:
         """A `completion`, with its `values`. `context` holds the arguments that are filled in already."""

@@ -22,6 +22,7 @@ from pegboard.tools.result import ToolResult
 from pegboard.tools.tool import Json
 
 PULSE_SECONDS = 10
+CATCH_UP_SECONDS = 1
 LISTS = {
     "resources": (Client.list_resources, "resources", "uri"),
     "resourceTemplates": (Client.list_resource_templates, "resources", "uriTemplate"),
@@ -51,6 +52,13 @@ class Session(Connection):
     def holds_state(self) -> bool:
         """Whether a tool has run on a server that may remember it."""
         return self._calls > 0 and self.link.stateful
+
+    @property
+    def unchecked(self) -> bool:
+        return self._lister.unchecked and self.usable and not self.inbox.attempts
+
+    async def catch_up(self) -> None:
+        await asyncio.wait([detach(self._lister.refresh())], timeout=CATCH_UP_SECONDS)
 
     async def start(self) -> None:
         await self.opened()

@@ -41,6 +41,10 @@ class Supervisor:
         """Begin with no connection. After a fork, this leaves the parent's to the parent."""
         self._keeper = keeper
         self.error, self.source.child = self.source.fault, None
+        self.overdue = False
+        """Someone has stopped waiting for the start that is under way."""
+        self.hung = False
+        """Its last start ran out of time."""
         self.busy = 0
         self.last_used = time.monotonic()
         self._tools: dict[str, Json] = {}
@@ -60,6 +64,12 @@ class Supervisor:
     @property
     def starting(self) -> bool:
         return self._starting is not None
+
+    @property
+    def unchecked(self) -> bool:
+        """Whether a call has run since its tools were last listed."""
+        session = self._session
+        return session is not None and session.unchecked
 
     @property
     def stderr(self) -> str:
@@ -107,7 +117,7 @@ class Supervisor:
         return self._session
 
     async def _start(self, listener: Listener) -> ServerError | None:
-        source = self.source
+        source, probe = self.source, self.source.probe
         try:
             await self._keeper.admit(self)
             async with asyncio.timeout(source.startup_timeout):
@@ -117,11 +127,12 @@ class Supervisor:
                     if not source.child or failure.outcome == "unsent":
                         raise
                     # It read our greeting and failed. Servers on early SDKs die of the probe for a newer revision.
-                    source.probe = not source.probe
+                    source.probe = not probe
                     self._session = await self._connect(listener)
         except Exception as error:
+            source.probe = probe  # The greeting was not the trouble.
             return self._failed(error)
-        self.error, self._failures = None, 0
+        self.error, self._failures, self.hung = None, 0, False
         return None
 
     async def _connect(self, listener: Listener) -> "Session":
@@ -147,12 +158,12 @@ class Supervisor:
         return session
 
     def _started(self, task: object) -> None:
-        self._starting = None
+        self._starting, self.overdue = None, False
         self._ended(None)
 
     def _failed(self, error: Exception) -> ServerError:
-        source = self.source
-        if isinstance(error, TimeoutError):
+        source, self.hung = self.source, isinstance(error, TimeoutError)
+        if self.hung:
             problem = f"did not start within its `startup_timeout_seconds` of {source.startup_timeout:g}."
             error = Failure(self.name, problem + (source.child.last_words if source.child else ""))
         elif not isinstance(error, Failure):
