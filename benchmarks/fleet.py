@@ -120,7 +120,7 @@ def peak_megabytes(folder, lines, asked, env):
 
 def memory(options, folder):
     with Provider() as provider:
-        for lines, asked in [(1000, 1000), (options.lines, min(options.asked, options.lines))]:
+        for lines, asked in [(1000, min(options.asked, 1000)), (options.lines, min(options.asked, options.lines))]:
             peak, seconds = peak_megabytes(folder, lines, asked, provider.env)
             print(f"{lines:,} lines, {asked:,} of them asked now: {peak:.0f} MB at most, {seconds:.0f} s of CPU")
             provider.requests.clear()
