@@ -21,6 +21,9 @@ WAYS_TO_TYPE = {
         "Suite 200, 306 W54th St, 3rd floor, 10019-1234",
         "306 West Fifty-Fourth Street, NYC, USA",
         "306, W 54th",
+        "near 306 W 54th St (side door), Rear, Manhattan",
+        "306 W 54th St between 8th and 9th, Manhattan",
+        "306 W 54th St PH2 New York NY10019",
         "Midtown North\r\n306 West 54th Street\r\nNew York, N.Y.",
         " \u200b306\u00a0West 54ᵗʰ Street in Manhattan? ",
     ],
@@ -29,7 +32,12 @@ WAYS_TO_TYPE = {
     "37-25 Union Street, Queens": ["37-25 Union Street"],
     "10 Saint Marks Avenue, Brooklyn": ["10 St. Mark's Ave, Park Slope", "10 St Marks"],
     "10 Maple Street, Brooklyn": ["10 Maple St 11225", "10 Maple St, Bklyn", "10 Maple St, Brooklyn, New York, NY"],
-    "10 Maple Street, Manhattan": ["10 Maple St, New York, NY", "10 Maple St, Chelsea"],
+    "10 Maple Street, Manhattan": [
+        "10 Maple St, New York, NY",
+        "10 Maple St NY NY",
+        "10 Maple St, Chelsea",
+        "10 Maple St (Manhattan, 10011)",
+    ],
     "90 Maple Street, Brooklyn": ["90 Maple St"],
     "1200 Avenue Of The Americas, Manhattan": ["1200 Sixth Ave", "1200 Ave of the Americas"],
 }
@@ -45,6 +53,7 @@ REFUSALS = {
     "90 Maple St, Yonkers, NY": "No address in New York City matches",
     "37-05 Union St, East Rockaway, NY": "No address in New York City matches",
     "90 Maple St, New York, NY": "No address in New York City matches",
+    "306 W 54th St (Queens)": "No address in New York City matches",
     "306 W 54th St, Queens": "No address in New York City matches",
     "306 W 54th Ave, Manhattan": "No address in New York City matches",
     "10 7th St, Brooklyn": "No address in New York City matches",
@@ -95,6 +104,19 @@ def test_a_lot_that_its_neighbours_contradict_is_ignored():
 
     assert metres_along(street, 6) == 20
     assert metres_along(street_with_stray, 4) == 10
+
+
+def test_a_stray_lot_at_either_end_of_a_street_is_ignored():
+    street = street_of(*((f"{n} ELM ST", 8000 if n in (10, 50) else 5 * n) for n in (10, 20, 30, 40, 50)))
+
+    assert [street.locate(number)[0].metres_to(MIDTOWN) < 300 for number in (10, 50)] == [True, True]
+
+
+def test_two_sides_with_too_few_lots_each_place_a_number_together():
+    street = street_of(("1 ELM ST", 0), ("100 ELM ST", 297))
+
+    assert (metres_along(street, 41), street.locate(41)[1]) == (120, "approximate")
+    assert street.locate(301) is None
 
 
 def test_a_break_in_a_street_is_not_bridged():

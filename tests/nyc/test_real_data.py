@@ -46,7 +46,7 @@ async def test_restaurants_land_where_the_city_puts_them(monkeypatch):
             place = await geocode(f"{row['address']}, {BOROUGH_NAMES[row['borough']]}")
             errors.append(Point(place.lat, place.lng).metres_to(point_of(row)))
 
-    assert sum(error <= 100 for error in errors) / len(rows) >= 0.92
+    assert sum(error <= 100 for error in errors) / len(rows) >= 0.925
     assert sum(error > 500 for error in errors) / len(errors) < 0.005
 
 

@@ -108,6 +108,11 @@ def test_a_restroom_search_says_what_it_lacks(city, refusal):
     )
 
 
+def test_zeros_beside_a_place_name_are_not_taken_for_a_point(city, refusal):
+    assert "No address in New York City matches" in refusal("find_closest_restroom", lat=0, lng=0, address="Elm Park")
+    assert "outside New York City" in refusal("find_closest_restroom", lat=0, lng=0)
+
+
 def test_distances_are_metres_on_the_ground(city, ask):
     # A degree of longitude at this latitude is 84,430 m on the WGS84 ellipsoid.
     library = moved(MIDTOWN, north=100)

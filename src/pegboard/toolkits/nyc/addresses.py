@@ -14,13 +14,17 @@ ANYWHERE = frozenset(Borough)
 _HOUSE = re.compile(r"\s*(\d{1,6})(?:\s*-\s*(\d{1,5}))?(?:-[A-Z]|[A-Z])?(?:\s+1/2)?\s+(?=[A-Z0-9])")
 _UNIT = re.compile(
     r"(?:#|\b(?:APT|APARTMENT|UNIT|SUITE|STE|ROOM|RM)\b[.#\s]*)\s*[A-Z0-9-]+"
-    r"|\b(?:FLOOR|FL)\b\.?\s*\d{1,3}\b|\b(?:\d+(?:ST|ND|RD|TH)|GROUND|TOP)\s+(?:FLOOR|FL)\b|\([^()]*\)"
+    r"|\b(?:FLOOR|FL)\b\.?\s*\d{1,3}\b|\b(?:\d+(?:ST|ND|RD|TH)|GROUND|TOP)\s+(?:FLOOR|FL)\b"
+    r"|\bPH(?:-?\d+[A-Z]?|-[A-Z])?\b|\b(?:PENTHOUSE|BASEMENT|BSMT|LOBBY|REAR)\b"
 )
-_ZIP = re.compile(r"\b(\d{5})(?:-\d{4})?\b")
+_ASIDE = re.compile(r"\(([^()]*)\)")
+_CROSS_STREETS = re.compile(r"(?<=\w)[ ,]+(?:BETWEEN|BTWN?)\b[^,;\n]*,")
+_LEAD_IN = re.compile(r"^(?:NEAR|AT|AROUND) (?=\d)")
+_ZIP = re.compile(r"(?:\b|(?<=NY))(\d{5})(?:-\d{4})?\b")
 _BARE_UNIT = re.compile(r" \d{1,2}-?[A-Z]$")
 _COUNTRY = {key_of(name) for name in ("US", "USA", "United States", "United States of America")}
 _CITY = {key_of(name) for name in ("New York", "New York City", "NYC", "NY")} | _COUNTRY
-_POSTAL_MANHATTAN = re.compile(r"\bNEW YORK[ ,]+(?:N\.?Y|NEW YORK)\b")
+_POSTAL_MANHATTAN = re.compile(r"\b(?:NEW YORK|NY)[ ,]+(?:N\.?Y|NEW YORK)\b")
 _STATES = """AL Alabama, AK Alaska, AZ Arizona, AR Arkansas, CA California, CO Colorado, CT Connecticut, DE Delaware,
     DC Washington DC, FL Florida, GA Georgia, HI Hawaii, ID Idaho, IL Illinois, IN Indiana, IA Iowa, KS Kansas,
     KY Kentucky, LA Louisiana, ME Maine, MD Maryland, MA Massachusetts, MI Michigan, MS Mississippi, MO Missouri,
@@ -92,7 +96,8 @@ def parse_address(typed: str) -> Address:
     if len(typed) > MAX_LENGTH:
         raise NycError(f"The address has {len(typed):,} characters. The limit is {MAX_LENGTH}.")
     typed = typed.strip()
-    text = _UNIT.sub(",", plain(typed)).strip(' "“”.?!')
+    text = _CROSS_STREETS.sub(",", _ASIDE.sub(_keep_place, plain(typed)))
+    text = _LEAD_IN.sub("", _UNIT.sub(",", text).strip(' "“”.?!'))
     house, line, later_parts = _split(text)
     street, places = _peel(_ZIP.sub("", line), keep=1)
     house, street = _mend(house, _BARE_UNIT.sub("", street))
@@ -119,6 +124,12 @@ def parse_address(typed: str) -> Address:
     if (boroughs := _boroughs(typed, places, by_zip)) != ANYWHERE:
         return Address(typed, house, street, boroughs)
     return Address(typed, house, street, ANYWHERE, Borough.MANHATTAN if _POSTAL_MANHATTAN.search(text) else None, town)
+
+
+def _keep_place(aside: re.Match[str]) -> str:
+    """What stands in brackets is a remark, such as `(side door)`, unless it is a borough, neighbourhood or ZIP code."""
+    rest, _ = _peel(_ZIP.sub("", aside[1]).replace(",", " "), keep=0)
+    return "," if rest else f",{aside[1]},"
 
 
 def _split(text: str) -> tuple[House | None, str, list[str]]:

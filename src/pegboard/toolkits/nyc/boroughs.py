@@ -16,7 +16,7 @@ class Borough(StrEnum):
 _NAMES = {
     Borough.MANHATTAN: "Manhattan, MN, New York County",
     Borough.BRONX: "Bronx, The Bronx, BX, Bronx County",
-    Borough.BROOKLYN: "Brooklyn, BK, Bklyn, Kings County",
+    Borough.BROOKLYN: "Brooklyn, BK, Bklyn, Kings, Kings County",
     Borough.QUEENS: "Queens, QN, Qns, Queens County",
     Borough.STATEN_ISLAND: "Staten Island, Staten Is, SI, Richmond County",
 }

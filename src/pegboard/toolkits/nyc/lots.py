@@ -12,6 +12,7 @@ from pegboard.toolkits.nyc.numbering import Lot, Street, find_odd_side, pack, un
 from pegboard.toolkits.nyc.streets import key_of, plain, title
 
 SAME_PLACE_METRES = 200
+STRAY_METRES, MAX_METRES_PER_NUMBER = 1000, 10
 CUT_AT = 20
 """Some of the city's records keep only this many characters of a street's name."""
 
@@ -66,8 +67,16 @@ def _tidy(side: list[Lot]) -> Iterator[Lot]:
             before, after = groups[index - 1][0].point, groups[index + 1][0].point
             reach = before.metres_to(after) + SAME_PLACE_METRES
             group = [lot for lot in group if _within(reach, lot.point, before, after)]
+        elif len(groups) > 2:
+            near, further = (each[0] for each in (groups[1:3] if index == 0 else groups[-2:-4:-1]))
+            group = [lot for lot in group if _could_adjoin(lot, near) or not _could_adjoin(near, further)]
         if group and _within(SAME_PLACE_METRES, group[0].point, *(lot.point for lot in group[1:])):
             yield group[len(group) // 2]
+
+
+def _could_adjoin(lot: Lot, other: Lot) -> bool:
+    """Whether the difference in their numbers can account for the distance between them."""
+    return _within(STRAY_METRES + MAX_METRES_PER_NUMBER * abs(lot.number - other.number), lot.point, other.point)
 
 
 def _within(metres: float, point: Point, *others: Point) -> bool:

@@ -48,7 +48,7 @@ class Estimate(NamedTuple):
 
 
 class Side:
-    """The odd or the even lots of a street."""
+    """The odd or the even lots of a street, or all of them where they are few."""
 
     def __init__(self, packed: bytes, borough: Borough) -> None:
         self._packed, self._count, self._queens = packed, len(packed) // LOT.size, borough is Borough.QUEENS
@@ -127,14 +127,33 @@ class Street(NamedTuple):
     def locate(self, number: int) -> tuple[Point, Match] | None:
         this, facing = (self.odd, self.even) if number % 2 else (self.even, self.odd)
         best = Side(this, self.borough).estimate(number)
-        if self.odd_side and (best is None or best.doubt > ACROSS_METRES):
-            opposite = Side(facing, self.borough).estimate(number)
-            if opposite and opposite.heading and (best is None or opposite.doubt + ACROSS_METRES < best.doubt):
-                # Cross over, since precinct borders run down the middle of streets.
-                left = 1j * opposite.heading / abs(opposite.heading)
-                step = ACROSS_METRES * left * (self.odd_side if number % 2 else -self.odd_side)
-                return Point.from_flat(opposite.at + step), "approximate"
+        if best is None or best.doubt > ACROSS_METRES:
+            across = self._across(facing, number)
+            best = _combine(best, across) if best and across else best or across or self._by_both_sides(number)
         return (Point.from_flat(best.at), best.match) if best else None
+
+    def _across(self, facing: bytes, number: int) -> Estimate | None:
+        opposite = Side(facing, self.borough).estimate(number)
+        if not (self.odd_side and opposite and opposite.heading):
+            return None
+        # Cross over, since precinct borders run down the middle of streets.
+        left = 1j * opposite.heading / abs(opposite.heading)
+        step = ACROSS_METRES * left * (self.odd_side if number % 2 else -self.odd_side)
+        return Estimate(opposite.at + step, opposite.heading, opposite.doubt + ACROSS_METRES, "approximate")
+
+    def _by_both_sides(self, number: int) -> Estimate | None:
+        """Where neither side has lots enough, the two together may. They can be out of step, so it must be near."""
+        found = Side(pack(sorted(unpack(self.even + self.odd))), self.borough).estimate(number)
+        return found._replace(match="approximate") if found and found.doubt <= 3 * ACROSS_METRES else None
+
+
+def _combine(first: Estimate, second: Estimate) -> Estimate:
+    """The mean of two estimates, weighted towards the surer. If they disagree by more than a block, the surer alone."""
+    sure, other = sorted((first, second), key=lambda estimate: estimate.doubt)
+    if abs(other.at - sure.at) > BLOCK_METRES:
+        return sure
+    share = sure.doubt**2 / (sure.doubt**2 + other.doubt**2)
+    return sure._replace(at=sure.at + share * (other.at - sure.at))
 
 
 def find_odd_side(even: list[Lot], odd: list[Lot], borough: Borough) -> int:

@@ -121,7 +121,8 @@ async def find_closest_restroom(
 
 async def _starting_point(lat: float | None, lng: float | None, address: str) -> tuple[Point, str | None]:
     # Models send both. Beside a street address the coordinates are a guess; beside coordinates, "NYC" is a filler.
-    if lat is not None and lng is not None and not any(map(str.isdigit, address)):
+    is_filler = lat == lng == 0 or any(map(str.isdigit, address))
+    if lat is not None and lng is not None and not (address and is_filler):
         return checked_point(lat, lng), None
     if not address.strip():
         raise NycError("Give either an address, or both lat and lng.")

@@ -25,7 +25,7 @@ _SPELLINGS = {
     "HWY": "HIGHWAY",
     "CIR": "CIRCLE",
     "CRES": "CRESCENT",
-    "CTR": "CENTER",
+    "CTR": "CENTER CENTRE",
     "HTS": "HEIGHTS",
     "PK": "PARK",
     "PT": "POINT",
