@@ -59,6 +59,7 @@ _DIGITS = r"(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _NUMBER = re.compile(_DIGITS)
 _GROUPED_NUMBER = re.compile(rf"[1-9]\d{{0,2}}(?:(?:,\d{{3}})+|(?:,\d\d)+,\d{{3}})(?!\d)(?:\.\d*)?|{_DIGITS}")
 _PERCENTAGE = re.compile(r"\s*-?[\d.,]+\s*%\s*")
+_MARKS = re.compile(r"[()]|, ")
 _SYMBOL = re.compile(r"\s*(log(?:10|2)(?![\d.])|[a-z_]+|//|!!|\S|$)")
 
 
@@ -180,12 +181,21 @@ class _Reader:
         self.position = match.end()
         return arithmetic.number(match[0].replace(",", ""))
 
+    def arguments_are_spaced(self) -> bool:
+        """Whether a comma and a space stand in the call that starts here, and not merely in some other."""
+        depth = 0
+        for mark in _MARKS.finditer(self.text, self.position):
+            depth += {"(": 1, ")": -1}.get(mark[0], 0)
+            if depth < 0 or (depth == 0 and mark[0] == ", "):
+                return depth == 0
+        return False
+
     def call(self, name: str) -> Number:
         function, least, most = FUNCTIONS[name]
         if self.take("("):
             outer = self.commas_group_digits
             # max(100,200) has two arguments, and so has max(1,000, 2,000).
-            self.commas_group_digits = most == 1 or ", " in self.text
+            self.commas_group_digits = most == 1 or self.arguments_are_spaced()
             arguments = [self.expression()]
             while self.take(","):
                 arguments.append(self.expression())
