@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 
 import pytest
@@ -45,6 +46,15 @@ async def test_an_async_caller_runs_async_functions_on_its_loop_and_is_never_blo
     assert str(loop) in (await board.calls.arun(Call("run_code", {"code": "awaited()"}))).text
     name, thread = (await board.acall_tool("plain")).data
     assert name == "bob" and thread != threading.get_ident()
+
+
+def test_scripts_do_not_take_the_threads_that_their_own_calls_need(board):
+    async def run():
+        who.set("bob")
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        return await asyncio.gather(*(board.calls.arun(Call("run_code", {"code": "plain()[0]"})) for _ in range(2)))
+
+    assert [result.text for result in asyncio.run(run())] == ["bob", "bob"]
 
 
 def test_an_async_function_may_call_the_board_s_sync_methods(board):

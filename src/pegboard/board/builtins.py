@@ -131,7 +131,7 @@ async def _run_code(path: "CallPath", call: Call, arguments: Json, caller: Calle
 
     listing = await path.catalog.complete(caller, patient=False)
     tools = {tool.name: tool for tool in listing.tools}
-    return await caller.block(scripts.run_script, arguments["code"], tools, call_tool)
+    return await caller.block_apart(scripts.run_script, arguments["code"], tools, call_tool)
 
 
 _BUILTINS = {

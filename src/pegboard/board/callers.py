@@ -15,7 +15,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from pegboard.servers.loop import submit
@@ -68,9 +68,13 @@ class Caller(ABC):
     async def block(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
         """Run a blocking function without holding up an event loop."""
 
+    async def block_apart(self, function: Callable[..., T], /, *arguments: Any) -> T:
+        """As `block`, for a function that waits on `from_thread`. It takes none of the threads that this work needs."""
+        return await self.block(function, *arguments)
+
     @abstractmethod
     def from_thread(self, work: Work[T]) -> T:
-        """From inside `block`, run more work for the same caller."""
+        """From inside `block_apart`, run more work for the same caller."""
 
     @abstractmethod
     def post(self, errand: Errand | None) -> None:
@@ -126,6 +130,9 @@ class _AsyncCaller(Caller):
     async def block(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
         return await asyncio.to_thread(function, *arguments, **keywords)
 
+    async def block_apart(self, function: Callable[..., T], /, *arguments: Any) -> T:
+        return await self._loop.run_in_executor(_threads_apart(), copy_context().run, partial(function, *arguments))
+
     def from_thread(self, work: Work[T]) -> T:
         return asyncio.run_coroutine_threadsafe(run_async(work), self._loop).result()
 
@@ -164,5 +171,11 @@ def _spare_loop() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
     return loop, thread
 
 
+@cache
+def _threads_apart() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(8, "pegboard-apart")
+
+
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_threads_apart.cache_clear)
     os.register_at_fork(after_in_child=_spare_loop.cache_clear)
