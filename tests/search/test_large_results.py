@@ -145,3 +145,10 @@ def test_a_search_starts_at_the_offset_and_says_when_there_is_more():
 def test_no_match_and_an_offset_past_the_end_are_said_plainly():
     assert "Nothing in r matches" in read("some text", "r", query="zebra", budget_tokens=500)
     assert "r has 9 characters" in read("some text", "r", offset=50, budget_tokens=500)
+
+
+@pytest.mark.parametrize("spell", [str, json.dumps], ids=["plain", "escaped"])
+def test_a_question_in_chinese_finds_the_sentence_that_shares_its_words(spell):
+    text = spell("今天天气很好。" * 5000 + "密码是4471。" + "今天天气很好。" * 5000)
+
+    assert "4471" in read(text, "result_1", query="密码是什么", budget_tokens=2000)

@@ -42,6 +42,7 @@ def limited(code, call=lambda name, arguments: ToolResult.of("ok"), **limits):
         ("[person(id=n)['age'] for n in list_ids()]", "[21, 22]"),
         ("print('a', end='')\nperson(3, True)", 'a\n{"id": 3, "age": 23, "full": true}'),
         ("person({'id': 1})['age']", "21"),
+        ("try:\n    person(1, id=2)\nexcept TypeError as e:\n    print(e)", "person was given id twice."),
         ("return call_tool('list-ids')", "[1, 2]"),
         ("call_tool(name='sum', arguments={})", "plain words"),
         ("json_text()['ok']", "true"),

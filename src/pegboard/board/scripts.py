@@ -155,7 +155,10 @@ class _Script:
             raise NameError(str(UnknownToolError(name, difflib.get_close_matches(name, self._tools))))
         if not tool.read_only:
             raise _Stop(f"The script was stopped: {tool.name} may change things, so call it outside a script.")
-        return tool.name, json.loads(_to_json(_by_name(tool, args) | kwargs, self._limits.output_chars))
+        in_order = _by_name(tool, args)
+        if twice := in_order.keys() & kwargs.keys():
+            raise TypeError(f"{tool.name} was given {', '.join(sorted(twice))} twice.")
+        return tool.name, json.loads(_to_json(in_order | kwargs, self._limits.output_chars))
 
     def _find(self, name: str) -> Tool | None:
         """The tool of this name, or the only one that goes by it with no server's prefix or as an identifier."""

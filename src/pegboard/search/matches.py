@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from pegboard.search.words import STOP_WORDS, runs, stem
+from pegboard.search.words import STOP_WORDS, pairs, runs, stem
 
 # Windows overlap by half, so words that stand close together share one, whether or not the text has lines.
 WINDOW = 400
@@ -46,16 +46,19 @@ def _clues(query: str) -> list[tuple[str, str]]:
     words = ([word for word in every if word not in STOP_WORDS] or every)[:_MAX_WORDS]
     clues = [(query, re.escape(query))]
     for word in words:
-        # JSON may spell any letter beyond ASCII as an escape.
-        for form in {word, *(json.dumps(case)[1:-1].lower() for case in (word, word.title()))}:
-            clues.append((form, _starting(form) + f"(?!{_LETTER})"))
-        if word.isalpha() and len(root := _root(word)) > 2:
+        clues += [(form, _starting(form) + f"(?!{_LETTER})") for form in _spellings(word)]
+        if parts := pairs(word)[:_MAX_WORDS]:
+            clues += [(form, re.escape(form)) for part in parts for form in _spellings(part)]
+        elif word.isalpha() and len(root := _root(word)) > 2:
             clues.append((root, re.escape(root)))
-        elif not word.isascii():
-            clues += [(word[n : n + 2], re.escape(word[n : n + 2])) for n in range(len(word) - 1)]
     for first, second in pairwise(words):
         clues.append((max(first, second, key=len), rf"{_starting(first)}[\W_]{{1,6}}{re.escape(second)}(?!{_LETTER})"))
     return sorted(set(clues))
+
+
+def _spellings(word: str) -> set[str]:
+    """JSON may spell any letter beyond ASCII as an escape."""
+    return {word, *(json.dumps(case)[1:-1].lower() for case in (word, word.title()))}
 
 
 def _root(word: str) -> str:

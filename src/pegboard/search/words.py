@@ -25,6 +25,11 @@ def runs(text: str) -> list[str]:
     return _RUN.findall(text)
 
 
+def pairs(run: str) -> tuple[str, ...]:
+    """The neighbouring characters of a run in a script with no spaces, which stand for its words. Else nothing."""
+    return tuple(run[start : start + 2] for start in range(max(1, len(run) - 1))) if _UNSPACED_RUN.match(run) else ()
+
+
 def spell_out(name: str) -> str:
     """`getHTTPStatus`, `get_http_status` and `get-http.status` as plain words."""
     return " ".join(runs(_HUMP.sub(" ", name)))
@@ -42,8 +47,8 @@ def stem(word: str) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def _terms_of(run: str) -> tuple[str, ...]:
-    if _UNSPACED_RUN.match(run):
-        return tuple(run[start : start + 2] for start in range(max(1, len(run) - 1)))
+    if found := pairs(run):
+        return found
     parts = _HUMP.split(run)
     # `GitHub` is found by "github" as `listIssues` is by "issues".
     words = [_fold(word) for word in (parts if len(parts) == 1 else [*parts, run])]
