@@ -1,6 +1,6 @@
 """A board inside LangChain's agent."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -94,8 +94,11 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
     def wrap_model_call(self, request: ModelRequest[Any], handler: Ask) -> ExtendedModelResponse[Any]:
         return run_sync(partial(self._step, request, handler))
 
-    async def awrap_model_call(self, request: ModelRequest[Any], handler: AsyncAsk) -> ExtendedModelResponse[Any]:
-        return await run_async(partial(self._step, request, handler))
+    def awrap_model_call(
+        self, request: ModelRequest[Any], handler: AsyncAsk
+    ) -> Coroutine[Any, Any, ExtendedModelResponse[Any]]:
+        # Not `async def`, which LangSmith's wrapper would send to a thread twice on every step, even when it is off.
+        return run_async(partial(self._step, request, handler))
 
     def after_model(self, state: BoardState, runtime: Runtime[Any]) -> Json | None:
         """Pause once for all of the turn's calls that need a yes, before any call starts.

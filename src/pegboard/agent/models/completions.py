@@ -28,8 +28,6 @@ from pegboard.agent.models.failures import explained
 from pegboard.agent.models.messages import Reply, to_wire
 from pegboard.tools.tool import Json
 
-_PATH = "/chat/completions"
-
 
 class ChatCompletions(BaseChatModel):
     """Keeps one connection pool for sync calls, and one for each event loop."""
@@ -67,20 +65,20 @@ class ChatCompletions(BaseChatModel):
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         with explained(self):
-            return self._result(self._client.post(_PATH, **self._request(messages, stop, kwargs, stream=False)))
+            return self._result(self._client.post(**self._request(messages, stop, kwargs, stream=False)))
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         with explained(self):
             request = self._request(messages, stop, kwargs, stream=False)
-            return self._result(await self._async_client().post(_PATH, **request))
+            return self._result(await self._async_client().post(**request))
 
     def _stream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
         reply, request = Reply(self._origin), self._request(messages, stop, kwargs, stream=True)
-        with explained(self), self._client.post(_PATH, stream_cls=openai.Stream[object], **request) as events:
+        with explained(self), self._client.post(stream_cls=openai.Stream[object], **request) as events:
             for event in events:
                 if piece := reply.add(event):
                     yield ChatGenerationChunk(message=piece)
@@ -91,9 +89,7 @@ class ChatCompletions(BaseChatModel):
     ) -> AsyncIterator[ChatGenerationChunk]:
         reply, request = Reply(self._origin), self._request(messages, stop, kwargs, stream=True)
         with explained(self):
-            async with await self._async_client().post(
-                _PATH, stream_cls=openai.AsyncStream[object], **request
-            ) as events:
+            async with await self._async_client().post(stream_cls=openai.AsyncStream[object], **request) as events:
                 async for event in events:
                     if piece := reply.add(event):
                         yield ChatGenerationChunk(message=piece)
@@ -119,7 +115,9 @@ class ChatCompletions(BaseChatModel):
             content = to_json(body)
         except PydanticSerializationError:  # Half of a surrogate pair, as in the name of an odd file.
             content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
-        return {"content": content, "cast_to": object, "stream": stream}
+        # The SDK would parse a relative path, and join it to its base, on every step.
+        url = f"{self.base_url.rstrip('/')}/chat/completions"
+        return {"path": url, "content": content, "cast_to": object, "stream": stream}
 
     def _result(self, completion: object) -> ChatResult:
         return ChatResult(generations=[ChatGeneration(message=Reply(self._origin).whole(completion))])
