@@ -1,5 +1,7 @@
 """Each request here goes to the pages' own loopback port."""
 
+import re
+
 import httpx2
 import pytest
 from playwright.sync_api import expect
@@ -35,10 +37,28 @@ def test_the_cookie_reads_but_does_not_act(client):
     assert "HttpOnly" in first.headers["set-cookie"]
     assert TOKEN not in first.headers["set-cookie"] + first.text
     assert "default-src 'none'" in first.headers["content-security-policy"]
-    assert [client.get(path).status_code for path in PAGES] == [200] * len(PAGES)
-    assert [client.post(path, json={}).status_code for path in ACTIONS] == [401] * len(ACTIONS)
+    root = re.search(r"Path=(/~\w{16});", first.headers["set-cookie"])[1]
+    assert [client.get(root + path).status_code for path in PAGES] == [200] * len(PAGES)
+    assert [client.post(root + path, json={}).status_code for path in ACTIONS] == [401] * len(ACTIONS)
     assert "Acted." in client.post("/tools/act", json={}, headers=BEARER).text
-    assert client.get("/", params={"token": "an-old-one"}).status_code == 401
+    assert client.get(root, params={"token": "an-old-one"}).status_code == 401
+    for path, status in [("/", 401), ("/~0/", 401), ("/static/none", 404)]:
+        outside = client.get(path, headers={"Accept": "text/html"})
+        assert (outside.status_code, root in outside.text) == (status, False)
+
+
+def test_the_browser_gives_the_cookie_to_no_other_local_server(site, serve, page, visit):
+    visit(site)
+    assert page.context.cookies(page.url)
+
+    assert "cookie" not in page.goto(serve().url).request.all_headers()
+
+
+def test_a_link_outlives_the_start_that_made_it(client, site, page, visit):
+    visit(site)
+    for link in ("/runs/abc", "/~0123456789abcdef/runs/abc"):
+        page.goto(site.url + link)
+        expect(page.get_by_role("heading", name="A private question")).to_be_visible()
 
 
 @pytest.mark.parametrize(

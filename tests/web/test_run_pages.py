@@ -30,7 +30,7 @@ def finished(site, question, thread=None, **how):
 def test_new_runs_appear_live_by_thread_with_no_model_loaded(site, page, visit):
     visit(site)
     expect(page.get_by_role("heading", name="No runs yet")).to_be_visible()
-    assert page.url == f"{site.url}/"
+    assert re.fullmatch(rf"{site.url}/~\w+/", page.url)
 
     finished(site, "First of two", "pair")
     page.get_by_role("link", name="First of two").focus()

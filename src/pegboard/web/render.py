@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -25,6 +26,9 @@ _SLACK_SECONDS = 2
 """A change is timed just before it is committed, and perhaps by another machine's clock."""
 _OLDEST_SECONDS = 30
 
+root = ContextVar("root", default="")
+"""What links start with. It is a secret, so it is empty for a request that has not been let in."""
+
 
 def _shown(value: Any) -> Any:
     """Every value in a template comes through here before it is escaped."""
@@ -45,7 +49,7 @@ def _pretty(value: Any, limit: int | None = MAX_SHOWN) -> str:
 
 def url(path: str, name: str = "", /, **query: Any) -> str:
     given = urlencode({key: value for key, value in query.items() if value}, errors="replace")
-    return path + quote(name, safe="", errors="replace") + (f"?{given}" if given else "")
+    return root.get() + path + quote(name, safe="", errors="replace") + (f"?{given}" if given else "")
 
 
 _TEMPLATES = jinja2.Environment(

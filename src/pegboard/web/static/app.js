@@ -1,14 +1,17 @@
 import { refresh, schedule } from "./live.js";
 
 const find = (selector) => document.querySelector(selector);
+const withoutRoot = (path) => path.replace(/^\/~\w+/, "");
 
 // Keep the token where only this port's pages can read it, and out of the address that people copy.
 const address = new URL(location);
-if (address.searchParams.has("token")) {
-  if (!find(".locked")) localStorage.token = address.searchParams.get("token");
-  address.searchParams.delete("token");
-  history.replaceState(null, "", address);
-}
+const { root } = document.body.dataset;
+if (root && address.searchParams.has("token")) Object.assign(localStorage, { root, token: address.searchParams.get("token") });
+address.searchParams.delete("token");
+// The cookie is sent only under the root. A link with none, or with that of an earlier start, is taken there.
+address.pathname = (root || localStorage.root || "") + withoutRoot(address.pathname);
+if (root || address.pathname === location.pathname) history.replaceState(null, "", address);
+else location.replace(address);
 
 // Forms
 
@@ -99,7 +102,7 @@ document.addEventListener("click", (event) => {
   // The second click of a double click could land on the next approval, unread.
   if (button.form && event.detail > 1) event.preventDefault();
   else if ("copy" in data) copy(button, data.copy || button.closest("[data-copyable]").querySelector("[data-text]").textContent);
-  else if ("copyLink" in data) copy(button, location.origin + data.copyLink);
+  else if ("copyLink" in data) copy(button, location.origin + withoutRoot(data.copyLink));
   else if ("cancel" in data) cancel();
   else if ("theme" in data) switchTheme();
   else if ("keys" in data) find("#keys").showModal();
