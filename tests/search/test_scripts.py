@@ -1,4 +1,5 @@
 import asyncio
+import re
 import threading
 from contextvars import ContextVar
 
@@ -166,3 +167,13 @@ async def test_tools_run_in_the_callers_context_and_on_its_loop(board):
     who.set("ann")
 
     assert (await board.acall_tool("run_code", {"code": "where()"})).text == '["ann", true]'
+
+
+def test_a_script_filters_a_stored_result_of_its_own_user_alone(board):
+    board.add_tool(lambda: [{"n": n} for n in range(30_000)], "export")
+    id = re.search(r"result_\w+", as_model(board, "export").text)[0]
+    code = f"len([row for row in read_result('{id}') if row['n'] % 3 == 0])"
+
+    assert run(board, code).text == "10000"
+    assert "There is no stored result" in run(board.for_user("bo"), code).text
+    assert "Go on with offset" in as_model(board, "read_result", id=id).text

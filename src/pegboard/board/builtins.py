@@ -100,15 +100,17 @@ async def _search_tools(path: "CallPath", call: Call, arguments: Json, caller: C
 
 
 async def _read_result(path: "CallPath", call: Call, arguments: Json, caller: Caller) -> ToolResult:
-    def read() -> str:
+    def read() -> ToolResult:
         from pegboard.search import excerpts
 
         id, budget = arguments["id"], path.results.budget(call)
-        text = path.results.get(id, call, path.catalog.user).text
+        stored = path.results.get(id, call, path.catalog.user)
+        if call.origin == "script" and arguments.keys() == {"id"}:
+            return replace(stored, is_error=False)
         query, offset = arguments.get("query"), arguments.get("offset", 0)
-        return excerpts.read(text, id, query=query, offset=offset, budget_tokens=budget)
+        return ToolResult.of(excerpts.read(stored.text, id, query=query, offset=offset, budget_tokens=budget))
 
-    return ToolResult.of(await caller.block(read))
+    return await caller.block(read)
 
 
 async def _read_resource(path: "CallPath", call: Call, arguments: Json, caller: Caller) -> ToolResult:
@@ -130,7 +132,7 @@ async def _run_code(path: "CallPath", call: Call, arguments: Json, caller: Calle
         return caller.from_thread(partial(path.take, inner))
 
     listing = await path.catalog.complete(caller, patient=False)
-    tools = {tool.name: tool for tool in listing.tools}
+    tools = {tool.name: tool for tool in (*listing.tools, READ_RESULT)}
     return await caller.block_apart(scripts.run_script, arguments["code"], tools, call_tool)
 
 

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 DESCRIPTION = (
     "Run a short Python script that chains, loops over or filters calls to read-only tools. Only what it prints and "
     "its last expression come back. Each tool is a function: tool_name(argument=value), or call_tool(name, arguments). "
-    "A call gives parsed JSON or else text, and raises if the tool fails. No files, network or third-party modules."
+    "A call gives parsed JSON or else text, and raises if the tool fails. read_result(id) gives a stored result whole. "
+    "No files, network or third-party modules."
 )
 
 
