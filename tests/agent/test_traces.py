@@ -9,7 +9,8 @@ import pytest
 from langchain.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
-from pegboard import Board, create_agent
+from pegboard import Board, Decision, create_agent
+from pegboard.config.secrets import remember
 from pegboard.testing import ScriptedModel, call, say
 from support import providers
 from support.agents import APPROVE, invoke_sync, resume, thread
@@ -40,6 +41,38 @@ def test_a_run_holds_its_requests_and_calls_under_their_real_names(make_agent, i
     chat = "chat ScriptedModel"
     assert (run.question, run.answer, run.status, run.user) == ("Go", "Done.", "ok", "ann")
     assert steps(run) == [chat, "execute_tool desk__search_mail", chat, "execute_tool own", chat]
+
+
+def test_a_call_by_a_short_name_to_a_server_that_was_never_listed_has_its_real_name(desk):
+    board = desk(trace=True)
+
+    board.call_tool("search_mail", {"query": "x"})
+
+    [run] = runs_of(board)
+    assert (run.tools, run.question) == (["desk__search_mail"], 'desk__search_mail {"query": "x"}')
+    assert (run.spans[0].name, run.spans[0].attributes["pegboard.server"]) == ("execute_tool desk__search_mail", "desk")
+
+
+def test_an_edited_call_has_the_arguments_that_were_sent(desk):
+    board = desk(trace=True, approve=lambda _: Decision(arguments={"id": 2}))
+
+    create_agent(ScriptedModel([call("desk__delete_mail", id=1), say("Done.")]), board).invoke({"messages": "Go"})
+
+    [span] = [span for span in runs_of(board)[0].spans if span.kind == "tool"]
+    assert span.attributes["gen_ai.tool.call.arguments"] == {"id": 2}
+
+
+def test_an_approved_call_that_lost_its_secret_shows_as_failed(desk, log):
+    remember("vault-3b8f1c6e0d27")
+    board = desk(trace=True)
+    model = ScriptedModel([call("desk__append", path=str(log), line="vault-3b8f1c6e0d27"), say("Done.")])
+    agent = create_agent(model, board, checkpointer=True)
+
+    invoke_sync(agent, "Go", thread())
+    agent.invoke(resume(APPROVE), thread())
+
+    [span] = [span for span in runs_of(board)[0].spans if span.kind == "tool"]
+    assert span.status == "error" and "held a secret" in span.error
 
 
 def test_a_request_records_tokens_reasoning_and_the_first_token(provider):

@@ -83,8 +83,9 @@ def test_writes_are_refused_edited_approved_and_always_allowed(desk, notes, page
     answered(page, "Their reason: Not today")
     assert not notes.exists()
 
-    append("two")
+    append("två")
     page.get_by_text("Edit the arguments").click()
+    expect(page.get_by_label("Arguments of")).to_have_value('{\n  "line": "två"\n}')
     page.get_by_label("Arguments of").fill('{"line": ')
     press(page, "Approve")
     expect(page.get_by_role("alert")).to_contain_text("The arguments are not JSON")

@@ -232,14 +232,13 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
                 if run.watched:
                     write(CallStarted(id, name, call["args"]))
                 answer: Answer
-                if lost := await scene.lost_secret(call, reply, caller):
-                    answer = lost
-                elif request.tool is None:
+                lost = await scene.lost_secret(call, reply, caller)
+                if request.tool is None and not lost:
                     request = request.override(tool=scene.tool_for(request, reply, run.span))
                     answer = await _hand_on(handler, request, caller)
                 else:
                     with scene.board.tracer.tool_call(name, call["args"], call_id=id, parent=run.span) as span:
-                        answer = await _hand_on(handler, request, caller)
+                        answer = lost or await _hand_on(handler, request, caller)
                         span.finish(spans.as_result(answer))
             if run.watched:
                 result = spans.as_result(answer)

@@ -18,7 +18,7 @@ from pegboard.errors import ArgumentError, ServerError, StoreError, UnknownToolE
 from pegboard.servers import Reply
 from pegboard.tools import Json, ToolResult
 from pegboard.tools.arguments import check_arguments
-from pegboard.tracing import Tracer
+from pegboard.tracing import ToolSpan, Tracer
 
 FEEDBACK = (ArgumentError, ServerError, StoreError, UnknownToolError)
 """What stops a call before it leaves. Each becomes an error result."""
@@ -81,7 +81,7 @@ class CallPath:
             name, call.arguments, server=server, call_id=call.id, user=user, parent=call.parent
         ) as span:
             try:
-                result = await self._answer(call, caller)
+                result = await self._answer(call, span, caller)
             except FEEDBACK as error:
                 if call.origin == "program" and isinstance(error, UnknownToolError):
                     raise
@@ -115,7 +115,7 @@ class CallPath:
             return result
         return await self.results.bound(result, call, self.catalog.user, caller)
 
-    async def _answer(self, call: Call, caller: Caller) -> ToolResult:
+    async def _answer(self, call: Call, span: ToolSpan, caller: Caller) -> ToolResult:
         if builtin := builtins.find(self, call.name):
             return await builtin.run(self, call, check_arguments(builtin.tool, call.arguments), caller)
         if recorded := await self._replay(call, caller):
@@ -123,13 +123,14 @@ class CallPath:
         for _ in range(3):
             # A model's middleware judged the name that it saw, so a model may not use a shorter one.
             peg = await self.catalog.resolve(call.name, caller, exact=call.origin == "model")
-            reply = await self._attempt(call, peg, caller)
+            span.identify(peg.tool.name, peg.tool.server)
+            reply = await self._attempt(call, peg, span, caller)
             if reply.outcome != "changed":
                 return reply.result
             call = replace(call, decision=None)  # That yes was for another definition.
         raise ServerError(f"Server {peg.tool.server!r} keeps changing this tool's definition. Try again later.")
 
-    async def _attempt(self, call: Call, peg: Peg, caller: Caller) -> Reply:
+    async def _attempt(self, call: Call, peg: Peg, span: ToolSpan, caller: Caller) -> Reply:
         tool, user = peg.tool, self.catalog.user
         if call.reads_only and not tool.read_only:
             raise ArgumentError("It may change things, and only read-only tools can be called this way. Use call_tool.")
@@ -144,6 +145,7 @@ class CallPath:
             return Reply(ToolResult.error(refusal(request or ApprovalRequest(tool, arguments), decision)), "unsent")
         if decision and decision.arguments is not None:
             arguments = await self._check(replace(call, arguments=decision.arguments), peg, caller)
+            span.set(**{"gen_ai.tool.call.arguments": decision.arguments})
         if decision and decision.always:
             await caller.block(self.policy.remember, peg, user)
 

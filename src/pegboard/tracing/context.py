@@ -60,6 +60,7 @@ class Link:
     def end(self, span: Span, *, content: bool) -> None:
         """Fill in and end the application's copy of the span."""
         if self.outer.is_recording():
+            self.outer.update_name(name_of(span))
             self.outer.set_attributes(attributes_of(span, content=content))
             for name, attributes, time in events_of(span):
                 self.outer.add_event(name, attributes, time)

@@ -125,6 +125,12 @@ class Span:
 class ToolSpan(Span):
     kind = "tool"
 
+    def identify(self, name: str, server: str | None) -> None:
+        """Which tool it is. Until its server has been listed, only the name that was asked for is known."""
+        if self.recording:
+            self.name = f"execute_tool {name}"
+            self._add(tool_attributes(name, server))
+
     def finish(self, result: ToolResult) -> None:
         if self.recording:
             self._add({"gen_ai.tool.call.result": result.text})
@@ -204,6 +210,15 @@ def note(name: str, /, **attributes: Any) -> None:
     """An event on the current span, if there is one."""
     if span := current.get():
         span.note(name, **attributes)
+
+
+def tool_attributes(name: str, server: str | None) -> Json:
+    return {
+        "gen_ai.tool.name": name,
+        "gen_ai.tool.type": "extension" if server else "function",
+        "mcp.method.name": "tools/call" if server else None,
+        "pegboard.server": server,
+    }
 
 
 def _named(attributes: Json) -> Json:

@@ -11,7 +11,7 @@ from pegboard.tools.tool import Json
 from pegboard.tracing.collector import Collector
 from pegboard.tracing.content import new_messages, snapshot
 from pegboard.tracing.local import Local
-from pegboard.tracing.spans import ModelSpan, RunSpan, Span, ToolSpan, current
+from pegboard.tracing.spans import ModelSpan, RunSpan, Span, ToolSpan, current, tool_attributes
 
 _IDLE_TOOL, _IDLE_MODEL = ToolSpan(), ModelSpan()
 
@@ -76,12 +76,9 @@ class Tracer:
         span.user = user
         attributes = {
             "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": name,
-            "gen_ai.tool.type": "extension" if server else "function",
+            **tool_attributes(name, server),
             "gen_ai.tool.call.id": call_id,
             "gen_ai.tool.call.arguments": snapshot(arguments),
-            "mcp.method.name": "tools/call" if server else None,
-            "pegboard.server": server,
             "user.id": user,
         }
         return span.start(self._parent(parent), attributes)

@@ -12,6 +12,7 @@ from starlette.responses import Response
 
 from pegboard.board import Board, Decision
 from pegboard.config.secrets import REDACTED
+from pegboard.config.text import visible
 from pegboard.errors import ArgumentError, ThreadError
 from pegboard.store import Run, Thread
 from pegboard.tools import Json
@@ -61,7 +62,7 @@ class ChatPages:
             loading=not self.turns.has_model,
             error=turn.error if turn and not live else None,
             run=self._last_run(id),
-            requests=[{**each, "editable": json.dumps(each["arguments"], indent=2)} for each in requests],
+            requests=[{**each, "editable": _editable(each["arguments"])} for each in requests],
             pegs=self.board.calls.catalog.known.pegs,
             waiting=waiting[:MOST_THREADS],
             waiting_count=len(waiting),
@@ -117,6 +118,12 @@ def _events_seen(request: Request, live: Turn | None) -> int:
     """How far the asking page has followed this turn, so that a long thread is not sent again for each word."""
     started, _, events = request.headers.get("pegboard-progress", "").partition("/")
     return int(events[:20]) if live and started == str(live.started) and events.isdecimal() else -1
+
+
+def _editable(arguments: Json) -> str:
+    """JSON that comes back from the page as it went. The page would spell out a hidden character in its own way."""
+    text = json.dumps(arguments, indent=2, ensure_ascii=False)
+    return text if visible(text) == text else json.dumps(arguments, indent=2)
 
 
 def _decision(form: Mapping[str, str], place: int, request: Json) -> Decision:
