@@ -3,10 +3,11 @@
 import json
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
-from pegboard import UnknownToolError
+from pegboard import Decision, UnknownToolError
 from pegboard.board import Call
 from support.outside import wait_until
 
@@ -158,6 +159,21 @@ def test_the_same_entry_in_two_folders_is_two_servers(board_of, make_faulty, mon
         listed.append(names(board_of({"command": sys.executable, "args": [*faulty.command[1:-1], "."]})))
 
     assert listed == [["tool_0"], ["tool_0", "tool_1"]]
+
+
+def test_an_approval_stays_in_its_folder(board_of, make_faulty, monkeypatch, tmp_path):
+    asked, here, there = [], make_faulty(), make_faulty()
+    entry = {"command": sys.executable, "args": [*here.command[1:-1], "."]}
+
+    def approve(request):
+        asked.append(Path.cwd())
+        return Decision(always=True)
+
+    for faulty in (here, there, here):
+        monkeypatch.chdir(faulty.folder)
+        assert board_of(entry, approve=approve, store=tmp_path / "db").calls.run(Call("s__increment")).text == "1"
+
+    assert asked == [here.folder, there.folder]
 
 
 def test_the_catalog_follows_the_entry_its_variables_and_its_script(board_of, faulty, monkeypatch):

@@ -59,6 +59,20 @@ def test_a_shared_server_has_one_connection(board_of, faulty):
     assert [board.for_user(name).call_tool("s__increment").text for name in "abc"] == ["1", "2", "3"]
 
 
+@pytest.mark.anyio
+async def test_the_question_of_a_call_that_one_user_gave_up_reaches_no_other(board_of, faulty):
+    asked = []
+    board = board_of(faulty.entry(shared=True), on_question=asked.append)
+    anns = asyncio.create_task(board.for_user("ann").acall_tool("s__question", {"until": "bob", "then": "answer"}))
+    await asyncio.to_thread(wait_until, lambda: faulty.lines("calls"))
+    anns.cancel()
+    await asyncio.to_thread(wait_until, lambda: faulty.lines("cancelled"))
+
+    said(await board.for_user("bob").acall_tool("s__read", {"then": "bob", "until": "answer"}))
+
+    assert asked == []
+
+
 def test_users_who_come_and_go_stay_under_the_cap(board_of, faulty, monkeypatch):
     monkeypatch.setattr("pegboard.servers.pool.MAX_REMEMBERED", 150)
     board = board_of(faulty.entry("http"))

@@ -162,9 +162,13 @@ def change(to, notify=False):
 
 
 @tool(read_only=True)
-def question(message="Your name?"):
+def question(message="Your name?", until=".", then=None):
+    wait_for(until)
     form = {"type": "object", "properties": {"name": {"type": "string"}, "age": {"type": "integer", "default": 30}}}
-    return json.dumps(ask("elicitation/create", {"message": message, "requestedSchema": form}))
+    answer = json.dumps(ask("elicitation/create", {"message": message, "requestedSchema": form}))
+    if then:
+        record(then, answer)
+    return answer
 
 
 @tool(read_only=True)

@@ -46,7 +46,7 @@ async def run_remote(
         log=call.on_log and partial(caller.tell, call.on_log),
         question=partial(caller.ask, call.on_question) if call.on_question else ask and put_to_user,
         roots=call.roots,
-        host=call.host,
+        host=(call.host, user),
         relay=call.relay,
     )
     return await caller.on_board_loop(
