@@ -2,6 +2,7 @@
 
 import json
 
+from pegboard.config.secrets import REDACTED
 from support.notes_server import entry
 from support.providers import call, say
 from support.terminal import pegboard
@@ -17,7 +18,7 @@ def test_a_tool_that_reads_dot_env_gives_away_no_key(provider, tmp_path, home, m
     done = pegboard("ask", "What is in the notes?", "--config", "servers.json")
 
     assert done.stdout == "Read.\n"
-    assert "BILLING_API_KEY=[redacted]" in provider.requests[-1]["messages"][-1]["content"]
+    assert f"BILLING_API_KEY={REDACTED}" in provider.requests[-1]["messages"][-1]["content"]
     stored = [path.read_bytes().decode("latin-1") for path in home.rglob("*") if path.is_file()]
     assert stored
     assert key not in "".join([done.stderr, json.dumps(provider.requests), *stored])
