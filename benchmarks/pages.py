@@ -33,7 +33,7 @@ INSERT INTO pegboard_runs
         pid, seen, size, words, question, answer, error FROM r;
 INSERT INTO pegboard_spans
     SELECT new, id, parent_id, name, kind, status, started - age, ended - age, tool, provider, model, input_tokens,
-        output_tokens, cached_tokens, detail FROM s;
+        output_tokens, cached_tokens, cache_write_tokens, detail FROM s;
 INSERT INTO pegboard_threads (id, title, created, updated)
     SELECT thread, 'A question', min(started), max(ended) FROM pegboard_runs GROUP BY thread;
 COMMIT;

@@ -55,7 +55,8 @@ def fill(store, count):
                 tokens = 500 + number % 997 if kind == "model" else None
                 span = {"run_id": id, "id": str(place), "parent_id": "0" if place else None, "name": tool or kind}
                 span |= {"kind": kind, "status": status, "tool": tool, "provider": "openai", "model": "gpt-4o"}
-                span |= {"input_tokens": tokens, "output_tokens": tokens, "cached_tokens": None, "detail": DETAIL}
+                span |= {"input_tokens": tokens, "output_tokens": tokens, "detail": DETAIL}
+                span |= {"cached_tokens": None, "cache_write_tokens": None}
                 spans.append(span | times)
         log.save(runs, spans)
     return ids

@@ -16,6 +16,8 @@ from pegboard.tools import Json, ToolResult
 from pegboard.tracing import ModelSpan, Span, Tracer
 
 _ROLES = {"human": "user", "ai": "assistant"}
+# LangChain counts a write under one of these, never two.
+_CACHE_WRITES = ("cache_creation", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
 
 
 def model_name(model: BaseChatModel) -> str:
@@ -47,6 +49,7 @@ def finish_request(span: ModelSpan, reply: AIMessage) -> None:
     if not span.recording:
         return
     usage: Any = reply.usage_metadata or {}
+    details = usage.get("input_token_details", {})
     blocks = reply.content_blocks if reply.additional_kwargs or not isinstance(reply.content, str) else []
     thoughts = (block.get("reasoning") or "" for block in blocks if block["type"] == "reasoning")
     span.finish(
@@ -55,7 +58,8 @@ def finish_request(span: ModelSpan, reply: AIMessage) -> None:
         tool_calls=[dict(call) for call in reply.tool_calls],
         input_tokens=usage.get("input_tokens"),
         output_tokens=usage.get("output_tokens"),
-        cached_tokens=usage.get("input_token_details", {}).get("cache_read"),
+        cached_tokens=details.get("cache_read"),
+        cache_write_tokens=sum(details.get(key) or 0 for key in _CACHE_WRITES) or None,
     )
 
 

@@ -13,8 +13,9 @@ def cost_of(requests: Sequence[Any]) -> float | None:
         if not (model := _find(request.provider, request.model)):
             return None
         prices = model.get_prices(datetime.fromtimestamp(request.started, UTC))
-        tokens = [request.input_tokens, min(request.cached_tokens or 0, request.input_tokens)]
-        tokens.append(request.output_tokens or 0)
+        cached = min(request.cached_tokens or 0, request.input_tokens)
+        written = min(request.cache_write_tokens or 0, request.input_tokens - cached)
+        tokens = [request.input_tokens, cached, written, request.output_tokens or 0]
         # The library takes 0.4 ms for a bill, and a page of runs can have a thousand requests: add up what may be.
         if bills and bills[-1][0] is prices and _is_flat(prices, bills[-1][1][0] + tokens[0]):
             tokens = [sum(pair) for pair in zip(tokens, bills.pop()[1], strict=True)]
@@ -28,10 +29,12 @@ def _is_flat(prices: Any, input_tokens: int) -> bool:
     return not prices.requests_kcount and all(input_tokens < tier.start for tier in tiers)
 
 
-def _total(prices: Any, input_tokens: int, cached_tokens: int, output_tokens: int) -> float:
+def _total(prices: Any, input_tokens: int, cached: int, written: int, output_tokens: int) -> float:
     from genai_prices import Usage
 
-    usage = Usage(input_tokens=input_tokens, cache_read_tokens=cached_tokens, output_tokens=output_tokens)
+    usage = Usage(
+        input_tokens=input_tokens, cache_read_tokens=cached, cache_write_tokens=written, output_tokens=output_tokens
+    )
     return float(prices.calc_price(usage)["total_price"])
 
 

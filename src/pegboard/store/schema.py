@@ -148,6 +148,7 @@ spans = Table(
     Column("input_tokens", BigInteger),
     Column("output_tokens", BigInteger),
     Column("cached_tokens", BigInteger),
+    Column("cache_write_tokens", BigInteger),
     Column("detail", Text, nullable=False),
 )
 Index(

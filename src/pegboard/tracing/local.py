@@ -107,6 +107,7 @@ def _span_row(span: Span) -> Json:
         "input_tokens": attributes.get("gen_ai.usage.input_tokens"),
         "output_tokens": attributes.get("gen_ai.usage.output_tokens"),
         "cached_tokens": attributes.get("gen_ai.usage.cache_read.input_tokens"),
+        "cache_write_tokens": attributes.get("gen_ai.usage.cache_creation.input_tokens"),
         "detail": json.dumps(detail, ensure_ascii=False),
     }
 

@@ -155,8 +155,9 @@ class ModelSpan(Span):
         input_tokens: int | None = None,
         output_tokens: int | None = None,
         cached_tokens: int | None = None,
+        cache_write_tokens: int | None = None,
     ) -> None:
-        """`input_tokens` includes `cached_tokens`."""
+        """`input_tokens` includes `cached_tokens` and `cache_write_tokens`."""
         if self.recording:
             self._add(
                 {
@@ -164,6 +165,7 @@ class ModelSpan(Span):
                     "gen_ai.usage.input_tokens": input_tokens,
                     "gen_ai.usage.output_tokens": output_tokens,
                     "gen_ai.usage.cache_read.input_tokens": cached_tokens,
+                    "gen_ai.usage.cache_creation.input_tokens": cache_write_tokens,
                 }
             )
 

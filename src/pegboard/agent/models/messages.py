@@ -153,13 +153,16 @@ class Reply:
         fields: Json = {"additional_kwargs": extra, "response_metadata": self._metadata}
         if usage := self._usage:
             read, written = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
-            cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+            details = usage.get("prompt_tokens_details") or {}
+            cache = {"cache_read": details.get("cached_tokens") or 0}
+            if details.get("cache_write_tokens"):
+                cache["cache_creation"] = details["cache_write_tokens"]
             thought = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
             fields["usage_metadata"] = {
                 "input_tokens": read,
                 "output_tokens": written,
                 "total_tokens": read + written,
-                "input_token_details": {"cache_read": cached},
+                "input_token_details": cache,
                 "output_token_details": {"reasoning": thought},
             }
         return fields
