@@ -39,7 +39,8 @@ def ask(
     """
     import asyncio
 
-    from pegboard.cli.conversation import Conversation, board_options, choose_thread, make_agent, start_ahead
+    from pegboard.cli.conversation import Conversation, board_options, choose_thread, make_agent
+    from pegboard.cli.starting import head_start
 
     if queue:
         queued.refuse_local_options(context)
@@ -49,9 +50,9 @@ def ask(
     if queue:
         _finish(queued.ask_workers(question or None, thread, quiet=as_json), as_json)
     with options.open_board(config, server, toolkit, **board_options(allow, yes)) as board, asyncio.Runner() as runner:
-        start_ahead(board, question)
-        thread = choose_thread(board, thread, latest)
-        agent = make_agent(board, model, system, temperature, max_tokens, max_steps)
+        with head_start(board, question):
+            thread = choose_thread(board, thread, latest)
+            agent = make_agent(board, model, system, temperature, max_tokens, max_steps)
         _finish(Conversation(agent, board, thread, runner, quiet=as_json).turn(question or None), as_json)
 
 

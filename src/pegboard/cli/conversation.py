@@ -1,7 +1,6 @@
 """What `ask` and `chat` have in common: an agent on a thread, whose turns are shown as they happen."""
 
 import asyncio
-import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -13,7 +12,6 @@ from pegboard.cli import asking
 from pegboard.cli.options import watch_servers
 from pegboard.cli.terminal import can_prompt
 from pegboard.errors import ThreadError
-from pegboard.servers import submit
 from pegboard.workers.jobs import QUEUED
 
 if TYPE_CHECKING:
@@ -41,20 +39,6 @@ def choose_thread(board: Board, thread: str | None, latest: bool) -> str:
 
 def new_thread() -> str:
     return uuid4().hex[:12]
-
-
-def start_ahead(board: Board, question: str) -> None:
-    """Let servers start while LangChain is imported: those never listed, and the one likeliest to be called."""
-    catalog = board.calls.catalog
-    names = {name for name in catalog.sources.entries if name not in catalog.known.catalogs}
-    asked = _words(question)
-    best = max(catalog.known.tools, key=lambda t: len(asked & _words(f"{t.name} {t.description[:200]}")), default=None)
-    if best and best.server in catalog.sources.entries:
-        names.add(best.server)
-    for name in names:
-        submit(catalog.server(name).start())
-    if names:
-        import mcp  # noqa: F401 (The board's thread is importing it, and two threads must not import side by side.)
 
 
 def make_agent(
@@ -111,7 +95,3 @@ class Conversation:
                 show(event)
         assert isinstance(event, Outcome)
         return event
-
-
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"[^\W_]{3,}", text.lower()))
