@@ -41,6 +41,11 @@ def streamlined(graph: Graph, ours: BoardMiddleware, others: Sequence[AgentMiddl
         builder.edges.remove(("model", pause))
         ends = {**(branch.ends or {}), pause: pause}
         builder.branches["model"][name] = branch._replace(path=_PauseOrGoOn(pause, branch.path), ends=ends)
+    # Unless a tool can end the run, the branch after the tools has one end, and need not read the state to choose it.
+    match list(builder.branches.get("tools", {}).values()):
+        case [after] if after.ends and len(after.ends) == 1:
+            del builder.branches["tools"]
+            builder.edges.update(("tools", end) for end in after.ends.values())
     # LangChain wraps each hook for LangSmith, which takes two trips to a thread in an async run even when it is off.
     if not any(map(_wraps_tools, others)):
         node = builder.nodes["tools"]

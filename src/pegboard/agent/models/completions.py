@@ -28,6 +28,11 @@ from pegboard.agent.models.failures import explained
 from pegboard.agent.models.messages import Reply, to_wire
 from pegboard.tools.tool import Json
 
+# Half of the SDK's headers. No provider needs them, and each is copied and checked several times on every step.
+_ABOUT_THIS_MACHINE = [
+    f"X-Stainless-{name}" for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
+]
+
 
 class ChatCompletions(BaseChatModel):
     """Keeps one connection pool for sync calls, and one for each event loop."""
@@ -137,15 +142,16 @@ class ChatCompletions(BaseChatModel):
         return clients[loop]
 
     def _access(self) -> Json:
-        access: Json = {"base_url": self.base_url, "api_key": self.api_key.get_secret_value()}
+        key = self.api_key.get_secret_value()
+        headers: Json = dict.fromkeys(_ABOUT_THIS_MACHINE, openai.omit)
         if self.provider != "openai":
             # The SDK would send what the environment says of an OpenAI account to whoever is asked.
             custom = [
                 line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
             ]
-            omitted = dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *custom], openai.omit)
-            access["default_headers"] = omitted | {"Authorization": f"Bearer {access['api_key']}"}
-        return access
+            headers |= dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *custom], openai.omit)
+            headers["Authorization"] = f"Bearer {key}"
+        return {"base_url": self.base_url, "api_key": key, "default_headers": headers}
 
     def _pool_options(self) -> Json:
         return {"verify": _certificates()}
