@@ -9,6 +9,7 @@ its own in the user's cache folder. docs/benchmarks.md describes the method.
 import argparse
 import asyncio
 import compileall
+import math
 import os
 import platform
 import subprocess
@@ -32,6 +33,8 @@ def table(header, rows):
 
 
 def rounded(figure):
+    if math.isinf(figure):
+        return "fails"
     return f"{figure:.{0 if figure >= 100 else 1 if figure >= 10 else 2}f}"
 
 
@@ -78,7 +81,11 @@ async def show_faults(stage, verbose):
     titles = list(dict.fromkeys(contender.title for contender in contenders))
     lines = [line(title, lambda verdicts, title=title: word(verdicts[title])) for title in faults.FAULTS]
     total = line(f"**Of {len(lines)}**", lambda verdicts: str(list(verdicts.values()).count(None)))
-    table(["Fault (default / best)", *titles], [*lines, total])
+    either = [
+        sum(any(found[c][name] is None for c in contenders if c.title == title) for name in faults.FAULTS)
+        for title in titles
+    ]
+    table(["Fault (default / best)", *titles], [*lines, total, ["**Under either setting**", *either]])
     for contender, verdicts in found.items() if verbose else ():
         print(*(f"{contender}: {title}: {why}" for title, why in verdicts.items() if why), sep="\n", file=sys.stderr)
     return not any(found[PEGBOARD].values())

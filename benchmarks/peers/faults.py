@@ -29,7 +29,7 @@ class Trial:
         """Gives a function that runs turns of calls, and returns the results that the model was shown."""
 
         async def run(*turns):
-            [answer] = (await worker.run([[f"Follow: {json.dumps(turns)}"]], patience=20))["answers"]
+            [answer] = (await worker.run([[f"Follow: {json.dumps(turns)}"]], patience=60))["answers"]
             if not answer:
                 raise Failed("empty answer")
             return json.loads(answer)

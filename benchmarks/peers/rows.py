@@ -1,6 +1,7 @@
 """What is timed. Each row gives a figure for every contender that can do its work."""
 
 import json
+import math
 import random
 import shutil
 import sys
@@ -46,18 +47,21 @@ async def in_turn(trials, rounds):
     """Each contender's median. They take turns, so that the machine's load falls on all alike.
 
     To keep a run short, a peer that has never come within half again of the best peer runs in every fourth round only.
+    A peer's defaults may fail, as when a server is too slow for its timeout. Its best may not.
     """
     samples = defaultdict(list)
     for number in range(rounds):
-        least = {contender: min(seen) for contender, seen in samples.items() if contender != PEGBOARD}
+        least = {contender: min(seen) for contender, seen in samples.items() if seen and contender != PEGBOARD}
         slow = {each for each, figure in least.items() if figure > 1.5 * min(least.values())} if number % 4 else ()
         for contender in random.sample(list(trials), len(trials)):
             if contender not in slow:
                 try:
                     samples[contender].append(await trials[contender]())
                 except Failed as error:
-                    raise Failed(str(error), contender) from None
-    return {contender: median(seen) for contender, seen in samples.items()}
+                    if contender.best or contender in (PEGBOARD, SDK):
+                        raise Failed(str(error), contender) from None
+                    print(f"{contender} failed, and this turn of its is left out: {error}", file=sys.stderr)
+    return {contender: median(samples.get(contender) or [math.inf]) for contender in trials}
 
 
 def sum_to_do(steps):

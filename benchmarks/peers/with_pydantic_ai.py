@@ -1,4 +1,5 @@
-"""pydantic-ai. At its best the servers start side by side and are held open, and names carry their server's."""
+"""pydantic-ai. At its best the servers start side by side and are held open, names carry their server's, and a tool's
+failure goes to the model without counting as a retry."""
 
 import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
@@ -8,13 +9,15 @@ from pydantic_ai import Agent, UsageLimits
 from pydantic_ai.mcp import MCPToolset
 
 
-def toolset(entry):
-    return MCPToolset(entry.get("url") or StdioTransport(**entry))
+def toolset(entry, **options):
+    return MCPToolset(entry.get("url") or StdioTransport(**entry), **options)
 
 
 @asynccontextmanager
 async def agent(servers, best, *, search=False, **_):
-    toolsets = [toolset(entry).prefixed(name) if best else toolset(entry) for name, entry in servers.items()]
+    # Five Python servers on two cores can need more than its default of 5 s to answer the greeting.
+    options = {"init_timeout": 60, "tool_error_behavior": "failed"}
+    toolsets = [toolset(entry, **options).prefixed(name) if best else toolset(entry) for name, entry in servers.items()]
     if search:
         toolsets = [each.defer_loading() for each in toolsets]
     runner = Agent("openai-chat:scripted", toolsets=toolsets)
