@@ -81,7 +81,9 @@ def unwrap(call: Call) -> Call:
         except (ArgumentError, TypeError, ValueError):
             break
         reads_only = call.reads_only or call.name == CALL_READ_TOOL.name
-        call = replace(call, name=inner["name"], arguments=inner.get("arguments", {}), reads_only=reads_only)
+        # Models also put the arguments beside the name. Without them, a tool would run on its defaults.
+        beside = {key: value for key, value in call.arguments.items() if key not in ("name", "arguments")}
+        call = replace(call, name=inner["name"], arguments=inner.get("arguments") or beside, reads_only=reads_only)
     return call
 
 
