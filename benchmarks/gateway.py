@@ -33,6 +33,7 @@ FASTMCP = "fastmcp==4.2.12"
 SERVERS = [f"s{number}" for number in range(5)]
 MODES = ["legacy", "auto"]
 TOKEN = "a-token-for-this-benchmark"
+HUNG_SECONDS = 90  # Past the gateway's own limit for a call.
 SERVER = """
 import json, sys
 
@@ -158,29 +159,39 @@ async def load(folder, options):
                 async def progress(done, total, message, text=text):
                     counts["crossed"] += message != text
 
-                result = await client.call_tool(f"{server}__{tool}", {"text": text}, progress_callback=progress)
+                async with asyncio.timeout(HUNG_SECONDS):
+                    result = await client.call_tool(f"{server}__{tool}", {"text": text}, progress_callback=progress)
                 if result.is_error:
-                    unknown = tool == "append" and "outcome is unknown" in result.content[0].text
-                    counts["writes with an unknown outcome" if unknown else "other errors"] += 1
+                    counts["errors: " + " ".join(result.content[0].text.replace(server, "S").split())] += 1
                 else:
                     counts["wrong"] += result.content[0].text != f"{server}:{text}"
                     answered.update([text] if tool == "append" else [])
 
     config = write_config(folder, old=SERVERS[:2])
     command = [sys.executable, "-m", "pegboard", "serve", "--config", config, "--http", "--port"]
+    launched = time.monotonic()
+
+    def mark(stage):
+        print(f"{time.monotonic() - launched:6.1f} s  {stage}", file=sys.stderr)
+
     async with listening(command) as (url, gateway), asyncio.TaskGroup() as group:
+        mark("listening")
         for number in range(options.clients):
             group.create_task(visit(number, url))
         await everyone.wait()
+        mark("all clients connected")
         began = time.monotonic()
         for tick in range(1, 13):
             await asyncio.sleep(began + options.seconds * tick / 12 - time.monotonic())
             children = gateway.children(recursive=True)
             samples.append((gateway.memory_info().rss / 2**20, len(children)))
-            with suppress(psutil.Error):
+            with suppress(psutil.Error, IndexError):
                 chance.choice([child for child in children if str(folder / "server.py") in child.cmdline()]).kill()
                 counts["kills"] += 1
         stop.set()
+        counts["seconds of the gateway's CPU"] = round(sum(gateway.cpu_times()[:2]))
+        mark("last calls sent")
+    mark("ended")
     written = Counter((folder / "writes").read_text().splitlines())
     counts["lost writes"], counts["doubled writes"] = len(answered - written.keys()), written.total() - len(written)
     counts["processes left"] = sum(child.is_running() for child in children)
