@@ -1,10 +1,12 @@
 """The tools that come with a user's message, on a board too large to show whole."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from pegboard.board import Board, Offer
 from pegboard.board.callers import Caller
 from pegboard.tools import Tool
+from pegboard.tools.derived import per_tool
 from pegboard.tools.formats import count_tokens, signature
 
 COUNT = 5
@@ -17,6 +19,11 @@ _FRAME = (
 )
 
 
+class _Part(NamedTuple):
+    text: str
+    tokens: int
+
+
 async def suggest(board: Board, question: str, caller: Caller) -> str | None:
     offer = await board.offer_to(caller)
     if offer.searching and (tools := await board.suggest_to(question, COUNT, caller)):
@@ -27,14 +34,21 @@ async def suggest(board: Board, question: str, caller: Caller) -> str | None:
 def _describe(tools: Sequence[Tool], offer: Offer) -> str:
     """Name every tool, then spend the budget, best match first: on types, on descriptions, on servers' instructions."""
     servers = dict.fromkeys(tool.server for tool in tools if tool.server)
-    parts = [f"{tool.name}(...): search_tools gives its arguments." for tool in tools] + [""] * len(servers)
-    fuller = [
-        *enumerate(signature(tool, brief=True) for tool in tools),
-        *enumerate(signature(tool) for tool in tools),
-        *enumerate((offer.listing.instructions([server], width=1000) for server in servers), len(tools)),
-    ]
-    left = BUDGET - sum(map(count_tokens, parts))
-    for index, text in fuller:
-        if (cost := count_tokens(text) - count_tokens(parts[index])) <= left:
-            parts[index], left = text, left - cost
-    return "\n\n".join(filter(None, parts))
+    named, typed, whole = zip(*map(_forms, tools), strict=True)
+    parts = [*named, *[_priced("")] * len(servers)]
+    instructions = (_priced(offer.listing.instructions([server], width=1000)) for server in servers)
+    left = BUDGET - sum(part.tokens for part in parts)
+    for index, fuller in [*enumerate(typed), *enumerate(whole), *enumerate(instructions, len(tools))]:
+        if (cost := fuller.tokens - parts[index].tokens) <= left:
+            parts[index], left = fuller, left - cost
+    return "\n\n".join(part.text for part in parts if part.text)
+
+
+@per_tool
+def _forms(tool: Tool) -> list[_Part]:
+    texts = f"{tool.name}(...): search_tools gives its arguments.", signature(tool, brief=True), signature(tool)
+    return list(map(_priced, texts))
+
+
+def _priced(text: str) -> _Part:
+    return _Part(text, count_tokens(text))
