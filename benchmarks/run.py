@@ -2,7 +2,7 @@
 
     python benchmarks/run.py [PART ...] [--cpu] [--verbose]
 
-With no part it runs every row, the faults and the search benchmark. uv installs each peer once, in an environment of
+With no part it runs every row, the faults and the search benchmark. uv installs each library once, in an environment of
 its own in the user's cache folder. docs/benchmarks.md describes the method.
 """
 

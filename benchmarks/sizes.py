@@ -8,6 +8,7 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,10 +25,10 @@ from langchain_core.messages import AIMessage, HumanMessage
 from mcp import Client, StdioServerParameters, stdio_client
 from peers import model
 from peers.contenders import plain_server
-from peers.rows import COMMAND
 
 from pegboard import Board, create_agent
 
+COMMAND = shutil.which("pegboard", path=Path(sys.executable).parent)
 CPU = "--cpu" in sys.argv
 clock = time.process_time if CPU else time.perf_counter
 runner = asyncio.Runner()

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -13,12 +14,15 @@ from pathlib import Path
 
 import platformdirs
 import psutil
+from filelock import FileLock
 
 HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
 ENVIRONMENTS = platformdirs.user_cache_path("pegboard-benchmarks")
 SDKS = ["mcp==2.4.1", "openai==3.77.0"]
 LANGCHAIN = ["langchain==1.7.1", "langchain-core==1.9.8", "langgraph==1.3.6", "langchain-openai==1.8.11"]
 PACKAGES = {
+    "pegboard": ["--editable", str(ROOT), *SDKS],  # A plain install, with none of the tools for working on it.
     "langchain": [*LANGCHAIN, *SDKS, "fastmcp==4.2.12", "langgraph-checkpoint-sqlite==3.2.0"],
     "adapters": [*LANGCHAIN, "langchain-mcp-adapters==0.3.2", "mcp==1.30.0", "openai==3.77.0"],
     "pydantic_ai": ["pydantic-ai-slim[openai,mcp]==2.85.0", "fastmcp-slim==4.2.12", *SDKS],
@@ -73,19 +77,24 @@ CLIENTS = [*AGENTS, *both("fastmcp", "FastMCP"), SDK]
 @cache
 def python_of(library):
     """The interpreter of a library's environment, which is made on first use and then kept."""
-    if library == "pegboard":
-        return sys.executable
     folder = ENVIRONMENTS / library
     python, stamp = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python"), folder / "installed.txt"
     wanted = "\n".join([sys.version, *PACKAGES[library]])
-    if not stamp.exists() or stamp.read_text() != wanted:
-        uv = shutil.which("uv") or sys.exit("The peers are installed with uv. Run: pip install uv")
-        print(f"Installing {library} in {folder}", file=sys.stderr)
-        subprocess.run([uv, "venv", "-q", "--clear", "--python", sys.executable, folder], check=True)
-        install = [uv, "pip", "install", "-q", "--compile-bytecode", "--python", python, *PACKAGES[library]]
-        subprocess.run(install, check=True, cwd=folder)
-        stamp.write_text(wanted)
+    if library == "pegboard":
+        wanted += str(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    with FileLock(folder.with_suffix(".lock")):
+        if not stamp.exists() or stamp.read_text() != wanted:
+            uv = shutil.which("uv") or sys.exit("The peers are installed with uv. Run: pip install uv")
+            print(f"Installing {library} in {folder}", file=sys.stderr)
+            subprocess.run([uv, "venv", "-q", "--clear", "--python", sys.executable, folder], check=True)
+            install = [uv, "pip", "install", "-q", "--compile-bytecode", "--python", python, *PACKAGES[library]]
+            subprocess.run(install, check=True, cwd=folder)
+            stamp.write_text(wanted)
     return python
+
+
+def pegboard_command():
+    return shutil.which("pegboard", path=python_of("pegboard").parent)
 
 
 def plain_server(*arguments):

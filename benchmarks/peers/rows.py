@@ -3,14 +3,12 @@
 import json
 import math
 import random
-import shutil
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
-from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
@@ -26,10 +24,11 @@ from peers.contenders import (
     SDK,
     Contender,
     Failed,
+    pegboard_command,
     plain_server,
+    python_of,
 )
 
-COMMAND = shutil.which("pegboard", path=Path(sys.executable).parent)
 SUBJECTS = ["math", "invoices", "tickets", "contacts", "recipes"]
 
 
@@ -76,7 +75,8 @@ def check(got, expected):
 
 
 def config_file(stage, count):
-    entries = {name: {"command": sys.executable, "args": [str(HERE / "sdk_server.py"), name]} for name in SUBJECTS}
+    python = str(python_of("sdk"))
+    entries = {name: {"command": python, "args": [str(HERE / "sdk_server.py"), name]} for name in SUBJECTS}
     path = stage.folder / f"{count}-servers.json"
     path.write_text(json.dumps({"mcpServers": dict(list(entries.items())[:count])}))
     return path
@@ -99,7 +99,7 @@ async def first_answer(stage, contenders, clock, *, servers):
 
     async def trial(contender):
         question, answer = sum_to_do(1)
-        ours = [COMMAND, "ask", "-m", "openai:scripted", "--config"]
+        ours = [pegboard_command(), "ask", "-m", "openai:scripted", "--config"]
         command = ours if contender == PEGBOARD else contender.command
         return (await run_program(stage, [*command, config, question], answer))[0]
 
@@ -115,8 +115,8 @@ async def command_line(stage, contenders, clock, *, command):
         return 1000 * (await run_program(stage, command, expected))[1]
 
     trials = {
-        PEGBOARD: partial(trial, [COMMAND, *arguments], {"help": "Usage", "tools": "math__add"}[command]),
-        SDK: partial(trial, [sys.executable, "-c", "import mcp"], ""),
+        PEGBOARD: partial(trial, [pegboard_command(), *arguments], {"help": "Usage", "tools": "math__add"}[command]),
+        SDK: partial(trial, [python_of("pegboard"), "-c", "import mcp"], ""),
     }
     await trials[PEGBOARD]()
     return await in_turn(trials, rounds=7)

@@ -11,6 +11,7 @@ async def agent(servers, best, *, database=None, show_all=False, search=False, w
     limits = {"max_tools": 1000, "max_tool_tokens": 1_000_000} if show_all else {}
     async with pegboard.Board(servers, store=database, allow=["*"] if writes else [], **limits) as board:
         graph = pegboard.create_agent("openai:scripted", board, checkpointer=True if database else None)
+        await board.alist_tools()  # A run would go on without a server that is slow to start.
         if (await board.aoffer()).searching:
             await board.asearch_tools("warm")  # Until the tools are embedded, suggestions are cheaper than usual.
 
