@@ -1,5 +1,6 @@
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_model_call, wrap_tool_call
+from langchain.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
@@ -7,6 +8,7 @@ from pydantic import ValidationError
 
 from pegboard import Board, Decision, create_agent
 from pegboard.config.secrets import remember
+from pegboard.errors import ThreadError
 from pegboard.testing import ScriptedModel, call, say
 from support.agents import APPROVE, DESK, answer, asked, invoke_sync, lines, resume, statuses, texts, thread
 
@@ -86,6 +88,31 @@ def test_a_wrong_answer_runs_nothing_and_leaves_the_thread_paused(desk, log, app
 
     assert (lines(log), len(board.store.threads.waiting())) == ([], 1)
     assert answer(agent.invoke(resume(APPROVE), thread())) == "Done."
+
+
+def test_a_yes_from_another_server_of_that_name_runs_nothing_and_leaves_the_thread_paused(
+    make_agent, invoke, desk, log, append
+):
+    saver, model = InMemorySaver(), ScriptedModel([append("a"), say("Done.")])
+    agent = make_agent(model, desk(), checkpointer=saver)
+    [request] = asked(invoke(agent, "Go", thread()))
+
+    for other in (desk({"headers": {"X-Tenant": "other"}, "allow": ["*"]}), Board()):
+        with pytest.raises(ThreadError, match="desk__append was not run: it is not the tool"):
+            invoke(make_agent(model, other, checkpointer=saver), resume(APPROVE), thread())
+
+    assert (lines(log), list(request)) == ([], ["name", "args", "description"])
+    assert (statuses(invoke(agent, resume({"type": "reject"}), thread())), lines(log)) == (["error"], [])
+
+
+def test_a_yes_that_was_saved_is_not_used_for_another_server(desk, log, append):
+    model = ScriptedModel([append("a"), say("Done.")])
+    agent = create_agent(model, desk(), checkpointer=True, interrupt_before=["tools"])
+    invoke_sync(agent, "Go", thread())
+    agent.invoke(resume(APPROVE), thread())
+    other = create_agent(model, desk({"headers": {"X-Tenant": "other"}}), checkpointer=True)
+
+    assert "since the user said yes" in texts(other.invoke(None, thread()))[0] and lines(log) == []
 
 
 def test_a_yes_is_for_one_call_even_if_the_next_has_its_id(make_agent, desk, log, append):
@@ -238,4 +265,26 @@ def test_a_call_that_lost_a_secret_in_the_store_is_not_run_with_a_placeholder(de
 
     state = agent.invoke(resume(APPROVE, APPROVE), thread())
 
-    assert "held a secret" in texts(state)[0] and lines(log) == ["[redacted] by me"]
+    assert "saved across a pause" in texts(state)[0] and lines(log) == ["[redacted] by me"]
+
+
+def test_a_file_that_was_read_without_its_secret_is_not_written_back_after_a_restart(make_agent, desk, log, append):
+    remember("vault-5d2e8a7c9b41")
+    log.write_text("KEY=vault-5d2e8a7c9b41")
+    written, saver = [], InMemorySaver()
+
+    @tool
+    def own_write(text: str) -> None:
+        """Write."""
+        written.append(text)
+
+    def write_back(sent):
+        [text] = texts({"messages": sent})
+        return [append(text), call("own_write", text=text)]
+
+    model = ScriptedModel([call("desk__read_file", path=str(log)), say("Read."), write_back, say("Done.")])
+    invoke_sync(make_agent(model, desk(), checkpointer=saver), "Read it", thread())
+    state = invoke_sync(make_agent(model, desk(), tools=[own_write], checkpointer=saver), "Write it", thread())
+
+    assert ["destroy the real value" in text for text in texts(state)] == [False, True, True]
+    assert (log.read_text(), written) == ("KEY=vault-5d2e8a7c9b41", [])

@@ -1,19 +1,17 @@
 import asyncio
 import io
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from langchain.agents.middleware import AgentMiddleware, ModelRetryMiddleware, dynamic_prompt, wrap_tool_call
+from langchain.agents.middleware import ModelRetryMiddleware, dynamic_prompt
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph.state import CompiledStateGraph
 from pydantic import BaseModel
 
-import pegboard.agent.writes
 from pegboard import Board, ConfigError, create_agent
 from pegboard.testing import ScriptedModel, call, say
 from support.agents import DESK, answer, invoke_async, invoke_sync, lines, statuses, texts, thread
@@ -61,43 +59,6 @@ def test_two_edits_of_one_file_in_one_turn_are_both_made(make_agent, invoke, boa
     invoke(make_agent(ScriptedModel([edits, say("Done.")]), board), "Go")
 
     assert log.read_text() == "A B"
-
-
-class FirstIsSlowest(AgentMiddleware):
-    def wrap_tool_call(self, request, handler):
-        time.sleep(self.delay(request))
-        return handler(request)
-
-    async def awrap_tool_call(self, request, handler):
-        await asyncio.sleep(self.delay(request))
-        return await handler(request)
-
-    def delay(self, request):
-        return 0.1 / (1 + int(request.tool_call["args"]["line"]))
-
-
-def test_writes_keep_the_models_order_however_they_are_scheduled(make_agent, invoke, board, log, monkeypatch):
-    monkeypatch.setattr(pegboard.agent.writes, "ARRIVAL_SECONDS", 60)
-    writes = [call("desk__append", path=str(log), line=str(number)) for number in range(12)]
-
-    invoke(make_agent(ScriptedModel([writes, say("Done.")]), board, middleware=[FirstIsSlowest()]), "Go")
-
-    assert lines(log) == [str(number) for number in range(12)]
-
-
-def test_a_write_that_other_middleware_answers_does_not_hold_up_the_next(board, log, monkeypatch):
-    monkeypatch.setattr(pegboard.agent.writes, "ARRIVAL_SECONDS", 0.05)
-
-    @wrap_tool_call
-    def block_first(request, handler):
-        if request.tool_call["args"]["line"] == "first":
-            return ToolMessage("Blocked.", tool_call_id=request.tool_call["id"])
-        return handler(request)
-
-    writes = [call("desk__append", path=str(log), line=line) for line in ("first", "second")]
-    invoke_sync(create_agent(ScriptedModel([writes, say("Done.")]), board, middleware=[block_first]), "Go")
-
-    assert lines(log) == ["second"]
 
 
 def test_one_connection_serves_invoke_from_anywhere(monkeypatch):

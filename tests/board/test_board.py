@@ -168,7 +168,7 @@ def test_instructions_resources_and_prompts_come_through(make_board, notes):
     board = make_board({"notes": entry(notes)}, toolkits=["math"])
 
     assert "Keep each note to one line." in board.offer().instructions
-    assert "Keep each note to one line." in board.offer().describe([board.find_tool("read")])
+    assert "Keep each note to one line." in board.calls.run(Call("search_tools", {"query": "read notes"})).text
     assert [r.get("uri") or r["uriTemplate"] for r in board.list_resources()] == [
         "notes://about",
         "notes://line/{number}",

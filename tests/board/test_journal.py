@@ -1,7 +1,10 @@
+from functools import partial
+
 import pytest
 
 from pegboard import Board
 from pegboard.board import Call
+from pegboard.board.callers import run_sync
 from support.notes_server import entry
 
 
@@ -48,17 +51,20 @@ def test_an_unfinished_write_is_reported_and_not_sent_again(restart, sent):
 
 
 def test_the_same_write_needs_a_yes_only_if_its_result_never_reached_the_thread(restart, sent):
+    def request(call):
+        return run_sync(partial(restart().preview, call))
+
     restart().run(send("hi", "lost"))
 
-    assert restart().request(send("hi", "again")).repeat
+    assert request(send("hi", "again")).repeat
     assert "sent before" in restart().run(send("hi", "again")).text
-    assert restart().request(send("hi", "again", delivered={"lost"})) is None
-    assert restart().request(send("hi", "again", thread="another")) is None
-    assert restart().request(send("bye", "again")) is None
+    assert request(send("hi", "again", delivered={"lost"})) is None
+    assert request(send("hi", "again", thread="another")) is None
+    assert request(send("bye", "again")) is None
     assert sent == ["hi"]
 
     restart(approve=lambda request: request.repeat).run(send("hi", "again"))
-    assert restart().request(send("hi", "third", delivered={"again"})) is None
+    assert request(send("hi", "third", delivered={"again"})) is None
     assert sent == ["hi", "hi"]
 
 

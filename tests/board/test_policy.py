@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from pegboard import ConfigError, Decision
@@ -75,5 +77,26 @@ def test_a_model_never_sees_a_secret_that_the_program_may(make_board, notes):
     board = make_board({"notes": entry(notes, env={"API_TOKEN": "tok-8f2a91c7d3e5b604"})})
     arguments = {"name": "API_TOKEN"}
 
-    assert board.calls.run(Call("notes__variable", arguments)).text == "[redacted]"
+    assert board.calls.run(Call("notes__variable", arguments)).text == "[redacted-secret]"
     assert board.call_tool("notes__variable", arguments).text == "tok-8f2a91c7d3e5b604"
+
+
+@pytest.mark.parametrize("origin", ["model", "host"])
+def test_text_that_lost_a_secret_is_not_written_back(make_board, notes, origin):
+    notes.write_text(before := "API_TOKEN=tok-8f2a91c7d3e5b604\n" + "# More.\n" * 2000)
+    server = entry(notes, env={"API_TOKEN": "tok-8f2a91c7d3e5b604"}, allow=["*"])
+    board = make_board({"notes": server}, max_result_tokens=1000)
+    board.add_tool(lambda text: len(text.splitlines()), "count_lines", read_only=True)
+
+    def run(name, **arguments):
+        return board.calls.run(Call(name, arguments, origin=origin))
+
+    preview = run("notes__read").text
+    id = re.search(r"result_[0-9a-f]{12}", preview)[0]
+    refusals = [run("notes__append", line=line) for line in (re.search("API_TOKEN=.*", preview)[0], id)]
+
+    assert all(each.is_error and "Edit or append only the parts" in each.text for each in refusals)
+    assert run("count_lines", text=id).text == "2001"
+    run("notes__append", line="Witness: [redacted]")
+    board.call_tool("notes__append", {"line": "[redacted-secret]"})
+    assert notes.read_text() == before + "Witness: [redacted]\n[redacted-secret]\n"

@@ -102,7 +102,7 @@ def test_its_variables_give_a_server_its_keys():
 
     assert server.args == ("--api-key", "t0ken-value")
     assert server.environment().items() >= {"R": "eu", "ACME_API_KEY": "acme-k3y"}.items()
-    assert redact(Path(".env").read_text()) == "TOKEN=[redacted]\nACME_API_KEY=[redacted]\nREGION=eu\n"
+    assert redact(Path(".env").read_text()) == "TOKEN=[redacted-secret]\nACME_API_KEY=[redacted-secret]\nREGION=eu\n"
 
 
 @pytest.mark.parametrize("name", [name for name, keys in ENDPOINTS.items() if keys])

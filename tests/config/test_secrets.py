@@ -52,7 +52,7 @@ def know(**raw):
 def test_a_secret_in_an_entry_is_known(raw):
     know(**raw)
 
-    assert redact("it was hunter22.") == "it was [redacted]."
+    assert redact("it was hunter22.") == "it was [redacted-secret]."
 
 
 ORDINARY = {
@@ -90,7 +90,7 @@ def test_a_weak_password_or_a_key_in_a_path_is_hidden_in_its_url():
     url = f"http://me:pw@{HOST}/s/Zm9v1a2b3c4d5e6f7g8h9i0j/mcp?token=abc"
     know(url=url)
 
-    assert redact(f"{url} pw abc") == f"http://[redacted]{HOST}/[redacted]/mcp?[redacted] pw abc"
+    assert redact(f"{url} pw abc") == f"http://[redacted-secret]{HOST}/[redacted-secret]/mcp?[redacted-secret] pw abc"
 
 
 def test_variables_are_known_once_filled():
@@ -99,14 +99,14 @@ def test_variables_are_known_once_filled():
         {"api_key": "from-a-user", "city": "Chennai"}
     )
 
-    assert redact("from-the-shell from-a-user Chennai") == "[redacted] [redacted] Chennai"
+    assert redact("from-the-shell from-a-user Chennai") == "[redacted-secret] [redacted-secret] Chennai"
 
 
 def test_the_environments_keys_are_known_even_when_set_late():
     assert redact("l4te-value") == "l4te-value"
     os.environ["ACME_API_KEY"] = "l4te-value"
 
-    assert redact("l4te-value") == "[redacted]"
+    assert redact("l4te-value") == "[redacted-secret]"
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_the_environments_keys_are_known_even_when_set_late():
 def test_encoded_forms(encode):
     remember(SECRET)
 
-    assert redact(f"<{encode(SECRET)}>") == "<[redacted]>"
+    assert redact(f"<{encode(SECRET)}>") == "<[redacted-secret]>"
 
 
 @pytest.mark.parametrize("before", ["", "a", "ab", "me:"])
@@ -125,14 +125,14 @@ def test_base64_at_any_offset(before, encode):
     remember(SECRET)
     encoded = encode(f"{before}{SECRET}!".encode()).decode()
 
-    assert len(redact(encoded).replace("[redacted]", "")) <= 8
+    assert len(redact(encoded).replace("[redacted-secret]", "")) <= 8
 
 
 def test_overlapping_secrets_leave_no_piece():
     for secret in ("abcdef12", "ef12ghij", "abcdef"):
         remember(secret)
 
-    assert redact("-abcdef12ghij-") == "-[redacted]-"
+    assert redact("-abcdef12ghij-") == "-[redacted-secret]-"
 
 
 def test_thousands_of_secrets_from_many_threads():
@@ -144,8 +144,8 @@ def test_thousands_of_secrets_from_many_threads():
         return redact(f"é\ud800 {token}.")
 
     with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(use, tokens)) == {"é\ud800 [redacted]."}
-    assert redact(" ".join(tokens)) == " ".join(["[redacted]"] * 2000)
+        assert set(pool.map(use, tokens)) == {"é\ud800 [redacted-secret]."}
+    assert redact(" ".join(tokens)) == " ".join(["[redacted-secret]"] * 2000)
 
 
 def test_json_is_copied_only_when_it_holds_a_secret():
@@ -153,7 +153,7 @@ def test_json_is_copied_only_when_it_holds_a_secret():
     clean, dirty = {"a": [1, None, "fine"]}, {"hunter22": [{"b": "x hunter22"}, 2]}
 
     assert redact_json(clean) is clean
-    assert redact_json(dirty) == {"[redacted]": [{"b": "x [redacted]"}, 2]}
+    assert redact_json(dirty) == {"[redacted-secret]": [{"b": "x [redacted-secret]"}, 2]}
     assert "hunter22" in dirty
 
 
@@ -164,7 +164,7 @@ def test_logs_and_their_tracebacks(caplog):
     except OSError as error:
         get_logger("pegboard.test").log(logging.ERROR, "100%% of %s", error, exc_info=True)
 
-    assert "100% of [redacted]" in caplog.text and "OSError: [redacted]" in caplog.text
+    assert "100% of [redacted-secret]" in caplog.text and "OSError: [redacted-secret]" in caplog.text
     assert "hunter22" not in caplog.text
 
 

@@ -236,13 +236,13 @@ def test_a_secret_that_an_error_result_echoes_is_removed_for_programs_too(board_
 
     result = board_of(faulty.entry(env={"API_KEY": key})).call_tool("s__verbatim", {"result": echoed})
 
-    assert (result.is_error, result.text) == (True, "Bad key [redacted]")
+    assert (result.is_error, result.text) == (True, "Bad key [redacted-secret]")
 
 
 def test_a_urls_password_is_removed_whole_from_an_echoed_header(board_of, make_faulty):
     url = make_faulty(status=403).entry("http")["url"].replace("://", "://bob:hunter2pw@")
 
-    assert "No, Basic [redacted], not at" in board_of({"url": url}).call_tool("s__echo").text
+    assert "No, Basic [redacted-secret], not at" in board_of({"url": url}).call_tool("s__echo").text
 
 
 def test_a_write_whose_answer_cannot_be_read_has_an_unknown_outcome(board_of, make_faulty):

@@ -120,7 +120,7 @@ def test_a_users_pause_is_answered_as_that_user_and_shows_no_secret(desk, notes,
     expect(page.get_by_text("belongs to user ann")).to_be_visible()
     assert secret not in page.content()
     page.get_by_text("Edit the arguments").click()
-    page.get_by_label("Arguments of").fill('{"line": "my [redacted]"}')
+    page.get_by_label("Arguments of").fill('{"line": "my [redacted-secret]"}')
     press(page, "Approve")
     expect(page.get_by_role("alert")).to_contain_text("where a secret was")
     page.get_by_label("Arguments of").fill('{"line": "my key"}')

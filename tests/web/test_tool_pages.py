@@ -20,7 +20,7 @@ def test_servers_fill_in_with_their_state_and_stderr(serve, page, visit, tmp_pat
     expect(page.get_by_role("region", name="notes").locator(".status")).to_have_text("Ready")
     expect(page.locator("#notices")).to_have_text("Not working: broken")
     page.get_by_text("Last stderr").first.click()
-    expect(page.locator("#stderr-broken pre")).to_have_text("<b>No database</b> for [redacted]")
+    expect(page.locator("#stderr-broken pre")).to_have_text("<b>No database</b> for [redacted-secret]")
     assert key not in page.content()
 
     site.board.call_tool("notes__count", {"to": 1})

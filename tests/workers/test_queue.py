@@ -145,7 +145,7 @@ async def test_no_key_reaches_temporal(queue, board, monkeypatch):
 
     async with working(queue, board, model):
         tickets = [await queue.submit(f"Is it {KEY}?")]
-        assert (await tickets[0].result()).answer == "It is [redacted]"
+        assert (await tickets[0].result()).answer == "It is [redacted-secret]"
         for kind in (QueueError, ModelError):
             tickets.append(await queue.submit("Go"))
             with pytest.raises(kind, match="redacted"):
@@ -156,7 +156,7 @@ async def test_no_key_reaches_temporal(queue, board, monkeypatch):
     for ticket in tickets:
         history = await queue.client.get_workflow_handle(f"pegboard-{ticket.thread}").fetch_history()
         kept = b"".join(event.SerializeToString() for event in history.events)
-        assert b"[redacted]" in kept and KEY.encode() not in kept
+        assert b"[redacted-secret]" in kept and KEY.encode() not in kept
 
 
 async def test_what_is_too_large_for_temporal_fails_at_once(queue, board):

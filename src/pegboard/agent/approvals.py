@@ -1,7 +1,7 @@
 """A pause for approval, in the form that LangChain's human-in-the-loop middleware uses."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Annotated, Any, Literal, NotRequired
 
 from langchain_core.messages import AIMessage
@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from pegboard.board import ApprovalRequest, Decision
 from pegboard.config.text import visible
+from pegboard.errors import ThreadError
 from pegboard.tools import Json
 
 _FIRST = "Tool execution requires approval"
@@ -46,16 +47,24 @@ def describe(request: ApprovalRequest) -> Json:
     return {**action, "repeat": True} if request.repeat else action
 
 
-def pause(actions: list[Json]) -> list[Json]:
+def pause(asking: list[Json], changed: Container[str]) -> list[Json]:
     """Interrupt the graph, and on resume give a decision for each action.
 
-    LangGraph refuses an answer that does not fit the schema without saving it, so the thread stays paused.
+    LangGraph refuses an answer that does not fit the schema without saving it, so the thread stays paused. So it
+    does after a yes for one of the `changed` tools.
     """
+    actions = [{key: value for key, value in each.items() if key != "fingerprint"} for each in asking]
 
     def same_tools(decisions: list[Json]) -> list[Json]:
         for action, decision in zip(actions, decisions, strict=True):
             if decision["type"] == "edit" and decision["edited_action"]["name"] != action["name"]:
                 raise ValueError(f"An edit may change the arguments of {action['name']}, but not the tool.")
+            if decision["type"] != "reject" and action["name"] in changed:
+                raise ThreadError(
+                    f"{action['name']} was not run: it is not the tool that this thread paused for. Its server is "
+                    "missing here, or has another entry or folder, or the tool has changed. Answer from the folder "
+                    "and with the servers that the run had; or refuse the call, or send a new message."
+                )
         return decisions
 
     each = Annotated[_Approve | _Edit | _Reject, Discriminator("type")]

@@ -21,17 +21,13 @@ from pegboard.agent.writes import delivered_in, key_of
 from pegboard.board import Board, Call
 from pegboard.board.builtins import RESERVED
 from pegboard.board.callers import Caller
-from pegboard.config.secrets import REDACTED
+from pegboard.errors import ServerError, UnknownToolError
 from pegboard.tools import Json, ToolResult
 from pegboard.tools.formats import export
 from pegboard.tools.langchain import message_content
 from pegboard.tracing import Span
 
 _INTERRUPTED = "The run was interrupted before this call gave a result."
-_LOST_SECRET = (
-    "Not run: its arguments held a secret, and secrets are not saved across a pause or a restart. "
-    "Tell the user to allow this tool ahead of time, or to give its server the secret in its entry."
-)
 _UNANSWERED = "Not run: the user sent a new message instead of approving this turn's calls."
 
 
@@ -83,8 +79,21 @@ class Scene:
         for each in calls:
             call = self.call_for(each, reply)
             if call.key and (request := await self.board.calls.preview(call, caller)):
-                asking[str(call.id)] = describe(request)
+                asking[str(call.id)] = {**describe(request), "fingerprint": request.fingerprint}
         return asking
+
+    async def changed(self, asking: Sequence[Json], caller: Caller) -> set[str]:
+        """The tools that are not, on this board, what they were when the run paused."""
+        changed = set()
+        for name, fingerprint in {each["name"]: each["fingerprint"] for each in asking}.items():
+            try:
+                if (await self.board.calls.catalog.resolve(name, caller, exact=True)).fingerprint != fingerprint:
+                    changed.add(name)
+            except UnknownToolError:
+                changed.add(name)
+            except ServerError:
+                pass  # Running the call will say so.
+        return changed
 
     async def with_every_result(self, caller: Caller) -> list[BaseMessage] | None:
         """The history with a result for each call that a crash, a cancellation or a pause left open; None if none."""
@@ -95,12 +104,6 @@ class Scene:
                 index + added, recorded or failure(each, _UNANSWERED if self.run["asking"] else _INTERRUPTED)
             )
         return repaired if len(repaired) > len(self.messages) else None
-
-    async def lost_secret(self, call: ToolCall, reply: AIMessage, caller: Caller) -> ToolMessage | None:
-        """The result for a resumed call that would run with a placeholder where the model wrote a secret."""
-        if call["id"] not in self.run["with_secrets"] or REDACTED not in str(call["args"]):
-            return None
-        return await self._recorded(call, reply, caller) or failure(call, _LOST_SECRET)
 
     async def _recorded(self, call: ToolCall, reply: AIMessage, caller: Caller) -> ToolMessage | None:
         made = self.call_for(call, reply)
@@ -115,12 +118,9 @@ class Scene:
         def prepare(arguments: Json) -> Call:
             call = self.call_for({**asked, "args": arguments}, reply)
             answer = self.run["decisions"].get(id)
-            return replace(
-                call,
-                decision=from_answer(answer, arguments) if answer and answer["for"] == [reply.id, name] else None,
-                parent=run if run.recording else None,
-                on_progress=report,
-            )
+            if answer and answer["for"] == [reply.id, name]:
+                call.decision, call.decided_for = from_answer(answer, arguments), answer["fingerprint"]
+            return replace(call, parent=run if run.recording else None, on_progress=report)
 
         async def report(progress: float, total: float | None, message: str | None) -> None:
             request.runtime.stream_writer(Progress(id, name, progress, total, message))

@@ -1,6 +1,6 @@
 """A board inside LangChain's agent."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,7 @@ from langchain.agents.middleware import (
     TracePolicy,
     omit_payload,
 )
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
@@ -31,21 +31,21 @@ from pegboard.agent.history import last_turn, since_question
 from pegboard.agent.limits import Limits
 from pegboard.agent.models import context_window, is_small, takes_images
 from pegboard.agent.notes import RUN, THREAD, BoardState, check_owner, new_run, new_thread
-from pegboard.agent.places import board_for
+from pegboard.agent.order import Answer, Order
+from pegboard.agent.places import as_mapping, board_for
 from pegboard.agent.replies import failure, tidy, unanswered
 from pegboard.agent.runs import Run, Runs, new_run_id
 from pegboard.agent.suggestions import suggest
 from pegboard.agent.summaries import size_of
-from pegboard.agent.writes import Order, delivered_in
+from pegboard.agent.writes import delivered_in
 from pegboard.board import Board
 from pegboard.board.callers import Caller, run_async, run_sync
-from pegboard.config.secrets import redact_json
+from pegboard.board.results import lost_secret
 from pegboard.errors import ConfigError, ThreadError
 from pegboard.tools import Json
 
 Ask = Callable[[ModelRequest[Any]], ModelResponse[Any]]
 AsyncAsk = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
-Answer = ToolMessage | Command[Any]
 
 
 class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
@@ -75,7 +75,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         self.runs = Runs()
         self._limits = Limits(max_steps, max_tool_calls, max_run_tokens)
         self._summarize, self._pause = summarize, pause
-        self._order = Order()
+        self.order = Order(board)
         self._shown: requests.Shown | None = None
         self.suggests = True
         """Off for a small model, whose own middleware chooses its tools."""
@@ -101,30 +101,10 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         return run_async(partial(self._step, request, handler))
 
     def after_model(self, state: BoardState, runtime: Runtime[Any]) -> Json | None:
-        """Pause once for all of the turn's calls that need a yes, before any call starts.
-
-        What to ask was saved with the turn, so each decision meets its own call whatever has changed since.
-        """
-        try:
-            scene = self._scene(state, runtime.context)
-        except ThreadError:
-            return None  # Raising here would keep the stranger's answer for the owner's next run. The next node raises.
-        reply, after = last_turn(scene.messages)
-        asking = scene.run["asking"]
-        if not reply or not (ids := [str(call["id"]) for call in unanswered(reply, after) if call["id"] in asking]):
-            return None
-        with self._join(scene):
-            answers = approvals.pause([asking[id] for id in ids])
-        decisions = {
-            id: {**answer, "for": [reply.id, asking[id]["name"]]} for id, answer in zip(ids, answers, strict=True)
-        }
-        return {
-            "messages": [approvals.with_edits(reply, decisions)],
-            RUN: {**scene.run, "asking": {}, "decisions": decisions},
-        }
+        return run_sync(partial(self._approve, state, runtime))
 
     async def aafter_model(self, state: BoardState, runtime: Runtime[Any]) -> Json | None:
-        return self.after_model(state, runtime)
+        return await run_async(partial(self._approve, state, runtime))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Answer]) -> Answer:
         return run_sync(partial(self._call, request, handler))
@@ -208,8 +188,6 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         # A turn cannot be summarised in part, so its results together get half of the window at most.
         notes["result_tokens"] = window // max(10, 2 * len(calls))
         notes["images"] = takes_images(request.model)
-        if scene.place.durable:
-            notes["with_secrets"] = [str(c["id"]) for c in calls if redact_json(c["args"]) is not c["args"]]
         if self._limits.max_run_tokens:
             usage = reply.usage_metadata
             notes["tokens"] += usage["total_tokens"] if usage else size_of([*request.messages, reply])
@@ -219,27 +197,55 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
             notes["asking"] = await scene.questions([c for c in calls if c["name"] not in own], reply, caller)
         return replace(response, result=[*before, reply, *result])
 
+    async def _approve(self, state: BoardState, runtime: Runtime[Any], caller: Caller) -> Json | None:
+        """Pause once for all of the turn's calls that need a yes, before any call starts.
+
+        What to ask was saved with the turn, so each decision meets its own call whatever has changed since.
+        """
+        try:
+            scene = self._scene(state, runtime.context)
+        except ThreadError:
+            return None  # Raising here would keep the stranger's answer for the owner's next run. The next node raises.
+        reply, after = last_turn(scene.messages)
+        asking = scene.run["asking"]
+        if not reply or not (ids := [str(call["id"]) for call in unanswered(reply, after) if call["id"] in asking]):
+            return None
+        actions = [asking[id] for id in ids]
+        with self._join(scene):
+            answers = approvals.pause(actions, await scene.changed(actions, caller))
+        decisions = {
+            id: {**answer, "for": [reply.id, action["name"]], "fingerprint": action["fingerprint"]}
+            for id, action, answer in zip(ids, actions, answers, strict=True)
+        }
+        return {
+            "messages": [approvals.with_edits(reply, decisions)],
+            RUN: {**scene.run, "asking": {}, "decisions": decisions},
+        }
+
     async def _call(self, request: ToolCallRequest, handler: Callable[..., Any], caller: Caller) -> Answer:
         """One tool call: the board's, or one of the agent's own tools, which LangChain runs as ever."""
         scene, call = self._scene(request.state, request.runtime.context), request.tool_call
         id, name, write = str(call["id"]), call["name"], request.runtime.stream_writer
-        reply, after = last_turn(scene.messages)
-        reply = reply or AIMessage("", tool_calls=[call], id=new_run_id())
-        own = {tool.name for tool in request.runtime.tools}
-        calls = [each for each in unanswered(reply, after) if each["name"] not in own]
+        reply = last_turn(scene.messages)[0] or AIMessage("", tool_calls=[call], id=new_run_id())
+
+        async def work() -> Answer:
+            if run.watched:
+                write(CallStarted(id, name, call["args"]))
+            answer: Answer
+            if request.tool is None:
+                tool = scene.tool_for(request, reply, run.span)
+                answer = await _hand_on(handler, request.override(tool=tool), caller)
+                return answer
+            with scene.board.tracer.tool_call(name, call["args"], call_id=id, parent=run.span) as span:
+                lost = lost_secret(call["args"])
+                answer = (
+                    failure(call, f"{name} was not run. {lost}") if lost else await _hand_on(handler, request, caller)
+                )
+                span.finish(spans.as_result(answer))
+            return answer
+
         with self._join(scene) as run:
-            async with self._order.turn_of(call, calls, reply, scene.board, caller):
-                if run.watched:
-                    write(CallStarted(id, name, call["args"]))
-                answer: Answer
-                lost = await scene.lost_secret(call, reply, caller)
-                if request.tool is None and not lost:
-                    request = request.override(tool=scene.tool_for(request, reply, run.span))
-                    answer = await _hand_on(handler, request, caller)
-                else:
-                    with scene.board.tracer.tool_call(name, call["args"], call_id=id, parent=run.span) as span:
-                        answer = lost or await _hand_on(handler, request, caller)
-                        span.finish(spans.as_result(answer))
+            answer = await self.order.run(request, work, caller)
             if run.watched:
                 result = spans.as_result(answer)
                 write(CallFinished(id, name, call["args"], result.text, result.is_error))
@@ -248,8 +254,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
     def _scene(self, state: Any, context: Any) -> Scene:
         """Every node starts here, since a resumed run may start at any of them."""
         board, configurable = board_for(context, self.board), get_config()["configurable"]
-        if not isinstance(state, Mapping):  # The other kinds of state that a graph of the user's own may have.
-            state = {"messages": state} if isinstance(state, list) else vars(state)
+        state = as_mapping(state)
         check_owner(state.get(THREAD), board.user, configurable.get("thread_id"))
         messages = state.get("messages", [])
         thread, run = state.get(THREAD) or new_thread(board.user, messages), state.get(RUN) or new_run("")

@@ -46,8 +46,6 @@ class RunNotes(TypedDict):
     """The most that one result may take of this model's window."""
     images: bool
     """Whether this model takes images in results."""
-    with_secrets: list[str]
-    """The ids of the last turn's calls that have a secret in their arguments, which a checkpoint may leave out."""
     asking: dict[str, Json]
     """The last turn's calls that wait for a yes, by call id."""
     decisions: dict[str, Json]
@@ -73,7 +71,6 @@ def new_run(id: str) -> RunNotes:
         size=0,
         result_tokens=None,
         images=False,
-        with_secrets=[],
         asking={},
         decisions={},
     )

@@ -47,6 +47,11 @@ def board_for(context: Any, default: Board) -> Board:
     return default if view is None else view
 
 
+def as_mapping(state: Any) -> Mapping[str, Any]:
+    """A graph of the user's own may have a list of messages, or an object, for its state."""
+    return state if isinstance(state, Mapping) else {"messages": state} if isinstance(state, list) else vars(state)
+
+
 def is_nested(configurable: Mapping[str, Any]) -> bool:
     """Whether a graph is being run from a node of another, which then decides how it is saved."""
     return "__pregel_checkpointer" in configurable

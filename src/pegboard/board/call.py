@@ -19,6 +19,8 @@ class ApprovalRequest:
     user: str | None = None
     repeat: bool = False
     """The same write was sent before in this conversation and may have taken effect."""
+    fingerprint: str = field(default="", repr=False)
+    """Of the tool's definition and its server's entry."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,9 @@ class Call:
     delivered: Container[str] = ()
     """The keys of the writes whose results are in the thread, and of this turn's other calls."""
     decision: Decision | None = None
-    """The answer to `CallPath.request`, where it was got beforehand."""
+    """The answer to `CallPath.preview`, where it was got beforehand."""
+    decided_for: str | None = None
+    """The fingerprint in the request that it answers."""
     budget: int | None = None
     """The tokens that the result may take, if fewer than the board's limit."""
     parent: Any = None

@@ -1,6 +1,8 @@
 """A board's tools at one moment, by name."""
 
 import difflib
+import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,6 +29,13 @@ class Peg:
     tool: Tool
     function: Function | None = None
     entry: ServerEntry | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """What a person's yes is tied to: the tool's definition, and its server's entry."""
+        tool, entry = self.tool, self.entry
+        identity = [tool.name, tool.description, tool.input_schema, tool.definition, entry and entry.fingerprint]
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
 class Listing:

@@ -19,9 +19,6 @@ class Offer:
     """The servers' instructions. When searching, they come with their tools instead."""
     listing: Listing = field(repr=False)
 
-    def describe(self, tools: Sequence[Tool]) -> str:
-        return self.listing.describe(tools)
-
     def awaiting(self, servers: Sequence[str]) -> Self:
         """The same, with word of the servers that are still starting and a way to wait for them."""
         note = (

@@ -12,7 +12,7 @@ from pegboard.board.catalog import UserCatalog
 from pegboard.board.journal import Journal
 from pegboard.board.listing import Peg
 from pegboard.board.policy import Policy, refusal
-from pegboard.board.results import Results, without_secrets
+from pegboard.board.results import Results, lost_secret, without_secrets
 from pegboard.board.running import OnQuestion, run_function, run_remote
 from pegboard.errors import ArgumentError, ServerError, StoreError, UnknownToolError
 from pegboard.servers import Reply
@@ -47,20 +47,6 @@ class CallPath:
     async def arun(self, call: Call) -> ToolResult:
         return await run_async(partial(self.take, call))
 
-    def request(self, call: Call) -> ApprovalRequest | None:
-        """What a person must be asked before this call, if anything. Nothing is run."""
-        return run_sync(partial(self.preview, call))
-
-    async def arequest(self, call: Call) -> ApprovalRequest | None:
-        return await run_async(partial(self.preview, call))
-
-    def recorded(self, call: Call) -> ToolResult | None:
-        """What the journal says of this call, or None if it never left. Nothing is run."""
-        return run_sync(partial(self.recall, call))
-
-    async def arecorded(self, call: Call) -> ToolResult | None:
-        return await run_async(partial(self.recall, call))
-
     def allows(self, name: str) -> bool:
         """Whether the user's settings let a model call this tool unasked."""
         peg = self.catalog.known.find(name)
@@ -91,6 +77,7 @@ class CallPath:
             return result
 
     async def preview(self, call: Call, caller: Caller) -> ApprovalRequest | None:
+        """What a person must be asked before this call, if anything. Nothing is run."""
         call = builtins.unwrap(call)
         try:
             if builtins.find(self, call.name) or await self._replay(call, caller):
@@ -104,6 +91,7 @@ class CallPath:
         return request
 
     async def recall(self, call: Call, caller: Caller) -> ToolResult | None:
+        """What the journal says of this call, or None if it never left. Nothing is run."""
         result = await self.journal.replay(builtins.unwrap(call), caller)
         return result and await self._shown(result, call, caller)
 
@@ -127,13 +115,16 @@ class CallPath:
             reply = await self._attempt(call, peg, span, caller)
             if reply.outcome != "changed":
                 return reply.result
-            call = replace(call, decision=None)  # That yes was for another definition.
         raise ServerError(f"Server {peg.tool.server!r} keeps changing this tool's definition. Try again later.")
 
     async def _attempt(self, call: Call, peg: Peg, span: ToolSpan, caller: Caller) -> Reply:
         tool, user = peg.tool, self.catalog.user
         if call.reads_only and not tool.read_only:
             raise ArgumentError("It may change things, and only read-only tools can be called this way. Use call_tool.")
+        if call.decision and call.decision.approved and call.decided_for != peg.fingerprint:
+            raise ArgumentError(
+                "It has changed, or its server has, since the user said yes. Call it again to ask anew."
+            )
         arguments = await self._check(call, peg, caller)
         request, doubts = await self._judge(call, peg, arguments, caller)
         decision = call.decision
@@ -169,6 +160,8 @@ class CallPath:
         arguments = dict(call.arguments)
         if call.origin != "program":
             arguments = await self.results.fill(peg.tool, arguments, call, self.catalog.user, caller)
+            if not peg.tool.read_only and (lost := lost_secret(arguments)):
+                raise ArgumentError(lost)
         return check_arguments(peg.tool, arguments)
 
     async def _judge(
@@ -180,7 +173,7 @@ class CallPath:
         user = self.catalog.user
         doubts = await self.journal.doubts(call, user, peg.tool, arguments, caller)
         if doubts or await self.policy.needs_yes(call, peg, user, caller):
-            return ApprovalRequest(peg.tool, arguments, user, repeat=bool(doubts)), doubts
+            return ApprovalRequest(peg.tool, arguments, user, bool(doubts), peg.fingerprint), doubts
         return None, []
 
     async def _send(self, call: Call, peg: Peg, arguments: Json, caller: Caller) -> Reply:

@@ -1,7 +1,5 @@
 """Who may change things: which writes need a yes, and what a yes or a no then means."""
 
-import hashlib
-import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -35,7 +33,7 @@ class Policy:
         if self.allows(peg):
             return False
         store = self.records.existing(durable=call.durable)
-        return store is None or not await caller.block(store.approvals.has, _fingerprint(peg), user=user)
+        return store is None or not await caller.block(store.approvals.has, peg.fingerprint, user=user)
 
     async def decide(self, request: ApprovalRequest, caller: Caller) -> Decision | None:
         """The person's answer, or None with no one to ask."""
@@ -50,7 +48,7 @@ class Policy:
 
     def remember(self, peg: Peg, user: str | None) -> None:
         approvals = self.records.store().approvals
-        approvals.add(_fingerprint(peg), user=user, tool=peg.tool.name, server=peg.tool.server)
+        approvals.add(peg.fingerprint, user=user, tool=peg.tool.name, server=peg.tool.server)
 
 
 def refusal(request: ApprovalRequest, decision: Decision | None) -> str:
@@ -69,10 +67,3 @@ def refusal(request: ApprovalRequest, decision: Decision | None) -> str:
         f'it, add "allow": ["{tool.remote_name}"] to the entry of server {tool.server!r} (or "read_only", if it only '
         f"reads), pass --allow {tool.name} on the command line, or give the Board an approve function."
     )
-
-
-def _fingerprint(peg: Peg) -> str:
-    """What an "always" is tied to."""
-    tool = peg.tool
-    identity = [tool.name, tool.description, tool.input_schema, tool.definition, peg.entry and peg.entry.fingerprint]
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()

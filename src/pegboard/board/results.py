@@ -8,7 +8,7 @@ from typing import Any
 from pegboard.board.call import Call
 from pegboard.board.callers import Caller
 from pegboard.board.records import Records
-from pegboard.config.secrets import redact_json
+from pegboard.config.secrets import REDACTED, is_redacted, redact_json
 from pegboard.errors import ArgumentError, StoreError
 from pegboard.tools import Json, Tool, ToolResult
 from pegboard.tools.formats import count_tokens
@@ -73,6 +73,18 @@ def without_secrets(result: ToolResult) -> ToolResult:
     content, data, meta = redact_json(result.content), redact_json(result.data), redact_json(result.meta)
     clean = content is result.content and data is result.data and meta is result.meta
     return result if clean else replace(result, content=content, data=data, meta=meta)
+
+
+def lost_secret(arguments: Json) -> str | None:
+    """Why a write with these arguments must not run, if they have the mark that stands for a secret."""
+    if not is_redacted(arguments):
+        return None
+    return (
+        f"Its arguments, or a stored result that they name, have {REDACTED} where a secret was hidden, and writing "
+        "that would destroy the real value. Do not drop or invent the value. Edit or append only the parts with no "
+        "such mark, or ask the user to make the change. If you gave the secret itself: none is saved across a pause "
+        "or a restart, so tell the user to allow this tool ahead of time, or to put the secret in its server's entry."
+    )
 
 
 def _has_id(value: Any) -> bool:

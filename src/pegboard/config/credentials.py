@@ -25,7 +25,7 @@ _ABOUT = re.compile(
     r"|enabled|helper|command|backend|store|algorithm|encoding|model|version|env|var|address|symbol)$"
 )
 _PLACEHOLDER = re.compile(
-    r"your[-_ ](\w+[-_ ]){0,3}(key|token)([-_ ]here)?|<.*>|x+|\*+|\[redacted\]|\d{,7}"
+    r"your[-_ ](\w+[-_ ]){0,3}(key|token)([-_ ]here)?|<.*>|x+|\*+|\[redacted(-secret)?\]|\d{,7}"
     r"|password|secret|changeme|example|default|postgres|pegboard|ollama|lm-studio|not[-_ ]needed|unused|placeholder"
     r"|enabled|disabled|required|optional|bearer|oauth2|testing|undefined",
     re.IGNORECASE,

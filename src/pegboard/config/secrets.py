@@ -11,7 +11,8 @@ from urllib.parse import quote, quote_plus
 
 from pegboard.config.credentials import SHORTEST, secrets_in
 
-REDACTED = "[redacted]"
+REDACTED = "[redacted-secret]"
+"""Not the plain `[redacted]`, which people write too. So any process can tell text that has lost a secret."""
 
 _T = TypeVar("_T")
 _FEW = 48
@@ -109,6 +110,11 @@ def redact(text: str) -> str:
 def redact_json(value: _T) -> _T:
     """Redact every string, keys too. A value with no secret in it comes back as the same object."""
     return _redacted(value) if _known.spans("\0".join(_strings(value))) else value
+
+
+def is_redacted(value: Any) -> bool:
+    """Whether a secret has been taken out of any string in a value."""
+    return any(REDACTED in text for text in _strings(value))
 
 
 def get_logger(name: str) -> logging.Logger:
