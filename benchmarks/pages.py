@@ -65,7 +65,8 @@ def served(folder, count):
         try:
             address = process.stdout.readline().strip()
             with httpx2.Client(base_url=address.partition("?")[0], trust_env=False, timeout=120) as client:
-                client.get(address).raise_for_status()
+                client.headers["Authorization"] = f"Bearer {address.partition('token=')[2]}"
+                client.get("/").raise_for_status()
                 print(f"  from the command to its first page, {count:,} runs: {time.perf_counter() - start:.2f} s")
                 yield client, ids
         finally:
