@@ -1,5 +1,6 @@
 """The journal, approvals, results and threads, on both databases."""
 
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -35,11 +36,24 @@ def test_of_many_that_begin_one_write_only_one_may_send_it(store):
         assert sum(pool.map(lambda _: store.journal.begin("k", **CALL), range(32))) == 1
 
 
+@pytest.mark.parametrize("user", ["ann", None])
+def test_of_many_that_begin_the_same_write_under_their_own_keys_only_one_may_send_it(store, user):
+    call = CALL | {"user": user}
+    store.journal.begin("seen", **call)
+
+    def begin(key):
+        return store.journal.begin(str(key), **call, knows=lambda other: time.sleep(0.05) or other == "seen")
+
+    with ThreadPoolExecutor(8) as pool:
+        assert sum(pool.map(begin, range(8))) == 1
+    assert len(store.journal.same(**call)) == 2
+
+
 def test_the_same_call_is_found_until_it_is_settled(store):
     store.journal.begin("k", **CALL)
 
     assert [entry.key for entry in store.journal.same(**CALL | {"arguments": {"amount": 5.0, "to": "bob"}})] == ["k"]
-    for change in [{"user": None}, {"user": "bob"}, {"thread": None}, {"tool": "pay"}, {"arguments": {"to": "bob"}}]:
+    for change in [{"user": None}, {"user": "bob"}, {"thread": "u"}, {"tool": "pay"}, {"arguments": {"to": "bob"}}]:
         assert store.journal.same(**CALL | change) == []
     store.journal.settle(["k", *map(str, range(2500))])
     assert store.journal.same(**CALL) == []

@@ -1,5 +1,7 @@
 """A job may be run again from any point."""
 
+import asyncio
+import threading
 import time
 
 import pytest
@@ -54,6 +56,28 @@ async def test_a_job_that_died_at_any_checkpoint_is_asked_once_and_writes_once(b
 
     assert [(each.answer, each.run_id) for each in outcomes] == [("Done.", "run-1")] * 2
     assert [message.type for message in (await fresh.agent.asaved("t")).messages] == ["human", "ai", "tool", "ai"]
+    assert paid == [1]
+
+
+async def test_two_runs_of_one_job_that_reach_a_write_together_send_it_once(board, paid, monkeypatch):
+    """As when a worker is cut off from Temporal and goes on. Each has a reply of its own, and so its own key."""
+    journal, together = board.durable_store().journal, threading.Barrier(2)
+    begin, asked = journal.begin, threading.Barrier(2)
+
+    def begin_together(*arguments, **options):
+        together.wait(60)
+        return begin(*arguments, **options)
+
+    def model(messages):
+        if messages[-1].type != "human":
+            return say(messages[-1].text)
+        asked.wait(60)
+        return call("pay")
+
+    monkeypatch.setattr(journal, "begin", begin_together)
+    runs = [asyncio.to_thread(asyncio.run, runner_of(board, model).run(JOB)) for _ in range(2)]
+
+    assert sorted(outcome.answer[:15] for outcome in await asyncio.gather(*runs)) == ["Outcome unknown", "Paid."]
     assert paid == [1]
 
 

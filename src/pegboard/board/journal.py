@@ -59,6 +59,7 @@ class Journal:
         user: str | None,
         tool: Tool,
         arguments: Json,
+        doubts: list[str],
         send: Callable[[], Awaitable[Reply]],
         caller: Caller,
     ) -> Reply:
@@ -68,9 +69,10 @@ class Journal:
 
         def begin() -> bool:
             journal = self._records.store(durable=call.durable).journal
-            return journal.begin(key, user=user, thread=thread, tool=tool.name, arguments=arguments)
+            knows = (lambda other: other in doubts or other in call.delivered) if ahead else None
+            return journal.begin(key, user=user, thread=thread, tool=tool.name, arguments=arguments, knows=knows)
 
-        if ahead and not await caller.block(begin):  # Another process is replaying the same turn.
+        if ahead and not await caller.block(begin):  # Another process is running the same turn.
             return Reply(await self.replay(call, caller) or _unknown(tool.name), "answered")
         self._in_flight.add(key)
         try:

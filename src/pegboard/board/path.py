@@ -143,7 +143,7 @@ class CallPath:
         send = partial(self._send, call, peg, arguments, caller)
         if tool.read_only or call.origin != "model":
             return await send()
-        reply = await self.journal.record(call, user, tool, arguments, send, caller)
+        reply = await self.journal.record(call, user, tool, arguments, doubts, send, caller)
         if doubts and reply.outcome in ("answered", "unknown"):
             await self.journal.settle(doubts, caller)
         if decision and decision.arguments is not None:

@@ -4,7 +4,8 @@ import hashlib
 import json
 import secrets
 import time
-from collections.abc import Iterable
+import zlib
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import sqlalchemy as sa
@@ -23,6 +24,14 @@ _KEYS_AT_ONCE = 1000
 
 _ENTRIES = sa.select(journal.c.key, journal.c.result, journal.c.known)
 _GET = _ENTRIES.where(journal.c.key == sa.bindparam("wanted"))
+_DIGESTS = [sa.bindparam("digest"), sa.bindparam("redacted_digest")]
+_SAME = _ENTRIES.order_by(journal.c.created).where(
+    journal.c.thread == sa.bindparam("thread"),
+    journal.c.settled == sa.false(),
+    journal.c.user.is_not_distinct_from(sa.bindparam("user")),
+    journal.c.digest.in_(_DIGESTS) | journal.c.redacted_digest.in_(_DIGESTS),
+)
+_LOCK = sa.select(sa.func.pg_advisory_xact_lock(sa.bindparam("number", type_=sa.BigInteger)))
 _FINISH = journal.update().where(journal.c.key == sa.bindparam("wanted"))
 
 
@@ -32,15 +41,30 @@ class Journal:
         self._insert = database.insert(journal).on_conflict_do_nothing()
         self._begun = 0
 
-    def begin(self, key: str, *, user: str | None, thread: str | None, tool: str, arguments: Json) -> bool:
-        """Record, durably, a write that is about to leave. False if the key is there already: do not send it."""
+    def begin(
+        self,
+        key: str,
+        *,
+        user: str | None,
+        thread: str | None,
+        tool: str,
+        arguments: Json,
+        knows: Callable[[str], bool] | None = None,
+    ) -> bool:
+        """Record, durably, a write that is about to leave. False if the key is there already: do not send it.
+
+        With `knows`, False too if `same` has a key that the caller does not know: another process has just sent it.
+        """
         self._tidy()
-        digest, redacted_digest = _digests(thread, tool, arguments)
-        attempt = secrets.token_hex(8)
-        row = {"key": key, "attempt": attempt, "user": user, "thread": thread, "tool": tool, "created": time.time()}
-        row |= {"digest": digest, "redacted_digest": redacted_digest}
+        likeness, attempt = _likeness(user, thread, tool, arguments), secrets.token_hex(8)
+        row = {**likeness, "key": key, "attempt": attempt, "tool": tool, "created": time.time()}
 
         def record(connection: sa.Connection) -> bool:
+            if knows:
+                if self._database.location.is_postgres:  # SQLite has one writer at a time.
+                    connection.execute(_LOCK, {"number": zlib.crc32(ascii(thread).encode())})
+                if any(each.key != key and not knows(each.key) for each in connection.execute(_SAME, likeness).all()):
+                    return False
             if connection.execute(self._insert, {**row, "known": False, "settled": False}).rowcount:
                 return True
             # The row is this call's own if a commit arrived and only its answer was lost.
@@ -60,16 +84,9 @@ class Journal:
         row = self._database.read(lambda connection: connection.execute(_GET, {"wanted": key}).first())
         return _entry(row) if row else None
 
-    def same(self, *, user: str | None, thread: str | None, tool: str, arguments: Json) -> list[Entry]:
+    def same(self, *, user: str | None, thread: str, tool: str, arguments: Json) -> list[Entry]:
         """The thread's unsettled writes with this tool and these arguments, oldest first."""
-        digests = _digests(thread, tool, arguments)
-        query = _ENTRIES.order_by(journal.c.created).where(
-            journal.c.thread == thread,
-            journal.c.settled == sa.false(),
-            journal.c.user == user,
-            journal.c.digest.in_(digests) | journal.c.redacted_digest.in_(digests),
-        )
-        return [_entry(row) for row in self._database.rows(query)]
+        return [_entry(row) for row in self._database.rows(_SAME, _likeness(user, thread, tool, arguments))]
 
     def settle(self, keys: Iterable[str]) -> None:
         """Leave these writes out of `same` from now on. `get` still finds them."""
@@ -99,8 +116,8 @@ def _entry(row: Any) -> Entry:
     return Entry(row.key, None if row.result is None else ToolResult.from_wire(row.result), row.known)
 
 
-def _digests(thread: str | None, tool: str, arguments: Json) -> tuple[str, str]:
-    """A call's digest as it is, and with secrets removed. The arguments themselves are never stored.
+def _likeness(user: str | None, thread: str | None, tool: str, arguments: Json) -> Json:
+    """Whose call it is, and its digest as it is and with secrets removed. The arguments themselves are never stored.
 
     A call that is read back from a checkpoint has lost its secrets, and two processes may not know the same ones.
     """
@@ -110,7 +127,7 @@ def _digests(thread: str | None, tool: str, arguments: Json) -> tuple[str, str]:
 
     # To JSON, and so to a server, 5.0 is 5.
     plain = json.loads(json.dumps(arguments, default=str), parse_float=_whole_if_possible)
-    return digest(plain), digest(redact_json(plain))
+    return {"user": user, "thread": thread, "digest": digest(plain), "redacted_digest": digest(redact_json(plain))}
 
 
 def _whole_if_possible(text: str) -> float:
