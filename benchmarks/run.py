@@ -91,22 +91,34 @@ async def show_faults(stage, verbose):
     return not any(found[PEGBOARD].values())
 
 
+async def run_rows(stage, names, clock):
+    """The figures of each row that could be run. One that fails says why, and does not cost the others."""
+    results = {}
+    for name in names:
+        row, began = ROWS[name], time.monotonic()
+        try:
+            results[name] = await row.measure(stage, [PEGBOARD, *row.peers], clock)
+        except Failed as error:
+            print(stage.log.read_text(errors="replace")[-3000:], file=sys.stderr)
+            print(f"\nThe row `{name}` failed, with {error.contender}: {error}")
+        else:
+            rival, ratio = compare(row, results[name])
+            print(f"{name}: {ratio:.2f} of {rival}; took {time.monotonic() - began:.0f} s", file=sys.stderr)
+    return results
+
+
 async def measure(parts, folder, options):
     async with model.serving() as url:
-        stage, results, holds = Stage(folder, url), {}, True
+        stage, names = Stage(folder, url), [part for part in ROWS if part in parts]
         try:
-            for name in filter(ROWS.__contains__, parts):
-                row, began = ROWS[name], time.monotonic()
-                results[name] = await row.measure(stage, [PEGBOARD, *row.peers], "cpu" if options.cpu else "wall")
-                rival, ratio = compare(row, results[name])
-                print(f"{name}: {ratio:.2f} of {rival}; took {time.monotonic() - began:.0f} s", file=sys.stderr)
+            results = await run_rows(stage, names, "cpu" if options.cpu else "wall")
+            holds = len(results) == len(names)
             if results:
-                holds = show_ratios(results)
+                holds &= show_ratios(results)
                 show_figures(results)
-            return await show_faults(stage, options.verbose) and holds if "faults" in parts else holds
-        except Failed as error:
-            log = (folder / "stderr.log").read_text(errors="replace")
-            sys.exit(f"{log[-3000:]}\nThe row {name} failed, with {error.contender}: {error}")
+            if "faults" in parts:
+                holds &= await show_faults(stage, options.verbose)
+            return holds
         finally:
             await stage.end_workers()
 

@@ -105,13 +105,13 @@ class Stage:
     """Starts every process of a run, with the same environment, and ends those that it started."""
 
     def __init__(self, folder, model_url):
-        self.folder, self._workers = folder, {}
+        self.folder, self.log, self._workers = folder, folder / "stderr.log", {}
         kept = {name: value for name, value in os.environ.items() if not name.startswith(LEFT_OUT)}
         model = {"OPENAI_BASE_URL": model_url, "OPENAI_API_KEY": "scripted-model-key", "NO_PROXY": "127.0.0.1"}
         self._environment = kept | QUIET | model | {"PEGBOARD_HOME": str(folder / "home")}
 
     async def spawn(self, command, stdin=subprocess.DEVNULL):
-        with (self.folder / "stderr.log").open("ab") as log:
+        with self.log.open("ab") as log:
             return await asyncio.create_subprocess_exec(
                 *command, stdin=stdin, stdout=subprocess.PIPE, stderr=log, env=self._environment, cwd=self.folder
             )

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
@@ -90,7 +91,7 @@ async def run_program(stage, command, expected):
         if printed is None and expected in line.decode():
             printed = time.perf_counter() - began
     if await process.wait() or (expected and printed is None):
-        raise Failed(f"did not print {expected!r} and exit with 0")
+        raise Failed(f"{Path(command[0]).name} did not print {expected!r} and exit with 0")
     return printed, time.perf_counter() - began
 
 
