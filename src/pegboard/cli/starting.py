@@ -37,7 +37,7 @@ def _likely_servers(board: Board, question: str) -> set[str]:
     names = {name for name in catalog.sources.entries if name not in catalog.known.catalogs}
     asked = _words(question)
     best = max(catalog.known.tools, key=lambda t: len(asked & _words(f"{t.name} {t.description[:200]}")), default=None)
-    if best and best.server in catalog.sources.entries:
+    if best and best.server and best.server in catalog.sources.entries:
         names.add(best.server)
     return names
 
