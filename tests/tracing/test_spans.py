@@ -73,6 +73,20 @@ def test_a_call_outside_any_run_is_a_run_of_its_own(tracer, last_run):
     assert (run.question, run.answer, run.user, run.tools) == ('add {"a": [1]}', "1", "ann", ["add"])
 
 
+def test_a_step_that_outlasts_a_pause_does_not_pause_the_run_again(tracer, last_run):
+    paused = tracer.start_run("Pay", run_id="r")
+    with paused.as_current():
+        late = tracing.step("start slow")
+    paused.finish(status="waiting")
+    tracer.start_run("", run_id="r").finish("Paid.")
+    tracer.flush()
+
+    late.end()
+
+    run = last_run()
+    assert (run.status, run.answer, run.spans[1].status) == ("ok", "Paid.", "ok")
+
+
 def test_runs_that_overlap_keep_their_own_spans(tracer, store):
     async def one(name):
         run = tracer.start_run(name)

@@ -44,7 +44,8 @@ class Local(Destination):
         return TraceLog(self._store.database, days=self._days, megabytes=self._megabytes)
 
     def deliver(self, spans: list[Span]) -> None:
-        roots = {span.run_id: span.root for span in spans}
+        # A server's start can outlast its part of a run, and must not bring back that part's status.
+        roots = {span.run_id: span.root for span in spans if span.root is span or span.root.ended is None}
         self._log.save([_run_row(root) for root in roots.values()], [_span_row(span) for span in spans])
         self._open.update(root for root in roots.values() if root.ended is None)
         self._log.prune_if_due()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -181,6 +182,15 @@ class RunSpan(Span):
     @property
     def id(self) -> str:
         return self.run_id
+
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        """For work between requests and calls, such as listing servers. The run goes on after the block."""
+        token = current.set(self if self.recording else current.get())
+        try:
+            yield
+        finally:
+            current.reset(token)
 
     def finish(
         self, answer: str | None = None, error: BaseException | str | None = None, status: str | None = None
