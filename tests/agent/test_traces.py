@@ -42,7 +42,21 @@ def test_a_run_holds_its_requests_and_calls_under_their_real_names(make_agent, i
     [run] = runs_of(board)
     chat = "chat ScriptedModel"
     assert (run.question, run.answer, run.status, run.user) == ("Go", "Done.", "ok", "ann")
-    assert steps(run) == [chat, "execute_tool desk__search_mail", chat, "execute_tool own", chat]
+    assert [name for name in steps(run) if name != "start desk"] == [
+        chat,
+        "execute_tool desk__search_mail",
+        chat,
+        "execute_tool own",
+        chat,
+    ]
+
+
+def test_the_wait_for_a_server_that_was_never_listed_is_a_step(desk, invoke):
+    board = desk(trace=True)
+
+    invoke(create_agent(ScriptedModel([say("Hello.")]), board), "Hi")
+
+    assert steps(runs_of(board)[0]) == ["start desk", "chat ScriptedModel"]
 
 
 def test_a_call_by_a_short_name_to_a_server_that_was_never_listed_has_its_real_name(desk):
@@ -74,7 +88,7 @@ def test_an_approved_call_that_lost_its_secret_shows_as_failed(desk, log):
     agent.invoke(resume(APPROVE), thread())
 
     [span] = [span for span in runs_of(board)[0].spans if span.kind == "tool"]
-    assert span.status == "error" and "held a secret" in span.error
+    assert span.status == "error" and "where a secret was" in span.error
 
 
 def test_a_request_records_tokens_reasoning_and_the_first_token(provider):

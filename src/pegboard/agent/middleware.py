@@ -128,15 +128,17 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         if repaired := await scene.with_every_result(caller):
             update["messages"] = [RemoveMessage(REMOVE_ALL_MESSAGES), *repaired]
         board, thread = scene.board, scene.thread.copy()
+        run = scene.configurable.get(self.runs.key) or Run(new_run_id())
         question, _ = since_question(scene.messages)
         if question and question.id and question.id != thread["question"]:
             thread["question"] = question.id
-            if self.suggests and (text := await suggest(board, question.text, caller)):
+            with run.span.as_current():
+                text = await suggest(board, question.text, caller) if self.suggests else None
+            if text:
                 present = {message.id for message in scene.messages}
                 kept = {id: earlier for id, earlier in thread["suggestions"].items() if id in present}
                 thread["suggestions"] = {**kept, question.id: text}
-        given = scene.configurable.get(self.runs.key)
-        return {**update, THREAD: thread, RUN: new_run(given.id if given else new_run_id())}
+        return {**update, THREAD: thread, RUN: new_run(run.id)}
 
     async def _step(
         self, request: ModelRequest[Any], handler: Ask | AsyncAsk, caller: Caller
@@ -147,7 +149,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         scene.run = {**scene.run, "asking": {}, "decisions": {}}
         if arrived := delivered_in(last_turn(scene.messages)[1]):
             scene.thread = {**saved, "delivered": [*saved["delivered"], *arrived]}
-        with self._join(scene) as run:
+        with self._join(scene) as run, run.span.as_current():
             if stop := self._limits.before_request(scene.run):
                 response: ModelResponse[Any] = ModelResponse([stop])
             else:
@@ -227,20 +229,16 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         scene, call = self._scene(request.state, request.runtime.context), request.tool_call
         id, name, write = str(call["id"]), call["name"], request.runtime.stream_writer
         reply = last_turn(scene.messages)[0] or AIMessage("", tool_calls=[call], id=new_run_id())
+        hand_on: Callable[[ToolCallRequest], Awaitable[Answer]] = partial(_hand_on, handler, caller=caller)
 
         async def work() -> Answer:
             if run.watched:
                 write(CallStarted(id, name, call["args"]))
-            answer: Answer
             if request.tool is None:
-                tool = scene.tool_for(request, reply, run.span)
-                answer = await _hand_on(handler, request.override(tool=tool), caller)
-                return answer
+                return await hand_on(request.override(tool=scene.tool_for(request, reply, run.span)))
             with scene.board.tracer.tool_call(name, call["args"], call_id=id, parent=run.span) as span:
                 lost = lost_secret(call["args"])
-                answer = (
-                    failure(call, f"{name} was not run. {lost}") if lost else await _hand_on(handler, request, caller)
-                )
+                answer = failure(call, f"{name} was not run. {lost}") if lost else await hand_on(request)
                 span.finish(spans.as_result(answer))
             return answer
 
