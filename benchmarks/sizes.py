@@ -66,8 +66,10 @@ def gateway(servers, name, arguments, expect):
         async with Client(stdio_client(serve)) as host:
             listed = [tool.name for tool in (await host.list_tools()).tools]
             call = (name, arguments) if name in listed else ("call_tool", {"name": name, "arguments": arguments})
+            await host.call_tool(*call)
+            await asyncio.sleep(3)  # It is still opening its store and its index.
             times = []
-            for _ in range(7):
+            for _ in range(9):
                 began = clock()
                 assert expect in (await host.call_tool(*call)).content[0].text
                 times.append(1000 * (clock() - began))

@@ -28,7 +28,8 @@ class Results:
         budget = self.budget(call)
         # A model gets structured content only where there is no text; a host gets both.
         shown = [result.text, json.dumps(result.data)] if call.origin == "host" else [result.text]
-        if all(len(text) * 4 <= budget or count_tokens(text) <= budget for text in shown):
+        # No character counts for less than a twentieth of a token, so the rest of a long text need not be read.
+        if all(len(text) * 4 <= budget or count_tokens(text[: 21 * budget]) <= budget for text in shown):
             return result
         return await caller.block(self._put_away, result, call, user)
 
