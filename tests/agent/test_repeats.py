@@ -144,6 +144,17 @@ def test_each_call_is_its_own_when_every_id_is_call_0(make_agent, board, saver, 
     assert (statuses(state), lines(log)) == (["success"] * 4, ["a"] * 4)
 
 
+def test_each_turn_is_its_own_when_every_reply_has_one_id(make_agent, board, saver, log):
+    steps = [call("desk__append", path=str(log), line="a")] * 2 + [say("Done.")]
+    steps[0].tool_calls[0]["id"] = "call_0"
+    model = ScriptedModel([step.model_copy(update={"id": "msg_1"}) for step in steps])
+
+    state = invoke_sync(make_agent(model, board, checkpointer=saver), "Go", thread())
+
+    assert [message.type for message in state["messages"]] == ["human", "ai", "tool", "ai", "tool", "ai"]
+    assert lines(log) == ["a", "a"]
+
+
 def test_a_delivered_write_may_be_repeated_after_a_summary_drops_it(make_agent, board, saver, log, append):
     summaries = SummarizationMiddleware(
         ScriptedModel(lambda _: say("A summary.")), trigger=("messages", 5), keep=("messages", 1)

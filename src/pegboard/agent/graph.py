@@ -23,7 +23,7 @@ from pegboard.agent.notes import RUN, THREAD, check_owner
 from pegboard.agent.places import board_for, is_nested
 from pegboard.agent.runs import Run, Runs
 from pegboard.agent.spans import model_name
-from pegboard.agent.wiring import _wraps_tools, streamlined
+from pegboard.agent.wiring import streamlined, wraps_tools
 from pegboard.board import Board
 from pegboard.board.callers import Caller, run_async, run_sync
 from pegboard.errors import ConfigError
@@ -205,7 +205,7 @@ def create_agent(
 
         store = board.durable_store()
         checkpointer = checkpoints.checkpointer(store)
-    if any(map(_wraps_tools, middleware)):
+    if any(map(wraps_tools, middleware)):
         middleware = [ours.order, *middleware]
     inner = model_middleware(model, board)
     graph = agents.create_agent(model, middleware=[*middleware, ours, *inner], checkpointer=checkpointer, **options)

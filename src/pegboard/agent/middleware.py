@@ -180,6 +180,9 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
             if reply is None:
                 return response
             before = response.result[: -1 - len(after)]
+            if reply.id and any(reply.id == earlier.id for earlier in scene.messages):
+                # It would replace the earlier turn, and its writes would pass for that turn's.
+                reply = reply.model_copy(update={"id": new_run_id()})
             reply, mistakes = tidy(reply, board, own)
             spans.finish_request(span, reply)
 

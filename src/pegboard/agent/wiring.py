@@ -47,7 +47,7 @@ def streamlined(graph: Graph, ours: BoardMiddleware, others: Sequence[AgentMiddl
             del builder.branches["tools"]
             builder.edges.update(("tools", end) for end in after.ends.values())
     # LangChain wraps each hook for LangSmith, which takes two trips to a thread in an async run even when it is off.
-    if not any(map(_wraps_tools, others)):
+    if not any(map(wraps_tools, others)):
         node = builder.nodes["tools"]
         own = list(cast(ToolNode, node.runnable).tools_by_name.values())
         builder.nodes["tools"] = replace(node, runnable=ours.tool_node(own))
@@ -66,6 +66,6 @@ def streamlined(graph: Graph, ours: BoardMiddleware, others: Sequence[AgentMiddl
     return made.copy({"config": graph.config, "stream_channels": shown})
 
 
-def _wraps_tools(middleware: AgentMiddleware[Any, Any, Any]) -> bool:
+def wraps_tools(middleware: AgentMiddleware[Any, Any, Any]) -> bool:
     hooks = ("wrap_tool_call", "awrap_tool_call")
     return any(getattr(type(middleware), hook) is not getattr(AgentMiddleware, hook) for hook in hooks)
