@@ -164,6 +164,13 @@ def test_some_other_file_is_not_written_to(content):
     assert OUT.read_text() == content
 
 
+def test_a_dash_is_not_taken_for_a_file_s_name():
+    with pytest.raises(ConfigError, match="is not a file"):
+        batch("a\n", output=Path("-"))
+
+    assert not Path("-").exists()
+
+
 def test_the_input_is_not_the_output_under_any_name():
     Path("in.txt").touch()
     OUT.hardlink_to("in.txt")

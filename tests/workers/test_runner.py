@@ -5,6 +5,7 @@ import threading
 import time
 
 import pytest
+from langchain_core.messages import AIMessage
 
 from pegboard import Board, create_agent
 from pegboard.errors import RateLimitError, StoreError, ThreadError
@@ -33,8 +34,8 @@ def payer(messages):
     return call("pay") if messages[-1].type == "human" else say("Done.")
 
 
-def runner_of(board, model=payer):
-    return Runner(create_agent(ScriptedModel(model), board, checkpointer=True))
+def runner_of(board, model=payer, **options):
+    return Runner(create_agent(ScriptedModel(model), board, checkpointer=True, **options))
 
 
 @pytest.mark.parametrize("saves", range(6))
@@ -79,6 +80,22 @@ async def test_two_runs_of_one_job_that_reach_a_write_together_send_it_once(boar
 
     assert sorted(outcome.answer[:15] for outcome in await asyncio.gather(*runs)) == ["Outcome unknown", "Paid."]
     assert paid == [1]
+
+
+async def test_a_batch_s_question_that_reached_a_limit_goes_on_once_it_is_raised(board, paid):
+    outcomes = [await runner_of(board, max_steps=steps).run(JOB) for steps in (1, 1, 2)]
+
+    assert [(each.limit, each.run_id) for each in outcomes] == [("max_steps", "run-1")] * 2 + [(None, "run-1")]
+    assert (outcomes[-1].answer, paid) == ("Done.", [1])
+
+
+@pytest.mark.parametrize(("reason", "limit"), [("stop", "no_answer"), ("length", "max_tokens")])
+async def test_silence_is_no_answer_and_a_batch_s_rerun_asks_again(board, reason, limit):
+    jobs = runner_of(board, [AIMessage("", response_metadata={"finish_reason": reason}), say("Done.")])
+
+    assert (await jobs.run(JOB)).limit == limit
+    assert (await jobs.run(JOB)).limit is None
+    assert [message.text for message in (await jobs.agent.asaved("t")).messages] == ["Pay.", "Done."]
 
 
 async def test_a_batch_s_question_is_not_asked_again_in_a_thread_that_went_on(board, paid):

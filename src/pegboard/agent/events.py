@@ -57,7 +57,7 @@ class Outcome:
     pending: list[Json] = field(default_factory=list)
     """The calls that wait for a decision: `name`, `arguments`, `repeat`, and the id of their `pause`."""
     limit: str | None = None
-    """The name of the limit that ended the run, if one did."""
+    """The name of the limit that ended the run, if one did, or `no_answer` if the model said nothing."""
 
 
 Event = Text | CallStarted | Progress | CallFinished | Waiting | Outcome

@@ -7,6 +7,7 @@ from uuid import uuid4
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.messages.tool import tool_call
 
+from pegboard.agent.limits import LIMIT
 from pegboard.board import Board, builtins
 
 CALL_TOOL = builtins.CALL_TOOL.name
@@ -92,8 +93,10 @@ def _explain_silence(reply: AIMessage) -> AIMessage:
     if any(block["type"] not in {"text", "reasoning"} for block in reply.content_blocks):
         return reply
     if _was_cut_off(reply):
-        text = "The model reached its token limit before it answered. Raise max_tokens."
+        text, limit = "The model reached its token limit before it answered. Raise max_tokens.", {LIMIT: "max_tokens"}
+    elif refusal := reply.additional_kwargs.get("refusal"):
+        text, limit = refusal, {}
     else:
-        text = reply.additional_kwargs.get("refusal") or "The model gave no answer. Ask again, or in other words."
+        text, limit = "The model gave no answer. Ask again, or in other words.", {LIMIT: "no_answer"}
     content = [*reply.content, {"type": "text", "text": text}] if isinstance(reply.content, list) else text
-    return reply.model_copy(update={"content": content})
+    return reply.model_copy(update={"content": content, "response_metadata": reply.response_metadata | limit})

@@ -24,7 +24,7 @@ _KEYS_AT_ONCE = 1000
 
 _ENTRIES = sa.select(journal.c.key, journal.c.result, journal.c.known)
 _GET = _ENTRIES.where(journal.c.key == sa.bindparam("wanted"))
-_DIGESTS = [sa.bindparam("digest"), sa.bindparam("redacted_digest")]
+_DIGESTS = [sa.bindparam(name, type_=sa.Text) for name in ("digest", "redacted_digest")]
 _SAME = _ENTRIES.order_by(journal.c.created).where(
     journal.c.thread == sa.bindparam("thread"),
     journal.c.settled == sa.false(),

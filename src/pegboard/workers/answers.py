@@ -37,7 +37,7 @@ class Answers:
         """How many lines are about questions that the input no longer has."""
 
     def __enter__(self) -> Self:
-        if self._shown.exists() and not self._shown.is_file():
+        if str(self._shown) == "-" or (self._shown.exists() and not self._shown.is_file()):
             raise ConfigError(f"{self._shown} is not a file. Name one for the answers, such as answers.jsonl.")
         with self._writing(), ExitStack() as stack:
             if self._path.exists() and self._path.samefile(self._questions.path):

@@ -6,8 +6,12 @@ import time
 from collections.abc import Callable
 from itertools import count
 
+from langchain_core.messages import RemoveMessage
+
 from pegboard.agent.approvals import waiting_requests
 from pegboard.agent.graph import Agent, Saved
+from pegboard.agent.limits import LIMIT
+from pegboard.agent.middleware import BoardMiddleware
 from pegboard.agent.turns import Outcome, run_turn
 from pegboard.board import Board
 from pegboard.config.secrets import get_logger, redact
@@ -55,6 +59,8 @@ class Runner:
         question, decisions = job.question, job.decisions
         if saved and question is not None and await self._has_question(job, saved):
             question = None
+            if job.opens_thread:
+                await self._reopen(job, saved)
         if saved and again and job.pause not in {request["pause"] for request in waiting_requests(saved.interrupts)}:
             decisions = None
         return await run_turn(
@@ -66,6 +72,15 @@ class Runner:
             board=board,
             run_id=job.run_id,
         )
+
+    async def _reopen(self, job: Job, saved: Saved) -> None:
+        """Take back a last message that is no answer, so that a batch's rerun goes on, under the limits it has now."""
+        if saved.messages and LIMIT in (last := saved.messages[-1]).response_metadata:
+            await self.agent.aupdate_state(
+                {"configurable": {"thread_id": job.thread}},
+                {"messages": [RemoveMessage(str(last.id))]},
+                as_node=f"{BoardMiddleware.__name__}.before_agent",
+            )
 
     async def _has_question(self, job: Job, saved: Saved) -> bool:
         if saved.run_id == job.run_id:
