@@ -70,6 +70,8 @@ def show_figures(results):
 
 async def show_faults(stage, verbose):
     contenders = [PEGBOARD, *AGENTS]
+    for contender in contenders:  # One at a time, so that a slow start is not taken for a hang.
+        await faults.warm_up(stage, contender)
     found = dict(zip(contenders, await asyncio.gather(*(faults.verdicts(stage, c) for c in contenders)), strict=True))
 
     def word(problem):

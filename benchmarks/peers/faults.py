@@ -132,6 +132,13 @@ async def broken_json(trial):
         expect("4711" in (await run([("add$", '{"a": 4000, "b": ')], [ADD]))[-1]["text"], "call fails")
 
 
+async def warm_up(stage, contender):
+    """With nothing wrong, the same script must work."""
+    trial = Trial(stage, contender)
+    async with trial.agent(one=trial.server("add")) as run:
+        expect("4711" in (await run([ADD]))[0]["text"], f"{contender} fails with no fault")
+
+
 async def verdicts(stage, contender):
     """For each fault, None if the contender came through, or else what went wrong."""
     found = {}
