@@ -105,6 +105,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, WeatherServices(delay=0.3) as weather:
         home = (options.home or Path(scratch, "home")).resolve()
         os.environ.update(weather.environment(), PEGBOARD_HOME=str(home))
+        # Addresses are judged on the loaded lots alone, so that the score does not depend on a live geocoder.
+        os.environ.update(dict.fromkeys(["PEGBOARD_GEOSEARCH_URL", "PEGBOARD_GOOGLE_MAPS_URL"], "http://127.0.0.1:9"))
         if any(case.get("city_data") for case in cases.values()) and not (home / "nyc.zip").exists():
             nyc.update(options.nyc)
         (folder := Path(scratch, "project")).mkdir()
