@@ -19,6 +19,7 @@ from pegboard.board import Board
 from pegboard.config.secrets import remember
 from pegboard.errors import ConfigError
 from pegboard.gateway import loops
+from pegboard.gateway.connections import Connection
 from pegboard.gateway.front import Options, leave_out
 from pegboard.gateway.running import first_of, run_until_stopped
 from pegboard.gateway.server import Gateway
@@ -78,6 +79,7 @@ def serve_http(board: Board, options: Options, address: Address, ready: Callable
             access_log=False,
             proxy_headers=False,
             server_header=False,
+            http=Connection,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=LAST_BYTES_SECONDS,
         )
