@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pegboard.agent.imports import lightly
+
 if TYPE_CHECKING:
     from pegboard.agent.graph import Agent, create_agent
     from pegboard.agent.middleware import BoardMiddleware
@@ -13,5 +15,6 @@ __all__ = ["Agent", "BoardMiddleware", "create_agent"]
 def __getattr__(name: str) -> Any:
     # Not at import, so that the command line can begin loading a model while LangGraph is still to be imported.
     if name in __all__:
-        return getattr(import_module("pegboard.agent.graph"), name)
+        with lightly():
+            return getattr(import_module("pegboard.agent.graph"), name)
     raise AttributeError(f"module 'pegboard.agent' has no attribute {name!r}")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware, ToolCallRequest, TracePolicy, omit_payload
+from langchain.agents.middleware.types import AgentMiddleware, ToolCallRequest, TracePolicy, omit_payload
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command

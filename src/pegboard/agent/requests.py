@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from langchain.agents.middleware import ModelRequest
+from langchain.agents.middleware.types import ModelRequest
 from langchain_core.messages import AnyMessage, SystemMessage
 from langchain_core.tools import BaseTool
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from langchain.agents.middleware import ModelRequest
+from langchain.agents.middleware.types import ModelRequest
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage

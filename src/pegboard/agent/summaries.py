@@ -7,7 +7,8 @@ them all, and a step that needs no summary pays for no graph node.
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from langchain.agents.middleware import ModelRequest, SummarizationMiddleware
+from langchain.agents.middleware.summarization import SummarizationMiddleware
+from langchain.agents.middleware.types import ModelRequest
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage
 
 from pegboard.agent.notes import Summary

@@ -2,10 +2,8 @@
 
 import gc
 import re
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from importlib import import_module
+from contextlib import contextmanager
 
 from pegboard.board import Board
 from pegboard.servers import submit
@@ -23,8 +21,6 @@ def head_start(board: Board, question: str) -> Iterator[None]:
                 # The board's thread is importing it, and two threads must not import side by side.
                 import mcp  # noqa: F401
             import langsmith.schemas  # noqa: F401
-        _import_without("langchain_core.vectorstores.in_memory", "numpy")
-        _import_without("httpx", "httpx._main")  # Its own command line, which brings in Rich.
         yield
     finally:
         gc.freeze()
@@ -55,17 +51,6 @@ def _validators_built_on_first_use() -> Iterator[None]:
         yield
     finally:
         del BaseModel.model_config["defer_build"]
-
-
-def _import_without(module: str, extra: str) -> None:
-    """Import a module that LangChain imports and no command uses in full, as if a slow extra of its were missing."""
-    if extra not in sys.modules:
-        sys.modules[extra] = None  # type: ignore[assignment]
-        try:
-            with suppress(ImportError):  # A release that needs the extra is imported later, in the usual way.
-                import_module(module)
-        finally:
-            del sys.modules[extra]
 
 
 def _words(text: str) -> set[str]:

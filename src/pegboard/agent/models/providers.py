@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from langchain_core.language_models import BaseChatModel, ModelProfile
 from pydantic import SecretStr
 
+from pegboard.agent.imports import lightly
 from pegboard.config.secrets import redact, remember
 from pegboard.errors import ConfigError, MissingExtraError
 
@@ -77,7 +78,8 @@ def _openrouter(name: str, options: dict[str, Any]) -> BaseChatModel:
 
 
 def _compatible(provider: str, name: str, url: str, key: str, **options: Any) -> BaseChatModel:
-    from pegboard.agent.models.completions import ChatCompletions
+    with lightly():
+        from pegboard.agent.models.completions import ChatCompletions
 
     return ChatCompletions(provider=provider, model_name=name, base_url=url, api_key=SecretStr(key), **options)
 
@@ -113,7 +115,8 @@ def _ollama(name: str, options: dict[str, Any]) -> BaseChatModel:
 
 
 def _local(path: str, options: dict[str, Any]) -> BaseChatModel:
-    from pegboard.agent.small.model import load
+    with lightly():
+        from pegboard.agent.small.model import load
 
     return load(path, chosen_window(), **options)
 

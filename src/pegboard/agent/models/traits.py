@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from langchain.agents.middleware import AgentMiddleware
+from langchain.agents.middleware.types import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
 
 from pegboard.agent.models.failures import ExplainFailures, RetryRejectedCalls, provider_of

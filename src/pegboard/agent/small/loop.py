@@ -10,7 +10,7 @@ from collections.abc import Generator, Sequence
 from typing import Any
 from uuid import uuid4
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.middleware.types import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, convert_to_messages
 from langchain_core.messages.ai import add_usage
 from langchain_core.utils.function_calling import convert_to_openai_tool

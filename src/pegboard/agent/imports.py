@@ -1,0 +1,57 @@
+"""Importing LangChain and the OpenAI SDK without the large parts of them that an agent does not use."""
+
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+INDEXES = ("langchain.agents.middleware", "langgraph_sdk", "langsmith.types", "openai.types", "openai.types.responses")
+"""Packages whose `__init__` does nothing but gather names, from hundreds of modules of which a few are needed."""
+
+
+@contextmanager
+def lightly() -> Iterator[None]:
+    """If one of `INDEXES` is imported meanwhile, it gathers its names only when one of them is first asked for."""
+    finder = _Finder()
+    sys.meta_path = [finder, *sys.meta_path]  # A new list, since another thread may be going through the old one.
+    try:
+        yield
+    finally:
+        sys.meta_path = [other for other in sys.meta_path if other is not finder]
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in INDEXES else None
+        if spec is None or type(spec.loader) is not SourceFileLoader:
+            return None
+        spec.loader = _LateLoader(name, spec.loader.path)
+        return spec
+
+
+class _LateLoader(SourceFileLoader):
+    def exec_module(self, package: ModuleType) -> None:
+        self._package, self._done, self._gathering = package, False, set[int]()
+        vars(package).update(__getattr__=self._look_up, __dir__=lambda: list(self._names()))
+
+    def _look_up(self, name: str) -> Any:
+        if PathFinder.find_spec(f"{self.name}.{name}", self._package.__path__):
+            return import_module(f"{self.name}.{name}")
+        if name not in self._names():
+            raise AttributeError(f"module {self.name!r} has no attribute {name!r}")
+        return vars(self._package)[name]
+
+    def _names(self) -> dict[str, Any]:
+        # With no lock, which could deadlock with an import's. At worst, two threads bind the same names.
+        if not self._done and (thread := threading.get_ident()) not in self._gathering:
+            self._gathering.add(thread)
+            try:
+                super().exec_module(self._package)
+                self._done = True
+            finally:
+                self._gathering.remove(thread)
+        return vars(self._package)

@@ -1,0 +1,44 @@
+import json
+import subprocess
+import sys
+
+from pegboard.agent.imports import INDEXES
+
+AN_AGENT = """
+import os, sys
+os.environ.update(OPENAI_BASE_URL="http://127.0.0.1:9/v1")
+from pegboard import Board, create_agent
+create_agent("openai:any", Board())
+assert not {"numpy", "rich", "langgraph_sdk.client", "openai.types.responses.response"} & sys.modules.keys()
+assert not any(type(finder).__module__.startswith("pegboard") for finder in sys.meta_path)
+"""
+
+# From several threads at once, each of which must see every name.
+NAMES = f"""
+import importlib, json, types
+from concurrent.futures import ThreadPoolExecutor
+
+def names(package):
+    found = dict()
+    exec(f"from {{package}} import *", found)
+    module = importlib.import_module(package)
+    assert not hasattr(module, "no_such_name")
+    found |= {{name: getattr(module, name) for name in dir(module) if not name.startswith("_")}}
+    return sorted(name for name, value in found.items() if not isinstance(value, types.ModuleType))
+
+with ThreadPoolExecutor(3) as threads:
+    print(json.dumps([list(threads.map(names, [package] * 3)) for package in {INDEXES}]))
+"""
+
+
+def run(program):
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_an_agent_imports_little_and_the_program_still_gets_every_name():
+    light, usual = run(AN_AGENT + NAMES), run(NAMES)
+
+    assert light == usual
+    assert all(len(names) > 5 for each in light for names in each)
