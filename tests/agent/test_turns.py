@@ -8,6 +8,7 @@ from pegboard import Board, Decision, create_agent
 from pegboard.agent.turns import CallFinished, CallStarted, Progress, Text, Waiting, run_turn, stream_turn
 from pegboard.errors import ThreadError
 from pegboard.testing import ScriptedModel, call, say
+from support import providers
 from support.agents import lines
 
 pytestmark = pytest.mark.anyio
@@ -154,3 +155,34 @@ async def test_a_stopped_turn_stops_its_tool_and_ends_its_run(how):
 
     assert stopped.is_set() and run_statuses(board) == ["cancelled"]
     assert (await run_turn(agent, "Next", thread="t")).answer == "Done."
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize(("model", "reason"), [("openai:test", "length"), ("anthropic:test", "max_tokens")])
+async def test_an_answer_that_was_cut_off_says_so_once_and_can_be_continued(provider, model, reason, stream):
+    provider.script = [providers.say("First, open the", finish=reason)]
+    agent = create_agent(model, Board(store=":memory:"), checkpointer=True)
+
+    *events, outcome = await events_of(agent, "Go", thread="t", stream=stream)
+
+    assert outcome.answer.startswith("First, open the\n\nThe model reached its token limit")
+    assert ("".join(words(events)), outcome.limit) == (outcome.answer, "max_tokens")
+    rest = await run_turn(agent, "Go on", thread="t")
+    assert (rest.answer, rest.limit) == ("Done.", None)
+
+
+@pytest.mark.parametrize(
+    ("ending", "limit"),
+    [
+        ({"done_reason": "length"}, "max_tokens"),
+        ({"incomplete_details": {"reason": "max_output_tokens"}}, "max_tokens"),
+        ({"stop_reason": "model_context_window_exceeded"}, "max_tokens"),
+        ({"finish_reason": "content_filter"}, "content_filter"),
+        ({"stop_reason": "refusal"}, "content_filter"),
+        ({"incomplete_details": None, "finish_reason": "stop"}, None),
+    ],
+)
+async def test_each_providers_word_for_an_unfinished_answer_is_known(ending, limit):
+    outcome = await run_turn(create_agent(ScriptedModel([AIMessage("Half", response_metadata=ending)]), Board()), "Go")
+
+    assert (outcome.limit, outcome.answer == "Half") == (limit, limit is None)

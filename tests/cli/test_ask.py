@@ -61,6 +61,14 @@ def test_a_limit_ends_the_run_as_a_failure(provider):
     assert done.returncode == 1 and "max_steps" in done.stdout
 
 
+def test_an_answer_that_was_cut_off_is_a_failure(provider):
+    provider.script = [say("First, open the", finish="length")]
+
+    done = pegboard("ask", "How?", "--json")
+
+    assert done.returncode == 1 and "max_tokens" in json.loads(done.stdout)["answer"]
+
+
 def test_with_no_terminal_a_write_is_refused_unless_allowed(provider, notes):
     provider.script = [call("notes__append", line="refused"), "No.", call("notes__append", line="allowed"), "Yes."]
 

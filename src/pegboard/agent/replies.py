@@ -24,7 +24,7 @@ def tidy(reply: AIMessage, board: Board, own: Container[str]) -> tuple[AIMessage
     `own` names the agent's tools that are not the board's.
     """
     if not reply.tool_calls and not reply.invalid_tool_calls:
-        return (reply if reply.text.strip() else _explain_silence(reply)), []
+        return _explain_ending(reply), []
 
     def is_generic(call: ToolCall) -> bool:
         return call["name"] in _GENERIC and call["name"] not in own
@@ -81,22 +81,30 @@ def _unwrap(call: ToolCall) -> ToolCall:
 
 def _stop_reason(reply: AIMessage) -> str:
     about = reply.response_metadata
+    if incomplete := about.get("incomplete_details"):  # The Responses API.
+        return str(incomplete.get("reason"))
     return str(about.get("finish_reason") or about.get("stop_reason") or about.get("done_reason") or "").lower()
 
 
 def _was_cut_off(reply: AIMessage) -> bool:
-    return _stop_reason(reply) in {"length", "max_tokens"}
+    return _stop_reason(reply) in {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
 
 
-def _explain_silence(reply: AIMessage) -> AIMessage:
-    """Words for a reply that has none. Some providers also refuse a history with an empty turn in it."""
-    if any(block["type"] not in {"text", "reasoning"} for block in reply.content_blocks):
-        return reply
+def _explain_ending(reply: AIMessage) -> AIMessage:
+    """Say so if a reply is unfinished or empty. Some providers also refuse a history with an empty turn in it."""
+    said = bool(reply.text.strip())
     if _was_cut_off(reply):
-        text, limit = "The model reached its token limit before it answered. Raise max_tokens.", {LIMIT: "max_tokens"}
+        what = "in the middle of this answer" if said else "before it answered"
+        text, limit = f"The model reached its token limit {what}. Raise max_tokens.", {LIMIT: "max_tokens"}
+    elif _stop_reason(reply) in {"content_filter", "refusal"}:
+        text, limit = "The provider's filter stopped this answer. Ask in other words.", {LIMIT: "content_filter"}
+    elif said or any(block["type"] not in {"text", "reasoning"} for block in reply.content_blocks):
+        return reply
     elif refusal := reply.additional_kwargs.get("refusal"):
         text, limit = refusal, {}
     else:
         text, limit = "The model gave no answer. Ask again, or in other words.", {LIMIT: "no_answer"}
-    content = [*reply.content, {"type": "text", "text": text}] if isinstance(reply.content, list) else text
+    text = f"\n\n{text}" if said else text
+    before = reply.content
+    content = [*before, {"type": "text", "text": text}] if isinstance(before, list) else before + text
     return reply.model_copy(update={"content": content, "response_metadata": reply.response_metadata | limit})

@@ -80,7 +80,8 @@ async def stream_turn(
     if pending:
         yield Waiting(pending)
     elif answer and answer != spoken:
-        yield Text(f"\n\n{answer}" if spoken else answer)
+        # An answer that was cut off has gained a paragraph since it was streamed.
+        yield Text("\n\n" + answer.removeprefix(f"{spoken}\n\n") if spoken else answer)
     calls = _finished_calls(since_question(messages)[1])
     yield Outcome(answer, run.id, thread, calls, pending, last.response_metadata.get(LIMIT))
 
