@@ -12,6 +12,7 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from pydantic import BaseModel
 
 from pegboard import Board, ConfigError, create_agent
+from pegboard.agent.events import UnusableModelError
 from pegboard.agent.models import context_window, load_model, takes_images
 from pegboard.errors import ModelError, RateLimitError
 from support.providers import KEY, Turn, call, fail, say
@@ -287,6 +288,30 @@ def test_a_stream_that_fails_or_breaks_off_is_no_answer(model, provider, board):
     assert "Overloaded" in str(failure(agent, streamed))
     if model != "ollama:test":  # LangChain does not know how Ollama marks the end of an answer.
         assert "in the middle" in str(failure(agent, streamed))
+
+
+@pytest.mark.parametrize(
+    ("refusal", "unusable"),
+    [
+        (fail(401), True),
+        (fail(402), True),
+        (fail(403, "Project does not have access to this model"), True),
+        (fail(404, "The model does not exist"), True),
+        (fail(400, "API key not valid. Please pass a valid API key."), True),
+        (fail(400, "x/y is not a valid model ID"), True),
+        (fail(400, "Gone", code="model_decommissioned"), True),
+        (fail(400, "'temperature' does not support 0.5", code="unsupported_value"), True),
+        (fail(403, "Your input was flagged"), False),
+        (fail(404, "No endpoints found that support image input"), False),
+        (fail(400, "Too much", code="context_length_exceeded"), False),
+        (fail(400), False),
+        (fail(500), False),
+    ],
+)
+def test_a_fault_in_the_setup_is_told_from_one_in_the_request(refusal, unusable, provider, board):
+    provider.default = refusal
+
+    assert isinstance(failure(create_agent("openai:test", board)), UnusableModelError) == unusable
 
 
 def test_other_refusals_name_their_fix(provider, board, monkeypatch):

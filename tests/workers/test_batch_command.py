@@ -10,7 +10,7 @@ from pathlib import Path
 from support.fleet import note_taker
 from support.notes_server import entry
 from support.outside import wait_until
-from support.providers import Provider, fail
+from support.providers import Provider, fail, say
 from support.terminal import COMMAND, on_terminal, pegboard
 
 BATCH = ["batch", "in.txt", "-o", "out.jsonl", "-m", "openai:test"]
@@ -64,6 +64,20 @@ def test_a_terminal_shows_progress_through_a_429_and_a_failure(monkeypatch):
     assert "\x1b[31mrequest" not in shown
     assert [line.get("answer") for line in lines()] == ["A.", None, "C."]
     assert lines()[1]["run_id"] in pegboard("runs", "--json").stdout
+
+
+def test_a_wrong_key_stops_the_batch_and_half_an_answer_is_an_error(monkeypatch):
+    Path("in.txt").write_text("a\nb\nc\n")
+    with Provider(["A.", say("Half\n\nof", finish="length"), "C."]) as provider:
+        provider.apply(monkeypatch)
+        stopped = pegboard(*BATCH, "-j", "1", "--toolkit", "math", env=os.environ | {"OPENAI_API_KEY": "wrong-key"})
+        assert (stopped.returncode, stopped.stderr.count("OPENAI_API_KEY")) == (1, 1)
+        assert (len(provider.requests), lines()) == (1, [])
+
+        assert pegboard(*BATCH, "-j", "1", "--toolkit", "math").returncode == 1
+
+    assert [line.get("answer") for line in lines()] == ["A.", None, "C."]
+    assert lines()[1]["error"].startswith("The model reached its token limit")
 
 
 def test_only_the_queue_needs_temporal():

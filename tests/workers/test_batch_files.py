@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from pegboard.agent.events import Outcome
-from pegboard.errors import ConfigError, ModelError
+from pegboard.agent.events import Outcome, UnusableModelError
+from pegboard.errors import ConfigError, ModelError, RateLimitError
 from pegboard.workers.answers import Answers
 from pegboard.workers.batch import run_batch
 from pegboard.workers.questions import MAX_LINE, Questions
@@ -209,3 +209,28 @@ def test_neither_file_is_held_in_memory():
 
     assert answers.answered == 3000
     assert peak < 1_000_000
+
+
+@pytest.mark.parametrize("cause", [UnusableModelError("Wrong key."), RateLimitError("Tomorrow.", 86_400)])
+def test_a_failure_that_all_would_meet_begins_no_more_runs_and_lets_those_in_hand_end(cause):
+    Path("in.txt").write_text("slow\nrefused\nlater\n")
+    jobs, refused = [], asyncio.Event()
+
+    async def run(job):
+        jobs.append(job)
+        if job.question == "refused":
+            refused.set()
+            raise cause
+        await refused.wait()
+        return Outcome("SLOW", job.run_id, job.thread)
+
+    with (
+        closing(Questions(Path("in.txt"))) as questions,
+        Answers(OUT, questions) as answers,
+        pytest.raises(type(cause)),
+    ):
+        asyncio.run(run_batch(questions, answers, run, concurrency=2, on_line=lambda _: None))
+
+    assert (asked(jobs), results()) == (["slow", "refused"], [(1, "SLOW")])
+    rest = batch("slow\nrefused\nlater\n")
+    assert (asked(rest), rest[0].thread) == (["refused", "later"], jobs[1].thread)

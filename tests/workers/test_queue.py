@@ -6,11 +6,13 @@ from contextlib import asynccontextmanager
 import pytest
 
 from pegboard import Board, create_agent
+from pegboard.agent.events import UnusableModelError
 from pegboard.board import Decision
-from pegboard.errors import ArgumentError, ConfigError, ModelError, ThreadError
+from pegboard.errors import ArgumentError, ConfigError, ModelError, RateLimitError, ThreadError
 from pegboard.testing import ScriptedModel, call, say
 from pegboard.web.resume import resume
 from pegboard.workers import Queue, QueueError, make_worker
+from pegboard.workers.jobs import stops_every_job
 from support.notes_server import entry
 from support.outside import free_port
 
@@ -132,6 +134,14 @@ async def test_a_thread_is_its_user_s(queue, board):
         for question in ("And I?", None):
             with pytest.raises(ThreadError, match="user"):
                 await queue.ask(question, thread=thread, user="bob")
+
+
+async def test_what_should_stop_a_batch_still_does_after_the_way_back(queue, board):
+    async with working(queue, board, [UnusableModelError("Wrong key."), RateLimitError("Tomorrow.", 86_400)]):
+        for _ in range(2):
+            with pytest.raises(ModelError) as caught:
+                await queue.ask("Go")
+            assert stops_every_job(caught.value)
 
 
 async def test_no_key_reaches_temporal(queue, board, monkeypatch):

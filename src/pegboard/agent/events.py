@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from pegboard.errors import ModelError
 from pegboard.tools import Json
+
+
+class UnusableModelError(ModelError):
+    """No question would fare better: the key, the account, the model's name or its address is at fault."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,10 @@ class Outcome:
     pending: list[Json] = field(default_factory=list)
     """The calls that wait for a decision: `name`, `arguments`, `repeat`, and the id of their `pause`."""
     limit: str | None = None
-    """The name of the limit that ended the run, if one did, or `no_answer` if the model said nothing."""
+    """The name of the limit that ended the run, if one did; or `no_answer`, or `content_filter`.
+
+    The answer's last paragraph then says what happened.
+    """
 
 
 Event = Text | CallStarted | Progress | CallFinished | Waiting | Outcome

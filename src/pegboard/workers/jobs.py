@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
+from pegboard.agent.events import UnusableModelError
 from pegboard.board import Decision
 from pegboard.config.secrets import redact
-from pegboard.errors import PegboardError
+from pegboard.errors import PegboardError, RateLimitError
 
 QUEUED = "queued"
 """The key that marks a thread's waiting requests as a worker's."""
+LONGEST_RETRY_AFTER = 300
+"""A provider that asks for a longer wait has run out of a day's quota."""
 
 
 @dataclass(frozen=True)
@@ -28,3 +31,10 @@ class Job:
 def explain(error: Exception) -> str:
     """Why a job failed, safe to keep."""
     return redact(str(error) if isinstance(error, PegboardError) else f"{type(error).__name__}: {error}")
+
+
+def stops_every_job(error: Exception) -> bool:
+    """Whether any other job would now fail in the same way."""
+    if isinstance(error, RateLimitError):
+        return (error.retry_after or 0) > LONGEST_RETRY_AFTER
+    return isinstance(error, UnusableModelError)

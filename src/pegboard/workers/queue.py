@@ -15,7 +15,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RetryConfig, RPCError
 
 from pegboard import errors
-from pegboard.agent.events import Outcome
+from pegboard.agent.events import Outcome, UnusableModelError
 from pegboard.board import Decision
 from pegboard.config.secrets import redact, redact_json
 from pegboard.errors import ArgumentError, ConfigError, PegboardError, ThreadError
@@ -23,7 +23,14 @@ from pegboard.tools import Json
 from pegboard.workers.jobs import Job
 from pegboard.workers.workflow import ATTEMPTS, MAX_PAYLOAD_BYTES, TASK_QUEUE, Turn, fits, workflow_id
 
-RAISED_AS_THEY_ARE = (errors.RateLimitError, errors.ModelError, errors.ThreadError, errors.StoreError, ConfigError)
+RAISED_AS_THEY_ARE = (
+    errors.RateLimitError,
+    UnusableModelError,
+    errors.ModelError,
+    ThreadError,
+    errors.StoreError,
+    ConfigError,
+)
 """A worker's errors that keep their class on the way back. Any other is a `QueueError`."""
 
 
@@ -55,7 +62,8 @@ class Ticket:
         if isinstance(cause, exceptions.ActivityError):
             cause = cause.cause
         if isinstance(cause, exceptions.ApplicationError):
-            return next((kind for kind in RAISED_AS_THEY_ARE if kind.__name__ == cause.type), QueueError)(cause.message)
+            kind = next((kind for kind in RAISED_AS_THEY_ARE if kind.__name__ == cause.type), QueueError)
+            return kind(cause.message, *cause.details)
         ended = f"lost its worker {ATTEMPTS} times" if isinstance(cause, exceptions.TimeoutError) else "was stopped"
         return QueueError(f"The run {ended}. To go on with it: pegboard ask --queue --thread {self.thread}")
 

@@ -16,13 +16,11 @@ from pegboard.agent.turns import Outcome, run_turn
 from pegboard.board import Board
 from pegboard.config.secrets import get_logger, redact
 from pegboard.errors import RateLimitError, ThreadError
-from pegboard.workers.jobs import Job
+from pegboard.workers.jobs import Job, stops_every_job
 
 log = get_logger(__name__)
 
 BACKOFF_SECONDS = (1, 2, 4, 8, 16, 32, 60, 60)
-LONGEST_RETRY_AFTER = 300
-"""A provider that asks for a longer wait has run out of a day's quota."""
 
 
 class Runner:
@@ -45,7 +43,7 @@ class Runner:
                 return await self._advance(job, again or tries > 0)
             except RateLimitError as error:
                 asked = error.retry_after or BACKOFF_SECONDS[0]
-                if tries == len(BACKOFF_SECONDS) or asked > LONGEST_RETRY_AFTER:
+                if tries == len(BACKOFF_SECONDS) or stops_every_job(error):
                     raise
                 if self._limited_until < time.monotonic():
                     log.warning("The model's provider is limiting requests (429). Slowing down.")

@@ -15,7 +15,7 @@ from pegboard.agent.events import Outcome
 from pegboard.agent.graph import Agent
 from pegboard.board import Board
 from pegboard.config.secrets import get_logger, redact_json
-from pegboard.errors import ConfigError, PegboardError, StoreError, ThreadError
+from pegboard.errors import ConfigError, PegboardError, RateLimitError, StoreError, ThreadError
 from pegboard.store.checkpoints import StoreSaver
 from pegboard.tools import Json
 from pegboard.workers.jobs import QUEUED, Job, explain
@@ -83,6 +83,7 @@ class _Jobs:
             # Not chained: Temporal would keep the cause's words, with no secret removed.
             raise ApplicationError(
                 message,
+                *([error.retry_after] if isinstance(error, RateLimitError) else []),
                 type=next((kind.__name__ for kind in RAISED_AS_THEY_ARE if isinstance(error, kind)), None),
                 non_retryable=not isinstance(error, StoreError),
                 category=ApplicationErrorCategory.BENIGN,  # Or the SDK logs it again, with a traceback.

@@ -1,16 +1,18 @@
 """A provider's failure as one line that names the fix."""
 
 import os
+import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.middleware.types import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
 
+from pegboard.agent.events import UnusableModelError
 from pegboard.config.secrets import redact
 from pegboard.config.text import visible
 from pegboard.errors import ModelError, PegboardError, RateLimitError
@@ -28,6 +30,12 @@ _UNREACHABLE = {"APIConnectionError", "TransportError", "ConnectionError", "NoRe
 _SLOW = {"APITimeoutError", "ReadTimeout"}
 _REFUSED = {"APIError", "ResponseError", "OpenRouterError", "Refusal"}
 _TOO_LONG = ("context_length_exceeded", "context length", "context window", "context size", "prompt is too long")
+# Some services give a 400 for a wrong key, model or setting, and OpenRouter a 403 or a 404 for one request's content.
+_ABOUT_THE_SETUP = re.compile(
+    r"valid api key|api key not valid|credit balance|valid model|model_(not_found|decommissioned)|not support tools"
+    r"|unsupported_(parameter|value)"
+)
+_ABOUT_THE_CONTENT = re.compile(r"flagged|image")
 
 Handler = Callable[[ModelRequest[Any]], ModelResponse[Any]]
 AsyncHandler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
@@ -81,7 +89,7 @@ def _explain(error: Exception, model: BaseChatModel) -> ModelError | None:
     if kinds & _UNREACHABLE:
         variable = _URL_VARIABLES.get(provider, f"{provider.upper()}_BASE_URL")
         fix = "Start it with `ollama serve`" if provider == "ollama" else "Check the network"
-        return ModelError(f"Cannot reach {provider} at {_host(error)}. {fix}, or correct {variable}.")
+        return UnusableModelError(f"Cannot reach {provider} at {_host(error)}. {fix}, or correct {variable}.")
     if isinstance(error, IncompleteStreamError):
         return ModelError(f"{provider} stopped in the middle of its answer. Try again.")
     if not kinds & _REFUSED:
@@ -95,9 +103,10 @@ def _explain(error: Exception, model: BaseChatModel) -> ModelError | None:
         return RejectedCallError(said, str(details.get("failed_generation", ""))[:2000])
     if status == 401:
         fix = f"Set {key} to a valid key." if os.environ.get(key) else f"{key} is not set: export it."
-        return ModelError(f"{provider} refused the key (401). {fix}")
+        return UnusableModelError(f"{provider} refused the key (401). {fix}")
     if status == 402 or details.get("code") == "insufficient_quota":
-        return ModelError(f"The {provider} account has no credit left ({status}). Add some, or use another model.")
+        message = f"The {provider} account has no credit left ({status}). Add some, or use another model."
+        return UnusableModelError(message)
     if status == 429:
         wait = _retry_after(error)
         when = f"in {wait:g} s" if wait else "later"
@@ -110,7 +119,14 @@ def _explain(error: Exception, model: BaseChatModel) -> ModelError | None:
         404: f"Run `ollama pull {name}`." if provider == "ollama" else f"Check the name {name!r} and the base URL.",
     }
     fix = fixes.get(status or 0, "Try another model." if status and status < 500 else "Try again later.")
-    return ModelError(f"{provider} answered with an error{f' ({status})' if status else ''}: {said}. {fix}")
+    kind = UnusableModelError if _is_about_the_setup(status, f"{details.get('code')} {said}".lower()) else ModelError
+    return kind(f"{provider} answered with an error{f' ({status})' if status else ''}: {said}. {fix}")
+
+
+def _is_about_the_setup(status: int | None, said: str) -> bool:
+    if status in (403, 404):
+        return not _ABOUT_THE_CONTENT.search(said)
+    return status == 400 and bool(_ABOUT_THE_SETUP.search(said))
 
 
 def _is_failure(status: object) -> bool:
