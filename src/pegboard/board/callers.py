@@ -18,7 +18,7 @@ from contextvars import copy_context
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from pegboard.servers.loop import submit
+from pegboard.servers.loop import Job
 
 T = TypeVar("T")
 Work = Callable[["Caller"], Coroutine[Any, Any, T]]
@@ -32,15 +32,14 @@ class Caller(ABC):
 
     async def on_board_loop(self, work: Coroutine[Any, Any, T]) -> T:
         """Wait for work on the loop that owns the connections, and meanwhile run the errands that it posts."""
-        future = submit(work)
-        future.add_done_callback(lambda _: self.post(None))
+        job = Job(work, partial(self.post, None))
         try:
             while errand := await self._next():
                 await errand()
         except BaseException:
-            future.cancel()
+            job.cancel()
             raise
-        return future.result()
+        return job.result()
 
     async def ask(self, callback: Callable[..., Any], *arguments: Any) -> Any:
         """From the board's loop, have the caller run a callback and give back its answer."""

@@ -5,10 +5,10 @@ import contextvars
 import os
 import sys
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -21,6 +21,31 @@ _inherited: list[object] = []
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     """Run `work` on the private loop, in a copy of the caller's context. Cancelling the future cancels it."""
     return asyncio.run_coroutine_threadsafe(work, _loop or _start())
+
+
+class Job(Generic[T]):
+    """As `submit`, and cheaper, for a caller that has its own way to wait. `on_end` is called on the loop."""
+
+    def __init__(self, work: Coroutine[Any, Any, T], on_end: Callable[[], None]) -> None:
+        self._loop, self._on_end = _loop or _start(), on_end
+        self._loop.call_soon_threadsafe(self._begin, work)
+
+    def result(self) -> T:
+        return self._task.result()
+
+    def cancel(self) -> None:
+        self._loop.call_soon_threadsafe(lambda: self._task.cancel())
+
+    def _begin(self, work: Coroutine[Any, Any, T]) -> None:
+        self._task = self._loop.create_task(work)
+        _tasks.add(self._task)
+        self._task.add_done_callback(self._end)
+
+    def _end(self, task: asyncio.Task[T]) -> None:
+        _tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # Marks it as seen, in case the caller has left.
+        self._on_end()
 
 
 def detach(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
