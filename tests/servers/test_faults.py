@@ -245,6 +245,25 @@ def test_a_urls_password_is_removed_whole_from_an_echoed_header(board_of, make_f
     assert "No, Basic [redacted-secret], not at" in board_of({"url": url}).call_tool("s__echo").text
 
 
+def test_an_entrys_header_wins_over_a_login_in_its_url(board_of, make_faulty):
+    url = make_faulty(status=403).entry("http")["url"].replace("://", "://bob:hunter2pw@")
+
+    assert "No, Own, not at" in board_of({"url": url, "headers": {"Authorization": "Own"}}).call_tool("s__echo").text
+
+
+def test_a_redirect_that_leads_nowhere_fails_a_call_over_sse_at_once(board_of, faulty):
+    board = board_of(faulty.entry("sse"))
+    board.call_tool("s__increment")
+
+    faulty.set(status=307)
+    result = board.call_tool("s__increment")
+    faulty.set()
+
+    assert result.text.startswith("Server 's' answered HTTP 307")
+    assert "unknown" not in result.text
+    assert board.call_tool("s__increment").text == "2"
+
+
 def test_a_write_whose_answer_cannot_be_read_has_an_unknown_outcome(board_of, make_faulty):
     faulty = make_faulty(extra=[{"name": "verbatim"}])
 

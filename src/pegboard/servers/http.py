@@ -12,6 +12,7 @@ from mcp import Client
 from mcp.client.oauth import OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
+from mcp.shared._httpx_utils import next_request_within_origin
 from mcp.shared._per_request_error import PerRequestError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types import PARSE_ERROR
@@ -113,6 +114,8 @@ class _Client(httpx2.AsyncClient):
     def __init__(self, entry: ServerEntry, credentials: Credentials, *, sse: bool) -> None:
         super().__init__(
             headers=dict(entry.headers),
+            # Left to itself, httpx puts the URL's login in place of the entry's own header.
+            auth=httpx2.Auth() if "authorization" in map(str.lower, entry.headers) else None,
             verify=_trust(),
             trust_env=httpx2.URL(str(entry.url)).host not in OUT_OF_A_PROXYS_REACH,
             # Each request has a clock of its own, and a stream may be quiet for hours.
@@ -127,7 +130,7 @@ class _Client(httpx2.AsyncClient):
         attempt = current_attempt.get() if request.method == "POST" or self.over_sse else None
         try:
             response = await (self._send_noting(attempt, request, options) if attempt else self._send(request, options))
-            if self.over_sse and request.method == "POST" and response.is_error:
+            if self.over_sse and request.method == "POST" and self._is_refusal(response):
                 await response.aclose()
                 response.raise_for_status()
         except httpx2.HTTPError as error:
@@ -145,11 +148,16 @@ class _Client(httpx2.AsyncClient):
         except NEVER_LEFT:
             attempt.delivered = earlier
             raise
-        if response.is_error:
+        if self._is_refusal(response):
             await response.aread()
             attempt.refusal = response.status_code, _summary(response)
             attempt.delivered = earlier or response.is_server_error  # Behind a proxy's 5xx, the server may have acted.
         return response
+
+    def _is_refusal(self, response: httpx2.Response) -> bool:
+        # The other transport has words of its own for a redirect that it does not follow.
+        dead_end = self.over_sse and response.is_redirect and next_request_within_origin(response) is None
+        return response.is_error or dead_end
 
     async def _send(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
         response = await self._credentials.send(request, super().send, options)
@@ -174,9 +182,8 @@ class _Bounded(httpx2.AsyncByteStream):
             end = chunk.find(b"\n") if self._by_line else -1
             size += len(chunk) if end < 0 else end
             if size > MAX_MESSAGE_BYTES:
-                self._client.overflowed = (
-                    self._client.over_sse
-                )  # There it ends the one stream that carries all answers.
+                # Over SSE it ends the one stream that carries all answers.
+                self._client.overflowed = self._client.over_sse
                 raise _TooLarge("too large")
             if end >= 0:
                 size = len(chunk) - chunk.rfind(b"\n")
