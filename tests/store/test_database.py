@@ -91,7 +91,7 @@ def work(name):
             if store.journal.begin(key, user=None, thread="t", tool="send", arguments={}):
                 with tracer.tool_call("send", {}):
                     store.journal.finish(key, ToolResult.of("sent"), known=True)
-    tracer.close()
+    tracer.flush()
 
 processes = multiprocessing.get_context("fork")
 start = processes.Barrier(8)

@@ -16,8 +16,9 @@ from pegboard.errors import ArgumentError, ConfigError
 from pegboard.tools import ToolResult
 from pegboard.tools.arguments import check_arguments
 from pegboard.tools.formats import export, signature
-from pegboard.tools.functions import to_result, wrap_function
+from pegboard.tools.functions import wrap_function
 from pegboard.tools.langchain import as_langchain_tool
+from pegboard.tools.result import to_result
 from support.schemas import assert_schema_is_accepted, tool_with
 
 

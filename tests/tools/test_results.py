@@ -5,8 +5,8 @@ import datetime
 import pytest
 
 from pegboard.tools import ToolResult
-from pegboard.tools.functions import to_result
 from pegboard.tools.langchain import message_content
+from pegboard.tools.result import to_result
 
 BYTES = base64.b64encode(bytes(range(250)) * 8).decode()
 WORDS = {"type": "text", "text": "Here."}

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pegboard.errors import ArgumentError, ConfigError
+from pegboard.errors import ArgumentError
 from pegboard.tools.arguments import check_arguments
 from pegboard.tools.formats import count_tokens, export, signature, tool_tokens
 from pegboard.tools.schemas import schema_problem
@@ -124,8 +124,6 @@ def test_the_forms_are_made_once_and_the_mcp_one_keeps_the_servers_words():
         "inputSchema": {"type": "object", "properties": {}},
         "annotations": {"openWorldHint": False, "readOnlyHint": True},
     }
-    with pytest.raises(ConfigError, match="langchain, openai, anthropic, mcp"):
-        export(tool, "gemini")
 
 
 def test_a_signature_is_enough_for_a_call():

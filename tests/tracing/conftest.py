@@ -14,4 +14,4 @@ def store():
 def tracer(store):
     tracer = Tracer(store)
     yield tracer
-    tracer.close()
+    tracer.flush()

@@ -234,7 +234,7 @@ with tracer.tool_call("f", {}, parent=run) as span, tracing.step("s"):
     tracing.note("n")
     span.finish(ToolResult.of("x"))
 run.finish("Hi")
-tracer.close()
+tracer.flush()
 assert run.id and not {"opentelemetry", "sqlalchemy"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -18,6 +18,7 @@ from pegboard.errors import ArgumentError, ServerError, StoreError, UnknownToolE
 from pegboard.servers import Reply
 from pegboard.tools import Json, ToolResult
 from pegboard.tools.arguments import check_arguments
+from pegboard.tools.result import with_note
 from pegboard.tracing import ToolSpan, Tracer
 
 FEEDBACK = (ArgumentError, ServerError, StoreError, UnknownToolError)
@@ -147,7 +148,8 @@ class CallPath:
         if doubts and reply.outcome in ("answered", "unknown"):
             await self.journal.settle(doubts, caller)
         if decision and decision.arguments is not None:
-            return replace(reply, result=_with_note(reply.result, f"The user changed the arguments to {arguments}."))
+            note = f"The user changed the arguments to {arguments}."
+            return replace(reply, result=with_note(reply.result, note, first=True))
         return reply
 
     async def _replay(self, call: Call, caller: Caller) -> ToolResult | None:
@@ -182,8 +184,3 @@ class CallPath:
         assert peg.tool.server is not None
         server = self.catalog.server(peg.tool.server)
         return await run_remote(server, peg.tool, arguments, call, self.catalog.user, self.on_question, caller)
-
-
-def _with_note(result: ToolResult, note: str) -> ToolResult:
-    content = result.content or [{"type": "text", "text": result.text}]
-    return replace(result, content=[{"type": "text", "text": note}, *content])

@@ -11,7 +11,8 @@ from pegboard.config.secrets import get_logger, redact
 from pegboard.errors import ConfigError
 from pegboard.servers import Listener, Reply, Server
 from pegboard.tools import Json, Tool, ToolResult
-from pegboard.tools.functions import Function, to_result
+from pegboard.tools.functions import Function
+from pegboard.tools.result import to_result
 
 Answer = Mapping[str, Any] | bool | None
 OnQuestion = Callable[[Question], Answer | Awaitable[Answer]]

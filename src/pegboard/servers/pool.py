@@ -47,12 +47,11 @@ class Pool:
         if server := self._find(key):
             return server
         source = EntrySource(entry, user, variables)
-        quota = partial(_take_quota, self._limits, entry) if entry.rate_limit else None
         if source.fault:  # Not kept, so that a variable which is set later is seen.
             return Server(source, self._keeper)
         # Variables that the entry does not use must not cost a user their connection.
         identity = (source.entry.fingerprint, user)
-        return self._keep(key, self._find(identity) or self._keep(identity, Server(source, self._keeper, quota)))
+        return self._keep(key, self._find(identity) or self._keep(identity, self._limited(source)))
 
     def server_for_roots(self, entry: ServerEntry, roots: tuple[str, ...]) -> Server:
         """The server that acts for the hosts with these roots, since older revisions tie roots to a connection."""
@@ -61,8 +60,7 @@ class Pool:
             return usual
         if server := self._find(key := ("roots", entry.fingerprint, roots)):
             return server
-        quota = partial(_take_quota, self._limits, entry) if entry.rate_limit else None
-        server = Server(EntrySource(entry, None, None, roots), self._keeper, quota)
+        server = self._limited(EntrySource(entry, None, None, roots))
         server.write_in_turn_with(usual)
         return self._keep(key, server)
 
@@ -74,6 +72,10 @@ class Pool:
     def close(self) -> None:
         """End every connection, and wait until no process is left. The pool may be used again."""
         _close([self._keeper], wait=not loop.is_current())
+
+    def _limited(self, source: EntrySource) -> Server:
+        quota = partial(_take_quota, self._limits, source.entry) if source.entry.rate_limit else None
+        return Server(source, self._keeper, quota)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()

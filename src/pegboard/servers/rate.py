@@ -22,10 +22,9 @@ REDIS_REST_SECONDS = 5
 
 class RateLimit:
     def __init__(self, entry: ServerEntry) -> None:
-        server, rate = entry.name, str(entry.rate_limit)
         # Replicas may run from different folders, so the quota goes by name.
-        self._server, self._rate, self._key = server, rate, server
-        self._item = limits.parse(rate)
+        self._server, self._rate = entry.name, str(entry.rate_limit)
+        self._item = limits.parse(self._rate)
         self._local = MovingWindowRateLimiter(MemoryStorage())
         self._shared = _shared_limiter()
         self._redis_rests_until = 0.0
@@ -58,9 +57,9 @@ class RateLimit:
         return self._hit(self._local)
 
     def _hit(self, limiter: MovingWindowRateLimiter) -> float | None:
-        if limiter.hit(self._item, "pegboard", self._key):
+        if limiter.hit(self._item, "pegboard", self._server):
             return None
-        return max(limiter.get_window_stats(self._item, "pegboard", self._key).reset_time - time.time(), 0.01)
+        return max(limiter.get_window_stats(self._item, "pegboard", self._server).reset_time - time.time(), 0.01)
 
 
 def _shared_limiter() -> MovingWindowRateLimiter | None:

@@ -5,7 +5,6 @@ import json
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from pegboard import tracing
@@ -14,7 +13,7 @@ from pegboard.servers.calls import NO_ONE, Failure, Listener, Reply, Unreachable
 from pegboard.servers.catalog import Catalog
 from pegboard.servers.source import Source
 from pegboard.servers.supervisor import Supervisor
-from pegboard.tools.result import ToolResult
+from pegboard.tools.result import ToolResult, with_note
 from pegboard.tools.tool import Json
 
 if TYPE_CHECKING:
@@ -162,5 +161,4 @@ class Server(Supervisor):
             return result
         self._state_lost = False
         note = f"Note: server {self.name!r} was restarted before this call, so any state from earlier calls was lost."
-        content = result.content or ToolResult.of(result.text).content
-        return replace(result, content=[*content, {"type": "text", "text": note}])
+        return with_note(result, note)

@@ -109,9 +109,8 @@ class Session(Connection):
             if failure.outcome == "answered":
                 await self._after_call(name, wrote=not read_only, failed=True)
             raise
-        if meta := wire.get("_meta"):
-            meta.pop(types.SERVER_INFO_META_KEY, None)
-        result = ToolResult(wire["content"], wire.get("structuredContent"), wire["isError"], meta or None)
+        meta = {key: value for key, value in wire.get("_meta", {}).items() if key != types.SERVER_INFO_META_KEY}
+        result = ToolResult.from_wire(wire | {"_meta": meta or None})
         await self._after_call(name, wrote=not read_only, failed=result.is_error)
         return result
 

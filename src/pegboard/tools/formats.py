@@ -5,7 +5,6 @@ import string
 from typing import Any
 
 from pegboard.config.text import shorten
-from pegboard.errors import ConfigError
 from pegboard.tools.derived import per_tool, portable_form
 from pegboard.tools.tool import Json, Tool, ToolFormat
 
@@ -15,8 +14,6 @@ _BOUNDS |= {"minItems": "items>=", "maxItems": "items<=", "maxLength": "length<=
 
 def export(tool: Tool, format: ToolFormat | str) -> Json:
     """The same object each time, so that a request is cheap to build: copy it before changing it."""
-    if format not in _FORMS:
-        raise ConfigError(f"There is no tool format {str(format)!r}. Use one of: {', '.join(ToolFormat)}.")
     return _FORMS[format](tool)
 
 

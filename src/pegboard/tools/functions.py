@@ -12,13 +12,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pegboard.errors import ConfigError
 from pegboard.tools.arguments import model_refusal
 from pegboard.tools.names import tool_name
-from pegboard.tools.result import to_result
 from pegboard.tools.tool import Json, Tool
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
-
-__all__ = ["Function", "to_result", "wrap_function"]
 
 _Bind = Callable[[Json], tuple[list[Any], Json]]
 """Turns checked JSON into a call's positional and keyword arguments."""

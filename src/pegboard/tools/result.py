@@ -4,7 +4,7 @@ import json
 import re
 from base64 import b64decode, b64encode
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -71,6 +71,12 @@ def to_result(value: Any) -> ToolResult:
     except ValueError:
         return ToolResult.of(str(value))
     return ToolResult.of(data) if isinstance(data, str) else ToolResult.of(json.dumps(data, ensure_ascii=False), data)
+
+
+def with_note(result: ToolResult, note: str, *, first: bool = False) -> ToolResult:
+    """Structured content that stands alone becomes text too, or the note would hide it."""
+    own, added = result.content or ToolResult.of(result.text).content, ToolResult.of(note).content
+    return replace(result, content=[*added, *own] if first else [*own, *added])
 
 
 def _plain(value: Any) -> Any:

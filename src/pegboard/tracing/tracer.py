@@ -120,10 +120,6 @@ class Tracer:
             if destination:
                 destination.flush()
 
-    def close(self) -> None:
-        """Flush. The tracer's threads end by themselves, and it may be used again."""
-        self.flush()
-
     def _parent(self, given: Span | None) -> Span | None:
         # A span of another tracer belongs to a run in another store.
         if given and given.report == self._report:
