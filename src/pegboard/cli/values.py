@@ -1,6 +1,7 @@
 """Arguments as people type them: one JSON object, or `key=value` words."""
 
 import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -31,6 +32,12 @@ def typed(text: str, schema: dict[str, Any]) -> Any:
     """`10019` stays text for an argument that takes text, and is a number for any other."""
     kinds = [option.get("type", "") for option in (schema, *schema.get("anyOf", ()))]
     if not any("string" in kind for kind in kinds):
+        if any("number" in kind or "integer" in kind for kind in kinds):
+            # JSON has no `.5`, `+5` or `07`.
+            if re.fullmatch(r"[+-]?\d{1,100}", text):
+                return int(text)
+            if re.fullmatch(r"[+-]?(\d+\.\d*|\.\d+)", text):
+                return float(text)
         with suppress(ValueError, RecursionError):
             return json.loads(text.lower() if text in ("True", "False") else text)
     return text
