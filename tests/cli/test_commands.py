@@ -6,6 +6,7 @@ import sys
 import pexpect
 import pytest
 
+from pegboard.cli.values import typed
 from support.notes_server import entry
 from support.terminal import on_terminal, pegboard
 
@@ -33,6 +34,14 @@ def test_call_takes_json_or_words_typed_by_the_schema():
     assert json.loads(pegboard("call", "add", '{"a": 1}', "b=2", "--json").stdout)["text"] == "3"
 
 
+def test_a_number_may_be_typed_as_json_would_not_have_it():
+    numbers = [typed(text, {"type": "number"}) for text in (".5", "-.5", "5.", "+5", "07", "1e3", "1,5")]
+
+    assert numbers == [0.5, -0.5, 5, 5, 7, 1000, "1,5"]
+    assert typed("07", {"anyOf": [{"type": "integer"}, {"type": "null"}]}) == 7
+    assert typed("07", {"type": ["integer", "string"]}) == typed("07", {}) == "07"
+
+
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [
@@ -47,7 +56,7 @@ def test_call_takes_json_or_words_typed_by_the_schema():
         (["ask"], 2, "no question"),
         (["ask", "-c", "And then?"], 1, "no thread to continue"),
         (["ask", "-m", "openai:test", "Hi"], 1, "OPENAI_"),
-        (["login", "nowhere"], 1, "no server named 'nowhere'"),
+        (["login", "nowhere"], 1, "no server named 'nowhere'. Add the --config"),
         (["threads", "--delete", "nope"], 1, "no thread 'nope'"),
         (["nyc", "update", "--from", "."], 1, "precincts"),
     ],
@@ -60,14 +69,15 @@ def test_an_ordinary_mistake_gets_a_message_and_a_status(words, status, message)
 
 
 def test_servers_says_why_one_fails_and_how_many_tools_will_ask(tmp_path):
-    good = shlex.join([sys.executable, *entry(tmp_path / "notes")["args"]])
+    (tmp_path / "good.json").write_text(json.dumps({"good": entry(tmp_path / "notes") | {"deny": ["erase"]}}))
     bad = shlex.join([sys.executable, "-c", "import sys; print('no database', file=sys.stderr); sys.exit(7)"])
 
-    done = pegboard("servers", "--server", f"good={good}", "--server", f"bad={bad}")
+    done = pegboard("servers", "--config", "good.json", "--server", f"bad={bad}")
 
     rows = [line.split() for line in done.stdout.splitlines()]
     assert rows[1][:5] == ["good", "ready", "2026-07-28", "5", "2"] and rows[2][:2] == ["bad", "failed"]
     assert "7" in done.stdout.partition("\n\n")[2] and "no database" in done.stdout
+    assert """good: no tool matches 'erase' under "deny".""" in done.stdout
     assert "Starting server good" in done.stderr
     assert done.returncode == 1
 

@@ -1,4 +1,6 @@
 import os
+import shlex
+import sys
 from datetime import timedelta
 from pathlib import Path
 
@@ -282,6 +284,33 @@ def test_a_server_option_is_named_for_its_plain_part(text, name):
 def test_a_malformed_server_option(text):
     with pytest.raises(ConfigError):
         parse_server_option(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("localhost:8000/mcp", "begin with http://"),
+        ("wiki=127.0.0.1:8000", "begin with http://"),
+        ("API_KEY=hunter2 npx wiki", "write 'env API_KEY=VALUE COMMAND'"),
+        ("API_URL=http://127.0.0.1:9/hunter2 npx wiki", "write 'env API_URL=VALUE COMMAND'"),
+    ],
+)
+def test_a_server_option_typed_as_for_a_browser_or_a_shell_says_how_to_write_it(text, message):
+    with pytest.raises(ConfigError, match=message) as caught:
+        parse_server_option(text)
+
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_server_option_may_have_a_name_in_capitals():
+    assert parse_server_option(f"DB={shlex.quote(sys.executable)} db.py").args == ("db.py",)
+    assert parse_server_option("DB=~/bin/db --quiet").name == "DB"
+
+
+def test_patterns_that_fit_no_tool_are_found():
+    server = entry(deny=["delete", "s__drop", "Wipe"], allow=["add_*"], read_only=["get_*"])
+
+    assert server.unmatched(["delete", "drop", "wipe", "add_note"]) == {"deny": ["Wipe"], "read_only": ["get_*"]}
 
 
 JSON = st.recursive(

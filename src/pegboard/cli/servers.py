@@ -29,6 +29,8 @@ def servers(as_json: AsJson = False, config: Configs = None, server: Servers = N
         reports = [_report(board, name) for name in board.status()]
     if as_json:
         say_json(reports)
+    elif not reports:
+        note("There are no servers: the file names none, or they are disabled.")
     else:
         columns = ("name", "state", "protocol", "tools", "ask_first", "tokens")
         rows = [["-" if report[column] is None else report[column] for column in columns] for report in reports]
@@ -70,8 +72,9 @@ def _entry(name: str, config: Configs, server: Servers) -> "ServerEntry":
     with open_board(config, server, None) as board:
         entries = board.calls.catalog.sources.entries
     if name not in entries:
+        others = f" The board has: {', '.join(entries)}." if entries else ""
         raise ConfigError(
-            f"There is no server named {name!r}. Give its URL, or one of: {', '.join(entries) or 'none'}."
+            f"There is no server named {name!r}.{others} Add the --config or --server that names it, or give its URL."
         )
     return entries[name]
 
@@ -84,6 +87,7 @@ def _report(board: "Board", name: str) -> dict[str, Any]:
     server = board.calls.catalog.server(name)
     pegs = [peg for peg in board.calls.catalog.known.pegs.values() if peg.tool.server == name]
     live = None if server.error else server.catalog
+    entry = board.calls.catalog.sources.entries.get(name)
 
     async def asking(caller: Caller) -> int:
         # Durable, as the command line's runs are: an "always" in the store counts.
@@ -98,6 +102,7 @@ def _report(board: "Board", name: str) -> dict[str, Any]:
         "ask_first": live and run_sync(asking),
         "tokens": live and sum(tool_tokens(peg.tool) for peg in pegs),
         "left_out": live.left_out if live else {},
+        "unmatched": entry.unmatched([*live.left_out, *(t["name"] for t in live.tools)]) if live and entry else {},
     }
 
 
@@ -105,6 +110,8 @@ def _remarks(report: dict[str, Any]) -> list[str]:
     name = report["name"]
     remarks = [report["error"]] if report["error"] else []
     remarks += [f"{name}: left out {tool}: {reason}" for tool, reason in report["left_out"].items()]
+    for key, patterns in report["unmatched"].items():
+        remarks.append(f'{name}: no tool matches {", ".join(map(repr, patterns))} under "{key}". Check the spelling.')
     if report["tools"] and report["ask_first"] == report["tools"]:
         remarks.append(f'{name} marks no tool as read-only. List those that only read under "read_only" in its entry.')
     return remarks

@@ -1,6 +1,7 @@
 """Turn what people write about servers into checked `ServerEntry` values."""
 
 import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -57,5 +58,17 @@ def parse_server_option(text: str) -> ServerEntry:
     is_url = re.match(r"[a-z]+://", target, re.IGNORECASE)
     if not (words := [target] if is_url else split_command(target)):
         raise ConfigError("--server needs a command or a URL, such as --server 'uvx mcp-server-git'.")
+    if re.fullmatch(r"[\w.-]+:\d+(/\S*)?", target):
+        raise ConfigError("A server's URL must begin with http:// or https://.")
+    # A shell would read `TOKEN=abc npx ...` as a variable. Its value may be a secret, so it is not shown.
+    if named and named[1].isupper() and " " in target and not _may_be_program(words[0]):
+        raise ConfigError(
+            f"{named[1]}= names the server, and what follows is no program that is installed. "
+            f"To set a variable, write 'env {named[1]}=VALUE COMMAND'."
+        )
     name = named[1] if named else server_name(words)
     return parse_entries({name: {"url": target} if is_url else {"command": words[0], "args": words[1:]}})[name]
+
+
+def _may_be_program(word: str) -> bool:
+    return word.startswith(("~", "$")) or shutil.which(word) is not None

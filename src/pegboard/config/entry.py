@@ -89,6 +89,15 @@ class ServerEntry:
     def marks_read_only(self, remote_name: str) -> bool:
         return self._among(remote_name, self.read_only)
 
+    def unmatched(self, remote_names: list[str]) -> dict[str, list[str]]:
+        """The patterns, by key, that fit none of these tools. A misspelt `deny` would deny nothing in silence."""
+        found: dict[str, list[str]] = {}
+        for key in ("deny", "only", "allow", "read_only"):
+            for pattern in getattr(self, key) or ():
+                if not any(self._among(name, (pattern,)) for name in remote_names):
+                    found.setdefault(key, []).append(pattern)
+        return found
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of what decides which server this is. Policy and timeouts are no part of it."""
