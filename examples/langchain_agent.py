@@ -1,6 +1,8 @@
 """Export a board's function and use it in LangChain's own agent.
 
 python examples/langchain_agent.py openai:gpt-5-mini
+
+LangChain loads the model here, so it is a provider's, with its key in the environment, and not "local".
 """
 
 import sys

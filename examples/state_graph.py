@@ -1,6 +1,8 @@
 """A LangGraph graph built node by node on a board's tools.
 
 python examples/state_graph.py openai:gpt-5-mini
+
+LangChain loads the model here, so it is a provider's, with its key in the environment, and not "local".
 """
 
 import sys
