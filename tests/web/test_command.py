@@ -4,9 +4,12 @@ import json
 import re
 import signal
 import subprocess
+import sys
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import httpx2
 import psutil
@@ -14,6 +17,7 @@ from playwright.sync_api import expect
 
 from pegboard import Board, create_agent, testing
 from support import notes_server, nyc
+from support.outside import wait_until
 from support.providers import Provider, call, say
 from support.terminal import COMMAND, pegboard
 
@@ -82,6 +86,24 @@ def test_another_process_pauses_and_the_page_streams_the_rest(page, tmp_path, ho
             expect(page.locator(".answer")).to_have_text("Milk is on the list.")
 
     assert notes.read_text() == "milk\n"
+
+
+def test_open_keeps_the_token_off_the_browsers_command_line(page, tmp_path, monkeypatch):
+    (browser := tmp_path / "browser.py").write_text("import sys; open(sys.argv[1], 'w').write(sys.argv[2])")
+    (given := tmp_path / "given").touch()
+    monkeypatch.setenv("BROWSER", f"'{sys.executable}' '{browser}' '{given}' %s")
+
+    with ui("--open") as (address, _):
+        url = wait_until(given.read_text)
+        assert address.partition("token=")[2] not in url
+        folder = Path(url2pathname(urlsplit(url).path)).parent
+        assert folder.stat().st_mode & 0o077 == 0
+
+        page.goto(url)
+        page.get_by_role("link", name="Tools", exact=True).click()
+        expect(page.get_by_role("link", name="get_weather")).to_be_visible()
+
+    assert not folder.exists()
 
 
 def test_it_listens_on_loopback_alone_and_names_a_port_that_is_taken():

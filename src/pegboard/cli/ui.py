@@ -1,6 +1,8 @@
 """`pegboard ui`."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -29,8 +31,6 @@ def ui(
 ) -> None:
     """Show runs, tools and a chat in the browser."""
     import secrets
-    import threading
-    import webbrowser
 
     from pegboard.web.app import listen, make_app, make_server
     from pegboard.web.questions import Questions
@@ -48,9 +48,21 @@ def ui(
     ):
         app = make_app(board, questions, token, model, make_agent)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
-        with suppress(KeyboardInterrupt):
+        with suppress(KeyboardInterrupt), _opened(address) if browser else nullcontext():
             say(address)
             note("Open this address in your browser. Whoever has it can use your tools. Ctrl-C stops.")
-            if browser:
-                threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
             make_server(app).run([listener])
+
+
+@contextmanager
+def _opened(address: str) -> Iterator[None]:
+    """Send the browser there by way of a private file, since every user of the machine can read its command line."""
+    import tempfile
+    import threading
+    import webbrowser
+
+    with tempfile.TemporaryDirectory(prefix="pegboard-") as folder:
+        page = Path(folder, "open.html")
+        page.write_text(f'<!doctype html><meta http-equiv="refresh" content="0; url={address}">', encoding="utf-8")
+        threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
+        yield
