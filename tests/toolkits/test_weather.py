@@ -128,6 +128,10 @@ async def test_a_plan_without_air_quality_is_an_error(weather, stand_in, use_ser
 
 PLACES = {
     "Paris": "Paris",
+    "Paris.": "Paris",
+    "“Paris…”?": "Paris",
+    "¿Paris?": "Paris",
+    "Paris, TX 75460.": "Paris, TX",
     "paris, france": "Paris",
     "Paris, Ile-de-France": "Paris",
     "Paris, TX": "Paris, TX",
@@ -163,6 +167,7 @@ async def test_places_resolve_as_people_type_them(weather, service):
     [
         ("Madras", "Chennai"),
         ("東京", "Tokyo"),
+        ("東京。", "Tokyo"),
         ("NYC", "New York"),
         ("10001", "New York"),
         ("London, CA", "London, ON"),
@@ -197,7 +202,7 @@ async def test_no_match_is_an_error_and_not_a_guess(weather, service, typed):
     assert f"No place called {typed!r}" in text
 
 
-@pytest.mark.parametrize("typed", ["40.71,-74.0", "40.71, −74", "(40.71 -74.00)", "40.71° N, 74.0° W"])
+@pytest.mark.parametrize("typed", ["40.71,-74.0", "40.71, −74.", "(40.71 -74.00)", "40.71° N, 74.0° W"])
 async def test_coordinates_need_no_look_up(weather, stand_in, typed):
     data, _ = await weather("get_current_weather", typed)
 

@@ -15,7 +15,7 @@ _COORDINATES = re.compile(r"(-?\d{1,3}\.\d+)[ ,]+(-?\d{1,3}\.\d+)")
 
 
 async def geocode(typed: str) -> Place:
-    if pair := _COORDINATES.fullmatch(typed.strip(" ()")):
+    if pair := _COORDINATES.fullmatch(typed.lstrip(" ([").rstrip(" )].,;?!")):
         lat, lng = checked_point(float(pair[1]), float(pair[2]))
         return Place(lat=lat, lng=lng, matched_address=f"{lat}, {lng}", match="exact", source="coordinates")
     address = parse_address(typed)

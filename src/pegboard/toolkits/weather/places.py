@@ -13,6 +13,7 @@ MAX_LENGTH = 200
 _WELL_KNOWN = 20_000
 HINT = "Give a city, such as 'Paris' or 'Paris, TX', or coordinates, such as '40.71,-74.0'."
 
+_AROUND = " ,;:?!¿¡。、؟،।\"'`*“”„‘’«»「」"
 _DEGREES = r"([-+]?\d{1,3}(?:\.\d+)?)\s*°?\s*"
 _COORDINATES = re.compile(rf"[(\[]?\s*{_DEGREES}([NS])?\s*[,;\s]\s*{_DEGREES}([EW])?\s*[)\]]?", re.IGNORECASE)
 _POSTCODE = re.compile(r"\d{4,6}(-\d{3,4})?|[a-z]{1,2}\d[a-z\d]?( ?\d[a-z][a-z\d])?", re.IGNORECASE)
@@ -75,7 +76,8 @@ def tidy(location: str) -> str:
     if len(location) > MAX_LENGTH:
         raise ToolkitError(f"The location is longer than {MAX_LENGTH} characters. {HINT}")
     text = unicodedata.normalize("NFKC", location).replace("−", "-")
-    return " ".join(text.split()).strip(" ,?!\"'“”")
+    # A full stop at the start stays, or ".5, 10" would become another point.
+    return " ".join(text.split()).lstrip(_AROUND).rstrip(_AROUND + ".")
 
 
 def parse(location: str) -> Query:
