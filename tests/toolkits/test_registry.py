@@ -5,7 +5,7 @@ import sys
 import pytest
 from mcp import Client
 
-from pegboard import toolkits
+from pegboard import Board, toolkits
 from pegboard.errors import ConfigError
 
 
@@ -62,3 +62,11 @@ async def test_tools_are_read_only_typed_and_briefly_described(spec, count):
         assert tool.annotations.read_only_hint
         assert tool.output_schema["properties"]
         assert 10 < len(tool.description.partition(". ")[0]) <= 100
+
+
+def test_an_argument_that_a_tool_does_not_take_is_refused_and_not_dropped():
+    with Board(toolkits=["math"]) as board:
+        refused = board.call_tool("add", {"a": 1, "b": 2, "c": 3})
+
+        assert (refused.is_error, refused.text) == (True, "add was not run: there is no argument c. It takes a, b.")
+        assert not board.call_tool("add", {"a": 1, "b": 2, "c": None}).is_error

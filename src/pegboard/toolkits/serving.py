@@ -7,9 +7,11 @@ from functools import wraps
 from typing import Annotated, Any
 
 from mcp.server import MCPServer
-from mcp_types import CallToolResult, TextContent, ToolAnnotations
+from mcp.server.mcpserver import Context
+from mcp_types import CallToolResult, InputRequiredResult, TextContent, ToolAnnotations
 from pydantic import BaseModel
 
+from pegboard.config.text import shorten
 from pegboard.errors import PegboardError
 
 
@@ -24,12 +26,29 @@ class Result(BaseModel):
         return self.model_dump_json(exclude_none=True)
 
 
+class _Server(MCPServer):
+    """The SDK drops arguments that a tool does not take, so `location=Paris country=US` would answer for France."""
+
+    parameters: dict[str, list[str]]
+
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
+    ) -> CallToolResult | InputRequiredResult:
+        known = self.parameters.get(name, [])
+        unknown = [key for key, value in arguments.items() if key not in known and value is not None]
+        if unknown and name in self.parameters:
+            extra = shorten(", ".join(unknown), 200)
+            return _error(f"{name} was not run: there is no argument {extra}. It takes {', '.join(known)}.")
+        return await super().call_tool(name, arguments, context)
+
+
 def make_server(
     name: str, *functions: Callable[..., Any], instructions: str | None = None, open_world: bool = False
 ) -> MCPServer:
     """Each function returns a `Result`, or raises a `PegboardError`. One that is not async runs on a thread."""
     # Without log_level=None the SDK would configure the logging of the program that it is mounted in.
-    server = MCPServer(name, instructions=instructions, log_level=None)
+    server = _Server(name, instructions=instructions, log_level=None)
+    server.parameters = {each.__name__: list(inspect.signature(each).parameters) for each in functions}
     annotations = ToolAnnotations(read_only_hint=True, open_world_hint=open_world)
     for function in functions:
         description = " ".join((function.__doc__ or "").split())
@@ -45,7 +64,7 @@ def _as_tool(function: Callable[..., Any]) -> Callable[..., Awaitable[CallToolRe
         try:
             result: Result = await (function(**arguments) if is_async else asyncio.to_thread(function, **arguments))
         except PegboardError as error:
-            return CallToolResult(content=[TextContent(text=str(error))], is_error=True)
+            return _error(str(error))
         data = result.model_dump(mode="json", exclude_none=True)
         return CallToolResult(content=[TextContent(text=result.as_text())], structured_content=data)
 
@@ -54,3 +73,7 @@ def _as_tool(function: Callable[..., Any]) -> Callable[..., Awaitable[CallToolRe
     returns = Annotated[CallToolResult, signature.return_annotation]
     tool.__signature__ = signature.replace(return_annotation=returns)  # type: ignore[attr-defined]
     return tool
+
+
+def _error(text: str) -> CallToolResult:
+    return CallToolResult(content=[TextContent(text=text)], is_error=True)
