@@ -327,3 +327,8 @@ def test_codex_passes_on_the_variables_of_the_users_own_servers(desk, home):
     desk = desk("codex").write({"mcpServers": {"own": PLAIN | {"env": {"T": "${MY_TOKEN}"}}}}, home / "mcp.json")
     desk.install()
     assert desk.gateway["env_vars"] == ["MY_TOKEN"]
+
+
+def test_a_move_with_nothing_to_move_says_what_the_entry_serves(desk):
+    assert "No server moves" in desk("cursor").run("--move", "--dry-run")
+    assert "No server moves" not in desk("cursor").having(notes=PLAIN).run("--move", "--dry-run")

@@ -86,6 +86,8 @@ class Plan:
         moved = self._moved(place)
         if not (moved or old or (place is self.place and (board or not request.move or not self._any_local()))):
             return
+        if request.move and not (moved or old or board):
+            self.notes.append("No server moves, so the entry serves the built-in toolkits and your own mcp.json.")
         entry = launch.gateway_entry(place, old, whole if moved else board, moved, request.command)
         if request.client.name == "gemini" and (lines or entry != old):
             self._withhold_keys(place, list(entry.get("env", ())))
