@@ -83,6 +83,13 @@ def test_a_question_past_the_window_is_refused(tiny):
         create_agent(f"local:{tiny}", Board()).invoke({"messages": "word " * 2000})
 
 
+def test_a_window_meant_for_a_large_model_is_not_the_embedded_ones(tiny, monkeypatch):
+    monkeypatch.setattr("pegboard.agent.small.weights.fetch", lambda: tiny)
+    monkeypatch.setenv("PEGBOARD_CONTEXT_TOKENS", "200000")
+
+    assert load_model("local").profile["max_input_tokens"] == 8192
+
+
 def test_a_wrong_file_is_named(tiny, tmp_path):
     (cut := tmp_path / "cut.gguf").write_bytes(tiny.read_bytes()[:9000])
 

@@ -12,6 +12,8 @@ from pegboard.errors import ConfigError
 from pegboard.tools.tool import Json
 
 _WINDOW = 4096
+_EMBEDDED_WINDOW = 8192
+"""All that the embedded model was trained on. The engine would set memory aside for more, at 200 KB a token."""
 QUIET: Json = {"disable_streaming": True, "tags": ["nostream"]}
 """A small model's words are checked before anyone sees them. The tag keeps them out of LangGraph's stream."""
 
@@ -39,7 +41,7 @@ def load(file: str, window: int | None, **options: Any) -> LocalModel:
     else:
         from pegboard.agent.small.weights import fetch
 
-        path = fetch()
+        path, window = fetch(), window and min(window, _EMBEDDED_WINDOW)
     window, options = window or _WINDOW, {"temperature": 0, "max_tokens": 300} | options
     engine = engine_for(path, window)
     return LocalModel(
