@@ -125,7 +125,8 @@ def test_an_empty_query_and_a_folder_that_is_gone_are_errors(board, folder):
     assert "is not a folder" in search(board, "guest").text
 
     folder.mkdir()
-    assert search(board, "guest").text == "No passage matches."
+    (folder / "guests.pdf").touch()
+    assert "docs/ was not searched: it has no files that end in .md" in search(board, "guest").text
 
 
 def test_sections_follow_headings_but_not_comments_in_code():

@@ -41,7 +41,7 @@ class Found:
     passages: list[tuple[str, Passage]]
     """Best first, each with its file's path inside the folder."""
     unread: dict[str, str]
-    """Files that were left out, each with the reason."""
+    """Files that were left out, or the folder if it has none to read, each with the reason."""
 
 
 class FolderIndex:
@@ -60,9 +60,10 @@ class FolderIndex:
             files, passages, index = self._files, self._passages, self._index
         wait = self._wait_until - time.monotonic()
         ranked = index.rank(query, limit, wait_seconds=wait, min_likeness=_MIN_LIKENESS) if index else []
-        return Found(
-            [passages[at] for at in ranked], {name: file.problem for name, file in files.items() if file.problem}
-        )
+        unread = {name: file.problem for name, file in files.items() if file.problem}
+        if not files:  # Or a folder of PDFs would seem to lack the answer.
+            unread[f"{self._root.name}/"] = f"it has no files that end in {', '.join(SUFFIXES)}"
+        return Found([passages[at] for at in ranked], unread)
 
     def _check_root(self) -> None:
         if not self._root.is_dir():
