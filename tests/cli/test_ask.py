@@ -61,12 +61,13 @@ def test_a_limit_ends_the_run_as_a_failure(provider):
     assert done.returncode == 1 and "max_steps" in done.stdout
 
 
-def test_an_answer_that_was_cut_off_is_a_failure(provider):
+def test_an_answer_that_was_cut_off_is_a_failure_and_a_new_thread_is_named(provider):
     provider.script = [say("First, open the", finish="length")]
 
-    done = pegboard("ask", "How?", "--json")
+    done = pegboard("ask", "How?", "--json", "--thread", "typo")
 
     assert done.returncode == 1 and "max_tokens" in json.loads(done.stdout)["answer"]
+    assert "'typo' is new" in done.stderr
 
 
 def test_with_no_terminal_a_write_is_refused_unless_allowed(provider, notes):
@@ -118,6 +119,7 @@ def test_a_pause_that_was_left_is_answered_by_another_process(provider, notes):
     first.sendintr()
     first.expect(pexpect.EOF)
     assert "Traceback" not in first.before and not notes.exists()
+    assert "pegboard ask --thread t" in first.before
     assert "waiting" in pegboard("threads").stdout
 
     second = on_terminal("ask", "--thread", "t")

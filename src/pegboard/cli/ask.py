@@ -51,6 +51,8 @@ def ask(
         _finish(queued.ask_workers(question or None, thread, quiet=as_json), as_json)
     with options.open_board(config, server, toolkit, **board_options(allow, yes)) as board, asyncio.Runner() as runner:
         with head_start(board, question):
+            if thread and question and not latest and not board.store.threads.get(thread):
+                note(f"Thread {thread!r} is new.")  # It may be mistyped, or in the workers' store.
             thread = choose_thread(board, thread, latest)
             agent = make_agent(board, model, system, temperature, max_tokens, max_steps)
         _finish(Conversation(agent, board, thread, runner, quiet=as_json).turn(question or None), as_json)

@@ -10,7 +10,7 @@ import typer
 from pegboard.board import Board, Decision
 from pegboard.cli import asking
 from pegboard.cli.options import watch_servers
-from pegboard.cli.terminal import can_prompt
+from pegboard.cli.terminal import can_prompt, note
 from pegboard.errors import ThreadError
 from pegboard.workers.jobs import QUEUED
 
@@ -82,7 +82,12 @@ class Conversation:
         """Run a turn to its end, asking about its writes. With no question, go on from where the thread stopped."""
         outcome = self._runner.run(self._run(question))
         while outcome.pending:
-            decisions = [decide(request, f"pegboard ask --thread {self.thread}") for request in outcome.pending]
+            command = f"pegboard ask --thread {self.thread}"
+            try:
+                decisions = [decide(request, command) for request in outcome.pending]
+            except KeyboardInterrupt:
+                note(f"The thread stays paused. To come back to it, with the same options: {command}")
+                raise
             outcome = self._runner.run(self._run(None, decisions=decisions, pause=outcome.pending[0]["pause"]))
         return outcome
 
