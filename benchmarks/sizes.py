@@ -1,16 +1,14 @@
 """Each feature through each interface, at a usual size and at ten times that. Prints Markdown.
 
-    python benchmarks/sizes.py [tools] [servers] [result] [thread] [--cpu]
-
---cpu counts this process's CPU time, for a busy machine, and so leaves out the command line and the gateway.
+python benchmarks/sizes.py [PART ...]
 """
 
+import argparse
 import asyncio
 import json
 import os
-import shutil
-import subprocess
-import sys
+import random
+import re
 import tempfile
 import threading
 import time
@@ -18,100 +16,85 @@ from collections import defaultdict
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from statistics import median
 from uuid import uuid4
 
+from interfaces import Interfaces, pages, pegboard, timed
 from langchain_core.messages import AIMessage, HumanMessage
-from mcp import Client, StdioServerParameters, stdio_client
 from peers import model
 from peers.contenders import plain_server
+from traces import fill
 
 from pegboard import Board, create_agent
+from pegboard.board import Call
+from pegboard.store import Store
+from pegboard.store.records import new_thread_id
 
-COMMAND = shutil.which("pegboard", path=Path(sys.executable).parent)
-CPU = "--cpu" in sys.argv
-clock = time.process_time if CPU else time.perf_counter
-runner = asyncio.Runner()
-SUM = {"a": 2, "b": 3}
 ADD_UP = "Add 1 to 70, 1 times."
+SETTLE_SECONDS = 2
+"""After its first call, a process is still opening its store and its index."""
 
 
-def timed(work, check, rounds=5):
-    """The median, in ms. `work` may give a coroutine."""
-    times = []
-    for _ in range(rounds):
-        began = clock()
-        if asyncio.iscoroutine(value := work()):
-            value = runner.get_loop().run_until_complete(value)
-        times.append(1000 * (clock() - began))
-        assert check(value), repr(value)[:500]
-    return median(times)
+def warmed(work, expect):
+    work()
+    time.sleep(SETTLE_SECONDS)
+    return timed(work, expect)
 
 
-def config_of(servers):
-    path = Path(os.environ["PEGBOARD_HOME"], "servers.json")
-    path.write_text(json.dumps({"mcpServers": servers}))
-    return str(path)
-
-
-def command_line(servers, name, *arguments, expect, rounds=3):
-    command = [COMMAND, name, "--config", config_of(servers), *arguments]
-    run = partial(subprocess.run, command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    return None if CPU else timed(run, lambda done: expect in done.stdout, rounds)
-
-
-def gateway(servers, name, arguments, expect):
-    async def calls():
-        serve = StdioServerParameters(command=COMMAND, args=["serve", "--config", config_of(servers)], env=os.environ)
-        async with Client(stdio_client(serve)) as host:
-            listed = [tool.name for tool in (await host.list_tools()).tools]
-            call = (name, arguments) if name in listed else ("call_tool", {"name": name, "arguments": arguments})
-            await host.call_tool(*call)
-            await asyncio.sleep(3)  # It is still opening its store and its index.
-            times = []
-            for _ in range(9):
-                began = clock()
-                assert expect in (await host.call_tool(*call)).content[0].text
-                times.append(1000 * (clock() - began))
-            return median(times)
-
-    return None if CPU else runner.run(calls())
-
-
-def a_call(board, servers, name, arguments, expect):
+def a_call(at, name, arguments, expect, work="A call"):
     def check(result):
         return expect in result.text
 
-    yield "A call", "sync", timed(partial(board.call_tool, name, arguments), check, 9)
-    yield "A call", "async", timed(partial(board.acall_tool, name, arguments), check, 9)
-    yield "A call", "command", command_line(servers, "call", name, json.dumps(arguments), expect=expect)
-    yield "A call", "gateway", gateway(servers, name, arguments, expect)
+    yield work, "sync", warmed(partial(at.board.call_tool, name, arguments), check)
+    yield work, "async", timed(partial(at.board.acall_tool, name, arguments), check)
+    yield work, "command", timed(partial(at.command, "call", name, json.dumps(arguments)), expect, 3)
+    yield work, "gateway", warmed(partial(at.host_calls, name, arguments), expect)
+    yield work, "pages", warmed(partial(at.page_calls, name, arguments), expect)
 
 
-def a_question(board, servers, question, expect):
+def a_question(at, question, expect, thread=None):
+    """`thread` gives the id of a stored thread to ask in."""
+
+    def config():
+        return {"configurable": {"thread_id": thread()}} if thread else None
+
+    def command():
+        return at.command("ask", "--yes", *(["--thread", thread()] if thread else []), question)
+
     def check(state):
         return expect in state["messages"][-1].text
 
-    agent = create_agent("openai:scripted", board)
-    yield "A question", "sync", timed(partial(agent.invoke, {"messages": question}), check)
-    yield "A question", "async", timed(partial(agent.ainvoke, {"messages": question}), check)
-    yield "A question", "command", command_line(servers, "ask", question, expect=expect, rounds=1)
+    agent = create_agent("openai:scripted", at.board, checkpointer=True if thread else None)
+    yield "A question", "sync", timed(lambda: agent.invoke({"messages": question}, config()), check)
+    yield "A question", "async", timed(lambda: agent.ainvoke({"messages": question}, config()), check)
+    yield "A question", "command", timed(command, expect, 3)
+    yield "A question", "pages", warmed(lambda: at.page_asks(question, thread() if thread else ""), expect)
 
 
 def a_catalog(servers, count):
     def whole(tools):
         return len(tools) == count
 
-    with Board(servers) as board:
-        yield "First listing", "sync", timed(board.list_tools, whole, 1)
+    def finds(tools):
+        return "math__add" in [tool.name for tool in tools]
+
+    with Interfaces(servers) as at:
+        yield "First listing", "sync", timed(at.board.list_tools, whole, 1)
+        query = "add two numbers"
+        at.board.search_tools(query)  # Waits until the tools are embedded, which would slow what follows.
         yield "Stored listing", "sync", timed(lambda: Board(servers).list_tools(), whole)
         yield "Stored listing", "async", timed(lambda: Board(servers).alist_tools(), whole)
-        yield "Stored listing", "command", command_line(servers, "tools", expect="math__add")
+        yield "Stored listing", "command", timed(partial(at.command, "tools"), "math__add", 3)
+        yield "Stored listing", "gateway", warmed(at.host_lists, len)
+        yield "Stored listing", "pages", warmed(lambda: at.pages.get("/tools").text, "math__add")
         yield "OpenAI's form", "sync", timed(lambda: Board(servers).list_tools("openai"), whole, 3)
         yield "LangChain's form", "sync", timed(lambda: Board(servers).list_tools("langchain"), whole, 3)
-        yield from a_call(board, servers, "math__add", SUM, "5")
-        board.search_tools("add")  # Waits until the tools are embedded, which would slow what follows.
-        yield from a_question(board, servers, ADD_UP, "71")
+        yield "A search", "sync", timed(partial(at.board.search_tools, query), finds)
+        yield "A search", "async", timed(partial(at.board.asearch_tools, query), finds)
+        yield "A search", "command", timed(partial(at.command, "tools", "--search", query), "math__add", 3)
+        yield "A search", "gateway", warmed(partial(at.host_calls, "search_tools", {"query": query}), "math__add")
+        yield "A search", "pages", timed(lambda: at.pages.get("/tools", params={"search": query}).text, "math__add")
+        yield from a_call(at, "math__add", {"a": 2000, "b": 345}, "2345")
+        yield from a_question(at, ADD_UP, "is 71")
 
 
 def tools(count):
@@ -123,34 +106,108 @@ def servers(count):
     return a_catalog({"math": plain_server("add", "multiply"), **others}, 2 * count)
 
 
+def as_a_model(at, work, call, expect):
+    """The board's own tools are for models and hosts."""
+
+    def check(result):
+        return expect in result.text
+
+    yield work, "sync", timed(partial(at.board.calls.run, call), check)
+    yield work, "async", timed(partial(at.board.calls.arun, call), check)
+
+
 def result(size):
-    servers = {"log": plain_server("large")}
-    with Board(servers) as board:
-        yield from a_call(board, servers, "log__large", {"size": size}, "Line 0000000")
-        script = json.dumps([[["large", json.dumps({"size": size})]]])
-        yield from a_question(board, servers, f"Follow: {script}", "size")
+    with Interfaces({"log": plain_server("large")}) as at:
+        call = "log__large", {"size": size}
+        yield from a_call(at, *call, "Line 0000000")
+        yield from a_question(at, f"Follow: {json.dumps([[['large', json.dumps(call[1])]]])}", "too large to show")
+        ours, hosts = (
+            {"id": re.search(r"result_\w{12}", preview)[0], "query": "Line 0012345"}
+            for preview in (at.board.calls.run(Call(*call)).text, at.host_calls(*call))
+        )
+        yield from as_a_model(at, "A search of it", Call("read_result", ours), "0012345 of")
+        yield "A search of it", "gateway", timed(partial(at.host_calls, "read_result", hosts), "0012345 of")
+
+
+def script(calls):
+    code = {"code": f"sum(int(math__add(a=n, b=1000)) for n in range({calls}))"}
+    total = str(sum(range(1000, 1000 + calls)))
+    with Interfaces({"math": plain_server("add")}) as at:
+        yield from as_a_model(at, "`run_code`", Call("run_code", code), total)
+        yield "`run_code`", "gateway", warmed(partial(at.host_calls, "run_code", code), total)
+
+
+def writes(count):
+    turns = json.dumps([[["increment", "{}"]]] * count)
+    with Interfaces({"tally": plain_server("increment")}) as at:
+        yield from a_question(at, f"Follow: {turns}", "count ", new_thread_id)
 
 
 def thread(count):
-    servers = {"math": plain_server("add")}
     history = [kind(f"Message {number}. " * 20) for number in range(count // 2) for kind in (HumanMessage, AIMessage)]
-    with Board(servers) as board:
-        agent, id = create_agent("openai:scripted", board, checkpointer=True), uuid4().hex
-        config = {"configurable": {"thread_id": id}}
+    with Interfaces({"math": plain_server("add")}) as at:
+        config = {"configurable": {"thread_id": (id := new_thread_id())}}
+        agent = create_agent("openai:scripted", at.board, checkpointer=True)
         agent.invoke({"messages": [*history, HumanMessage(ADD_UP)]}, config)
-        for interface, ask in {"sync": agent.invoke, "async": agent.ainvoke}.items():
-            work = partial(ask, {"messages": ADD_UP}, config)
-            yield "A question", interface, timed(work, lambda state: len(state["messages"]) > count)
-        yield "A question", "command", command_line(servers, "ask", "--thread", id, ADD_UP, expect="71", rounds=1)
+        yield from a_question(at, ADD_UP, "is 71", lambda: id)
+
+
+def documents(count):
+    folder, chance = Path(os.environ["PEGBOARD_HOME"], f"documents-{count}"), random.Random(count)
+    words = re.findall(r"[a-z]{3,}", Path(__file__).parents[1].joinpath("README.md").read_text())
+    folder.mkdir()
+    for number in range(count):
+        (folder / f"{number}.md").write_text("\n\n".join(" ".join(chance.sample(words, 60)) for _ in range(3)))
+    (folder / "zoo.md").write_text("The okapi is fed at noon.")
+    with Interfaces({}, [f"docs:{folder}"]) as at:
+        # Until its meaning finds the passage, the documents are still being embedded.
+        while "okapi" not in at.board.call_tool("search_docs", {"query": "animal mealtime"}).text:
+            time.sleep(1)
+        yield from a_call(at, "search_docs", {"query": "When is the okapi fed?"}, "at noon", "A search")
+
+
+def expression(terms):
+    with Interfaces({}, ["math"]) as at:
+        yield from a_call(at, "calculate", {"expression": "+".join(["(7*3)"] * terms)}, str(21 * terms))
+
+
+def batch(count):
+    def run():
+        answers = questions.with_name(f"{uuid4().hex}.jsonl")
+        at.command("batch", str(questions), "-o", str(answers))
+        return answers.read_text().count("The total is")
+
+    questions = Path(os.environ["PEGBOARD_HOME"], "questions.txt")
+    questions.write_text("".join(f"Add 1 to {number}, 1 times.\n" for number in range(count)))
+    with Interfaces({"math": plain_server("add")}) as at:
+        yield "All answers", "command", timed(run, lambda answered: answered == count, 3)
+
+
+def runs(count):
+    with Store() as store:
+        [*_, last] = fill(store, count)
+        yield "The list", "sync", timed(store.traces.list, lambda found: len(found) == 50)
+        yield "One run", "sync", timed(partial(store.traces.get, last), lambda run: len(run.spans) == 5)
+    yield "The list", "command", timed(partial(pegboard, "runs"), "Broadway", 3)
+    yield "One run", "command", timed(partial(pegboard, "runs", last), "get_precinct_info", 3)
+    with pages() as client:
+        yield "The list", "pages", timed(lambda: client.get("/").text, "Broadway")
+        yield "One run", "pages", timed(lambda: client.get(f"/runs/{last}").text, "get_precinct_info")
 
 
 PARTS = {
     tools: (200, "200 and 2,000 tools"),
     servers: (5, "5 and 50 servers"),
     result: (500_000, "A result of 0.5 and 5 MB"),
+    script: (10, "A script of 10 and 100 calls"),
+    writes: (3, "3 and 30 writes, journalled"),
     thread: (50, "A stored thread of 50 and 500 messages"),
+    documents: (50, "50 and 500 documents"),
+    expression: (100, "A sum of 100 and 1,000 terms"),
+    batch: (20, "A batch of 20 and 200"),
+    runs: (1000, "1,000 and 10,000 stored runs"),
 }
-INTERFACES = ["sync", "async", "command", "gateway"]
+INTERFACES = {"sync": "Sync", "async": "Async", "command": "Command line", "gateway": "Gateway", "pages": "Pages"}
 
 
 @contextmanager
@@ -161,18 +218,28 @@ def scripted_model():
     yield url
 
 
+def measure(part, size):
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        os.environ["PEGBOARD_HOME"] = home
+        return list(part(size))
+
+
 def main():
-    chosen = [part for name in sys.argv for part in PARTS if part.__name__ == name] or PARTS
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home, scripted_model() as url:
-        os.environ.update(PEGBOARD_HOME=home, PEGBOARD_MODEL="openai:scripted", LANGSMITH_TRACING="false")
+    parts = {part.__name__: part for part in PARTS}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    chosen = parser.parse_args().parts or parts
+    if unknown := [name for name in chosen if name not in parts]:
+        parser.error(f"there is no part {unknown[0]!r}. Choose from {', '.join(parts)}")
+    with scripted_model() as url:
+        os.environ.update(PEGBOARD_MODEL="openai:scripted", LANGSMITH_TRACING="false")
         os.environ.update(OPENAI_BASE_URL=url, OPENAI_API_KEY="scripted-model-key")
         os.environ.pop("PEGBOARD_DATABASE_URL", None)
-        print("| Sizes | Work, ms | Sync | Async | Command line | Gateway |\n|---|---|---|---|---|---|")
-        for part in chosen:
+        print(f"| Sizes | Work, ms | {' | '.join(INTERFACES.values())} |\n{'|---' * 7}|")
+        for part in map(parts.get, chosen):
             (size, title), found = PARTS[part], defaultdict(lambda: defaultdict(list))
-            for work, interface, ms in (*part(size), *part(10 * size)):
-                if ms is not None:
-                    found[work][interface].append(f"{ms:,.{0 if ms >= 10 else 1}f}")
+            for work, interface, ms in (*measure(part, size), *measure(part, 10 * size)):
+                found[work][interface].append(f"{ms:,.{0 if ms >= 10 else 1}f}")
             for work, cells in found.items():
                 print(f"| {title} | {work} | {' | '.join(' → '.join(cells[i]) for i in INTERFACES)} |", flush=True)
                 title = ""
