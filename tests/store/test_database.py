@@ -104,7 +104,7 @@ sys.exit(any(worker.exitcode for worker in workers))
 """
     python(code, location)
 
-    assert [entry.known for entry in store.journal.same(**CALL)] == [True] * 9 * 25
+    assert list(store.journal.same(**CALL).values()) == [True] * 9 * 25
     assert len(store.traces.list(limit=1000)) == 9 * 25
 
 

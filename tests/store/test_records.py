@@ -23,10 +23,10 @@ def test_a_write_is_there_for_others_once_it_has_begun(store, location):
     assert store.journal.begin("k", **CALL)
 
     with Store(location) as other:
-        assert other.journal.get("k") == Entry("k", None, False)
+        assert other.journal.get("k") == Entry(None, False)
         assert not other.journal.begin("k", **CALL)
         store.journal.finish("k", SENT, known=True)
-        assert other.journal.get("k") == Entry("k", SENT, True)
+        assert other.journal.get("k") == Entry(SENT, True)
         store.journal.forget("k")
         assert other.journal.get("k") is None
 
@@ -52,11 +52,11 @@ def test_of_many_that_begin_the_same_write_under_their_own_keys_only_one_may_sen
 def test_the_same_call_is_found_until_it_is_settled(store):
     store.journal.begin("k", **CALL)
 
-    assert [entry.key for entry in store.journal.same(**CALL | {"arguments": {"amount": 5.0, "to": "bob"}})] == ["k"]
+    assert list(store.journal.same(**CALL | {"arguments": {"amount": 5.0, "to": "bob"}})) == ["k"]
     for change in [{"user": None}, {"user": "bob"}, {"thread": "u"}, {"tool": "pay"}, {"arguments": {"to": "bob"}}]:
-        assert store.journal.same(**CALL | change) == []
+        assert store.journal.same(**CALL | change) == {}
     store.journal.settle(["k", *map(str, range(2500))])
-    assert store.journal.same(**CALL) == []
+    assert store.journal.same(**CALL) == {}
     assert store.journal.get("k")
 
 
@@ -69,7 +69,7 @@ def test_arguments_with_a_secret_match_before_and_after_it_is_removed(store):
     store.journal.finish("after", ToolResult.of(f"used {secret}"), known=True)
 
     assert len(store.journal.same(**call)) == 2
-    assert [entry.key for entry in store.journal.same(**redact_json(call))] == ["after"]
+    assert list(store.journal.same(**redact_json(call))) == ["after"]
     assert secret not in repr(contents(store))
 
 
@@ -199,7 +199,8 @@ def test_any_text_comes_back_as_it_went_in(store, text):
     store.journal.finish(key, result, known=True)
 
     assert store.threads.latest(text).id == key
-    assert store.journal.same(**call) == [Entry(key, result, True)]
+    assert store.journal.same(**call) == {key: True}
+    assert store.journal.get(key) == Entry(result, True)
     assert store.results.get(store.results.put(result, user=text, thread=key), user=text) == result
     record_run(store, f"<{text}>", tools=[f"<{text}>"], thread=key)
     [run] = store.traces.list(thread=key, search=text)

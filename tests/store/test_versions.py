@@ -32,9 +32,9 @@ def test_a_store_from_any_release_opens_whole(tmp_path, release):
             ("greeting", "ann", "Héllo"),
         ]
         assert store.threads.waiting()[0].waiting == [{"tool": "send", "arguments": {"to": "bob"}}]
-        assert store.journal.get("finished") == Entry("finished", ToolResult.of("sent", {"id": 7}), True)
+        assert store.journal.get("finished") == Entry(ToolResult.of("sent", {"id": 7}), True)
         same = store.journal.same(user="ann", thread="greeting", tool="send", arguments={"to": "unfinished"})
-        assert same == [Entry("unfinished", None, False)]
+        assert same == {"unfinished": False}
         assert store.approvals.has("fingerprint", user="ann")
         [result] = contents(store)["pegboard_results"]
         assert store.results.get(result.id, user=None).text == "a\0b" * 1000

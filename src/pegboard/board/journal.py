@@ -42,11 +42,9 @@ class Journal:
         if store is None:
             return []
         thread = call.thread or self._own_thread
-        entries = await caller.block(store.journal.same, user=user, thread=thread, tool=tool.name, arguments=arguments)
+        same = await caller.block(store.journal.same, user=user, thread=thread, tool=tool.name, arguments=arguments)
         return [
-            entry.key
-            for entry in entries
-            if entry.key not in call.delivered or not (entry.known or entry.key in self._in_flight)
+            key for key, known in same.items() if key not in call.delivered or not (known or key in self._in_flight)
         ]
 
     async def settle(self, keys: list[str], caller: Caller) -> None:

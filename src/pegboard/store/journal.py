@@ -22,10 +22,10 @@ KEEP_DAYS = 30
 KEEP_IN_MEMORY = 10_000
 _KEYS_AT_ONCE = 1000
 
-_ENTRIES = sa.select(journal.c.key, journal.c.result, journal.c.known)
-_GET = _ENTRIES.where(journal.c.key == sa.bindparam("wanted"))
+_GET = sa.select(journal.c.result, journal.c.known).where(journal.c.key == sa.bindparam("wanted"))
 _DIGESTS = [sa.bindparam(name, type_=sa.Text) for name in ("digest", "redacted_digest")]
-_SAME = _ENTRIES.order_by(journal.c.created).where(
+# Without their results: a thread may press the same button a thousand times.
+_SAME = sa.select(journal.c.key, journal.c.known).where(
     journal.c.thread == sa.bindparam("thread"),
     journal.c.settled == sa.false(),
     journal.c.user.is_not_distinct_from(sa.bindparam("user")),
@@ -63,7 +63,7 @@ class Journal:
             if knows:
                 if self._database.location.is_postgres:  # SQLite has one writer at a time.
                     connection.execute(_LOCK, {"number": zlib.crc32(ascii(thread).encode())})
-                if any(each.key != key and not knows(each.key) for each in connection.execute(_SAME, likeness).all()):
+                if any(other != key and not knows(other) for other in connection.scalars(_SAME, likeness).all()):
                     return False
             if connection.execute(self._insert, {**row, "known": False, "settled": False}).rowcount:
                 return True
@@ -82,11 +82,13 @@ class Journal:
 
     def get(self, key: str) -> Entry | None:
         row = self._database.read(lambda connection: connection.execute(_GET, {"wanted": key}).first())
-        return _entry(row) if row else None
+        if row is None:
+            return None
+        return Entry(None if row.result is None else ToolResult.from_wire(row.result), row.known)
 
-    def same(self, *, user: str | None, thread: str, tool: str, arguments: Json) -> list[Entry]:
-        """The thread's unsettled writes with this tool and these arguments, oldest first."""
-        return [_entry(row) for row in self._database.rows(_SAME, _likeness(user, thread, tool, arguments))]
+    def same(self, *, user: str | None, thread: str, tool: str, arguments: Json) -> dict[str, bool]:
+        """The keys of the thread's unsettled writes with this tool and these arguments, and whether each is known."""
+        return dict(self._database.rows(_SAME, _likeness(user, thread, tool, arguments)))
 
     def settle(self, keys: Iterable[str]) -> None:
         """Leave these writes out of `same` from now on. `get` still finds them."""
@@ -110,10 +112,6 @@ class Journal:
                     ~sa.exists().where(checkpoints.c.thread == journal.c.thread),
                 )
             )
-
-
-def _entry(row: Any) -> Entry:
-    return Entry(row.key, None if row.result is None else ToolResult.from_wire(row.result), row.known)
 
 
 def _likeness(user: str | None, thread: str | None, tool: str, arguments: Json) -> Json:

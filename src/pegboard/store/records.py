@@ -1,11 +1,20 @@
 """What the store gives back. Times are seconds since the epoch, and durations are seconds."""
 
+import secrets
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Final
 
 from pegboard.tools.result import ToolResult
 from pegboard.tools.tool import Json
+
+
+def new_thread_id() -> str:
+    return secrets.token_hex(6)
+
+
+def new_run_id() -> str:
+    return secrets.token_hex(8)
 
 
 class Anyone(Enum):
@@ -22,7 +31,6 @@ Whose = str | Anyone | None
 class Entry:
     """A write in the journal."""
 
-    key: str
     result: ToolResult | None
     """None until the call has returned."""
     known: bool
