@@ -47,6 +47,10 @@ class ModelError(PegboardError):
     """A model could not be loaded or reached, or refused a request."""
 
 
+class UnusableModelError(ModelError):
+    """No question would fare better: the key, the account, the model's name or its address is at fault."""
+
+
 class RateLimitError(ModelError):
     """The model's provider answered 429."""
 

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
-from uuid import uuid4
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
@@ -17,6 +16,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import PrivateAttr
 
 from pegboard.tools import Json
+from pegboard.tools.names import new_call_id
 
 __all__ = ["Request", "ScriptedModel", "call", "say"]
 
@@ -103,7 +103,7 @@ class ScriptedModel(BaseChatModel):
             raise step
         reply = step(messages) if callable(step) else step
         parts = [reply] if isinstance(reply, AIMessage) else reply
-        calls = [{**each, "id": each["id"] or f"call_{uuid4().hex[:12]}"} for part in parts for each in part.tool_calls]
+        calls = [{**each, "id": each["id"] or new_call_id()} for part in parts for each in part.tool_calls]
         # A copy, since LangChain writes an id into the message and a script may use one step many times.
         content = parts[0].content if len(parts) == 1 else "".join(part.text for part in parts)
         return parts[0].model_copy(update={"content": content, "tool_calls": calls})

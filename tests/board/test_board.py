@@ -116,6 +116,25 @@ def test_a_removed_tool_is_gone_and_its_name_is_free(make_board):
     assert board.call_tool("one").data == 2
 
 
+def test_removing_a_function_gives_its_name_back_and_a_hidden_tool_stays_hidden(make_board):
+    board = make_board(toolkits=["text"])
+    board.remove_tool("uppercase")
+    for name in ("reverse", "uppercase"):
+        board.add_tool(lambda: 1, name)
+    view = board.for_user("ann")
+
+    view.remove_tool("reverse")
+
+    assert names(board) == ["reverse", "uppercase", "text__reverse"]
+    assert view.call_tool("reverse", {"text": "abc"}).text == "cba"
+
+
+@pytest.mark.parametrize("option", [{"approve": True}, {"max_tools": "5"}, {"max_result_tokens": 0}])
+def test_a_wrong_option_is_named_at_once(option):
+    with pytest.raises(ConfigError, match=f"^{next(iter(option))} is "):
+        Board(**option)
+
+
 def test_failures_and_bad_arguments_are_results():
     board = Board()
 

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pegboard.config.dialects import KNOWN_KEYS
-from pegboard.config.entries import OAuth, parse_entries, parse_server_option
+from pegboard.config.entries import parse_entries, parse_server_option
+from pegboard.config.entry import OAuth
 from pegboard.errors import ConfigError
 
 URL = "http://127.0.0.1:9/mcp"

@@ -91,6 +91,7 @@ async def test_past_the_threshold_reads_and_writes_have_a_tool_each(tmp_path):
         assert "[read-only] old__echo" in found and "Be old." in found
         assert await said(host, "call_read_tool", name="old__echo", arguments={"a": 1}) == '{"a": 1}'
         assert await said(host, "call_tool", name="old__echo", a=1) == '{"a": 1}'
+        assert await said(host, "call_tool", name="old__echo", arguments='{"a": 1}') == '{"a": 1}'
         assert "7" in await said(host, "run_code", code="call_tool('old__echo', {'a': 7})")
         for name, arguments in [
             ("call_read_tool", write),

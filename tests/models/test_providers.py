@@ -12,9 +12,8 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from pydantic import BaseModel
 
 from pegboard import Board, ConfigError, create_agent
-from pegboard.agent.events import UnusableModelError
 from pegboard.agent.models import context_window, load_model, takes_images
-from pegboard.errors import ModelError, RateLimitError
+from pegboard.errors import ModelError, RateLimitError, UnusableModelError
 from support.providers import KEY, Turn, call, fail, say
 
 MODELS = ["openai:test", "anthropic:claude-test", "groq:test", "openrouter:anthropic/test", "ollama:test"]

@@ -10,7 +10,7 @@ from pegboard.agent.models.completions import ChatCompletions
 from pegboard.agent.small import calls, grounding
 from pegboard.agent.small.conversation import split
 from pegboard.agent.small.model import QUIET
-from support.providers import KEY
+from support.providers import KEY, say
 
 NO_TOOL = calls.NO_TOOL
 FILES = '''
@@ -258,3 +258,9 @@ def test_a_call_that_was_cut_off_is_dropped():
     text = '[say(text="a), b(c=1", n=[1, {"x": 2}]), say(text="half'
 
     assert calls.parse(text) == [("say", {"text": "a), b(c=1", "n": [1, {"x": 2}]})]
+
+
+def test_an_answer_from_memory_that_was_cut_off_says_so(ask):
+    answer, _ = ask("Write a poem about autumn", NO_TOOL, say("Leaves fall upon the", finish="length"))
+
+    assert answer.startswith("Leaves fall upon the\n\nThe model reached its token limit")

@@ -125,7 +125,7 @@ def test_broken_servers_show_why_and_cost_the_others_nothing(board_of, make_faul
         "missing": ({"command": "no-such-command"}, "the command 'no-such-command' was not found"),
         "crash": (make_faulty(crash="one\ntwo").entry(), "exited with code 3. Its stderr ended with:\none\ntwo"),
         "nowhere": ({"command": sys.executable, "cwd": str(tmp_path / "gone")}, "gone' does not exist"),
-        "text": ({"command": str(tmp_path / "plain.txt")}, "Permission denied"),
+        "text": ({"command": str(tmp_path / "plain.txt")}, "Permission denied. For a script, make its interpreter"),
         "unset": ({"command": "x", "env": {"A": "${PEGBOARD_NOT_SET}"}}, "PEGBOARD_NOT_SET"),
         "down": ({"url": f"http://127.0.0.1:{free_port()}/mcp"}, "could not be reached"),
         "path": (web.entry("wrong"), "HTTP 404 Not Found. Check the entry's `url`"),

@@ -1,8 +1,10 @@
 """Logging in, against an issuer on loopback."""
 
+import json
+
 import pytest
 
-from pegboard import ConfigError
+from pegboard import Board, ConfigError
 from pegboard.config.entries import parse_entries
 from pegboard.config.secrets import redact
 from pegboard.errors import ServerError
@@ -31,6 +33,13 @@ def test_a_call_asks_for_a_login_and_works_right_after_it(board_of, issuer):
     log_in({"url": issuer.url})
 
     assert said(board.call_tool("s__token"))
+
+
+def test_the_login_that_a_call_asks_for_names_the_servers_file(issuer, tmp_path):
+    (file := tmp_path / "team.json").write_text(json.dumps({"mcpServers": {"s": {"url": issuer.url}}}))
+
+    with Board.from_file(file) as board:
+        assert f"`pegboard login s --config {file}`" in board.call_tool("s__token").text
 
 
 def test_tokens_are_private_and_never_shown(board_of, issuer, home):

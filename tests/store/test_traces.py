@@ -26,6 +26,7 @@ def test_runs_are_filtered_and_searched(store):
         ({"user": None}, "cb"),
         ({"status": "cancelled"}, "c"),
         ({"model": "tiny"}, "c"),
+        ({"model": "openai:tiny"}, "c"),
         ({"tool": "forecast"}, "a"),
         ({"since": time.time() - 3600}, "cb"),
         ({"search": "strasse wetter"}, "a"),

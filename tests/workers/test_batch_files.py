@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from pegboard.agent.events import Outcome, UnusableModelError
-from pegboard.errors import ConfigError, ModelError, RateLimitError
+from pegboard.agent.events import Outcome
+from pegboard.errors import ConfigError, ModelError, RateLimitError, UnusableModelError
 from pegboard.workers.answers import Answers
 from pegboard.workers.batch import run_batch
 from pegboard.workers.questions import MAX_LINE, Questions

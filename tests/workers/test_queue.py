@@ -6,9 +6,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from pegboard import Board, create_agent
-from pegboard.agent.events import UnusableModelError
 from pegboard.board import Decision
-from pegboard.errors import ArgumentError, ConfigError, ModelError, RateLimitError, ThreadError
+from pegboard.errors import ArgumentError, ConfigError, ModelError, RateLimitError, ThreadError, UnusableModelError
 from pegboard.testing import ScriptedModel, call, say
 from pegboard.web.resume import resume
 from pegboard.workers import Queue, QueueError, make_worker

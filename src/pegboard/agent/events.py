@@ -2,12 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pegboard.errors import ModelError
 from pegboard.tools import Json
-
-
-class UnusableModelError(ModelError):
-    """No question would fare better: the key, the account, the model's name or its address is at fault."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """How long one run may go on."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from langchain_core.messages import AIMessage
 
 from pegboard.agent.notes import RunNotes
-from pegboard.errors import ConfigError
+from pegboard.config.settings import check_limits
 
 LIMIT = "pegboard_limit"
 """The key, in the last message's `response_metadata`, for the name of the limit that ended the run."""
@@ -18,10 +18,7 @@ class Limits:
     max_run_tokens: int | None
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if value is not None and (type(value) is not int or value < 1):
-                raise ConfigError(f"{field.name} is {value!r}. Give a whole number from 1 up, or None for no limit.")
+        check_limits(1, **{name: value for name, value in vars(self).items() if value is not None})
 
     def before_request(self, run: RunNotes) -> AIMessage | None:
         """The run's last message, if it may not ask the model again."""

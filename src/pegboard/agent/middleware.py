@@ -30,11 +30,12 @@ from pegboard.agent.events import CallFinished, CallStarted
 from pegboard.agent.history import last_turn, since_question
 from pegboard.agent.limits import Limits
 from pegboard.agent.models import context_window, is_small, takes_images
+from pegboard.agent.models.failures import AsyncHandler, Handler
 from pegboard.agent.notes import RUN, THREAD, BoardState, check_owner, new_run, new_thread
 from pegboard.agent.order import Answer, Order
 from pegboard.agent.places import as_mapping, board_for
 from pegboard.agent.replies import failure, tidy, unanswered
-from pegboard.agent.runs import Run, Runs, new_run_id
+from pegboard.agent.runs import Run, Runs
 from pegboard.agent.suggestions import suggest
 from pegboard.agent.summaries import size_of
 from pegboard.agent.writes import delivered_in
@@ -42,10 +43,8 @@ from pegboard.board import Board
 from pegboard.board.callers import Caller, run_async, run_sync
 from pegboard.board.results import lost_secret
 from pegboard.errors import ConfigError, ThreadError
+from pegboard.store.records import new_run_id
 from pegboard.tools import Json
-
-Ask = Callable[[ModelRequest[Any]], ModelResponse[Any]]
-AsyncAsk = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
 
 
 class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
@@ -91,11 +90,11 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
     async def abefore_agent(self, state: BoardState, runtime: Runtime[Any]) -> Json:
         return await run_async(partial(self._begin, state, runtime))
 
-    def wrap_model_call(self, request: ModelRequest[Any], handler: Ask) -> ExtendedModelResponse[Any]:
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ExtendedModelResponse[Any]:
         return run_sync(partial(self._step, request, handler))
 
     def awrap_model_call(
-        self, request: ModelRequest[Any], handler: AsyncAsk
+        self, request: ModelRequest[Any], handler: AsyncHandler
     ) -> Coroutine[Any, Any, ExtendedModelResponse[Any]]:
         # Not `async def`, which LangSmith's wrapper would send to a thread twice on every step, even when it is off.
         return run_async(partial(self._step, request, handler))
@@ -141,7 +140,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         return {**update, THREAD: thread, RUN: new_run(run.id)}
 
     async def _step(
-        self, request: ModelRequest[Any], handler: Ask | AsyncAsk, caller: Caller
+        self, request: ModelRequest[Any], handler: Handler | AsyncHandler, caller: Caller
     ) -> ExtendedModelResponse[Any]:
         """One request to the model."""
         scene = self._scene(request.state, request.runtime.context)
@@ -162,7 +161,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         return ExtendedModelResponse(response, Command(update=update))
 
     async def _ask(
-        self, request: ModelRequest[Any], handler: Ask | AsyncAsk, scene: Scene, run: Run, caller: Caller
+        self, request: ModelRequest[Any], handler: Handler | AsyncHandler, scene: Scene, run: Run, caller: Caller
     ) -> ModelResponse[Any]:
         board, notes, window = scene.board, scene.run, context_window(request.model)
         own = requests.names_of(request.tools)

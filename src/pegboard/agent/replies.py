@@ -1,6 +1,5 @@
 """Putting a model's reply in order before anything else sees it."""
 
-import json
 from collections.abc import Container, Sequence
 from uuid import uuid4
 
@@ -9,9 +8,9 @@ from langchain_core.messages.tool import tool_call
 
 from pegboard.agent.limits import LIMIT
 from pegboard.board import Board, builtins
+from pegboard.tools.names import new_call_id
 
 CALL_TOOL = builtins.CALL_TOOL.name
-_GENERIC = {CALL_TOOL, builtins.CALL_READ_TOOL.name}
 
 _BROKEN = "Not run: the arguments were not one valid JSON object. Call {name} again. You sent: {sent}"
 _CUT_OFF = "Not run: the reply reached its token limit before this call was complete. Send a shorter call."
@@ -27,28 +26,28 @@ def tidy(reply: AIMessage, board: Board, own: Container[str]) -> tuple[AIMessage
         return _explain_ending(reply), []
 
     def is_generic(call: ToolCall) -> bool:
-        return call["name"] in _GENERIC and call["name"] not in own
+        return call["name"] in builtins.GENERIC and call["name"] not in own
 
     calls: list[tuple[ToolCall, str | None]] = []
     for call in reply.tool_calls:
-        if is_generic(call):
-            call = _unwrap(call)
+        if is_generic(call) and (target := builtins.target_of(call["args"])):
+            call = {**call, "name": target[0], "args": target[1]}
         # A bare name would slip past middleware that watches for the full one.
         tool = None if call["name"] in own else board.find_tool(call["name"])
         calls.append(({**call, "name": tool.name if tool else call["name"]}, _NO_TARGET if is_generic(call) else None))
     # LangChain closes the brackets of streamed arguments, so half a file would pass for a whole one.
-    if calls and not reply.invalid_tool_calls and _was_cut_off(reply):
+    if calls and not reply.invalid_tool_calls and was_cut_off(reply):
         calls[-1] = (calls[-1][0], _CUT_OFF)
     # As calls with a result, these send the run back to the model. Left invalid, they would end it with no answer.
     for broken in reply.invalid_tool_calls:
         name = broken["name"] or "unknown"
-        problem = _CUT_OFF if _was_cut_off(reply) else _BROKEN.format(name=name, sent=(broken["args"] or "")[:300])
+        problem = _CUT_OFF if was_cut_off(reply) else _BROKEN.format(name=name, sent=(broken["args"] or "")[:300])
         calls.append((tool_call(name=name, args={}, id=broken["id"]), problem))
 
     ids: set[str | None] = {None, ""}
     for call, _ in calls:
         if call["id"] in ids:
-            call["id"] = f"call_{uuid4().hex[:24]}"
+            call["id"] = new_call_id()
         ids.add(call["id"])
     update = {"tool_calls": [call for call, _ in calls], "invalid_tool_calls": [], "id": reply.id or str(uuid4())}
     return reply.model_copy(update=update), [failure(call, problem) for call, problem in calls if problem]
@@ -63,22 +62,6 @@ def unanswered(reply: AIMessage, after: Sequence[BaseMessage]) -> list[ToolCall]
     return [call for call in reply.tool_calls if call["id"] not in answered]
 
 
-def _unwrap(call: ToolCall) -> ToolCall:
-    """The call that `call_tool` stands for, or the same one if it is malformed."""
-    beside = dict(call["args"])
-    name = beside.pop("name", None)
-    # Models also put the arguments beside the name, or in a string.
-    arguments = beside.get("arguments", beside) or {}
-    if isinstance(arguments, str):
-        try:
-            arguments = json.loads(arguments)
-        except ValueError:
-            return call
-    if not name or not isinstance(name, str) or not isinstance(arguments, dict):
-        return call
-    return {**call, "name": name, "args": arguments}
-
-
 def _stop_reason(reply: AIMessage) -> str:
     about = reply.response_metadata
     if incomplete := about.get("incomplete_details"):  # The Responses API.
@@ -86,14 +69,14 @@ def _stop_reason(reply: AIMessage) -> str:
     return str(about.get("finish_reason") or about.get("stop_reason") or about.get("done_reason") or "").lower()
 
 
-def _was_cut_off(reply: AIMessage) -> bool:
+def was_cut_off(reply: AIMessage) -> bool:
     return _stop_reason(reply) in {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
 
 
 def _explain_ending(reply: AIMessage) -> AIMessage:
     """Say so if a reply is unfinished or empty. Some providers also refuse a history with an empty turn in it."""
     said = bool(reply.text.strip())
-    if _was_cut_off(reply):
+    if was_cut_off(reply):
         what = "in the middle of this answer" if said else "before it answered"
         text, limit = f"The model reached its token limit {what}. Raise max_tokens.", {LIMIT: "max_tokens"}
     elif _stop_reason(reply) in {"content_filter", "refusal"}:

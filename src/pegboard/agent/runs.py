@@ -15,10 +15,6 @@ from pegboard.tracing import RunSpan
 _MOST_OPEN = 1000
 
 
-def new_run_id() -> str:
-    return secrets.token_hex(8)
-
-
 @dataclass
 class Run:
     id: str = ""

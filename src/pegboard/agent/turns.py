@@ -3,7 +3,6 @@
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
-from uuid import uuid4
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -17,6 +16,7 @@ from pegboard.agent.limits import LIMIT
 from pegboard.agent.runs import Run
 from pegboard.board import Board, Decision
 from pegboard.errors import ThreadError
+from pegboard.store.records import new_thread_id
 from pegboard.tools import Json
 
 __all__ = ["CallFinished", "CallStarted", "Event", "Outcome", "Progress", "Text", "Waiting", "run_turn", "stream_turn"]
@@ -39,7 +39,7 @@ async def stream_turn(
     that decisions answer the pause that was shown. `board` is a user's view. With `stream=False` the model is not
     asked to stream, and the answer is one `Text`.
     """
-    thread = thread or uuid4().hex[:12]
+    thread = thread or new_thread_id()
     run = Run(id=run_id or "", watched=True)
     config: RunnableConfig = {"configurable": {"thread_id": thread, agent.runs.key: run}}
     start: Any

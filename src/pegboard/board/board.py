@@ -23,6 +23,7 @@ from pegboard.board.results import Results
 from pegboard.board.running import OnQuestion
 from pegboard.board.sources import Sources
 from pegboard.config.entries import parse_entries
+from pegboard.config.settings import check_callbacks, check_limits
 from pegboard.errors import ConfigError, UnknownToolError
 from pegboard.store import Store
 from pegboard.tools import Json, Tool, ToolFormat, ToolResult
@@ -65,6 +66,9 @@ class Board:
         max_tool_tokens: int = 10_000,
         max_result_tokens: int = 20_000,
     ) -> None:
+        check_callbacks(approve=approve, on_question=on_question)
+        check_limits(0, max_tools=max_tools, max_tool_tokens=max_tool_tokens)
+        check_limits(1, max_result_tokens=max_result_tokens)
         self._records = Records(store)
         self._limits = max_tools, max_tool_tokens
         self._is_view = False
@@ -126,7 +130,7 @@ class Board:
         listing = catalog.known if name in catalog.known.pegs else run_sync(catalog.complete)
         if not (peg := listing.find(name)):
             raise UnknownToolError(name, listing.near(name))
-        catalog.remove(peg.tool.name)
+        catalog.remove(peg.tool)
 
     # Listing and searching
 

@@ -1,6 +1,7 @@
 """The tools that a board gives a model for using the board itself."""
 
-from collections.abc import Awaitable, Callable
+import json
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,7 +11,6 @@ from pegboard.board.call import Call
 from pegboard.board.callers import Caller
 from pegboard.errors import ArgumentError, ConfigError
 from pegboard.tools import Json, Tool, ToolResult
-from pegboard.tools.arguments import check_arguments
 
 if TYPE_CHECKING:
     from pegboard.board.path import CallPath
@@ -57,6 +57,7 @@ READ_RESOURCE = _tool(
     {"server": _TEXT, "uri": _TEXT},
 )
 
+GENERIC = {CALL_TOOL.name, CALL_READ_TOOL.name}
 RESERVED = {tool.name for tool in (SEARCH_TOOLS, CALL_TOOL, CALL_READ_TOOL, READ_RESULT)}
 """Results and hints speak of these, so no function may take their names. The others give way to a function."""
 
@@ -75,16 +76,24 @@ def find(path: "CallPath", name: str) -> Builtin | None:
 
 def unwrap(call: Call) -> Call:
     """The real call inside `call_tool`, so that policy and traces see it. A malformed one is left to fail."""
-    while call.name in (CALL_TOOL.name, CALL_READ_TOOL.name):
-        try:
-            inner = check_arguments(CALL_TOOL, dict(call.arguments))
-        except (ArgumentError, TypeError, ValueError):
-            break
+    while call.name in GENERIC and (target := target_of(call.arguments)):
         reads_only = call.reads_only or call.name == CALL_READ_TOOL.name
-        # Models also put the arguments beside the name. Without them, a tool would run on its defaults.
-        beside = {key: value for key, value in call.arguments.items() if key not in ("name", "arguments")}
-        call = replace(call, name=inner["name"], arguments=inner.get("arguments") or beside, reads_only=reads_only)
+        call = replace(call, name=target[0], arguments=target[1], reads_only=reads_only)
     return call
+
+
+def target_of(given: object) -> tuple[str, Json] | None:
+    """The name and the arguments that a call of `call_tool` stands for, or None if it is malformed."""
+    beside = dict(given) if isinstance(given, Mapping) else {}
+    name, arguments = beside.pop("name", None), beside.pop("arguments", None)
+    # Models also put the arguments in a string, or beside the name. Without them, a tool would run on its defaults.
+    if arguments and isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments)
+        except (ValueError, RecursionError):
+            return None
+    arguments = arguments or beside
+    return (name, arguments) if name and isinstance(name, str) and isinstance(arguments, dict) else None
 
 
 async def _malformed(path: "CallPath", call: Call, arguments: Json, caller: Caller) -> ToolResult:

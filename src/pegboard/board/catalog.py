@@ -12,6 +12,7 @@ from pegboard.errors import ConfigError, ServerError, UnknownToolError
 from pegboard.servers import Server
 from pegboard.servers.loop import submit
 from pegboard.servers.starting import failure_of, start_all
+from pegboard.tools import Tool
 from pegboard.tools.functions import Function
 from pegboard.tools.names import tool_name
 
@@ -21,29 +22,33 @@ T = TypeVar("T")
 class UserCatalog:
     def __init__(self, sources: Sources, user: str | None = None, variables: Mapping[str, str] | None = None) -> None:
         self.sources, self.user, self.variables = sources, user, variables
-        # None marks a removed name.
+        # None marks a removed function, which the catalog that this one follows may still have.
         self._functions: ChainMap[str, Function | None] = ChainMap()
+        self._hidden: ChainMap[tuple[str, str], None] = ChainMap()
         self._roots: tuple[str, ...] = ()
         self._latest: tuple[object, Listing] | None = None
 
     def for_user(self, user: str, variables: Mapping[str, str] | None) -> Self:
         """What is added to or removed from the new catalog stays there; it follows this one."""
         view = type(self)(self.sources, user, dict(variables or {}))
-        view._functions = self._functions.new_child()
+        view._functions, view._hidden = self._functions.new_child(), self._hidden.new_child()
         return view
 
     def for_roots(self, roots: tuple[str, ...]) -> Self:
         """The same tools, on connections that offer these roots."""
         view = type(self)(self.sources)
-        view._functions, view._roots = self._functions, roots
+        view._functions, view._hidden, view._roots = self._functions, self._hidden, roots
         return view
 
     def add(self, function: Function) -> None:
         self._functions[function.tool.name] = function
         self.sources.changed()
 
-    def remove(self, name: str) -> None:
-        self._functions[name] = None
+    def remove(self, tool: Tool) -> None:
+        if tool.server is None:
+            self._functions[tool.name] = None
+        else:  # Not by its name on the board, which changes when a function takes that.
+            self._hidden[tool.server, tool.remote_name] = None
         self.sources.changed()
 
     def function(self, name: str) -> Function | None:
@@ -68,11 +73,10 @@ class UserCatalog:
         """The tools known so far, without starting anything."""
         version, latest = self.sources.version, self._latest
         if latest is None or latest[0] is not version:
-            functions = dict(self._functions)
             listing = self.sources.listing(
-                [function for function in functions.values() if function],
+                [function for function in dict(self._functions).values() if function],
                 {name: catalog for name, server in self.servers().items() if (catalog := server.catalog)},
-                {name for name, function in functions.items() if function is None},
+                set(self._hidden),
             )
             self._latest = latest = version, listing
         return latest[1]

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pegboard import tracing
-from pegboard.config.entries import ServerEntry
+from pegboard.config.entry import ServerEntry
 from pegboard.servers import Catalog
 from pegboard.tools import Json, Tool
 from pegboard.tools.formats import signature
@@ -20,6 +20,9 @@ from pegboard.tools.names import assign_names
 if TYPE_CHECKING:
     from pegboard.board.offer import Offer
     from pegboard.search import ToolIndex
+
+Hidden = Collection[tuple[str | None, str]]
+"""Tools that were taken off the board, by their server and its name for them."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +49,12 @@ class Listing:
         functions: Sequence[Function],
         catalogs: Mapping[str, Catalog],
         entries: Mapping[str, ServerEntry],
-        removed: Collection[str],
+        hidden: Hidden,
     ) -> None:
         self.catalogs, self._entries = catalogs, entries
         pegs = [Peg(function.tool, function) for function in functions]
         pegs += _server_pegs(catalogs, entries, taken={peg.tool.name for peg in pegs})
-        self.pegs = {peg.tool.name: peg for peg in pegs if peg.tool.name not in removed}
+        self.pegs = {peg.tool.name: peg for peg in pegs if (peg.tool.server, peg.tool.remote_name) not in hidden}
         self.tools = tuple(peg.tool for peg in self.pegs.values())
         self.offer: Offer | None = None
         """Kept here once made, for every user of this listing."""

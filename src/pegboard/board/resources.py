@@ -12,6 +12,8 @@ from pegboard.tools import Json, ToolResult
 
 log = get_logger(__name__)
 
+Fetch = Callable[[Server], Awaitable[list[Json]]]
+
 
 async def list_resources(catalog: UserCatalog, server: str | None, caller: Caller) -> list[Json]:
     async def fetch(server: Server) -> list[Json]:
@@ -56,6 +58,17 @@ async def get_prompt(catalog: UserCatalog, name: str, arguments: Json, server: s
     return await caller.on_board_loop(catalog.server(server).get_prompt(name, arguments))
 
 
+async def items_of(server: Server, kind: str, fetch: Fetch, *, alone: bool = False) -> list[Json]:
+    """Unless it was asked `alone`, a server that fails gives nothing, and does not cost the others."""
+    try:
+        return [item | {"server": server.name} for item in await fetch(server)]
+    except ServerError as error:
+        if alone:
+            raise
+        log.warning("Some %s are left out. %s", kind, error)
+        return []
+
+
 def describe(resource: Json) -> str:
     about = resource.get("description") or resource.get("name", "")
     return f"{resource.get('uri') or resource['uriTemplate']} (server {resource['server']}): {about}"
@@ -66,26 +79,12 @@ async def _offering(catalog: UserCatalog, capability: str, caller: Caller) -> li
     return listing.offering(capability)
 
 
-async def _gather(
-    catalog: UserCatalog,
-    capability: str,
-    only: str | None,
-    fetch: Callable[[Server], Awaitable[list[Json]]],
-    caller: Caller,
-) -> list[Json]:
-    servers = [catalog.server(name) for name in ([only] if only else await _offering(catalog, capability, caller))]
-
-    async def items(server: Server) -> list[Json]:
-        try:
-            return [item | {"server": server.name} for item in await fetch(server)]
-        except ServerError as error:
-            if only:
-                raise
-            log.warning("Some %s are left out. %s", capability, error)  # One server does not cost the others.
-            return []
+async def _gather(catalog: UserCatalog, kind: str, only: str | None, fetch: Fetch, caller: Caller) -> list[Json]:
+    servers = [catalog.server(name) for name in ([only] if only else await _offering(catalog, kind, caller))]
 
     async def everything() -> list[Json]:
-        return [item for found in await asyncio.gather(*map(items, servers)) for item in found]
+        lists = await asyncio.gather(*(items_of(server, kind, fetch, alone=bool(only)) for server in servers))
+        return [item for items in lists for item in items]
 
     return await caller.on_board_loop(everything())
 

@@ -9,6 +9,7 @@ from pegboard.board.call import Call
 from pegboard.board.callers import Caller
 from pegboard.board.records import Records
 from pegboard.config.secrets import REDACTED, is_redacted, redact_json
+from pegboard.config.text import strings_in
 from pegboard.errors import ArgumentError, StoreError
 from pegboard.tools import Json, Tool, ToolResult
 from pegboard.tools.formats import count_tokens
@@ -41,7 +42,7 @@ class Results:
 
     async def fill(self, tool: Tool, arguments: Json, call: Call, user: str | None, caller: Caller) -> Json:
         """Put each stored result in the place of its id."""
-        if not _has_id(arguments):
+        if not any(map(RESULT_ID.fullmatch, strings_in(arguments))):
             return arguments
 
         def filled(value: Any, schema: Any) -> Any:
@@ -86,12 +87,6 @@ def lost_secret(arguments: Json) -> str | None:
         "such mark, or ask the user to make the change. If you gave the secret itself: none is saved across a pause "
         "or a restart, so tell the user to allow this tool ahead of time, or to put the secret in its server's entry."
     )
-
-
-def _has_id(value: Any) -> bool:
-    if isinstance(value, str):
-        return RESULT_ID.fullmatch(value) is not None
-    return isinstance(value, dict | list) and any(map(_has_id, value.values() if isinstance(value, dict) else value))
 
 
 def _as_argument(result: ToolResult, schema: Json) -> Any:

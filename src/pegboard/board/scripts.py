@@ -14,6 +14,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from pegboard.config.text import encodable
 from pegboard.errors import ArgumentError, UnknownToolError
 from pegboard.search.shapes import parse, shape
 from pegboard.tools import Json, Tool, ToolResult
@@ -243,7 +244,7 @@ def _awaits(code: str) -> bool:
 
 def _tidy(code: str) -> str:
     fenced = re.fullmatch(r"```\w*\r?\n(.*)```", code.strip(), re.DOTALL)
-    return textwrap.dedent(fenced[1] if fenced else code).encode(errors="replace").decode()
+    return encodable(textwrap.dedent(fenced[1] if fenced else code))
 
 
 def _lines(*parts: str) -> str:

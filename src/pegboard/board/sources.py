@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from pegboard import toolkits
-from pegboard.board.listing import Listing
-from pegboard.config.entries import ServerEntry
+from pegboard.board.listing import Hidden, Listing
+from pegboard.config.entry import ServerEntry
 from pegboard.errors import ConfigError
 from pegboard.servers import Catalog, Pool, Server
 from pegboard.tools.functions import Function
@@ -35,12 +35,12 @@ class Sources:
         self.entries = {name: entry for name, entry in self.entries.items() if name != server}
         self.changed()
 
-    def listing(self, functions: list[Function], catalogs: dict[str, Catalog], removed: set[str]) -> Listing:
+    def listing(self, functions: list[Function], catalogs: dict[str, Catalog], hidden: Hidden) -> Listing:
         """The listing of these parts. An equal one is reused, and with it all that is cached on its tools."""
-        parts = (list(map(id, functions)), catalogs, removed)
+        parts = (list(map(id, functions)), catalogs, hidden)
         for known, listing in list(self._recent):
             if known == parts:
                 return listing
-        listing = Listing(functions, catalogs, self.entries, removed)
+        listing = Listing(functions, catalogs, self.entries, hidden)
         self._recent.appendleft((parts, listing))
         return listing

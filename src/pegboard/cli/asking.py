@@ -70,13 +70,10 @@ def _fill(form: Json) -> Json:
         hints = [field.get("description"), " / ".join(map(str, choices)) or field.get("type")]
         note(f"{field.get('title', name)} ({'; '.join(filter(None, hints))})", bold=False)
         default = field.get("default", "")
+        validator = Draft202012Validator({rule: field[rule] for rule in _RULES & field.keys()})
         while text := _read("> ", default if isinstance(default, str) else json.dumps(default)):
             value = _yes_or_no(text) if field.get("type") == "boolean" else typed(text, field)
-            if not (
-                fault := next(
-                    Draft202012Validator({k: field[k] for k in _RULES & field.keys()}).iter_errors(value), None
-                )
-            ):
+            if not (fault := next(validator.iter_errors(value), None)):
                 values[name] = value
                 break
             note(fault.message, fg="red")

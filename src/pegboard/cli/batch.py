@@ -67,14 +67,16 @@ def batch(
             async def run(job: "Job") -> "Outcome":
                 return await (await workers.start(job)).result()
         else:
-            allowed = ["*"] if yes else allow or []
+            allowed = options.allowed(allow, yes)
             board = stack.enter_context(options.open_board(config, server, toolkit, trace=True, allow=allowed))
             board.store.threads.latest()  # A store that cannot be used fails once, and not for each question.
 
             from pegboard.cli.conversation import make_agent
-            from pegboard.workers.runner import Runner
 
-            run = Runner(make_agent(board, model, system, temperature, max_tokens, max_steps, pause=False)).run
+            agent = make_agent(board, model, system, temperature, max_tokens, max_steps, pause=False)
+            from pegboard.workers.runner import Runner  # After the agent, which imports LangChain lightly.
+
+            run = Runner(agent).run
             with options.watch_servers(board):
                 board.list_tools()
             runner = stack.enter_context(asyncio.Runner())

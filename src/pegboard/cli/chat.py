@@ -35,7 +35,8 @@ def chat(
     """Have a conversation with the board's tools."""
     import asyncio
 
-    from pegboard.cli.conversation import Conversation, board_options, choose_thread, make_agent, new_thread
+    from pegboard.cli.conversation import Conversation, board_options, choose_thread, make_agent
+    from pegboard.store.records import new_thread_id
 
     failed = False
     with options.open_board(config, server, toolkit, **board_options(allow, yes)) as board, asyncio.Runner() as runner:
@@ -54,7 +55,7 @@ def chat(
                         with options.watch_servers(board):
                             show_tools(board.list_tools())
                     case "/clear":
-                        conversation.thread = new_thread()
+                        conversation.thread = new_thread_id()
                         note(f"Thread {conversation.thread}.")
                     case _ if line.startswith("/") and line[1:].isalpha():
                         note(f"There is no command {line}. /help lists them.", fg="yellow")

@@ -3,15 +3,15 @@
 import asyncio
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
-from uuid import uuid4
 
 import typer
 
 from pegboard.board import Board, Decision
 from pegboard.cli import asking
-from pegboard.cli.options import watch_servers
+from pegboard.cli.options import allowed, watch_servers
 from pegboard.cli.terminal import can_prompt, note
 from pegboard.errors import ThreadError
+from pegboard.store.records import new_thread_id
 from pegboard.workers.jobs import QUEUED
 
 if TYPE_CHECKING:
@@ -21,24 +21,20 @@ if TYPE_CHECKING:
 
 def board_options(allow: list[str] | None, yes: bool) -> dict[str, Any]:
     on_question = asking.answer_question if can_prompt() else None
-    return {"trace": True, "allow": ["*"] if yes else allow or [], "on_question": on_question}
+    return {"trace": True, "allow": allowed(allow, yes), "on_question": on_question}
 
 
 def choose_thread(board: Board, thread: str | None, latest: bool) -> str:
     if latest and thread:
         raise typer.BadParameter("Give -c or --thread, not both.")
     if not (latest or thread):
-        return new_thread()
+        return new_thread_id()
     found = board.store.threads.get(thread) if thread else board.store.threads.latest()
     if found and found.waiting and found.waiting[0].get(QUEUED):
         raise ThreadError(f"This thread paused on a worker. Run: pegboard ask --queue --thread {found.id}")
     if chosen := found.id if found else thread:
         return chosen
     raise ThreadError("There is no thread to continue yet. Ask a question without -c.")
-
-
-def new_thread() -> str:
-    return uuid4().hex[:12]
 
 
 def make_agent(

@@ -1,6 +1,5 @@
 """`pegboard install`."""
 
-import re
 import sys
 from contextlib import suppress
 from enum import StrEnum
@@ -12,6 +11,7 @@ from typer import Argument, Option
 
 from pegboard.cli.options import Configs, Servers, Toolkits
 from pegboard.cli.terminal import note, say
+from pegboard.config.text import unstyled, visible
 
 if TYPE_CHECKING:
     from pegboard.cli.clients.known import Client
@@ -50,7 +50,6 @@ def install(
     from pegboard.cli.clients.launch import board_options, is_gateway
     from pegboard.cli.clients.plans import Plan, Request
     from pegboard.config.secrets import redact
-    from pegboard.config.text import visible
 
     if undo and (move or also or command or config or server or toolkit):
         raise typer.BadParameter("It goes only with --scope, --file, --dry-run and --yes.", param_hint="--undo")
@@ -87,11 +86,8 @@ def install(
 def _client(name: str) -> "Client":
     from pegboard.cli.clients.known import CLIENTS
 
-    def plain(text: str) -> str:
-        return re.sub(r"[-_ ]", "", text).lower()
-
     for client in CLIENTS.values():
-        if plain(name) in (plain(client.name), plain(client.title)):
+        if unstyled(name) in (unstyled(client.name), unstyled(client.title)):
             return client
     raise typer.BadParameter(f"There is no client named {name!r}. Choose {NAMES}.", param_hint="CLIENT")
 

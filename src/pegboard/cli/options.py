@@ -3,7 +3,7 @@
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,7 +16,7 @@ from pegboard.errors import ConfigError
 
 if TYPE_CHECKING:
     from pegboard.board import Board
-    from pegboard.config.entries import ServerEntry
+    from pegboard.config.entry import ServerEntry
 
 Configs = Annotated[list[Path] | None, Option("--config", metavar="FILE", help="An MCP client's config file.")]
 Servers = Annotated[list[str] | None, Option("--server", metavar="SERVER", help="'[NAME=]COMMAND' or '[NAME=]URL'.")]
@@ -34,6 +34,17 @@ Allow = Annotated[list[str] | None, Option("--allow", metavar="PATTERN", help="W
 Yes = Annotated[bool, Option("--yes", help="Run every write without asking, unless it may be a repeat.")]
 Continue = Annotated[bool, Option("-c", "--continue", help="Go on with the latest thread.")]
 Thread = Annotated[str | None, Option("--thread", metavar="ID", help="Go on with this thread, or start it.")]
+
+
+def allowed(allow: list[str] | None, yes: bool) -> list[str]:
+    return ["*"] if yes else allow or []
+
+
+def refuse(context: typer.Context, names: Iterable[str], why: str) -> None:
+    """Fail if one of these options was typed."""
+    for name in names:
+        if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
+            raise typer.BadParameter(why, param_hint=f"--{name.replace('_', '-')}")
 
 
 @contextmanager

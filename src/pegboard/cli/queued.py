@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pegboard.cli import options
 from pegboard.cli.terminal import note, one_line, say
 
 if TYPE_CHECKING:
@@ -14,19 +15,16 @@ if TYPE_CHECKING:
 
 Queued = Annotated[bool, typer.Option("--queue", help="Have workers answer, with their board and model.")]
 
-_WORKERS_OWN = {"model", "system", "temperature", "max_tokens", "max_steps", "allow", "yes"}
-_WORKERS_OWN |= {"config", "server", "toolkit"}
+_WORKERS_OWN = (
+    *("model", "system", "temperature", "max_tokens", "max_steps"),
+    *("allow", "yes", "config", "server", "toolkit"),
+)
 
 
 def refuse_local_options(context: typer.Context) -> None:
     if context.params.get("latest"):
         raise typer.BadParameter("The workers' latest thread may be anyone's. Use --thread ID.", param_hint="-c")
-    for name in sorted(_WORKERS_OWN):
-        if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
-            hint = f"--{name.replace('_', '-')}"
-            raise typer.BadParameter(
-                "With --queue, the workers decide this. Give it to `pegboard worker`.", param_hint=hint
-            )
+    options.refuse(context, _WORKERS_OWN, "With --queue, the workers decide this. Give it to `pegboard worker`.")
 
 
 def connect(runner: "asyncio.Runner") -> "Queue":
@@ -42,9 +40,10 @@ def ask_workers(question: str | None, thread: str | None, *, quiet: bool) -> "Ou
     """Run a turn to its end on a worker, asking here about its writes."""
     import asyncio
 
-    from pegboard.cli.conversation import decide, new_thread
+    from pegboard.cli.conversation import decide
+    from pegboard.store.records import new_thread_id
 
-    thread = thread or new_thread()
+    thread = thread or new_thread_id()
     command = f"pegboard ask --queue --thread {thread}"
     with asyncio.Runner() as runner:
         queue = connect(runner)

@@ -50,7 +50,7 @@ def runs(
     except ConfigError as error:
         raise typer.BadParameter(str(error), param_hint="--since") from error
 
-    with Store(None) as store:
+    with Store() as store:
         found = []
         if id in (None, "last"):
             found = store.traces.list(
@@ -81,7 +81,7 @@ def _cells(run: "Run") -> list[str]:
     calls = f"{len(run.tools)}{f' ({run.failed_calls} failed)' if run.failed_calls else ''}"
     tokens = words.number(run.input_tokens + run.output_tokens)
     figures = [words.duration(run.duration), calls, tokens, words.money(run.cost)]
-    return [run.id, words.moment(run.started)[:16], run.status, *figures, one_line(run.question, 200)]
+    return [run.id, words.minute(run.started), run.status, *figures, one_line(run.question, 200)]
 
 
 def _tree(run: "Run", full: bool) -> Iterator[str]:

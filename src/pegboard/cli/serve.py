@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from pegboard.cli.options import Configs, Servers, Toolkits, open_board
+from pegboard.cli.options import Configs, Servers, Toolkits, open_board, refuse
 from pegboard.cli.terminal import note
 
 FOR_HTTP = ("host", "port", "stateless", "allow_host", "trust_platform", "max_body_mb")
@@ -39,9 +39,8 @@ def serve(
     """Serve the board as one MCP server."""
     from pegboard.gateway import loops
 
-    for name in () if http else FOR_HTTP:
-        if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
-            raise typer.BadParameter("It needs --http.", param_hint=f"--{name.replace('_', '-')}")
+    if not http:
+        refuse(context, FOR_HTTP, "It needs --http.")
     with (
         open_board(config, server, toolkit, trace=True) as board,
         loops.outermost(board.calls.catalog.sources.entries),

@@ -11,7 +11,7 @@ from pegboard.errors import ConfigError, ServerError
 
 if TYPE_CHECKING:
     from pegboard.board import Board
-    from pegboard.config.entries import ServerEntry
+    from pegboard.config.entry import ServerEntry
 
 Name = Annotated[str, typer.Argument(metavar="SERVER", help="The server's name on the board, or its URL.")]
 User = Annotated[str | None, typer.Option(metavar="ID", help="Act for this user of `board.for_user`.")]

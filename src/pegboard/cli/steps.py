@@ -1,12 +1,12 @@
 """A turn on the screen, as it happens."""
 
-import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pegboard.agent.turns import CallFinished, CallStarted, Event, Progress, Text
 from pegboard.cli.terminal import note, one_line
+from pegboard.web import words
 
 
 class _PlainStream:
@@ -40,10 +40,9 @@ def showing(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
                 answer.write(text)
             case CallStarted(_, name, arguments):
                 answer.finish()
-                shown = ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
-                note(one_line(f"→ {name}({shown})"), fg="cyan")
+                note(one_line(f"→ {name}({words.call_arguments(arguments)})"), fg="cyan")
             case Progress(_, name, done, total, message):
-                note(one_line(f"… {name} {done:g}{f'/{total:g}' if total else ''} {message or ''}"))
+                note(one_line(f"… {name} {words.progress(done, total, message)}"))
             case CallFinished(_, name, _, text, True):
                 note(one_line(f"✗ {name}: {text}", 500), fg="red")
             case CallFinished(_, name, _, text):

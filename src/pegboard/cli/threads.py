@@ -1,7 +1,5 @@
 """`pegboard threads` and `pegboard approvals`."""
 
-import time
-from contextlib import closing
 from dataclasses import asdict
 from typing import Annotated
 
@@ -10,6 +8,7 @@ import typer
 from pegboard.cli.options import AsJson
 from pegboard.cli.terminal import count, note, say, say_json, table
 from pegboard.errors import PegboardError, ThreadError
+from pegboard.web import words
 
 
 def threads(
@@ -20,7 +19,7 @@ def threads(
     """List conversations, or delete one."""
     from pegboard.store import Store
 
-    with closing(Store(None)) as store:
+    with Store() as store:
         if delete is not None:
             if not store.threads.delete(delete):
                 raise ThreadError(f"There is no thread {delete!r}. `pegboard threads` lists them.")
@@ -28,7 +27,7 @@ def threads(
         found = store.threads.list(limit=limit)
     if as_json:
         return say_json([asdict(thread) for thread in found])
-    rows = [(t.id, when(t.updated), "waiting" if t.waiting else "-", t.user or "-", t.title) for t in found]
+    rows = [(t.id, words.minute(t.updated), "waiting" if t.waiting else "-", t.user or "-", t.title) for t in found]
     return table(("THREAD", "LAST USED", "STATE", "USER", "TITLE"), rows) if rows else note("There are no threads yet.")
 
 
@@ -39,7 +38,7 @@ def approvals(
     """List the tools that are always allowed, or revoke some."""
     from pegboard.store import ANYONE, Store
 
-    with closing(Store(None)) as store:
+    with Store() as store:
         if revoke is not None:
             if not (revoked := store.approvals.revoke(revoke, user=ANYONE)):
                 raise PegboardError(f"No approval matches {revoke!r}. `pegboard approvals` lists them.")
@@ -47,9 +46,5 @@ def approvals(
         found = store.approvals.list()
     if as_json:
         return say_json([asdict(approval) for approval in found])
-    rows = [(approval.tool, approval.user or "-", when(approval.created)) for approval in found]
+    rows = [(approval.tool, approval.user or "-", words.minute(approval.created)) for approval in found]
     return table(("TOOL", "USER", "SINCE"), rows) if rows else note("No tool is always allowed.")
-
-
-def when(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))

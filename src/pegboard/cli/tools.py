@@ -11,6 +11,7 @@ from pegboard.cli.options import AsJson, Configs, Servers, Toolkits, open_board,
 from pegboard.cli.terminal import can_prompt, complain, note, say, say_json, table
 from pegboard.cli.values import parse_arguments
 from pegboard.errors import ServerError
+from pegboard.web import words
 
 if TYPE_CHECKING:
     from pegboard.tools import Tool
@@ -56,11 +57,7 @@ def call(
     """Call one tool, and print its result."""
     from pegboard.board.callers import run_sync
     from pegboard.cli.asking import answer_question
-    from pegboard.tools import ToolFormat
-    from pegboard.tools.formats import export
-
-    def show_progress(done: float, total: float | None, message: str | None) -> None:
-        note(f"{done:g}{f'/{total:g}' if total else ''} {message or ''}")
+    from pegboard.tools.derived import portable_form
 
     on_question = answer_question if can_prompt() else None
     with open_board(config, server, toolkit, trace=True, on_question=on_question) as board:
@@ -68,8 +65,9 @@ def call(
             schema = None
             with suppress(ServerError):  # The call says why.
                 found = run_sync(partial(board.calls.catalog.resolve, tool)).tool
-                schema = export(found, ToolFormat.ANTHROPIC)["input_schema"]
-            result = board.call_tool(tool, parse_arguments(arguments or [], schema), on_progress=show_progress)
+                schema = portable_form(found).schema
+            given = parse_arguments(arguments or [], schema)
+            result = board.call_tool(tool, given, on_progress=lambda *report: note(words.progress(*report)))
         if as_json:
             say_json({"text": result.text, "data": result.data, "is_error": result.is_error})
         else:

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from pegboard.cli import options
 from pegboard.cli.terminal import note, say
-
-if TYPE_CHECKING:
-    from pegboard.agent import Agent
 
 
 def ui(
@@ -32,21 +30,17 @@ def ui(
     """Show runs, tools and a chat in the browser."""
     import secrets
 
+    from pegboard.cli.conversation import make_agent
     from pegboard.web.app import listen, make_app, make_server
     from pegboard.web.questions import Questions
-
-    def make_agent() -> "Agent":
-        from pegboard.agent import create_agent
-
-        limits: dict[str, Any] = {"temperature": temperature, "max_tokens": max_tokens, "max_steps": max_steps}
-        return create_agent(model, board, system_prompt=system, checkpointer=True, **limits)
 
     token, questions = secrets.token_urlsafe(24), Questions()
     with (
         options.open_board(config, server, toolkit, trace=True, allow=allow or [], on_question=questions.ask) as board,
         listen(port) as listener,
     ):
-        app = make_app(board, questions, token, model, make_agent)
+        agent = partial(make_agent, board, model, system, temperature, max_tokens, max_steps, pause=True)
+        app = make_app(board, questions, token, model, agent)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         with suppress(KeyboardInterrupt), _opened(address) if browser else nullcontext():
             say(address)

@@ -35,7 +35,7 @@ def worker(
     from pegboard import workers
     from pegboard.cli.conversation import make_agent
 
-    allowed = ["*"] if yes else allow or []
+    allowed = options.allowed(allow, yes)
     with options.open_board(config, server, toolkit, trace=True, allow=allowed) as board, asyncio.Runner() as runner:
         queue = runner.run(workers.Queue.connect())
         runner.run(queue.has_workers())  # A wrong namespace fails here, and a wrong store next, before any job does.

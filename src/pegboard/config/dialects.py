@@ -98,11 +98,6 @@ OAUTH_IGNORED = (
 )
 
 
-def plain(key: str) -> str:
-    """A key without its style, so that `clientId`, `client_id` and `CLIENT_ID` are one."""
-    return re.sub(r"[-_ ]", "", key).lower()
-
-
 def dialect_of(entry: Mapping[str, Any]) -> Dialect | None:
     """The client that an entry's own keys give away."""
     return "gemini" if entry.keys() & {"httpUrl", "trust", "includeTools", "excludeTools"} else None

@@ -9,13 +9,11 @@ from typing import Any
 
 from pegboard.config.command_lines import server_name, split_command
 from pegboard.config.dialects import Dialect
-from pegboard.config.entry import OAuth, ServerEntry
+from pegboard.config.entry import ServerEntry
 from pegboard.config.fields import kind_of
 from pegboard.config.reader import EntryReader
 from pegboard.config.secrets import remember_found
 from pegboard.errors import ConfigError
-
-__all__ = ["OAuth", "ServerEntry", "parse_entries", "parse_server_option"]
 
 
 def parse_entries(

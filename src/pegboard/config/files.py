@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pegboard.config.dialects import Dialect
-from pegboard.config.entries import ServerEntry, parse_entries
+from pegboard.config.entries import parse_entries
+from pegboard.config.entry import ServerEntry
 from pegboard.config.fields import EntryError
 from pegboard.config.text import closest
 from pegboard.errors import ConfigError

@@ -8,11 +8,10 @@ from typing import Any
 
 from pegboard.config import dialects
 from pegboard.config.command_lines import split_command
-from pegboard.config.dialects import plain
 from pegboard.config.entry import OAuth, ServerEntry, absolute, url_problem
 from pegboard.config.fields import Fields
 from pegboard.config.secrets import get_logger
-from pegboard.config.text import closest
+from pegboard.config.text import closest, unstyled
 
 log = get_logger(__name__)
 
@@ -59,9 +58,9 @@ class EntryReader(Fields):
     def transport(self) -> str | None:
         for key in self.keys("type"):
             value = self.raw[key]
-            if not isinstance(value, str) or plain(value) not in dialects.TRANSPORTS:
+            if not isinstance(value, str) or unstyled(value) not in dialects.TRANSPORTS:
                 raise self.error(key, f"has the unknown {key} {value!r}. Use 'stdio', 'http' or 'sse'.")
-            return dialects.TRANSPORTS[plain(value)]
+            return dialects.TRANSPORTS[unstyled(value)]
         return None
 
     def is_remote(self) -> bool:
@@ -139,9 +138,9 @@ class EntryReader(Fields):
             if not isinstance(self.raw[key], Mapping):
                 raise self.wrong(key, "OAuth settings such as 'client_id' (a token goes in 'headers')", self.raw[key])
             for name, value in self.table(key).items():
-                if plain(name) in dialects.OAUTH_KEYS:
-                    found[dialects.OAUTH_KEYS[plain(name)]] = value
-                elif plain(name) not in dialects.OAUTH_IGNORED:
+                if unstyled(name) in dialects.OAUTH_KEYS:
+                    found[dialects.OAUTH_KEYS[unstyled(name)]] = value
+                elif unstyled(name) not in dialects.OAUTH_IGNORED:
                     choices = ", ".join(dict.fromkeys(dialects.OAUTH_KEYS.values()))
                     raise self.error(name, f"has an unknown key in {key!r}, {name!r}. It takes {choices}.")
         if not (found := {name: value for name, value in found.items() if value is not None}):

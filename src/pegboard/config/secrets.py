@@ -5,11 +5,12 @@ import logging
 import os
 import threading
 from base64 import b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus
 
 from pegboard.config.credentials import SHORTEST, secrets_in
+from pegboard.config.text import each_string, encodable, strings_in
 
 REDACTED = "[redacted-secret]"
 """Not the plain `[redacted]`, which people write too. So any process can tell text that has lost a secret."""
@@ -63,7 +64,7 @@ class _Known:
                 spans.append((start, start + len(form)))
                 start = text.find(form, start + len(form))
         if batches:
-            text = _well_formed(text)
+            text = encodable(text)
             for batch in batches:
                 spans += [match[1:] for match in batch.automaton.find_matches_as_indexes(text, overlapping=True)]
         return spans
@@ -109,12 +110,13 @@ def redact(text: str) -> str:
 
 def redact_json(value: _T) -> _T:
     """Redact every string, keys too. A value with no secret in it comes back as the same object."""
-    return _redacted(value) if _known.spans("\0".join(_strings(value))) else value
+    clean: _T = each_string(value, redact) if _known.spans("\0".join(strings_in(value))) else value
+    return clean
 
 
 def is_redacted(value: Any) -> bool:
     """Whether a secret has been taken out of any string in a value."""
-    return any(REDACTED in text for text in _strings(value))
+    return any(REDACTED in text for text in strings_in(value))
 
 
 def get_logger(name: str) -> logging.Logger:
@@ -140,14 +142,9 @@ def _raw_environment() -> dict[Any, Any]:
     return os.environ._data  # type: ignore[attr-defined, no-any-return]
 
 
-def _well_formed(text: str) -> str:
-    """The text with `?` for each lone surrogate, so that Rust takes it and every index holds."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
-
-
 def _forms(secret: str) -> set[str]:
     """A secret as it is, and as URLs, JSON, Python and base64 write it."""
-    secret = _well_formed(secret)
+    secret = encodable(secret)
     forms = {secret, quote(secret), quote(secret, safe=""), quote_plus(secret), repr(secret)[1:-1]}
     escaped = json.dumps(secret)[1:-1]
     forms |= {escaped, escaped.replace("/", "\\/"), json.dumps(secret, ensure_ascii=False)[1:-1]}
@@ -160,27 +157,3 @@ def _forms(secret: str) -> set[str]:
         # A private key is often shown a line at a time.
         forms |= {line for line in secret.split() if len(line) >= 40 and "://" not in line}
     return forms
-
-
-def _strings(value: Any) -> Iterator[str]:
-    pending = [value]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, str):
-            yield item
-        elif isinstance(item, dict):
-            pending += item
-            pending += item.values()
-        elif isinstance(item, list | tuple):
-            pending += item
-
-
-def _redacted(value: Any) -> Any:
-    if isinstance(value, str):
-        return redact(value)
-    if isinstance(value, dict):
-        return {_redacted(key): _redacted(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [_redacted(item) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return value

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from pegboard.config.entries import ServerEntry
+from pegboard.config.entry import ServerEntry
 from pegboard.errors import ConfigError
 from pegboard.servers import Catalog
 

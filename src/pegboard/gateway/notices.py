@@ -24,6 +24,7 @@ from pegboard.gateway.shelves import Shelves
 from pegboard.servers import Server
 from pegboard.servers.inbox import to_wire
 from pegboard.servers.loop import detach
+from pegboard.servers.supervisor import covers
 from pegboard.tools import Json
 
 LISTS: dict[str, ServerEvent] = {"resources": ResourcesListChanged(), "prompts": PromptsListChanged()}
@@ -131,7 +132,7 @@ class _Session:
         self._sender: asyncio.Task[None] | None = None
 
     def hear(self, event: ServerEvent) -> None:
-        if not isinstance(event, ResourceUpdated) or any(_covers(uri, event.uri) for uri in self.uris):
+        if not isinstance(event, ResourceUpdated) or any(covers(uri, event.uri) for uri in self.uris):
             self._waiting.add(event)
             if self._sender is None or self._sender.done():
                 self._sender = detach(self._send())
@@ -140,7 +141,3 @@ class _Session:
         while self._waiting:
             notice = to_wire(event_to_notification(self._waiting.pop(), {}))
             await self._connection.notify(notice["method"], notice["params"])
-
-
-def _covers(watched: str, uri: str) -> bool:
-    return uri == watched or uri.startswith(watched.rstrip("/") + "/")

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 import mcp_types as types
@@ -11,7 +10,6 @@ from mcp.shared.exceptions import MCPError
 
 from pegboard.board import resources
 from pegboard.board.callers import run_async
-from pegboard.config.secrets import get_logger
 from pegboard.errors import ConfigError, ServerError
 from pegboard.gateway.front import LISTING_SECONDS, Front
 from pegboard.gateway.hosts import Context
@@ -22,8 +20,6 @@ from pegboard.servers import Server
 from pegboard.servers.loop import detach
 from pegboard.tools import Json
 from pegboard.tools.names import assign_names
-
-log = get_logger(__name__)
 
 MAX_LINKS = 10_000
 LEGACY_NOT_FOUND = -32002
@@ -100,15 +96,8 @@ class Shelves:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
         return types.CompleteResult.model_validate({"completion": found})
 
-    async def _collect(self, kind: str, fetch: Callable[[Server], Awaitable[list[Json]]]) -> list[Json]:
+    async def _collect(self, kind: str, fetch: resources.Fetch) -> list[Json]:
         """Every server's items. Hosts ask as they connect, so those of one that is slow to start come as a change."""
-
-        async def items(server: Server) -> list[Json]:
-            try:
-                return [item | {"server": server.name} for item in await fetch(server)]
-            except ServerError as error:
-                log.warning("Some %s are left out. %s", kind, error)
-                return []
 
         def announce(server: Server, fetching: asyncio.Task[list[Json]]) -> None:
             if fetching.result():
@@ -116,7 +105,8 @@ class Shelves:
 
         catalog, deadline = self._front.catalog, time.monotonic() + LISTING_SECONDS
         await self._front.settle(LISTING_SECONDS)
-        fetches = {server: detach(items(server)) for server in map(catalog.server, catalog.known.offering(kind))}
+        servers = map(catalog.server, catalog.known.offering(kind))
+        fetches = {server: detach(resources.items_of(server, kind, fetch)) for server in servers}
         if fetches:
             await asyncio.wait(fetches.values(), timeout=max(deadline - time.monotonic(), 1))
         found = []
@@ -137,11 +127,10 @@ class Shelves:
         """The prompt of this name, or the only one whose server knows it by this name."""
         if name not in self._prompts:
             await self._name_prompts()
-        match (
-            [self._prompts[name]] if name in self._prompts else [p for p in self._prompts.values() if p["name"] == name]
-        ):
-            case [prompt]:
-                return prompt
+        if name in self._prompts:
+            return self._prompts[name]
+        if len(alike := [prompt for prompt in self._prompts.values() if prompt["name"] == name]) == 1:
+            return alike[0]
         raise MCPError(types.INVALID_PARAMS, f"There is no prompt named {name!r}. List the prompts for their names.")
 
 

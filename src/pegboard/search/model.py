@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pegboard.config.text import encodable
+
 Floats = NDArray[np.float32]
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
@@ -46,7 +48,7 @@ class Model:
     def read(self, text: str) -> Floats:
         """A vector for each token in its context, with the marks that open and close a text first and last."""
         # One text at a time: the model scales each batch as a whole, so a vector would depend on its neighbours.
-        text = text[: MAX_TOKENS * 10].encode(errors="replace").decode()
+        text = encodable(text[: MAX_TOKENS * 10])
         tokens = self._tokenizer.encode(text, padding=None, truncation=None).ids
         ids = np.array([[*tokens[:-1][: MAX_TOKENS - 1], tokens[-1]]], dtype=np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pegboard.config.entries import ServerEntry
+from pegboard.config.entry import ServerEntry
 from pegboard.config.folders import cache_folder, make_private
 from pegboard.config.secrets import get_logger
 from pegboard.tools.schemas import schema_problem
 from pegboard.tools.tool import Json
 
-logger = get_logger(__name__)
+log = get_logger(__name__)
 
 SCRIPTS = {".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh", ".jar"}
 
@@ -76,7 +76,7 @@ class Shelf:
                 draft.write(json.dumps({"stamp": self._stamp, "catalog": vars(catalog)}))
             Path(draft.name).replace(self._path)
         except OSError as error:
-            logger.info("Could not store a catalog: %s", error)
+            log.info("Could not store a catalog: %s", error)
 
 
 def stamp_of(entry: ServerEntry) -> str:

@@ -1,6 +1,7 @@
 """A stdio server's process. Nothing here needs the SDK, so the child starts while the SDK is being imported."""
 
 import asyncio
+import errno
 import os
 import shutil
 import signal
@@ -10,13 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self, cast
 
-from pegboard.config.entries import ServerEntry
+from pegboard.config.entry import ServerEntry
 from pegboard.config.secrets import get_logger, redact
 from pegboard.servers.calls import MAX_MESSAGE_BYTES, Failure
 from pegboard.servers.family import SPAWN_OPTIONS, Family
 from pegboard.servers.loop import detach
 
-logger = get_logger(__name__)
+log = get_logger(__name__)
 
 GRACE_SECONDS = 2
 STDERR_KEPT = 32_000
@@ -52,6 +53,8 @@ class Child(asyncio.SubprocessProtocol):
                 problem = f"the command {entry.command!r} was not found. Install it, or give its full path."
             else:
                 problem = f"running {entry.command!r} failed: {getattr(error, 'strerror', error)}."
+                if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.ENOEXEC):
+                    problem += " For a script, make its interpreter the command, as in `python server.py`."
             raise Failure(entry.name, f"could not start: {problem}") from None
         return child
 
@@ -135,7 +138,7 @@ class Child(asyncio.SubprocessProtocol):
         else:
             self._stderr += data
             del self._stderr[:-STDERR_KEPT]
-            logger.debug("%s wrote to stderr: %s", self.name, data.decode(errors="replace").rstrip())
+            log.debug("%s wrote to stderr: %s", self.name, data.decode(errors="replace").rstrip())
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 1:

@@ -22,7 +22,7 @@ from pegboard.servers.relay import relay_round, spare_plain_requests
 
 T = TypeVar("T")
 
-logger = get_logger(__name__)
+log = get_logger(__name__)
 # Each fault that the SDK logs also reaches the caller as an error; with no handler it would print a traceback too.
 logging.getLogger("mcp.client").addHandler(logging.NullHandler())
 for chatty in ("httpx2", "mcp.client.streamable_http", "mcp.client.sse"):
@@ -115,7 +115,7 @@ class Connection:
             place = ".".join(map(str, first["loc"]))
             # A write may well have run, and an error that seemed its own would invite a second one.
             return Failure(name, f"sent an answer that breaks the protocol, at {place}: {first['msg']}.", "unknown")
-        logger.debug("A request to %s failed", name, exc_info=error)
+        log.debug("A request to %s failed", name, exc_info=error)
         return Failure(name, f"failed: {type(error).__name__}: {error}", "unknown")
 
     def _end_when_quiet(self) -> None:
@@ -153,7 +153,7 @@ class Connection:
                     task.cancel()
                 goodbye.reschedule(asyncio.get_running_loop().time() + GOODBYE_SECONDS)
         except Exception as error:
-            logger.debug("The connection to %s ended", self.link.name, exc_info=True)
+            log.debug("The connection to %s ended", self.link.name, exc_info=True)
             if not self._opened.done():
                 failure = await self._explain(error, attempt)
         finally:

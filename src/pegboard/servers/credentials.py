@@ -25,7 +25,7 @@ from mcp.client.oauth import (
     client_credentials,
 )
 
-from pegboard.config.entries import OAuth, ServerEntry
+from pegboard.config.entry import OAuth, ServerEntry
 from pegboard.config.folders import data_folder, make_private
 from pegboard.config.secrets import remember
 from pegboard.errors import ConfigError
@@ -36,6 +36,7 @@ class Credentials:
 
     def __init__(self, entry: ServerEntry, user: str | None) -> None:
         self._name, self._user, self._url = entry.name, user, str(entry.url)
+        self._file = entry.source
         self._oauth = entry.oauth or OAuth()
         url = httpx2.URL(self._url)
         if url.password:  # As the Authorization header will spell it.
@@ -83,6 +84,8 @@ class Credentials:
         status = f"answered HTTP {error.response.status_code} and " if error.response else ""
         need = "a login with more scopes" if error.reason == "insufficient_scope" else "a login"
         how = f"pegboard login {shlex.quote(self._name)}"
+        if self._file:
+            how += f" --config {shlex.quote(self._file)}"
         if self._user is not None:
             how += f" --user {shlex.quote(self._user)}"
         return f"{status}needs {need}. Run `{how}`, or put a token in the entry's `headers`."

@@ -17,7 +17,7 @@ from mcp.shared._per_request_error import PerRequestError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types import PARSE_ERROR
 
-from pegboard.config.entries import ServerEntry
+from pegboard.config.entry import ServerEntry
 from pegboard.config.secrets import redact
 from pegboard.servers.calls import MAX_MESSAGE_BYTES, Attempt, Failure, NoFault, Outcome, Unreachable, current_attempt
 from pegboard.servers.credentials import Credentials

@@ -15,7 +15,7 @@ from pegboard.config.secrets import get_logger, redact_json
 from pegboard.servers.calls import NO_ONE, Attempt, current_attempt
 from pegboard.tools.tool import Json
 
-logger = get_logger(__name__)
+log = get_logger(__name__)
 
 ROOTS_SETTLE_SECONDS = 0.1
 
@@ -99,7 +99,7 @@ class Inbox:
                 answer = {**answer, "content": defaults | (answer.get("content") or {})}
             return types.ElicitResult.model_validate(answer)
         except Exception:
-            logger.exception("A question from %s could not be answered", self._name)
+            log.exception("A question from %s could not be answered", self._name)
             return types.ElicitResult(action="cancel")
 
     async def _list_roots(self, context: object) -> types.ListRootsResult:
@@ -117,6 +117,6 @@ class Inbox:
             case types.ResourceUpdatedNotification(params=params):
                 self.on_resource_updated(str(params.uri))
             case types.LoggingMessageNotification(params=params):
-                logger.debug("%s logged: %s", self._name, params.data)
+                log.debug("%s logged: %s", self._name, params.data)
                 if (attempt := self._owner(lambda attempt: attempt.listener.log)) and attempt.listener.log:
                     attempt.listener.log(redact_json(to_wire(params)))

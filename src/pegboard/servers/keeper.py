@@ -2,12 +2,10 @@
 
 import asyncio
 import math
-import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
-from pegboard.errors import ConfigError
+from pegboard.config import settings
 from pegboard.servers.calls import NoFault
 from pegboard.servers.loop import detach
 from pegboard.servers.supervisor import Supervisor
@@ -24,8 +22,8 @@ class Keeper:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.on_change = on_change
         self.open: set[Supervisor] = set()
-        self._idle_seconds = _setting("PEGBOARD_IDLE_SECONDS", IDLE_SECONDS)
-        self._cap = _setting("PEGBOARD_MAX_CONNECTIONS", MAX_CONNECTIONS)
+        self._idle_seconds = settings.amount("PEGBOARD_IDLE_SECONDS", IDLE_SECONDS)
+        self._cap = settings.whole_number("PEGBOARD_MAX_CONNECTIONS") or MAX_CONNECTIONS
         self._seated: set[Supervisor] = set()
         self._leaving: set[Supervisor] = set()
         self._door = asyncio.Lock()
@@ -48,7 +46,7 @@ class Keeper:
                     await self._movement.wait()
                 self._seated.add(server)
         except TimeoutError:
-            problem = f"could not start: all {self._cap:g} connections are busy. Raise PEGBOARD_MAX_CONNECTIONS."
+            problem = f"could not start: all {self._cap} connections are busy. Raise PEGBOARD_MAX_CONNECTIONS."
             raise NoFault(server.name, problem) from None
 
     def release(self, server: Supervisor) -> None:
@@ -91,11 +89,3 @@ class Keeper:
             return self._idle_seconds
         # No one can tell a pause from the end of a conversation. The board's own connections are few, so they stay.
         return self._idle_seconds * STATE_PATIENCE if server.source.guest else math.inf
-
-
-def _setting(name: str, default: float) -> float:
-    text = os.environ.get(name) or default
-    with suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise ConfigError(f"{name} is {text!r}. Set it to a number above zero.")

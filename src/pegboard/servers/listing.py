@@ -18,7 +18,7 @@ from pegboard.servers.inbox import to_wire
 from pegboard.servers.link import LISTING, mirrors_headers
 from pegboard.servers.loop import detach
 
-logger = get_logger(__name__)
+log = get_logger(__name__)
 
 MAX_ITEMS = 10_000
 MAX_BARREN_PAGES = 20
@@ -113,7 +113,7 @@ class Lister:
                 self.expire()
                 await asyncio.sleep(5)
         except Exception as error:
-            logger.debug("%s sends no notices: %s", self._connection.link.name, error)
+            log.debug("%s sends no notices: %s", self._connection.link.name, error)
 
     async def _relist(self) -> Failure | None:
         began, doubts = time.monotonic(), self._doubts

@@ -5,7 +5,7 @@ import webbrowser
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
-from pegboard.config.entries import ServerEntry
+from pegboard.config.entry import ServerEntry
 from pegboard.errors import ConfigError, ServerError
 from pegboard.servers.calls import Failure, Unreachable
 from pegboard.servers.loop import submit

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from pegboard.config.entries import ServerEntry
+from pegboard.config.entry import ServerEntry
 from pegboard.errors import ConfigError
 from pegboard.servers import loop
 from pegboard.servers.calls import Failure

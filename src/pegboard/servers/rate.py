@@ -9,12 +9,12 @@ from limits.errors import StorageError
 from limits.storage import MemoryStorage, RedisStorage
 from limits.strategies import MovingWindowRateLimiter
 
-from pegboard.config.entries import ServerEntry
+from pegboard.config.entry import ServerEntry
 from pegboard.config.secrets import get_logger
 from pegboard.errors import ConfigError, MissingExtraError
 from pegboard.servers.calls import Failure
 
-logger = get_logger(__name__)
+log = get_logger(__name__)
 
 MAX_WAIT_SECONDS = 10
 REDIS_REST_SECONDS = 5
@@ -48,7 +48,7 @@ class RateLimit:
             try:
                 wait = await asyncio.to_thread(self._hit, self._shared)
             except StorageError as error:
-                logger.warning("Redis is down, so %s runs under this process's own rate limit: %s", self._server, error)
+                log.warning("Redis is down, so %s runs under this process's own rate limit: %s", self._server, error)
                 self._redis_rests_until = time.monotonic() + REDIS_REST_SECONDS
             else:
                 if wait is None:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pegboard.config.entries import ServerEntry
+from pegboard.config.entry import ServerEntry
 from pegboard.errors import ConfigError
 from pegboard.servers.calls import Listener
 from pegboard.servers.catalog import Shelf, stamp_of

@@ -15,7 +15,7 @@ from pegboard.servers.calls import Attempt, Failure, current_attempt
 from pegboard.servers.child import Child
 from pegboard.servers.link import TOO_LARGE, Handshake, Link, Stream
 
-logger = get_logger(__name__)
+log = get_logger(__name__)
 
 
 class StdioLink(Link, Stream):
@@ -50,7 +50,7 @@ class StdioLink(Link, Stream):
             try:
                 return SessionMessage(_parse(line))
             except (ValueError, RecursionError):
-                logger.info("%s wrote a line to stdout that is not MCP: %s", self.name, line.decode(errors="replace"))
+                log.info("%s wrote a line to stdout that is not MCP: %s", self.name, line.decode(errors="replace"))
 
     __anext__ = receive
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pegboard.servers.keeper import Keeper
     from pegboard.servers.session import Session
 
-logger = get_logger(__name__)
+log = get_logger(__name__)
 
 FIRST_BACK_OFF_SECONDS = 0.5
 FIRST_PROBED_REVISION = "2026-07-28"
@@ -167,11 +167,11 @@ class Supervisor:
             problem = f"did not start within its `startup_timeout_seconds` of {source.startup_timeout:g}."
             error = Failure(self.name, problem + (source.child.last_words if source.child else ""))
         elif not isinstance(error, Failure):
-            logger.debug("Server %s could not start", self.name, exc_info=error)
+            log.debug("Server %s could not start", self.name, exc_info=error)
             cause = error if isinstance(error, PegboardError) else f"{type(error).__name__}: {error}"
             error = Failure(self.name, f"could not start: {cause}")
         self.error = str(error)
-        logger.info("%s", error)
+        log.info("%s", error)
         if not isinstance(error, NoFault):
             rest = min(FIRST_BACK_OFF_SECONDS * 2 ** min(self._failures, 10), source.longest_back_off)
             self._failures, self._rests_until = self._failures + 1, time.monotonic() + rest
@@ -203,5 +203,10 @@ class Supervisor:
 
     def _updated(self, uri: str) -> None:
         for watched, watchers in list(self._watchers.items()):
-            for watcher in watchers if uri == watched or uri.startswith(watched.rstrip("/") + "/") else ():
+            for watcher in watchers if covers(watched, uri) else ():
                 watcher(uri)
+
+
+def covers(watched: str, uri: str) -> bool:
+    """Whether a subscription takes in this resource."""
+    return uri == watched or uri.startswith(watched.rstrip("/") + "/")

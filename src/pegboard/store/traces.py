@@ -56,9 +56,11 @@ class Traces:
         """
         self._mark_dead_runs()
         query = sa.select(*_RUN).where(owned_by(runs, user))
-        for column, value in [("status", status), ("thread", thread), ("model", model)]:
+        for column, value in [("status", status), ("thread", thread)]:
             if value is not None:
                 query = query.where(runs.c[column] == value)
+        if model is not None:  # With or without its provider. A name may have a colon of its own.
+            query = query.where(runs.c.model.in_([model, model.partition(":")[2]]))
         if tool is not None:
             query = query.where(sa.exists().where(spans.c.run_id == runs.c.id, spans.c.tool == tool))
         for word in (search or "").casefold().split():

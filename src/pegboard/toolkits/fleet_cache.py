@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -13,13 +12,14 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
+from pegboard.config.secrets import get_logger
 from pegboard.errors import ConfigError
 
 PATIENCE_SECONDS = 0.2
 RECHECK_SECONDS = 5.0
 CLAIM_SECONDS = 3.0
 
-logger = logging.getLogger(__name__)
+log = get_logger(__name__)
 
 
 class FleetCache:
@@ -73,7 +73,7 @@ class FleetCache:
                 return await pipeline.execute()
         except (RedisError, OSError) as error:
             if not self._recovery:
-                logger.warning("Redis failed (%s), so replies are cached in memory only for now.", type(error).__name__)
+                log.warning("Redis failed (%s), so replies are cached in memory only for now.", type(error).__name__)
                 self._recovery = asyncio.create_task(self._recover())
             return None
 

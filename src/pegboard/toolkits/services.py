@@ -15,6 +15,7 @@ from urllib.parse import quote_plus
 
 import httpx2
 
+from pegboard.config.secrets import get_logger
 from pegboard.toolkits.cache import cached, per_loop
 from pegboard.toolkits.serving import ToolkitError
 
@@ -23,7 +24,7 @@ FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 5
 DEADLINE_SECONDS = 25  # For all attempts, so that two requests in a row fit in a tool call's 60 seconds.
 
-logger = logging.getLogger(__name__)
+log = get_logger(__name__)
 
 Parameters = Mapping[str, str | int | float]
 
@@ -88,7 +89,7 @@ async def stream(
                 async with connections.client.stream(
                     "GET", url, params=parameters or None, headers=headers, timeout=service.timeout_seconds
                 ) as response:
-                    logger.debug("%s answered %s", service.name, response.status_code)
+                    log.debug("%s answered %s", service.name, response.status_code)
                     yield response
             return
         except httpx2.TimeoutException:

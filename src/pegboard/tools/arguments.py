@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from pegboard.config.text import closest, shorten
+from pegboard.config.text import closest, encodable, shorten
 from pegboard.errors import ArgumentError
 from pegboard.tools.derived import portable_form
 from pegboard.tools.formats import call_form
@@ -61,7 +61,7 @@ def _is_plain(tool: Tool, value: Any, depth: int = 0) -> bool:
     """Whether a value is JSON as it stands. A program may pass paths, dates and models; a model may send NaN."""
     kind = type(value)
     if kind is str:
-        if not value.isascii() and not _is_unicode(value):
+        if encodable(value) != value:
             raise _refusal(tool, [f"{_show(value)} holds half of a character (a lone surrogate)"])
         return True
     if kind is dict or kind is list:
@@ -75,13 +75,6 @@ def _is_plain(tool: Tool, value: Any, depth: int = 0) -> bool:
     if kind is float and not math.isfinite(value):
         raise _refusal(tool, [f"{value} is not a JSON number"])
     return kind in (int, float, bool) or value is None
-
-
-def _is_unicode(text: str) -> bool:
-    try:
-        return bool(text.encode())
-    except UnicodeError:
-        return False
 
 
 def _converted(tool: Tool, arguments: Json) -> Any:
@@ -209,4 +202,4 @@ def _explain(tool: Tool, error: "ValidationError") -> str:
 
 def _show(value: Any, limit: int = 80) -> str:
     text = json.dumps(value, ensure_ascii=False, default=repr)
-    return shorten(text, limit).encode(errors="replace").decode()
+    return encodable(shorten(text, limit))

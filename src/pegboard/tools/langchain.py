@@ -2,7 +2,6 @@
 
 import copy
 import json
-import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -16,6 +15,7 @@ from pydantic import Field, ValidationError
 from pegboard.errors import ConfigError
 from pegboard.tools.arguments import model_refusal
 from pegboard.tools.formats import export
+from pegboard.tools.names import new_call_id
 from pegboard.tools.result import ToolResult, to_result
 from pegboard.tools.tool import Json, Tool
 
@@ -99,7 +99,7 @@ def unwrap_langchain_tool(
 
     def request(arguments: Json) -> Json:
         # Only a whole tool call gets back a message, with its status and artifact.
-        return {"type": "tool_call", "name": tool.name, "args": arguments, "id": f"call_{uuid.uuid4().hex[:24]}"}
+        return {"type": "tool_call", "name": tool.name, "args": arguments, "id": new_call_id()}
 
     def call(arguments: Json) -> ToolResult:
         with _refusals_as_feedback(tool):

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import secrets
 import unicodedata
 from collections.abc import Sequence
 
@@ -41,6 +42,10 @@ def assign_names(pairs: Sequence[tuple[str | None, str]], limit: int = 64) -> li
             taken.add(name)
         kept.add(names[index])
     return names
+
+
+def new_call_id() -> str:
+    return f"call_{secrets.token_hex(12)}"
 
 
 def plain_letters(text: str, keep: str = "") -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pegboard.config.secrets import redact
+from pegboard.config.text import each_string, encodable, strings_in
 from pegboard.tools.tool import Json
 
 MAX_CHARACTERS = 16_000
@@ -59,7 +60,7 @@ def clean(value: Any) -> Any:
         sizes.append(len(text := redact(text)))
         return text
 
-    value = _each_string(value, redacted)
+    value = each_string(value, redacted)
     if sum(sizes) <= MAX_CHARACTERS:
         return value
     if len(sizes) * _SHORTEST > MAX_CHARACTERS:  # Too many strings to keep a little of each.
@@ -70,13 +71,13 @@ def clean(value: Any) -> Any:
         if size > (share := room // (len(sizes) - done)):
             break
         room -= size
-    return _each_string(value, lambda text: _cut(text, share))
+    return each_string(value, lambda text: _cut(text, share))
 
 
 def clean_all(attributes: Mapping[str, Any]) -> Json:
     given = {key: value for key, value in attributes.items() if value is not None}
     # Most spans are small and hold no secret, which one look at all their text shows.
-    strings = _strings(given)
+    strings = strings_in(list(given.values()))
     if sum(map(len, strings)) <= MAX_CHARACTERS and redact(text := "\0".join(strings)) == text:
         return given
     return {key: clean(value) for key, value in given.items()}
@@ -90,10 +91,6 @@ def for_opentelemetry(attributes: Json) -> Json:
         return encodable(text) if isinstance(text, str) else text
 
     return {key: flat(value) for key, value in attributes.items()}
-
-
-def encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()
 
 
 def new_messages(messages: Sequence[Any], convert: Callable[[Any], Json], *, first: bool) -> list[Json]:
@@ -138,25 +135,6 @@ def _call_part(call: Json) -> Json:
     named = call.get("function", call)
     arguments = named.get("arguments", named.get("args"))
     return {"type": "tool_call", "id": call.get("id"), "name": named.get("name"), "arguments": arguments}
-
-
-def _strings(value: Json) -> list[str]:
-    items: list[Any] = [value]
-    for item in items:  # It grows as it is read.
-        if isinstance(item, dict):
-            items += item
-            items += item.values()
-        elif isinstance(item, list):
-            items += item
-    return [item for item in items if isinstance(item, str)]
-
-
-def _each_string(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, dict):
-        return {change(key): _each_string(item, change) for key, item in value.items()}
-    return [_each_string(item, change) for item in value] if isinstance(value, list) else value
 
 
 def _cut(text: str, limit: int) -> str:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context, trace
 
-from pegboard.tracing.content import clean, clean_all, encodable, for_opentelemetry
+from pegboard.config.text import encodable
+from pegboard.tracing.content import clean, clean_all, for_opentelemetry
 
 if TYPE_CHECKING:
     from pegboard.tools.tool import Json

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
 import weakref
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pegboard.errors import ConfigError
+from pegboard.config import settings
 from pegboard.store import Store
 from pegboard.tools.tool import Json
 from pegboard.tracing.background import Destination
@@ -28,8 +27,8 @@ class Local(Destination):
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._days = _setting("PEGBOARD_TRACE_DAYS", 30)
-        self._megabytes = _setting("PEGBOARD_TRACE_MEGABYTES", 64 if store.in_memory else 1024)
+        self._days = settings.amount("PEGBOARD_TRACE_DAYS", 30)
+        self._megabytes = settings.amount("PEGBOARD_TRACE_MEGABYTES", 64 if store.in_memory else 1024)
         super().__init__()
 
     def _reset(self) -> None:
@@ -111,13 +110,3 @@ def _span_row(span: Span) -> Json:
         "cache_write_tokens": attributes.get("gen_ai.usage.cache_creation.input_tokens"),
         "detail": json.dumps(detail, ensure_ascii=False),
     }
-
-
-def _setting(variable: str, default: float) -> float:
-    text = os.environ.get(variable, "").strip()
-    try:
-        if (value := float(text or default)) > 0:
-            return value
-    except ValueError:
-        pass
-    raise ConfigError(f"{variable} is {text!r}. Set it to a number above 0, such as {default}.")

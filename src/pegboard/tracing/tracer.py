@@ -1,12 +1,12 @@
 """Where spans begin."""
 
 import os
-import secrets
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from pegboard.store import Store
+from pegboard.store.records import new_run_id
 from pegboard.tools.tool import Json
 from pegboard.tracing.collector import Collector
 from pegboard.tracing.content import new_messages, snapshot
@@ -46,7 +46,7 @@ class Tracer:
     ) -> RunSpan:
         """Begin a run, or go on with the one that has `run_id`. Pass it as `parent`, and end it with `finish`."""
         run = RunSpan("invoke_agent pegboard", self._report if self.enabled else None)
-        run.run_id, run.question, run.user = str(run_id or secrets.token_hex(8)), question, user
+        run.run_id, run.question, run.user = str(run_id or new_run_id()), question, user
         if not run.recording:
             return run
         attributes = {

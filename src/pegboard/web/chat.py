@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from uuid import uuid4
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -15,6 +14,7 @@ from pegboard.config.secrets import REDACTED
 from pegboard.config.text import visible
 from pegboard.errors import ArgumentError, ThreadError
 from pegboard.store import Run, Thread
+from pegboard.store.records import new_thread_id
 from pegboard.tools import Json
 from pegboard.web import transcript
 from pegboard.web.forms import parse_object
@@ -74,7 +74,7 @@ class ChatPages:
         question = (await read_form(request)).get("question", "").strip()
         if not question:
             raise HTTPException(400, "Type a question first.")
-        id = request.query_params.get("thread") or uuid4().hex[:12]
+        id = request.query_params.get("thread") or new_thread_id()
         await self._check_free(id)
         await self.turns.ask(id, question)
         return nothing_new(url("/chat", thread=id))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pegboard.errors import ArgumentError
-from pegboard.tools import Json, Tool, ToolFormat
-from pegboard.tools.formats import export
+from pegboard.tools import Json, Tool
+from pegboard.tools.derived import portable_form
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Field:
 
 def fields_of(tool: Tool) -> list[Field]:
     # The form that models get has its references filled in, and the call path takes it.
-    schema = export(tool, ToolFormat.ANTHROPIC)["input_schema"]
+    schema = portable_form(tool).schema
     required = schema.get("required", ())
     return [_field(name, each, name in required) for name, each in schema.get("properties", {}).items()]
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 from pegboard.agent.events import CallFinished, CallStarted, Progress, Text
 from pegboard.store import Run, Store
 from pegboard.web.outline import Row
+from pegboard.web.words import progress
 
 
 @dataclass
@@ -77,7 +78,7 @@ def follow(items: list[Item], event: object, revision: int) -> None:
             case CallStarted():
                 step.arguments, step.status = event.arguments, "running"
             case Progress(_, _, done, total, message):
-                step.progress = f"{done:g}{f'/{total:g}' if total else ''} {message or ''}"
+                step.progress = progress(done, total, message)
             case CallFinished():
                 step.arguments, step.result, step.progress = event.arguments, event.text, ""
                 step.status = "error" if event.is_error else "ok"

@@ -38,6 +38,10 @@ def moment(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
+def minute(seconds: float) -> str:
+    return moment(seconds)[:16]
+
+
 def ago(seconds: float) -> str:
     passed = time.time() - seconds
     if passed >= _SECONDS["w"]:
@@ -58,6 +62,10 @@ def parse_since(text: str) -> float:
         raise ConfigError(
             f"{text!r} is not a time. Give an age such as 90m, 2h or 7d, or a date: 2026-03-01."
         ) from error
+
+
+def progress(done: float, total: float | None, message: str | None) -> str:
+    return f"{done:g}{f'/{total:g}' if total else ''} {message or ''}"
 
 
 def call_arguments(arguments: Any) -> str:

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from pegboard.agent.events import UnusableModelError
 from pegboard.board import Decision
 from pegboard.config.secrets import redact
-from pegboard.errors import PegboardError, RateLimitError
+from pegboard.errors import PegboardError, RateLimitError, UnusableModelError
 
 QUEUED = "queued"
 """The key that marks a thread's waiting requests as a worker's."""

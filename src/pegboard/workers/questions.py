@@ -109,18 +109,12 @@ def _read(file: TextIO, path: Path) -> Iterator[tuple[int, Question, bool]]:
                 pass
             yield number, Question(number, line[:200], f"is over {MAX_LINE:,} characters. Shorten it."), False
         elif _NOT_TEXT.search(line):
-            yield (
-                number,
-                Question(
-                    number, _NOT_TEXT.sub("\ufffd", line), "is not UTF-8, or has a NUL. Save the file as UTF-8 text."
-                ),
-                False,
-            )
+            problem = "is not UTF-8, or has a NUL. Save the file as UTF-8 text."
+            yield number, Question(number, _NOT_TEXT.sub("\ufffd", line), problem), False
+        elif line and (all_json or _OBJECT.match(line)):
+            yield number, *_parse(number, line)
         elif line:
-            yield (
-                number,
-                *(_parse(number, line) if all_json or _OBJECT.match(line) else (Question(number, line), False)),
-            )
+            yield number, Question(number, line), False
 
 
 def _parse(number: int, line: str) -> tuple[Question, bool]:

@@ -1,7 +1,6 @@
 """Handing questions to workers. This side needs no model, key, board or store."""
 
 import os
-import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
@@ -14,23 +13,25 @@ from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RetryConfig, RPCError
 
-from pegboard import errors
-from pegboard.agent.events import Outcome, UnusableModelError
+from pegboard.agent.events import Outcome
 from pegboard.board import Decision
 from pegboard.config.secrets import redact, redact_json
-from pegboard.errors import ArgumentError, ConfigError, PegboardError, ThreadError
+from pegboard.errors import (
+    ArgumentError,
+    ConfigError,
+    ModelError,
+    PegboardError,
+    RateLimitError,
+    StoreError,
+    ThreadError,
+    UnusableModelError,
+)
+from pegboard.store.records import new_run_id, new_thread_id
 from pegboard.tools import Json
 from pegboard.workers.jobs import Job
 from pegboard.workers.workflow import ATTEMPTS, MAX_PAYLOAD_BYTES, TASK_QUEUE, Turn, fits, workflow_id
 
-RAISED_AS_THEY_ARE = (
-    errors.RateLimitError,
-    UnusableModelError,
-    errors.ModelError,
-    ThreadError,
-    errors.StoreError,
-    ConfigError,
-)
+RAISED_AS_THEY_ARE = (RateLimitError, UnusableModelError, ModelError, ThreadError, StoreError, ConfigError)
 """A worker's errors that keep their class on the way back. Any other is a `QueueError`."""
 
 
@@ -99,8 +100,8 @@ class Queue:
 
     async def submit(self, question: str | None, *, thread: str | None = None, user: str | None = None) -> Ticket:
         """Queue a question, or with None let a thread go on from where it stopped."""
-        run_id = None if question is None else secrets.token_hex(8)
-        return await self.start(Job(thread or secrets.token_hex(6), question, run_id, user))
+        run_id = None if question is None else new_run_id()
+        return await self.start(Job(thread or new_thread_id(), question, run_id, user))
 
     async def decide(
         self, thread: str, decisions: Sequence[Decision], *, pause: str, user: str | None = None

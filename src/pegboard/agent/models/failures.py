@@ -12,10 +12,9 @@ from langchain_core.exceptions import ContextOverflowError, IncompleteStreamErro
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
 
-from pegboard.agent.events import UnusableModelError
 from pegboard.config.secrets import redact
 from pegboard.config.text import visible
-from pegboard.errors import ModelError, PegboardError, RateLimitError
+from pegboard.errors import ModelError, PegboardError, RateLimitError, UnusableModelError
 
 _CLASSES = {
     "ChatOpenAI": "openai",

@@ -3,7 +3,6 @@
 import json
 import re
 from typing import Any
-from uuid import uuid4
 
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, convert_to_openai_messages
@@ -11,6 +10,7 @@ from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.output_parsers.openai_tools import make_invalid_tool_call
 
 from pegboard.agent.models.failures import Refusal
+from pegboard.tools.names import new_call_id
 from pegboard.tools.tool import Json
 
 _ROLES = {"human": "user", "system": "system"}
@@ -115,7 +115,7 @@ class Reply:
         if call is None or (function.get("name") and (index is None or piece.get("id") not in (None, "", call["id"]))):
             id = piece.get("id")
             if not id or any(id == other["id"] for other in self._calls):
-                id = f"call_{uuid4().hex[:24]}"
+                id = new_call_id()
             self._calls.append(call := {"index": index, "id": id, "function": {"name": "", "arguments": ""}})
         arguments = function.get("arguments") or ""
         call["function"]["name"] = function.get("name") or call["function"]["name"]

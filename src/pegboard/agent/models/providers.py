@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable
-from difflib import get_close_matches
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,9 @@ from langchain_core.language_models import BaseChatModel, ModelProfile
 from pydantic import SecretStr
 
 from pegboard.agent.imports import lightly
+from pegboard.config import settings
 from pegboard.config.secrets import redact, remember
+from pegboard.config.text import closest
 from pegboard.errors import ConfigError, MissingExtraError
 
 # OpenAI gives these models tools only over its Responses API.
@@ -34,8 +35,8 @@ def load_model(
     provider, _, name = spec.strip().partition(":")
     load = _PROVIDERS.get(provider.lower())
     if load is None or not (name or load is _local):
-        near = get_close_matches(provider.lower(), _PROVIDERS, n=1)
-        hint = f"Did you mean {near[0]}:{name or 'NAME'}? " if near else ""
+        near = closest(provider, _PROVIDERS)
+        hint = f"Did you mean {near}:{name or 'NAME'}? " if near else ""
         raise ConfigError(
             f"{spec!r} does not name a model. {hint}Write provider:name, such as openai:gpt-5-mini; "
             f"the providers are {', '.join(_PROVIDERS)}."
@@ -46,10 +47,7 @@ def load_model(
 
 def chosen_window() -> int | None:
     """The context window that the user has set, for a model whose own is unknown or too large for the machine."""
-    text = os.environ.get("PEGBOARD_CONTEXT_TOKENS", "").strip()
-    if text and not (text.isdecimal() and int(text) >= 2048):
-        raise ConfigError(f"PEGBOARD_CONTEXT_TOKENS is {text!r}. Set it to a whole number, 2048 or more.")
-    return int(text) if text else None
+    return settings.whole_number("PEGBOARD_CONTEXT_TOKENS", least=2048)
 
 
 def _openai(name: str, options: dict[str, Any]) -> BaseChatModel:

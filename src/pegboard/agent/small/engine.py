@@ -13,9 +13,10 @@ from typing import Any
 import httpx2
 import psutil
 
+from pegboard.config import settings
 from pegboard.config.folders import cache_folder, make_private
 from pegboard.config.secrets import get_logger, remember
-from pegboard.errors import ConfigError, ModelError
+from pegboard.errors import ModelError
 from pegboard.tools.tool import Json
 
 PLANNING, ANSWERING = 0, 1
@@ -119,10 +120,8 @@ def _start(path: Path, window: int, key: str, folder: Path) -> Any:
 
 def thread_count() -> int:
     """The real cores that this process may use. More threads than that wait for each other at every step."""
-    if chosen := os.environ.get("PEGBOARD_LOCAL_THREADS", "").strip():
-        if not (chosen.isdecimal() and int(chosen)):
-            raise ConfigError(f"PEGBOARD_LOCAL_THREADS is {chosen!r}. Set it to a whole number, 1 or more.")
-        return int(chosen)
+    if chosen := settings.whole_number("PEGBOARD_LOCAL_THREADS"):
+        return chosen
     limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1, 8]  # Past eight, memory sets the pace.
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))

@@ -18,6 +18,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pegboard.agent.models.failures import AsyncHandler, Handler, TooLongError
 from pegboard.agent.models.traits import context_window
 from pegboard.agent.places import board_for
+from pegboard.agent.replies import was_cut_off
 from pegboard.agent.small import calls, grounding, menu, paths, prompts
 from pegboard.agent.small.conversation import (
     PART,
@@ -35,6 +36,7 @@ from pegboard.board import Board
 from pegboard.board.results import RESULT_ID
 from pegboard.errors import ConfigError
 from pegboard.tools.formats import count_tokens
+from pegboard.tools.names import new_call_id
 from pegboard.tools.tool import Json
 
 _TRIES = 3
@@ -97,6 +99,7 @@ class _Step:
             )
         self._instructions = request.system_message.text if request.system_message else ""
         self._usage: Any = None
+        self._ending: Json = {}
 
     def take(self) -> Asking:
         parts, planned = self._now.parts, self._now.planned
@@ -117,7 +120,7 @@ class _Step:
                 answers.append((yield from self._chat(number)))
         are_sentences = all("\n" not in answer and answer.endswith(".") for answer in answers)
         text = (" " if are_sentences else "\n\n").join(dict.fromkeys(answers))
-        return AIMessage(text, id=str(uuid4()), usage_metadata=self._usage)
+        return AIMessage(text, id=str(uuid4()), response_metadata=self._ending, usage_metadata=self._usage)
 
     def _before(self, number: int) -> tuple[list[Part], list[Outcome]]:
         """The parts that led up to this one, and the last calls that were made for any of them."""
@@ -149,7 +152,7 @@ class _Step:
             messages = prompts.planning(shown, earlier, request)
             grammar = calls.grammar(shown, must_call=menu.is_about_a_file(shown, request))
             reply = yield from self._ask(messages, id_slot=PLANNING, grammar=grammar, temperature=0, max_tokens=500)
-            if _was_cut_off(reply):
+            if was_cut_off(reply):
                 raise TooLongError(
                     "The call for this request is too long for a small model to write. Name a larger one."
                 )
@@ -184,7 +187,7 @@ class _Step:
         # Past the limit it is copying the result out, which is slow and no better than the result itself.
         reply = yield from self._ask(prompts.answering(self._instructions, request, outcome), max_tokens=120)
         asked = f"{request}\n{as_call(outcome.tool, outcome.arguments)}"
-        faithful = not _was_cut_off(reply) and grounding.is_faithful(reply.text, outcome.text, asked)
+        faithful = not was_cut_off(reply) and grounding.is_faithful(reply.text, outcome.text, asked)
         return reply.text.strip() if faithful else None
 
     def _chat(self, number: int) -> Asking:
@@ -199,7 +202,10 @@ class _Step:
             return "\n\n".join(["No tool that is working can answer this.", *errors])
         reply = yield from self._ask(prompts.chatting(self._instructions, self._earlier, part.text))
         said = [self._instructions, self._now.question, *(f"{e.question}\n{e.answer}" for e in self._earlier)]
-        return grounding.without_new_figures(reply.text.strip(), "\n".join(said)) or _NO_SOURCE
+        answer = grounding.without_new_figures(reply.text.strip(), "\n".join(said))
+        if was_cut_off(reply) and answer == reply.text.strip():
+            self._ending = {"finish_reason": "length"}
+        return answer or _NO_SOURCE
 
     def _ask(self, messages: list[Json], **settings: Any) -> Asking:
         system, *rest = convert_to_messages(messages)
@@ -209,7 +215,7 @@ class _Step:
         return reply
 
     def _calling(self, chosen: Calls, part: int) -> AIMessage:
-        made = [{"name": name, "args": arguments, "id": f"call_{uuid4().hex[:24]}"} for name, arguments in chosen]
+        made = [{"name": name, "args": arguments, "id": new_call_id()} for name, arguments in chosen]
         return AIMessage(
             "", id=str(uuid4()), tool_calls=made, response_metadata={PART: part}, usage_metadata=self._usage
         )
@@ -266,10 +272,6 @@ def _without_previews(outcomes: Sequence[Outcome]) -> list[Outcome]:
         for o in outcomes
         if o.tool != "read_result"
     ]
-
-
-def _was_cut_off(reply: AIMessage) -> bool:
-    return reply.response_metadata.get("finish_reason") == "length"
 
 
 def _verbatim(outcome: Outcome) -> str:

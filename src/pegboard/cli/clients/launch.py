@@ -16,7 +16,8 @@ from pegboard import toolkits
 from pegboard.cli.clients.known import DAY
 from pegboard.cli.clients.places import Place
 from pegboard.cli.clients.translation import WORKSPACE, Entry, variables_of
-from pegboard.config.entries import ServerEntry, parse_server_option
+from pegboard.config.entries import parse_server_option
+from pegboard.config.entry import ServerEntry
 from pegboard.config.files import read_entries
 from pegboard.config.folders import config_folder
 from pegboard.errors import ConfigError

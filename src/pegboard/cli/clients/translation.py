@@ -13,7 +13,8 @@ from pegboard.cli.clients.places import Place
 from pegboard.cli.clients.rules import Stays
 from pegboard.config import dialects
 from pegboard.config.credentials import names_a_secret, secrets_in
-from pegboard.config.entries import ServerEntry, parse_entries
+from pegboard.config.entries import parse_entries
+from pegboard.config.entry import ServerEntry
 from pegboard.config.fields import EntryError
 from pegboard.config.variables import literal
 

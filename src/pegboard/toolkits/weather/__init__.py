@@ -1,7 +1,6 @@
 """The `weather` toolkit."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated
@@ -9,6 +8,7 @@ from typing import Annotated
 from mcp.server import MCPServer
 from pydantic import Field
 
+from pegboard.config.secrets import get_logger
 from pegboard.errors import PegboardError
 from pegboard.toolkits.services import ServiceError, setting
 from pegboard.toolkits.serving import ToolkitError, make_server
@@ -20,7 +20,7 @@ from pegboard.toolkits.weather.readings import Provider
 from pegboard.toolkits.weather.results import Units
 from pegboard.toolkits.weather.weatherapi import WeatherApi
 
-logger = logging.getLogger(__name__)
+log = get_logger(__name__)
 
 Location = Annotated[str, Field(description="A city, 'city, state or country', or 'lat,lon'")]
 
@@ -89,7 +89,7 @@ async def _locate(location: str) -> AsyncIterator[tuple[Provider, Place]]:
     except PegboardError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError):
-        logger.debug("Could not read a reply from %s", provider.name, exc_info=True)
+        log.debug("Could not read a reply from %s", provider.name, exc_info=True)
         raise ServiceError(f"{provider.name} sent a reply that could not be read. Try again later.") from None
 
 
