@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from support.gateway import HERE, served
-from support.outside import free_port, listening, program, wait_until
+from support.outside import free_port, listening, npx, wait_until
 
 SUITE = "@modelcontextprotocol/conformance@0.2.0-alpha.12"
 
@@ -29,7 +29,7 @@ def urls(tmp_path_factory):
 
 def run_suite(url, revision, folder):
     """The suite's own verdict, and each scenario's checks that failed or warned."""
-    command = [program("npx"), "-y", SUITE, "server", "--url", url, "--requirements", revision, "-o", folder]
+    command = [npx(node=22), "-y", SUITE, "server", "--url", url, "--requirements", revision, "-o", folder]
     run = subprocess.run(command, capture_output=True, text=True, cwd=folder.parent)
     print(run.stdout.partition("=== SUMMARY")[2], run.stderr[-2000:])
     faults = {}

@@ -19,7 +19,7 @@ from pegboard.config.entries import parse_entries
 from pegboard.errors import ServerError
 from pegboard.servers import login
 from support.issuer import browse
-from support.outside import program
+from support.outside import npx, program
 
 SUITE = "@modelcontextprotocol/conformance@0.2.0-alpha.12"
 # The suite only compares this address; no one fetches it.
@@ -110,9 +110,7 @@ def command(tmp_path):
 def test_every_scenario_that_a_revision_requires_passes(command, revision, scenarios, tmp_path):
     options = ["--command", command, "--requirements", revision, "--timeout", "240000", "-o", tmp_path / "results"]
 
-    run = subprocess.run(
-        [program("npx"), "-y", SUITE, "client", *options], capture_output=True, text=True, cwd=tmp_path
-    )
+    run = subprocess.run([npx(node=22), "-y", SUITE, "client", *options], capture_output=True, text=True, cwd=tmp_path)
 
     marks = {name: mark for mark, name in re.findall(r"^([✓✗⚠]) (\S+):", run.stdout, re.MULTILINE)}
     assert len(marks) == scenarios, run.stderr[-3000:]

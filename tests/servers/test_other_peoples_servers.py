@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support.outside import program
+from support.outside import npx, program
 from support.servers import HERE, said
 
 PATIENT = {"startup_timeout_seconds": 240}
@@ -14,7 +14,7 @@ PATIENT = {"startup_timeout_seconds": 240}
 
 def npm(name, *arguments):
     package = f"@modelcontextprotocol/server-{name}@2026.8.31"
-    return {"command": program("npx"), "args": ["-y", package, *arguments], **PATIENT}
+    return {"command": npx(), "args": ["-y", package, *arguments], **PATIENT}
 
 
 def test_everything(board_of, tmp_path):

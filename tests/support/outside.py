@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+import subprocess
 import time
 from pathlib import Path
 
@@ -19,6 +20,13 @@ def shared_data(name):
 
 def program(name):
     return shutil.which(name) or pytest.skip(f"needs {name} on PATH")
+
+
+def npx(node=20):
+    found = subprocess.run([program("node"), "--version"], capture_output=True, text=True).stdout.strip()
+    if int(found.lstrip("v").partition(".")[0]) < node:
+        pytest.skip(f"needs Node {node} or later, and this is {found}")
+    return program("npx")
 
 
 def free_port():

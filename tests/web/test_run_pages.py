@@ -58,7 +58,8 @@ def test_the_list_is_searched_filtered_and_paged(site, page, visit):
     expect(rows).to_have_count(11)
     page.get_by_role("link", name="Thread thread 3&").click()
     expect(rows).to_have_text(["Question 7", "Question 6"])
-    page.get_by_title("Remove this filter").click()
+    with page.expect_navigation():  # Until the page has loaded, its script does not hear the choice.
+        page.get_by_title("Remove this filter").click()
     page.get_by_label("Status").select_option("Failed")
     expect(rows).to_have_text(["Größe of Oslo"])
     page.get_by_label("Status").select_option("")
