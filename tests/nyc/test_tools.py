@@ -139,6 +139,8 @@ def test_the_example_chains_three_tools_to_the_phone_number(city, capsys):
     [
         {"address": "40.765, -73.985"},
         {"address": "(40.765, -73.985)."},
+        {"address": "40.765° N, 73.985° W"},
+        {"address": "40.765; −73.985"},
         {"address": "New York City", "lat": 40.765, "lng": -73.985},
         {"address": "306 W 54th St", "lat": 40.7128, "lng": -74.006},
     ],

@@ -1,7 +1,6 @@
 """From an address to a point: the local tax lots first, then a service. A wrong place is worse than no answer."""
 
-import re
-
+from pegboard.toolkits.coordinates import read_coordinates
 from pegboard.toolkits.nyc import geocoders, loading
 from pegboard.toolkits.nyc.addresses import Address, House, parse_address, possible_keys
 from pegboard.toolkits.nyc.city import City
@@ -11,12 +10,12 @@ from pegboard.toolkits.nyc.results import Place
 from pegboard.toolkits.nyc.streets import key_of
 from pegboard.toolkits.services import ServiceError
 
-_COORDINATES = re.compile(r"(-?\d{1,3}\.\d+)[ ,]+(-?\d{1,3}\.\d+)")
-
 
 async def geocode(typed: str) -> Place:
-    if pair := _COORDINATES.fullmatch(typed.lstrip(" ([").rstrip(" )].,;?!")):
-        lat, lng = checked_point(float(pair[1]), float(pair[2]))
+    text = typed.rstrip(" .,;?!")
+    # Two whole numbers, as in "306 54", are more likely an address.
+    if "." in text and (pair := read_coordinates(text)):
+        lat, lng = checked_point(*pair)
         return Place(lat=lat, lng=lng, matched_address=f"{lat}, {lng}", match="exact", source="coordinates")
     address = parse_address(typed)
     city = await loading.loaded_city()

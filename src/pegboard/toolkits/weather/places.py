@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from pegboard.toolkits.coordinates import read_coordinates
 from pegboard.toolkits.serving import ToolkitError
 
 MAX_LENGTH = 200
@@ -14,8 +15,6 @@ _WELL_KNOWN = 20_000
 HINT = "Give a city, such as 'Paris' or 'Paris, TX', or coordinates, such as '40.71,-74.0'."
 
 _AROUND = " ,;:?!¿¡。、؟،।\"'`*“”„‘’«»「」"
-_DEGREES = r"([-+]?\d{1,3}(?:\.\d+)?)\s*°?\s*"
-_COORDINATES = re.compile(rf"[(\[]?\s*{_DEGREES}([NS])?\s*[,;\s]\s*{_DEGREES}([EW])?\s*[)\]]?", re.IGNORECASE)
 _POSTCODE = re.compile(r"\d{4,6}(-\d{3,4})?|[a-z]{1,2}\d[a-z\d]?( ?\d[a-z][a-z\d])?", re.IGNORECASE)
 # The part of a name that people leave off: Frankfurt am Main, Washington D.C., New York County.
 _TAIL = re.compile(r" (?:dc|county|(?:am|an|im|upon|on|de|del|sur) .+)$")
@@ -63,10 +62,9 @@ class Query:
 
 
 def coordinates(location: str) -> Place | None:
-    if not (match := _COORDINATES.fullmatch(location)):
+    if not (pair := read_coordinates(location)):
         return None
-    lat = -abs(float(match[1])) if match[2] in ("S", "s") else float(match[1])
-    lon = -abs(float(match[3])) if match[4] in ("W", "w") else float(match[3])
+    lat, lon = pair
     if abs(lat) > 90 or abs(lon) > 180:
         raise ToolkitError(f"{location!r} is not on Earth. Give latitude (-90 to 90), then longitude (-180 to 180).")
     return Place(f"{lat:g},{lon:g}", lat, lon)
@@ -75,7 +73,7 @@ def coordinates(location: str) -> Place | None:
 def tidy(location: str) -> str:
     if len(location) > MAX_LENGTH:
         raise ToolkitError(f"The location is longer than {MAX_LENGTH} characters. {HINT}")
-    text = unicodedata.normalize("NFKC", location).replace("−", "-")
+    text = unicodedata.normalize("NFKC", location)
     # A full stop at the start stays, or ".5, 10" would become another point.
     return " ".join(text.split()).lstrip(_AROUND).rstrip(_AROUND + ".")
 
