@@ -76,6 +76,23 @@ def test_a_reference_to_itself_is_written_out_once():
     }
 
 
+@pytest.mark.parametrize(
+    ("own", "kind"),
+    [
+        ({}, {}),
+        ({"type": None}, {}),
+        ({"type": ["object", "string"]}, {}),
+        ({"type": "object", "nullable": True}, {"type": ["object", "null"]}),
+    ],
+)
+def test_a_reference_that_is_only_named_takes_all_that_its_target_does(own, kind):
+    node = own | {"properties": {"child": {"$ref": "#/$defs/Node"}}}
+
+    properties = shown({"$ref": "#/$defs/Node", "$defs": {"Node": node}})["properties"]
+
+    assert properties == {"child": kind | {"description": "The same shape again, with child."}}
+
+
 def doubling(shape):
     levels = {f"d{n}": shape({"$ref": f"#/$defs/d{n + 1}"}) for n in range(60)}
     return {"properties": {"a": {"$ref": "#/$defs/d0"}, "b": TEXT}, "$defs": levels | {"d60": TEXT}}

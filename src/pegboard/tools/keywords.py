@@ -66,7 +66,7 @@ _VALID: dict[str, Callable[[Any], bool]] = {
 def plain_keywords(node: Json, name: str | None = None) -> Json:
     """A schema's own keywords, without its subschemas. `name` is what its parent calls it; None for a root."""
     out: Json = {}
-    if "type" in node:
+    if node.get("type") is not None:
         given = node["type"] if isinstance(node["type"], list) else [node["type"]]
         types = list(dict.fromkeys(_TYPES.get(str(word).lower()) for word in given))
         if types and None not in types:

@@ -143,7 +143,9 @@ class _Inliner:
         description = ", with ".join(filter(None, [what, ", ".join(str(field)[:40] for field in fields)])) + "."
         self.room -= len(description)
         kind = target.get("type") if isinstance(target.get("type"), str) else None
-        return _finish(plain_keywords({"type": kind, "description": description}))
+        return _finish(
+            plain_keywords({"type": kind, "description": description}), nullable=target.get("nullable") is True
+        )
 
 
 def _finish(schema: Json, *, nullable: bool = False) -> Json:
