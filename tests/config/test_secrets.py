@@ -111,7 +111,10 @@ def test_the_environments_keys_are_known_even_when_set_late():
 
 @pytest.mark.parametrize(
     "encode",
-    [str, quote, quote_plus, lambda s: json.dumps(s)[1:-1], lambda s: repr(s)[1:-1], lambda s: quote(s, safe="")],
+    [
+        *(str, quote, quote_plus, lambda s: quote(s, safe="")),
+        *(lambda s: json.dumps(s)[1:-1], lambda s: json.dumps(json.dumps(s))[3:-3], lambda s: repr(s)[1:-1]),
+    ],
 )
 def test_encoded_forms(encode):
     remember(SECRET)

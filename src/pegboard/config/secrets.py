@@ -148,6 +148,7 @@ def _forms(secret: str) -> set[str]:
     forms = {secret, quote(secret), quote(secret, safe=""), quote_plus(secret), repr(secret)[1:-1]}
     escaped = json.dumps(secret)[1:-1]
     forms |= {escaped, escaped.replace("/", "\\/"), json.dumps(secret, ensure_ascii=False)[1:-1]}
+    forms |= {json.dumps(escaped)[1:-1]}  # A result's JSON often holds a document that is JSON itself.
     raw = secret.encode()
     # Inside a longer text the secret may begin at any place in a group of three bytes.
     groups = [raw[skip : len(raw) - (len(raw) - skip) % 3] for skip in range(3)]
