@@ -160,3 +160,16 @@ def test_a_clients_secret_goes_to_no_issuer_but_its_first(board_of, issuer):
         other.shutdown()
 
     assert (len(issuer.grants), other.codes) == (1, {})
+
+
+@pytest.mark.parametrize(
+    ("oauth", "message"),
+    [
+        ({"redirect_uri": "http://localhost/back"}, "`redirect_uri` must be plain HTTP on loopback, with a port"),
+        ({"issuer": "127.0.0.1:9"}, "`issuer` under `oauth` that does not begin with http"),
+        ({"client_metadata_url": "http://127.0.0.1:9/client.json"}, "`oauth`: client_metadata_url must be HTTPS"),
+    ],
+)
+def test_a_wrong_setting_is_named(issuer, oauth, message):
+    with pytest.raises((ConfigError, ServerError), match=message):
+        log_in({"url": issuer.url, "oauth": oauth})

@@ -25,7 +25,7 @@ from mcp.client.oauth import (
     client_credentials,
 )
 
-from pegboard.config.entry import OAuth, ServerEntry
+from pegboard.config.entry import OAuth, ServerEntry, url_problem
 from pegboard.config.folders import data_folder, make_private
 from pegboard.config.secrets import remember
 from pegboard.errors import ConfigError
@@ -95,6 +95,8 @@ class Credentials:
         return Challenge.model_validate_json(stored) if stored else None
 
     async def log_in(self, open_url: Callable[[str], Awaitable[object]]) -> None:
+        if self._oauth.issuer and (problem := url_problem(self._oauth.issuer)):
+            raise ConfigError(f"Server {self._name!r} has an `issuer` under `oauth` that {problem}.")
         auth, challenge = self._build(), await self.challenge()
         await self._put("challenge", None)
         await self._settle_issuer(challenge)
@@ -115,12 +117,15 @@ class Credentials:
 
     def _build(self) -> UserAuth:
         make_private(self._folder)
-        app = OAuthApp(
-            "Pegboard",
-            store=self._store,
-            client_metadata_url=self._oauth.client_metadata_url,
-            server_settings=self._settings,
-        )
+        try:
+            app = OAuthApp(
+                "Pegboard",
+                store=self._store,
+                client_metadata_url=self._oauth.client_metadata_url,
+                server_settings=self._settings,
+            )
+        except ValueError as error:
+            raise ConfigError(f"Server {self._name!r} has a wrong setting under `oauth`: {error}.") from None
         return app.auth(self._url, user_id=self._context.user_id)
 
     async def _settings(self, context: AuthContext) -> ServerSettings:
@@ -168,4 +173,6 @@ def describe(error: OAuthError) -> str:
             "it names another issuer than its client was first used with. If you expect that, run `pegboard logout` "
             "and log in again, or set the `issuer` under `oauth`."
         )
+    if error.reason == "invalid_settings" and "loopback redirect_uri" in str(error):
+        return "its `redirect_uri` must be plain HTTP on loopback, with a port, such as http://localhost:8765/callback."
     return f"{str(error).rstrip('.')}{f' ({error.description[:200]})' if error.description else ''}."
