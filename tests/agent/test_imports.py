@@ -10,6 +10,7 @@ os.environ.update(OPENAI_BASE_URL="http://127.0.0.1:9/v1")
 from pegboard import Board, create_agent
 create_agent("openai:any", Board())
 assert not {"numpy", "rich", "langgraph_sdk.client", "openai.types.responses.response"} & sys.modules.keys()
+assert "httpx" in sys.modules  # Or the OpenAI SDK may meet it half imported.
 assert not any(type(finder).__module__.startswith("pegboard") for finder in sys.meta_path)
 """
 
@@ -42,3 +43,13 @@ def test_an_agent_imports_little_and_the_program_still_gets_every_name():
 
     assert light == usual
     assert all(len(names) > 5 for each in light for names in each)
+
+
+def test_a_name_that_the_program_has_set_outlasts_the_gathering():
+    program = """
+import json, langgraph_sdk
+langgraph_sdk.get_client = "a fake"
+print(json.dumps([langgraph_sdk.Auth.__name__, langgraph_sdk.get_client]))
+"""
+
+    assert run(AN_AGENT + program) == ["Auth", "a fake"]

@@ -26,6 +26,8 @@ def lightly() -> Iterator[None]:
 
 class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if name == "httpx._main":  # Its command line, which it does without, and which would bring in Rich.
+            raise ModuleNotFoundError(name, name=name)
         spec = PathFinder.find_spec(name, path) if name in INDEXES else None
         if spec is None or type(spec.loader) is not SourceFileLoader:
             return None
@@ -50,7 +52,10 @@ class _LateLoader(SourceFileLoader):
         if not self._done and (thread := threading.get_ident()) not in self._gathering:
             self._gathering.add(thread)
             try:
+                # What the program has set meanwhile, such as a test's fake, stays.
+                own = {name: value for name, value in vars(self._package).copy().items() if not name.startswith("__")}
                 super().exec_module(self._package)
+                vars(self._package).update(own)
                 self._done = True
             finally:
                 self._gathering.remove(thread)

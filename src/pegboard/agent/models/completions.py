@@ -9,6 +9,7 @@ import asyncio
 import json
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from ssl import SSLContext
 from typing import Any, ClassVar
@@ -27,6 +28,10 @@ from pydantic_core import PydanticSerializationError, to_json
 from pegboard.agent.models.failures import explained
 from pegboard.agent.models.messages import Reply, to_wire
 from pegboard.tools.tool import Json
+
+# The SDK uses the older httpx as soon as it is in `sys.modules`, so requests would fail while a tool was importing it.
+with suppress(ImportError):
+    import httpx  # noqa: F401
 
 # Half of the SDK's headers. No provider needs them, and each is copied and checked several times on every step.
 _ABOUT_THIS_MACHINE = [
