@@ -262,11 +262,25 @@ def test_an_unreachable_endpoint_names_its_variable(model, provider, board, monk
     provider.close()
     monkeypatch.setenv("OPENAI_BASE_URL", provider.url.replace("//", "//me:hunter2@"))
 
-    error = str(failure(create_agent(model, board)))
+    error = failure(create_agent(model, board))
 
-    assert f"Cannot reach {model.partition(':')[0]} at 127.0.0.1:" in error
-    assert any(variable in error for variable in provider.env)
-    assert "hunter2" not in error
+    assert isinstance(error, UnusableModelError)
+    assert f"Cannot reach {model.partition(':')[0]} at 127.0.0.1:" in str(error)
+    assert any(variable in str(error) for variable in provider.env)
+    assert "hunter2" not in str(error)
+
+
+@pytest.mark.parametrize("model", ["openai:test", "ollama:test"])
+def test_a_dropped_connection_is_no_fault_in_the_setup(model, provider, board):
+    def hang_up(body):
+        raise ConnectionError
+
+    provider.default = hang_up
+
+    error = failure(create_agent(model, board))
+
+    assert "dropped the connection" in str(error)
+    assert not isinstance(error, UnusableModelError)
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -300,7 +314,9 @@ def test_a_stream_that_fails_or_breaks_off_is_no_answer(model, provider, board):
         (fail(400, "x/y is not a valid model ID"), True),
         (fail(400, "Gone", code="model_decommissioned"), True),
         (fail(400, "'temperature' does not support 0.5", code="unsupported_value"), True),
+        (fail(403, "Key limit exceeded"), True),
         (fail(403, "Your input was flagged"), False),
+        (fail(403, "Access denied. The request was blocked by policy"), False),
         (fail(404, "No endpoints found that support image input"), False),
         (fail(400, "Too much", code="context_length_exceeded"), False),
         (fail(400), False),

@@ -26,6 +26,7 @@ _CLASSES = {
 _URL_VARIABLES = {"openrouter": "OPENROUTER_API_BASE", "ollama": "OLLAMA_HOST"}
 # By name, since each SDK has classes of its own and only one SDK is imported.
 _UNREACHABLE = {"APIConnectionError", "TransportError", "ConnectionError", "NoResponseError"}
+_DROPPED = {"ReadError", "WriteError", "RemoteProtocolError"}
 _SLOW = {"APITimeoutError", "ReadTimeout"}
 _REFUSED = {"APIError", "ResponseError", "OpenRouterError", "Refusal"}
 _TOO_LONG = ("context_length_exceeded", "context length", "context window", "context size", "prompt is too long")
@@ -34,6 +35,8 @@ _ABOUT_THE_SETUP = re.compile(
     r"valid api key|api key not valid|credit balance|valid model|model_(not_found|decommissioned)|not support tools"
     r"|unsupported_(parameter|value)"
 )
+# A firewall or a moderator gives a 403 in any words, so that one counts only if it speaks of the account.
+_ABOUT_THE_ACCOUNT = re.compile(r"have access|permission|\bkey\b|\bregion\b|model_")
 _ABOUT_THE_CONTENT = re.compile(r"flagged|image")
 
 Handler = Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -86,6 +89,8 @@ def _explain(error: Exception, model: BaseChatModel) -> ModelError | None:
     if kinds & _SLOW:
         return ModelError(f"{provider} at {_host(error)} did not answer in time. Try again.")
     if kinds & _UNREACHABLE:
+        if {type(error).__name__, type(error.__cause__).__name__} & _DROPPED:
+            return ModelError(f"{provider} at {_host(error)} dropped the connection before it had answered. Try again.")
         variable = _URL_VARIABLES.get(provider, f"{provider.upper()}_BASE_URL")
         fix = "Start it with `ollama serve`" if provider == "ollama" else "Check the network"
         return UnusableModelError(f"Cannot reach {provider} at {_host(error)}. {fix}, or correct {variable}.")
@@ -124,7 +129,7 @@ def _explain(error: Exception, model: BaseChatModel) -> ModelError | None:
 
 def _is_about_the_setup(status: int | None, said: str) -> bool:
     if status in (403, 404):
-        return not _ABOUT_THE_CONTENT.search(said)
+        return not _ABOUT_THE_CONTENT.search(said) and (status == 404 or bool(_ABOUT_THE_ACCOUNT.search(said)))
     return status == 400 and bool(_ABOUT_THE_SETUP.search(said))
 
 
