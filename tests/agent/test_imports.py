@@ -9,7 +9,7 @@ import os, sys
 os.environ.update(OPENAI_BASE_URL="http://127.0.0.1:9/v1")
 from pegboard import Board, create_agent
 create_agent("openai:any", Board())
-assert not {"numpy", "rich", "langgraph_sdk.client", "openai.types.responses.response"} & sys.modules.keys()
+assert not {"numpy", "langgraph_sdk.client", "openai.types.responses.response"} & sys.modules.keys()
 assert "httpx" in sys.modules  # Or the OpenAI SDK may meet it half imported.
 assert not any(type(finder).__module__.startswith("pegboard") for finder in sys.meta_path)
 """

@@ -26,8 +26,6 @@ def lightly() -> Iterator[None]:
 
 class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        if name == "httpx._main":  # Its command line, which it does without, and which would bring in Rich.
-            raise ModuleNotFoundError(name, name=name)
         spec = PathFinder.find_spec(name, path) if name in INDEXES else None
         if spec is None or type(spec.loader) is not SourceFileLoader:
             return None
