@@ -146,10 +146,11 @@ def writes(count):
 def thread(count):
     history = [kind(f"Message {number}. " * 20) for number in range(count // 2) for kind in (HumanMessage, AIMessage)]
     with Interfaces({"math": plain_server("add")}) as at:
-        config = {"configurable": {"thread_id": (id := new_thread_id())}}
         agent = create_agent("openai:scripted", at.board, checkpointer=True)
-        agent.invoke({"messages": [*history, HumanMessage(ADD_UP)]}, config)
-        yield from a_question(at, ADD_UP, "is 71", lambda: id)
+        ids = [new_thread_id() for _ in range(25)]  # One for each question, which makes its thread longer.
+        for id in ids:
+            agent.invoke({"messages": [*history, HumanMessage(ADD_UP)]}, {"configurable": {"thread_id": id}})
+        yield from a_question(at, ADD_UP, "is 71", ids.pop)
 
 
 def documents(count):
@@ -161,7 +162,9 @@ def documents(count):
     (folder / "zoo.md").write_text("The okapi is fed at noon.")
     with Interfaces({}, [f"docs:{folder}"]) as at:
         # Until its meaning finds the passage, the documents are still being embedded.
+        deadline = time.monotonic() + 300
         while "okapi" not in at.board.call_tool("search_docs", {"query": "animal mealtime"}).text:
+            assert time.monotonic() < deadline, "The embedding model did not load."
             time.sleep(1)
         yield from a_call(at, "search_docs", {"query": "When is the okapi fed?"}, "at noon", "A search")
 

@@ -83,8 +83,9 @@ async def dies_in_a_read(trial):
 @fault("It dies during a write, which is not repeated; the model is told")
 async def dies_in_a_write(trial):
     async with trial.agent(one=trial.server("append")) as run:
-        await run([call("append")])
+        [shown] = await run([call("append")])
         expect(trial.document() == ["line"], "ran twice")
+        expect(shown["text"].strip(), "empty result")  # The tool never answers, so any words are of its failure.
 
 
 @fault("An HTTP server forgets the session, and the next call works")

@@ -105,7 +105,9 @@ async def first_answer(stage, contenders, clock, *, servers):
         return (await run_program(stage, [*command, config, question], answer))[0]
 
     await stage.end_workers()
-    await trial(PEGBOARD)  # This stores the catalog.
+    for contender in contenders:  # Each library's files are read once, and Pegboard's catalog is stored.
+        if contender.best or contender == PEGBOARD:
+            await trial(contender)
     return await in_turn({contender: partial(trial, contender) for contender in contenders}, rounds=3)
 
 
