@@ -136,6 +136,7 @@ def test_a_remote_server_moves_with_its_key_or_on_request(desk):
     assert list(desk.moved) == ["keyed"]
     assert "pegboard login open --config" in desk.install("--move", "--also", "open")
     assert list(desk.moved) == ["keyed", "open"]
+    assert "pegboard login" not in desk.having(**desk.servers, plain=PLAIN).install("--move", "--also", "plain")
 
 
 def test_a_move_adds_to_what_the_gateway_served(desk):
@@ -238,7 +239,15 @@ def test_a_shared_project_gets_no_key_and_works_from_another_checkout(desk, proj
     assert read_entries(config)["team"].resolve().cwd == str(clone / "tools")
     assert read_entries(config)["team"].workspace == str(clone)
     desk.install("--undo")
-    assert desk.data == before and not list(clone.glob(".pegboard/*"))
+    assert desk.data == before and not (clone / ".pegboard").exists()
+
+
+def test_undo_leaves_a_file_of_the_users_in_the_projects_folder(desk, project):
+    desk = desk("cursor", "project").having(a=PLAIN)
+    desk.install("--move")
+    (project / ".pegboard/notes.txt").touch()
+    desk.install("--undo")
+    assert [path.name for path in (project / ".pegboard").iterdir()] == ["notes.txt"]
 
 
 def test_a_file_that_git_ignores_moves_out_of_the_project(desk, project, home):

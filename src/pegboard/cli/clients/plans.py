@@ -130,7 +130,7 @@ class Plan:
             ours.put((*SERVERS, name), entry)
             record.put((name,), {"original": raw, "source": source, "later": names[index + 1 :], "written": entry})
             lines.append(f"  - {name}" + (f" (denied: {', '.join(entry['deny'])})" if "deny" in entry else ""))
-            if name in self.request.also:
+            if name in self.request.also and "url" in entry:
                 self.notes.append(f"If {name} needs a login: pegboard login {name} --config {place.servers_file}")
         if not lines:
             return []

@@ -81,6 +81,9 @@ def _write(change: Change) -> None:
     if change.after is None:
         _check(change)
         target.unlink()
+        if target.parent.name == ".pegboard":
+            with suppress(OSError):  # It holds something else too.
+                target.parent.rmdir()
         return
     if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
         raise ConfigError(f"{change.path} is read-only. Make it writable, or copy the entry in where it comes from.")
