@@ -142,6 +142,14 @@ def test_an_invalid_schema_is_checked_as_far_as_it_can_be():
         check(schema, {"n": "x"})
 
 
+def test_a_loose_check_takes_what_any_one_alternative_takes():
+    schema = {"anyOf": [having(["id"], id=NUMBER), having(["name"], name={"type": "str"})]}
+
+    assert check(schema, {"name": "Ann", "id": "seven"}) == {"name": "Ann", "id": "seven"}
+    with pytest.raises(ArgumentError):
+        check(schema, {"id": "seven"})
+
+
 def test_a_remote_reference_is_never_fetched():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setblocking(False)

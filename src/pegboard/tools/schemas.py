@@ -32,7 +32,7 @@ class Portable:
     schema: Json
     """What a model is shown."""
     repaired: Json
-    """The same, with the server's own argument names."""
+    """The same with the server's own argument names, and with alternatives kept apart: merged, they allow less."""
     originals: dict[str, str]
     """The server's name for each renamed argument."""
     whole: bool
@@ -65,10 +65,16 @@ def portable(schema: Any) -> Portable:
         converted = inliner.convert(schema, (id(schema),), 0, None)
         if inliner.room >= 0:
             break
-    repaired = _as_root(converted)
-    renames = _renames(inliner.names)
-    shown = _renamed(repaired, renames) if renames else repaired
-    return Portable(shown, repaired, {new: old for old, new in renames.items()}, inliner.whole)
+    root, renames = _as_root(converted), _renames(inliner.names)
+    repaired = _own_part(converted)
+    if branches := list(filter(_is_object, converted.get("anyOf", ()))):
+        repaired["anyOf"] = branches
+    return Portable(
+        _renamed(root, renames) if renames else root,
+        repaired,
+        {new: old for old, new in renames.items()},
+        inliner.whole,
+    )
 
 
 def follow(root: Json, reference: Any) -> Any:
@@ -182,7 +188,7 @@ def _as_root(schema: Json) -> Json:
     """An object with properties. Alternatives become optional properties, and a sentence on which go together."""
     branches = [_as_root(branch) for key in ("anyOf", "oneOf") for branch in schema.get(key, ()) if _is_object(branch)]
     conditional = [_as_root(schema[key]) for key in ("then", "else") if key in schema]
-    root: Json = {"type": "object", "properties": {}} | {key: schema[key] for key in _ROOT_KEEPS if key in schema}
+    root = _own_part(schema)
     if not branches and not conditional:
         return root
     own = root["properties"]
@@ -200,6 +206,10 @@ def _as_root(schema: Json) -> Json:
         if len(forms) > 1:
             root["description"] = f"{root.get('description', '')} Give one of: {'; or '.join(forms)}.".strip()
     return root
+
+
+def _own_part(schema: Json) -> Json:
+    return {"type": "object", "properties": {}} | {key: schema[key] for key in _ROOT_KEEPS if key in schema}
 
 
 def _is_object(schema: Json) -> bool:
