@@ -114,6 +114,7 @@ def test_the_environments_keys_are_known_even_when_set_late():
     [
         *(str, quote, quote_plus, lambda s: quote(s, safe="")),
         *(lambda s: json.dumps(s)[1:-1], lambda s: json.dumps(json.dumps(s))[3:-3], lambda s: repr(s)[1:-1]),
+        lambda s: repr(s.encode())[2:-1],
     ],
 )
 def test_encoded_forms(encode):

@@ -150,6 +150,7 @@ def _forms(secret: str) -> set[str]:
     forms |= {escaped, escaped.replace("/", "\\/"), json.dumps(secret, ensure_ascii=False)[1:-1]}
     forms |= {json.dumps(escaped)[1:-1]}  # A result's JSON often holds a document that is JSON itself.
     raw = secret.encode()
+    forms.add(repr(raw)[2:-1])
     # Inside a longer text the secret may begin at any place in a group of three bytes.
     groups = [raw[skip : len(raw) - (len(raw) - skip) % 3] for skip in range(3)]
     for encoded in (b64encode(part).decode() for part in [raw, *groups] if len(part) >= SHORTEST):
