@@ -35,7 +35,7 @@ def test_allow_lets_a_write_run_and_deny_wins_over_it(make_board, notes, keys, o
 
 
 def test_approve_can_say_yes_no_or_edit(make_board, notes):
-    answers = [True, False, Decision(False, reason="Too rude."), Decision(arguments={"line": "edited"}), "no"]
+    answers = [True, False, Decision(False, reason="Too rude."), Decision(arguments={"line": "edited"}), "no", None]
     requests = []
 
     async def approve(request):
@@ -47,8 +47,9 @@ def test_approve_can_say_yes_no_or_edit(make_board, notes):
 
     assert requests[0] == ("notes__append", {"line": "a"}, "ann")
     assert "refused" in texts[1] and "Too rude." in texts[2] and "edited" in texts[3]
-    with pytest.raises(ConfigError, match="True, False or a Decision"):
-        append(ann)
+    for _ in answers.copy():
+        with pytest.raises(ConfigError, match="True, False or a Decision"):
+            append(ann)
     assert notes.read_text() == "a\nedited\n"
 
 

@@ -10,7 +10,7 @@ from pegboard.board.listing import Peg
 from pegboard.board.records import Records
 from pegboard.errors import ConfigError
 
-Approve = Callable[[ApprovalRequest], bool | Decision | Awaitable[bool | Decision | None] | None]
+Approve = Callable[[ApprovalRequest], bool | Decision | Awaitable[bool | Decision]]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Policy:
         if self.approve is None:
             return None
         answer = await caller.invoke(self.approve, request)
-        if isinstance(answer, Decision | None):
+        if isinstance(answer, Decision):
             return answer
         if not isinstance(answer, bool):  # "no" is true, and must not pass for a yes.
             raise ConfigError(f"approve returned {answer!r}. It must return True, False or a Decision.")
