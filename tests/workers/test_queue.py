@@ -12,6 +12,7 @@ from pegboard.testing import ScriptedModel, call, say
 from pegboard.web.resume import resume
 from pegboard.workers import Queue, QueueError, make_worker
 from pegboard.workers.jobs import stops_every_job
+from support.fleet import temporal
 from support.notes_server import entry
 from support.outside import free_port
 
@@ -208,7 +209,24 @@ async def test_a_run_moves_only_to_a_worker_on_its_store(address, board, same_st
 async def test_a_wrong_setting_is_named(address, queue):
     with pytest.raises(QueueError, match="Cannot reach Temporal"):
         await Queue.connect(f"127.0.0.1:{free_port()}")
-    with pytest.raises(QueueError, match="TEMPORAL_NAMESPACE"):
+    with pytest.raises(QueueError, match="TEMPORAL_NAMESPACE") as caught:
         await (await Queue.connect(address, namespace="missing")).has_workers()
+    assert stops_every_job(caught.value)
     with pytest.raises(ConfigError, match="checkpointer=True"):
         make_worker(queue, create_agent(ScriptedModel([]), Board()))
+
+
+async def test_an_outage_is_one_line_however_many_calls_wait(caplog, capfd):
+    with temporal() as (_, address):
+        queue = await Queue.connect(address)
+    calls = [asyncio.create_task(queue.has_workers()) for _ in range(50)]
+    async with asyncio.timeout(30):
+        while not caplog.records:
+            await asyncio.sleep(0.05)
+    await asyncio.sleep(0.5)  # For the other calls' attempts.
+    for each in calls:
+        each.cancel()
+    await asyncio.wait(calls)
+
+    assert caplog.messages == ["Calls to Temporal are failing, and are being tried again."]
+    assert capfd.readouterr() == ("", "")

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from pegboard.errors import MissingExtraError
 
 if TYPE_CHECKING:
-    from pegboard.workers.queue import Queue, QueueError, Ticket
+    from pegboard.workers.jobs import QueueError
+    from pegboard.workers.queue import Queue, Ticket
     from pegboard.workers.worker import make_worker
 
 __all__ = ["Queue", "QueueError", "Ticket", "make_worker"]

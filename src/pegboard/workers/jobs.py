@@ -12,6 +12,14 @@ LONGEST_RETRY_AFTER = 300
 """A provider that asks for a longer wait has run out of a day's quota."""
 
 
+class QueueError(PegboardError):
+    """Temporal could not be reached, or a queued run ended with no outcome."""
+
+
+class QueueDownError(QueueError):
+    """A call to Temporal itself failed, for all its retries."""
+
+
 @dataclass(frozen=True)
 class Job:
     """A question; or decisions on a pause; or neither, to go on from where the thread stopped."""
@@ -36,4 +44,4 @@ def stops_every_job(error: Exception) -> bool:
     """Whether any other job would now fail in the same way."""
     if isinstance(error, RateLimitError):
         return (error.retry_after or 0) > LONGEST_RETRY_AFTER
-    return isinstance(error, UnusableModelError)
+    return isinstance(error, UnusableModelError | QueueDownError)

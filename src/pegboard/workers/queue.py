@@ -28,15 +28,12 @@ from pegboard.errors import (
 )
 from pegboard.store.records import new_run_id, new_thread_id
 from pegboard.tools import Json
-from pegboard.workers.jobs import Job
+from pegboard.workers.jobs import Job, QueueDownError, QueueError
+from pegboard.workers.logs import runtime
 from pegboard.workers.workflow import ATTEMPTS, MAX_PAYLOAD_BYTES, TASK_QUEUE, Turn, fits, workflow_id
 
 RAISED_AS_THEY_ARE = (RateLimitError, UnusableModelError, ModelError, ThreadError, StoreError, ConfigError)
 """A worker's errors that keep their class on the way back. Any other is a `QueueError`."""
-
-
-class QueueError(PegboardError):
-    """Temporal could not be reached, or a queued run ended with no outcome."""
 
 
 @dataclass(frozen=True)
@@ -84,10 +81,9 @@ class Queue:
             settings = ClientConfig.load_client_connect_config(disable_file=True)
             settings["target_host"] = address
             settings["namespace"] = namespace or settings.get("namespace") or "default"
-            # A call outlasts a restart of the server.
-            client = await Client.connect(
-                **settings, retry_config=RetryConfig(max_elapsed_time_millis=60_000, max_retries=0)
-            )
+            # A call outlasts a minute's restart of the server, though a poll's time counts from when it was opened.
+            retry = RetryConfig(max_elapsed_time_millis=120_000, max_retries=0)
+            client = await Client.connect(**settings, retry_config=retry, runtime=runtime())
         except (RuntimeError, ValueError, OSError) as error:
             why = "the connection was refused" if "refused" in str(error).lower() else str(error)[:300]
             message = f"Cannot reach Temporal at {address}: {why}. Start it, or correct TEMPORAL_ADDRESS."
@@ -143,4 +139,4 @@ def _reaching() -> Iterator[None]:
         yield
     except RPCError as error:
         reason = redact(error.message).rstrip(".")
-        raise QueueError(f"Temporal failed: {reason}. Check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE.") from None
+        raise QueueDownError(f"Temporal failed: {reason}. Check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE.") from None

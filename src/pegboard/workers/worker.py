@@ -18,8 +18,8 @@ from pegboard.config.secrets import get_logger, redact_json
 from pegboard.errors import ConfigError, PegboardError, RateLimitError, StoreError, ThreadError
 from pegboard.store.checkpoints import StoreSaver
 from pegboard.tools import Json
-from pegboard.workers.jobs import QUEUED, Job, explain
-from pegboard.workers.queue import RAISED_AS_THEY_ARE, Queue, QueueError
+from pegboard.workers.jobs import QUEUED, Job, QueueError, explain
+from pegboard.workers.queue import RAISED_AS_THEY_ARE, Queue
 from pegboard.workers.runner import Runner
 from pegboard.workers.workflow import ACTIVITY, SILENCE, TASK_QUEUE, Turn, fits
 

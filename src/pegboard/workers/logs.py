@@ -1,0 +1,35 @@
+"""Temporal's native core logs through Python, so that an outage is one plain line and not hundreds."""
+
+import logging
+from functools import cache
+
+from cachetools import TTLCache
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
+
+from pegboard.config.secrets import get_logger
+
+QUIET_SECONDS = 30
+
+
+class _Once(logging.Filter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._said = TTLCache[str, bool](maxsize=64, ttl=QUIET_SECONDS)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        entry = vars(record)["temporal_log"]
+        kind = entry.message
+        if entry.target == "temporalio_client::retry":  # It logs each attempt of each call that waits.
+            kind = record.msg = "Calls to Temporal are failing, and are being tried again."
+        if kind in self._said:
+            return False
+        self._said[kind] = True
+        return True
+
+
+@cache
+def runtime() -> Runtime:
+    log = get_logger(__name__)
+    log.addFilter(_Once())
+    forwarding = LogForwardingConfig(log, append_target_to_name=False, prepend_target_on_message=False)
+    return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(LoggingConfig.default.filter, forwarding)))
