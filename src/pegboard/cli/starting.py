@@ -14,7 +14,7 @@ def head_start(board: Board, question: str) -> Iterator[None]:
     """Around the making of the agent. Servers start while LangChain is imported, and no garbage is looked for."""
     gc.disable()
     try:
-        with _validators_built_on_first_use():
+        with validators_built_on_first_use():
             if names := _likely_servers(board, question):
                 for name in names:
                     submit(board.calls.catalog.server(name).start())
@@ -39,8 +39,8 @@ def _likely_servers(board: Board, question: str) -> set[str]:
 
 
 @contextmanager
-def _validators_built_on_first_use() -> Iterator[None]:
-    """For the pydantic models defined meanwhile. The MCP SDK and LangSmith have hundreds, and a question needs a few.
+def validators_built_on_first_use() -> Iterator[None]:
+    """For the pydantic models defined meanwhile. The MCP SDK and LangSmith have hundreds, and a command needs a few.
 
     It does not suit LangChain's own models, which many threads begin to use at once.
     """

@@ -57,13 +57,14 @@ def call(
     """Call one tool, and print its result."""
     from pegboard.board.callers import run_sync
     from pegboard.cli.asking import answer_question
+    from pegboard.cli.starting import validators_built_on_first_use
     from pegboard.tools.derived import portable_form
 
     on_question = answer_question if can_prompt() else None
     with open_board(config, server, toolkit, trace=True, on_question=on_question) as board:
         with watch_servers(board, failures=False):
             schema = None
-            with suppress(ServerError):  # The call says why.
+            with validators_built_on_first_use(), suppress(ServerError):  # The call says why.
                 found = run_sync(partial(board.calls.catalog.resolve, tool)).tool
                 schema = portable_form(found).schema
             given = parse_arguments(arguments or [], schema)
