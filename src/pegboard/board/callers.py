@@ -11,6 +11,7 @@ import os
 import queue
 import threading
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -124,7 +125,8 @@ class _AsyncCaller(Caller):
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._errands: asyncio.Queue[Errand | None] = asyncio.Queue()
+        self._errands: deque[Errand | None] = deque()  # Lighter than an `asyncio.Queue`: each call makes one.
+        self._waiter: asyncio.Future[None] | None = None
 
     async def block(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
         return await asyncio.to_thread(function, *arguments, **keywords)
@@ -137,10 +139,18 @@ class _AsyncCaller(Caller):
 
     def post(self, errand: Errand | None) -> None:
         with suppress(RuntimeError):  # The caller was cancelled, and its loop has closed.
-            self._loop.call_soon_threadsafe(self._errands.put_nowait, errand)
+            self._loop.call_soon_threadsafe(self._receive, errand)
 
     async def _next(self) -> Errand | None:
-        return await self._errands.get()
+        if not self._errands:
+            self._waiter = self._loop.create_future()
+            await self._waiter
+        return self._errands.popleft()
+
+    def _receive(self, errand: Errand | None) -> None:
+        self._errands.append(errand)
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
 
     async def _finish(self, awaitable: Awaitable[T]) -> T:
         return await awaitable

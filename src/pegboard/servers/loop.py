@@ -27,25 +27,34 @@ class Job(Generic[T]):
     """As `submit`, and cheaper, for a caller that has its own way to wait. `on_end` is called on the loop."""
 
     def __init__(self, work: Coroutine[Any, Any, T], on_end: Callable[[], None]) -> None:
-        self._loop, self._on_end = _loop or _start(), on_end
-        self._loop.call_soon_threadsafe(self._begin, work)
+        self._loop, self._work, self._on_end = _loop or _start(), work, on_end
+        self._error: BaseException | None = None
+        self._loop.call_soon_threadsafe(self._begin)
 
     def result(self) -> T:
-        return self._task.result()
+        if self._error is not None:
+            raise self._error
+        return self._value
 
     def cancel(self) -> None:
-        self._loop.call_soon_threadsafe(lambda: self._task.cancel())
+        self._loop.call_soon_threadsafe(self._cancel)
 
-    def _begin(self, work: Coroutine[Any, Any, T]) -> None:
-        self._task = self._loop.create_task(work)
+    def _begin(self) -> None:
+        self._task = self._loop.create_task(self._run())
         _tasks.add(self._task)
-        self._task.add_done_callback(self._end)
 
-    def _end(self, task: asyncio.Task[T]) -> None:
-        _tasks.discard(task)
-        if not task.cancelled():
-            task.exception()  # Marks it as seen, in case the caller has left.
-        self._on_end()
+    async def _run(self) -> None:
+        try:
+            self._value = await self._work
+        except BaseException as error:
+            self._error = error
+        _tasks.discard(self._task)
+        self._on_end()  # A done-callback would take one more turn of the loop.
+
+    def _cancel(self) -> None:
+        if self._task.cancel():  # It may not have begun, and then `_run` tidies nothing.
+            self._task.add_done_callback(_tasks.discard)
+            self._task.add_done_callback(lambda _: self._work.close())
 
 
 def detach(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
