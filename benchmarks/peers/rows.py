@@ -157,7 +157,8 @@ async def one_call(stage, contenders, clock, *, http):
             await trial(worker, 2)
             # About 50 ms of calls at a time. Some defaults make a new connection for each.
             trials[contender] = partial(trial, worker, 100 if await trial(worker, 5) < 10 else 3)
-        return await in_turn(trials, rounds=12)
+        # A turn's time swings by half with where its threads land, so a steady median takes many.
+        return await in_turn(trials, rounds=48)
 
 
 async def memory(stage, contenders, clock):
