@@ -1,0 +1,53 @@
+"""Running one of a model's tool calls inside LangGraph's tool node."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from langchain.agents.middleware.types import (
+    ToolCallRequest,
+)
+from langchain_core.messages import AIMessage
+
+from pegboard.agent import spans
+from pegboard.agent.calls import Scene
+from pegboard.agent.events import CallFinished, CallStarted
+from pegboard.agent.history import last_turn
+from pegboard.agent.order import Answer, Order
+from pegboard.agent.replies import failure
+from pegboard.agent.runs import Run
+from pegboard.board.callers import Caller
+from pegboard.board.results import lost_secret
+from pegboard.store.records import new_run_id
+
+
+async def run_call(
+    request: ToolCallRequest, handler: Callable[..., Any], scene: Scene, run: Run, order: Order, caller: Caller
+) -> Answer:
+    """Run a call to one of the board's tools, or to one of the agent's own, which LangChain runs as ever."""
+    call = request.tool_call
+    id, name, write = str(call["id"]), call["name"], request.runtime.stream_writer
+    reply = last_turn(scene.messages)[0] or AIMessage("", tool_calls=[call], id=new_run_id())
+    onward: Callable[[ToolCallRequest], Awaitable[Answer]] = partial(hand_on, handler, caller=caller)
+
+    async def work() -> Answer:
+        if run.watched:
+            write(CallStarted(id, name, call["args"]))
+        if request.tool is None:
+            return await onward(request.override(tool=scene.tool_for(request, reply, run.span)))
+        with scene.board.tracer.tool_call(name, call["args"], call_id=id, parent=run.span) as span:
+            lost = lost_secret(call["args"])
+            answer = failure(call, f"{name} was not run. {lost}") if lost else await onward(request)
+            span.finish(spans.as_result(answer))
+        return answer
+
+    answer = await order.run(request, work, caller)
+    if run.watched:
+        result = spans.as_result(answer)
+        write(CallFinished(id, name, call["args"], result.text, result.is_error))
+    return answer
+
+
+async def hand_on(handler: Callable[..., Any], request: object, caller: Caller) -> Any:
+    """Call the next middleware, which is sync or async as the caller is."""
+    return await handler(request) if caller.is_async else handler(request)
