@@ -1,7 +1,7 @@
 """An agent chains three tools, from an address to a point to a precinct to its phone number.
 
     python examples/police_station.py                   # a scripted model, with no key
-    python examples/police_station.py openai:gpt-5-mini # or any model
+    python examples/police_station.py openai:gpt-6-luna # or any model
 
 After `pegboard nyc update` the tools need no network.
 """

@@ -24,7 +24,11 @@ _OLLAMA_WINDOW = 32_768
 
 
 def load_model(
-    spec: str | BaseChatModel, *, temperature: float | None = None, max_tokens: int | None = None
+    spec: str | BaseChatModel,
+    *,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    options: dict[str, Any] | None = None,
 ) -> BaseChatModel:
     """Make the model for `provider:name`, `local` or `local:PATH.gguf`. A chat model comes back as it is.
 
@@ -38,10 +42,10 @@ def load_model(
         near = closest(provider, _PROVIDERS)
         hint = f"Did you mean {near}:{name or 'NAME'}? " if near else ""
         raise ConfigError(
-            f"{spec!r} does not name a model. {hint}Write provider:name, such as openai:gpt-5-mini; "
+            f"{spec!r} does not name a model. {hint}Write provider:name, such as openai:gpt-6-luna; "
             f"the providers are {', '.join(_PROVIDERS)}."
         )
-    options = {"temperature": temperature, "max_tokens": max_tokens}
+    options = {"temperature": temperature, "max_tokens": max_tokens, **(options or {})}
     return load(name.strip(), {key: value for key, value in options.items() if value is not None})
 
 
