@@ -13,6 +13,13 @@ class Text:
 
 
 @dataclass(frozen=True)
+class Reasoning:
+    """What a local model thought before a step. It is no part of the answer, and nothing in it has been checked."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class CallStarted:
     id: str
     """Distinct within one step; some providers use it again in the next."""
@@ -63,4 +70,4 @@ class Outcome:
     """
 
 
-Event = Text | CallStarted | Progress | CallFinished | Waiting | Outcome
+Event = Text | Reasoning | CallStarted | Progress | CallFinished | Waiting | Outcome

@@ -45,16 +45,19 @@ def start_request(tracer: Tracer, request: ModelRequest[Any], run: Span) -> Mode
     return span
 
 
+def reasoning_of(reply: AIMessage) -> str:
+    blocks = reply.content_blocks if reply.additional_kwargs or not isinstance(reply.content, str) else []
+    return "\n".join(block.get("reasoning") or "" for block in blocks if block["type"] == "reasoning")
+
+
 def finish_request(span: ModelSpan, reply: AIMessage) -> None:
     if not span.recording:
         return
     usage: Any = reply.usage_metadata or {}
     details = usage.get("input_token_details", {})
-    blocks = reply.content_blocks if reply.additional_kwargs or not isinstance(reply.content, str) else []
-    thoughts = (block.get("reasoning") or "" for block in blocks if block["type"] == "reasoning")
     span.finish(
         text=reply.text,
-        reasoning="\n".join(thoughts),
+        reasoning=reasoning_of(reply),
         tool_calls=[dict(call) for call in reply.tool_calls],
         input_tokens=usage.get("input_tokens"),
         output_tokens=usage.get("output_tokens"),

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from pegboard.agent.turns import CallFinished, CallStarted, Event, Progress, Text
+from pegboard.agent.events import CallFinished, CallStarted, Event, Progress, Reasoning, Text
 from pegboard.cli.terminal import note, one_line
 from pegboard.web import words
 
@@ -38,6 +38,9 @@ def showing(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
         match event:
             case Text(text) if not quiet:
                 answer.write(text)
+            case Reasoning(text):
+                answer.finish()
+                note(one_line(f"· {text}", 500), italic=True)
             case CallStarted(_, name, arguments):
                 answer.finish()
                 note(one_line(f"→ {name}({words.call_arguments(arguments)})"), fg="cyan")

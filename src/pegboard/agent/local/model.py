@@ -1,0 +1,67 @@
+"""A GGUF file as a chat model."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, SecretStr
+
+from pegboard.agent.local.engine import ANSWERING, Engine, engine_for
+from pegboard.agent.models.completions import ChatCompletions
+from pegboard.errors import ConfigError
+from pegboard.tools.tool import Json
+
+_WINDOW = 4096
+_EMBEDDED_WINDOW = 8192
+"""All that the embedded model was trained on. The engine would set memory aside for more, at 200 KB a token."""
+QUIET: Json = {"disable_streaming": True, "tags": ["nostream"]}
+"""A small model's words are checked before anyone sees them. The tag keeps them out of LangGraph's stream."""
+
+
+class LocalModel(ChatCompletions):
+    engine: Engine = Field(exclude=True, repr=False)
+
+    def _access(self) -> Json:
+        return super()._access() | {"timeout": None, "max_retries": 0}
+
+    def _pool_options(self) -> Json:
+        # The environment's proxy must see neither the key nor the prompts.
+        return super()._pool_options() | {"trust_env": False}
+
+
+def load(file: str, window: int | None, **options: Any) -> LocalModel:
+    """Start the model in `file`, or with none the embedded one, which is downloaded on first use."""
+    if not find_spec("xllamacpp"):
+        raise ConfigError(
+            "Local models need xllamacpp, which is not installed; some platforms have no build of it. "
+            "Name another model, such as -m ollama:NAME or -m openai:NAME."
+        )
+    if file:
+        path = _checked(Path(file).expanduser().absolute())
+    else:
+        from pegboard.agent.local.weights import fetch
+
+        path, window = fetch(), window and min(window, _EMBEDDED_WINDOW)
+    window, options = window or _WINDOW, {"temperature": 0, "max_tokens": 300} | options
+    engine = engine_for(path, window)
+    return LocalModel(
+        provider="local",
+        model_name=path.stem,
+        engine=engine,
+        base_url=f"{engine.url}/v1",
+        api_key=SecretStr(engine.key),
+        profile={"max_input_tokens": window},
+        extra_body={"id_slot": ANSWERING},
+        **QUIET | options,
+    )
+
+
+def _checked(path: Path) -> Path:
+    try:
+        with path.open("rb") as file:
+            magic = file.read(4)
+    except OSError as error:
+        raise ConfigError(f"Cannot read the model {path}: {error.strerror}. Write local:PATH.gguf.") from None
+    if magic != b"GGUF":
+        raise ConfigError(f"{path} is not a GGUF file. Look for a download of the model that ends in .gguf.")
+    return path
