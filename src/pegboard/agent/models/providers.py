@@ -118,7 +118,7 @@ def _ollama(name: str, options: dict[str, Any]) -> BaseChatModel:
 
 def _local(path: str, options: dict[str, Any]) -> BaseChatModel:
     with lightly():
-        from pegboard.agent.small.model import load
+        from pegboard.agent.local.model import load
 
     return load(path, chosen_window(), **options)
 

@@ -38,9 +38,9 @@ def model_middleware(model: BaseChatModel, board: "Board") -> list[AgentMiddlewa
     """What this model needs between the board's middleware and itself, outermost first."""
     provider = provider_of(model)
     if provider == "local":
-        from pegboard.agent.small.loop import SmallModelLoop
+        from pegboard.agent.local.loop import LocalModelLoop
 
-        return [SmallModelLoop(board)]
+        return [LocalModelLoop(board)]
     # Each layer costs time on every step, so a model that explains its own failures gets none for that.
     middleware: list[AgentMiddleware[Any, Any, Any]] = []
     if provider == "groq":
