@@ -182,7 +182,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Number | int], int, float]] = {
     "max": (max, 2, math.inf),
     "factorial": (factorial, 1, 1),
     "exp": (math.exp, 1, 1),
-    "ln": (math.log, 1, 1),
+    "ln": (math.log, 1, 2),
     "log": (log, 1, 2),
     "log10": (math.log10, 1, 1),
     "log2": (math.log2, 1, 1),
@@ -192,4 +192,6 @@ FUNCTIONS: dict[str, tuple[Callable[..., Number | int], int, float]] = {
     "asin": (math.asin, 1, 1),
     "acos": (math.acos, 1, 1),
     "atan": (math.atan, 1, 1),
+    "radians": (math.radians, 1, 1),
+    "degrees": (math.degrees, 1, 1),
 }

@@ -1,89 +1,38 @@
 """Reads arithmetic as people type it. Python's own parser is no help: it misreads `2^10`, `1,000` and `15% of 80`."""
 
 import math
-import operator
 import re
-import unicodedata
-from collections.abc import Callable
 from fractions import Fraction
 
-from pegboard.toolkits import arithmetic
-from pegboard.toolkits.arithmetic import FUNCTIONS, Number, apply
+from pegboard.toolkits import arithmetic, quantities
+from pegboard.toolkits.arithmetic import FUNCTIONS, Number
+from pegboard.toolkits.notation import respell
+from pegboard.toolkits.quantities import Quantity
 from pegboard.toolkits.serving import ToolkitError
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 100
 
 _SUM, _PRODUCT, _SIGN, _POWER = range(1, 5)
-_OPERATORS: dict[str, tuple[int, Callable[..., Number | int]]] = {
-    "+": (_SUM, arithmetic.add),
-    "-": (_SUM, arithmetic.subtract),
-    "*": (_PRODUCT, arithmetic.multiply),
-    "/": (_PRODUCT, operator.truediv),
-    "//": (_PRODUCT, operator.floordiv),
-    "mod": (_PRODUCT, operator.mod),
-    "^": (_POWER, arithmetic.power),
-}
+_STRENGTHS = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "//": _PRODUCT, "mod": _PRODUCT, "^": _POWER}
 _CONSTANTS = {"pi": math.pi, "e": math.e}
-_SUFFIXES: dict[str, Callable[[Number], Number | int]] = {
-    "!": arithmetic.factorial,
-    "%": lambda value: value / 100,
-    "°": math.radians,
-}
 
-# Other ways to write the same thing, in the order in which they are replaced.
-_SPELLINGS = [
-    (re.compile(pattern.replace("<", "(?<![a-z])").replace(">", "(?![a-z])")), plain)
-    for pattern, plain in {
-        r"[$€£¥₹]|<math\.": "",
-        r"<square root of>|√": " sqrt ",
-        r"\*\*|<to the power of>": "^",
-        r"<squared>": "^2",
-        r"<cubed>": "^3",
-        r"<plus>": "+",
-        r"[−–—]|<minus>": "-",
-        r"[×·⋅∗✕]|<(?:x|times|multiplied by|of)>": "*",
-        r"[÷⁄∕]|<divided by>": "/",
-        r"<percent>": "% ",
-        r"<deg(?:rees?)?>": "°",
-        r"π": " pi ",
-        r"\[": "(",
-        r"\]": ")",
-    }.items()
-]
-# Between two numbers, spaced evenly, % is a remainder. Anywhere else it is a percentage.
-_REMAINDER = re.compile(r"%(?=[\d(.])|(?<=\s)%(?=\s+(?:-?[\d(.]|[a-z]))|modulo")
-_RAISED = re.compile(r"[⁺⁻]?[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
-_VULGAR = re.compile(r"(?<![\d.,])(?:(\d+) ?)?([¼-¾⅐-⅞])")
 _DIGITS = r"(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _NUMBER = re.compile(_DIGITS)
 _GROUPED_NUMBER = re.compile(rf"[1-9]\d{{0,2}}(?:(?:,\d{{3}})+|(?:,\d\d)+,\d{{3}})(?!\d)(?:\.\d*)?|{_DIGITS}")
-_PERCENTAGE = re.compile(r"\s*-?[\d.,]+\s*%\s*")
-_MARKS = re.compile(r"[()]|, ")
+_THOUSANDS = re.compile(r"(?<![\d.])[1-9]\d{0,2},\d{3}(?!\d)")
+_SHORT_THOUSANDS = re.compile(r"(?<![\d.])[1-9]\d?,\d{3}(?!\d)")
+_MARKS = re.compile(r"[()]")
 _SYMBOL = re.compile(r"\s*(log(?:10|2)(?![\d.])|[a-z_]+|//|!!|\S|$)")
 
 
 def evaluate(expression: str) -> Number:
     if len(expression) > MAX_LENGTH:
         raise ToolkitError(f"The expression is too long: the limit is {MAX_LENGTH:,} characters.")
-    reader = _Reader(_respell(expression))
-    value = reader.expression()
+    reader = _Reader(respell(expression))
+    result = reader.expression()
     reader.expect("")
-    return value
-
-
-def _respell(text: str) -> str:
-    # These two come first, since normalizing would turn 2² into 22 and 1½ into 11/2.
-    text = _RAISED.sub(r"^(\g<0>)", text)
-    text = _VULGAR.sub(lambda match: f"({match[1] or 0}+{match[2]})", text)
-    if re.search(r"[.,]\d*[¼-¾⅐-⅞]", text):
-        raise ToolkitError("A fraction such as ½ can follow only a plain whole number. Write it as a decimal.")
-    text = unicodedata.normalize("NFKC", text).lower().strip().lstrip("=").rstrip("=? ")
-    if re.search(r"(?<![\d.,])0x", text):
-        raise ToolkitError("Hexadecimal numbers are not supported. Write decimal numbers, and * to multiply.")
-    for pattern, plain in _SPELLINGS:
-        text = pattern.sub(plain, text)
-    return _REMAINDER.sub(" mod ", text)
+    return result.value
 
 
 class _Reader:
@@ -123,79 +72,70 @@ class _Reader:
             f"The functions are {', '.join(FUNCTIONS)}."
         )
 
-    def expression(self, weakest: int = _SUM) -> Number:
+    def expression(self, weakest: int = _SUM) -> Quantity:
         self.depth += 1
         if self.depth > MAX_DEPTH:
             raise ToolkitError(f"The expression is nested too deeply: the limit is {MAX_DEPTH} levels.")
-        start = self.position
-        value = self.operand()
-        only_percentages = self.was_percentage(start)
+        left = self.operand()
         while True:
-            symbol = self.peek()
-            implied = symbol == "(" or symbol in _CONSTANTS or symbol in FUNCTIONS  # 2(3 + 4), 2pi
-            strength, operation = _OPERATORS.get("*" if implied else symbol, (0, None))
-            if operation is None or strength < weakest:
+            implied = self.product_is_implied()
+            symbol = "*" if implied else self.peek()
+            if (strength := _STRENGTHS.get(symbol, 0)) < weakest:
                 break
             if not implied:
                 self.position += len(symbol)
-            start = self.position
-            other = self.expression(_SIGN if strength == _POWER else strength + 1)
-            is_share = strength == _SUM and self.was_percentage(start)
-            only_percentages &= is_share
-            # As on a desk calculator, 200 + 10% is 220. But 20% + 10% is 30%.
-            if is_share and not only_percentages:
-                other = apply(arithmetic.multiply, value, other)
-            value = apply(operation, value, other)
+            right = self.expression(_SIGN if strength == _POWER else strength + 1)
+            if symbol in ("/", "^") and self.peek() != "(":
+                self.refuse_implied_product()
+            left = quantities.combine(left, symbol, right)
         self.depth -= 1
-        return value
+        return left
 
-    def was_percentage(self, start: int) -> bool:
-        return bool(_PERCENTAGE.fullmatch(self.text, start, self.position))
+    def product_is_implied(self) -> bool:
+        """As in 2(3 + 4) and 2pi."""
+        symbol = self.peek()
+        return symbol == "(" or symbol in _CONSTANTS or symbol in FUNCTIONS
 
-    def operand(self) -> Number:
+    def refuse_implied_product(self) -> None:
+        """1/2pi, e^2pi and sin 2pi mean one thing to some people and another to others."""
+        if self.product_is_implied():
+            raise ToolkitError(f"What stands before {self.peek()!r} could be read in two ways. Add brackets, or a *.")
+
+    def operand(self) -> Quantity:
         if sign := self.take("+", "-"):
-            value = self.expression(_SIGN)
-            return -value if sign == "-" else value
-        value = self.atom()
-        while suffix := self.take(*_SUFFIXES):
-            value = apply(_SUFFIXES[suffix], value)
-        return value
+            signed = self.expression(_SIGN)
+            return signed._replace(value=-signed.value) if sign == "-" else signed
+        result = self.atom()
+        while suffix := self.take("!", "%", "°", "rad"):
+            result = quantities.with_suffix(result, suffix)
+        # "10% of 50" is one amount, whatever stands before it.
+        if word := self.take("of", "off", "above"):
+            return quantities.share(result, word, self.expression(_SIGN))
+        return result
 
-    def atom(self) -> Number:
+    def atom(self) -> Quantity:
         if self.take("("):
-            value = self.expression()
+            result = self.expression()
             self.expect(")")
-            return value
+            return result
         if name := self.take(*_CONSTANTS):
-            return _CONSTANTS[name]
+            return Quantity(_CONSTANTS[name])
         if name := self.take(*FUNCTIONS):
             return self.call(name)
-        return self.number()
+        return Quantity(self.number())
 
     def number(self) -> Fraction:
         match = (_GROUPED_NUMBER if self.commas_group_digits else _NUMBER).match(self.text, self.position)
         if not match:
             raise self.refusal()
-        if not self.commas_group_digits and re.match(r",0\d\d", self.text[self.position - 1 : match.end()]):
-            raise ToolkitError("Those commas could be read in two ways. Leave out the thousands separators.")
         self.position = match.end()
         return arithmetic.number(match[0].replace(",", ""))
 
-    def arguments_are_spaced(self) -> bool:
-        """Whether a comma and a space stand in the call that starts here, and not merely in some other."""
-        depth = 0
-        for mark in _MARKS.finditer(self.text, self.position):
-            depth += {"(": 1, ")": -1}.get(mark[0], 0)
-            if depth < 0 or (depth == 0 and mark[0] == ", "):
-                return depth == 0
-        return False
-
-    def call(self, name: str) -> Number:
-        function, least, most = FUNCTIONS[name]
+    def call(self, name: str) -> Quantity:
+        _, least, most = FUNCTIONS[name]
         if self.take("("):
-            outer = self.commas_group_digits
-            # max(100,200) has two arguments, and so has max(1,000, 2,000).
-            self.commas_group_digits = most == 1 or self.arguments_are_spaced()
+            outer, written = self.commas_group_digits, self.own_arguments()
+            self.commas_group_digits = most == 1 or _commas_group_digits(name, written)
             arguments = [self.expression()]
             while self.take(","):
                 arguments.append(self.expression())
@@ -203,8 +143,43 @@ class _Reader:
             self.commas_group_digits = outer
         else:
             arguments = [self.expression(_SIGN)]
+            if self.peek() not in FUNCTIONS:
+                self.refuse_implied_product()
         if not least <= len(arguments) <= most:
             raise ToolkitError(
                 f"{name} cannot take {len(arguments)} argument(s). Put a comma and a space between them."
             )
-        return apply(function, *arguments)
+        return quantities.call(name, arguments)
+
+    def own_arguments(self) -> str:
+        """The text of the call that starts here, without what stands in inner brackets."""
+        depth, start, own = 0, self.position, ""
+        for mark in _MARKS.finditer(self.text, self.position):
+            if depth == 0:
+                own += self.text[start : mark.end()]
+            depth += 1 if mark[0] == "(" else -1
+            if depth < 0:
+                break
+            start = mark.start()
+        return own
+
+
+def _commas_group_digits(name: str, arguments: str) -> bool:
+    """max(100,200) has two arguments, and so has max(1,000, 2,000). round(1,234) has one."""
+    ungrouped = _GROUPED_NUMBER.sub(lambda number: number[0].replace(",", ""), arguments)
+    if ", " in arguments:
+        grouping, in_doubt = True, bool(re.search(r"(?<![\d.])\d+,\d", ungrouped))
+    elif name == "round":
+        # Nobody rounds to hundreds of places, or a whole number to any: round(2,5) has a decimal comma.
+        grouping, in_doubt = True, bool(re.fullmatch(r"\s*-?\d+,\d+\s*\)", ungrouped))
+    elif FUNCTIONS[name][1] == 1:
+        grouping, in_doubt = False, bool(_THOUSANDS.search(arguments))
+    else:
+        could_group = "," in ungrouped and _SHORT_THOUSANDS.search(arguments)
+        grouping, in_doubt = False, bool(could_group or re.search(r",0\d\d", arguments))
+    if in_doubt:
+        raise ToolkitError(
+            "Those commas could be read in two ways. Leave out the thousands separators, write decimals with a "
+            "point, and put a comma and a space between arguments."
+        )
+    return grouping
