@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pegboard.config.entries import parse_entries
-from pegboard.config.secrets import get_logger, redact, redact_json, remember
+from pegboard.config.secrets import REDACTED, get_logger, redact, redact_json, remember
 from pegboard.config.text import visible
 
 SECRET = 'p@ss w0rd/"é+&x'
@@ -90,7 +90,7 @@ def test_a_weak_password_or_a_key_in_a_path_is_hidden_in_its_url():
     url = f"http://me:pw@{HOST}/s/Zm9v1a2b3c4d5e6f7g8h9i0j/mcp?token=abc"
     know(url=url)
 
-    assert redact(f"{url} pw abc") == f"http://[redacted-secret]{HOST}/[redacted-secret]/mcp?[redacted-secret] pw abc"
+    assert redact(f"{url} pw abc") == f"http://{REDACTED}{HOST}/{REDACTED}/mcp?token={REDACTED} pw abc"
 
 
 def test_variables_are_known_once_filled():

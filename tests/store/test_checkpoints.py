@@ -1,5 +1,4 @@
 import asyncio
-import re
 import uuid
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.types import Command
 
+from pegboard.config.redactor import Redactor
 from pegboard.config.secrets import remember
 from pegboard.errors import StoreError
 from pegboard.store import Store, checkpoints, packed, schema
@@ -168,11 +168,12 @@ def test_no_known_secret_is_stored(store, padding):
 
 
 def test_a_password_that_is_also_a_name_in_the_state_does_not_break_it(store, monkeypatch):
-    monkeypatch.setattr(packed, "redact", lambda text: re.sub("langchain|messages|content|system", "[redacted]", text))
+    names = Redactor(["langchain_core", "additional_kwargs", "channel_values", "__start__"])
+    monkeypatch.setattr(packed, "redactor_for", lambda *_: names)
     graph = echo_graph(checkpointer(store))
-    graph.invoke({"messages": [("system", "Hi"), ("user", "It is langchain")]}, THREAD)
+    graph.invoke({"messages": [("system", "Hi"), ("user", "It is langchain_core")]}, THREAD)
 
-    assert texts(graph.get_state(THREAD).values)[:2] == ["Hi", "It is [redacted]"]
+    assert texts(graph.get_state(THREAD).values)[:2] == ["Hi", "It is [redacted-secret]"]
 
 
 @pytest.mark.parametrize("damage", [schema.messages.delete(), schema.checkpoints.update().values(value=b"\xc1")])

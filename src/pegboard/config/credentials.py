@@ -1,4 +1,4 @@
-"""Tell a credential from an ordinary value, by its name and its shape."""
+"""Tell a credential from an ordinary value, by its name, its shape and where it stands."""
 
 import re
 from base64 import b64decode
@@ -9,7 +9,7 @@ from itertools import pairwise
 from urllib.parse import unquote, unquote_plus
 
 SHORTEST = 6
-"""A shorter secret would match ordinary words and numbers."""
+"""A shorter secret would match by chance."""
 
 # Names are matched as lower-case words with spaces between.
 _SURE = re.compile(r"(token|secrets?|password|passwd|passphrase|(api|access|private|secret) ?keys?|authorization)\b")
@@ -25,9 +25,9 @@ _ABOUT = re.compile(
     r"|enabled|helper|command|backend|store|algorithm|encoding|model|version|env|var|address|symbol)$"
 )
 _PLACEHOLDER = re.compile(
-    r"your[-_ ](\w+[-_ ]){0,3}(key|token)([-_ ]here)?|<.*>|x+|\*+|\[redacted(-secret)?\]|\d{,7}"
+    r"your[-_ ](\w+[-_ ]){0,3}(key|token)([-_ ]here)?|<.*>|x+|\*+|\[redacted(-secret)?\]|.{,2}"
     r"|password|secret|changeme|example|default|postgres|pegboard|ollama|lm-studio|not[-_ ]needed|unused|placeholder"
-    r"|enabled|disabled|required|optional|bearer|oauth2|testing|undefined",
+    r"|enabled|disabled|required|optional|bearer|oauth2|testing|undefined|true|false|yes|off|none|null|empty|auto|test",
     re.IGNORECASE,
 )
 _PLACE = re.compile(
@@ -37,6 +37,50 @@ _ISSUED = re.compile(r"(sk-|sk_live_|gsk_|gh[pousr]_|github_pat_|glpat-|xox[abpr
 _URL = re.compile(r"://(?:(?P<login>[^/?#\s]*)@)?(?P<place>[^?#\s]*)(?P<query>[^\s\"']*)")
 _PAIR = re.compile(r"""(?<![^\s"';,&{?=])([\w.-]++)["']?\s*[=:](?!//)\s*["']?((?:(?:Bearer|Basic) )?[^\s"';,&]+)""")
 _SCHEME = re.compile(r"(Bearer|Basic|Token|Bot|ApiKey|Api-Key|Key) +(\S+)", re.IGNORECASE)
+
+# What stands before a credential, up to the value itself. `Q` is a quotation mark, which JSON may have escaped.
+_AFTER_NAME = re.compile(
+    r"""(?<![\w.-]) (?:
+        (?P<assigned>[\w.-]++) Q?\]? (?:\s*:\s*\w+\s)? \s* (?:=>|:=|:-|={1,3}|:|%3[AD]) \s* (?:[\[(]|[a-z](?=Q))?
+      | (?P<listed>[\w.-]++) Q? (?:\s|\\n|,)+ Q?value Q? \s*[:=] \s*  # name: A, value:
+      | (?<=["']) (?P<argument>[\w.-]++) Q \s*,\s* (?=Q)  # define("A", "
+      | (?P<called>[\w.-]++) (?:\(\s*|\ +) (?=Q)  # setPassword("
+      | (?P<option>--?[\w-]++ | [A-Z]++_[A-Z_]++) [\ \t]+
+      | (?<=<) (?P<element>[\w.-]++) >\s*
+    ) Q? $""".replace("Q", r"""(?:\\*["'`])"""),
+    re.VERBOSE,
+)
+_AFTER_SYNTAX = re.compile(
+    r"""(?: (?: \bBearer | (?i:authorization)\W+\w+ ) (?:\ +|%20)
+      | (?i:\bidentified\ by) \s+ \\*["']
+      | \blogin\s+\S+\s+password\s+  # .netrc
+      | (?:^|\s) -p ["']?  # mysql
+      | (?:^|\s) (?:-u|--user)[\s=:]+ ["']? [^\s:]+ :  # curl
+      | [?&]key=
+    ) $""",
+    re.VERBOSE,
+)
+_IN_LOGIN = re.compile(r"(:\\?/\\?/[^\s/:@]*:|%2F%2F[\w.-]*%3A)$")
+_GOES_ON = re.compile(r"\w|[-./@]\w")
+
+
+def could_be_ordinary(secret: str) -> bool:
+    """Whether a secret may also be a word or a number, and so is hidden only where it stands as a credential."""
+    return len(secret) < (12 if secret.isalpha() else 8 if secret.isdigit() else SHORTEST)
+
+
+def stands_as_credential(text: str, start: int, end: int) -> bool:
+    """Whether this part of a text is the whole value of a variable, field, option or header that holds a secret."""
+    before = text[max(0, start - 120) : start]
+    if text.startswith(("@", "%40"), end) and _IN_LOGIN.search(before):
+        return True
+    if _GOES_ON.match(text, end):
+        return False
+    if _AFTER_SYNTAX.search(before):
+        return True
+    named = _AFTER_NAME.search(before)
+    name = named[named.lastgroup or 0] if named else ""
+    return names_a_secret(name) and name.lower() not in ("key", "keys")  # Alone, that is any mapping's key.
 
 
 def names_a_secret(name: str) -> bool:
@@ -85,16 +129,16 @@ def _whole(name: str, value: str) -> Iterator[str]:
                 yield from _whole("password", b64decode(value).decode().partition(":")[2])
     # `--auth github` and `KEY=customer` are settings.
     is_word = certainty == 1 and "pass" not in name.lower() and re.fullmatch(r"[a-z]{,10}", value)
-    if len(value) >= SHORTEST and not (is_word or _PLACEHOLDER.fullmatch(value) or _PLACE.fullmatch(value)):
+    is_number = "pass" not in name.lower() and re.fullmatch(r"\d{,7}", value)
+    if not (is_word or is_number or _PLACEHOLDER.fullmatch(value) or _PLACE.fullmatch(value)):
         yield value
 
 
 def _in_url(url: re.Match[str]) -> Iterator[str]:
-    """What could also be an ordinary word or id is given with its neighbours, and so is hidden only in a URL."""
+    """What could also be a placeholder or an id is given with its neighbours, and so is hidden only in a URL."""
     user, _, password = (url["login"] or "").partition(":")
     if password:
-        plain = {password, unquote(password)} - {user}
-        whole = [secret for form in plain for secret in _whole("password", form)]
+        whole = [secret for form in {password, unquote(password)} for secret in _whole("password", form)]
         yield from whole or [f"{user}:{password}@"]
     if _is_random(user):
         yield user

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-from pegboard.config.secrets import get_logger, remember_named
+from pegboard.config.credentials import secrets_in
+from pegboard.config.secrets import get_logger, remember_found
 from pegboard.config.text import closest, visible
 
 log = get_logger(__name__)
@@ -112,7 +113,7 @@ def read_env_file(path: Path) -> dict[str, str]:
             value = "".join(part.resolve(values) for part in parse_variables(line.value))
             if len(value) <= 100_000:
                 values[line.key] = value
-                remember_named(line.key, value)
+                remember_found(secrets_in(line.key, value))
                 continue
         if line.key or line.error:
             blank = re.match(r"\s*", line.original.string)

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from pegboard.config import dotenv
 from pegboard.config.credentials import names_a_secret, secrets_in, secrets_in_arguments
 from pegboard.config.environment import inherited, matches, steers_programs
-from pegboard.config.secrets import remember_found
+from pegboard.config.secrets import Hold, hold
 from pegboard.config.variables import Variables
 from pegboard.errors import ConfigError
 
@@ -69,6 +69,8 @@ class ServerEntry:
     inherit_env: tuple[str, ...] = ()
     rate_limit: str | None = None
     shared: bool = False
+    host_roots: bool = False
+    """Whether an HTTP gateway passes its clients' roots to this server."""
     disabled: bool = False
 
     workspace: str = field(default_factory=os.getcwd, repr=False)
@@ -79,6 +81,10 @@ class ServerEntry:
     unusable: str | None = None
     """Why an entry that suits another client cannot work here. It fails alone, when it is resolved."""
     resolved: bool = field(default=False, repr=False)
+    user: str | None = field(default=None, compare=False)
+    """Whom it was resolved for."""
+    held: tuple[Hold, ...] = field(default=(), repr=False, compare=False)
+    """Keeps its secrets known for as long as the entry is in use."""
 
     def denies(self, remote_name: str) -> bool:
         return self._among(remote_name, self.deny) or not (self.only is None or self._among(remote_name, self.only))
@@ -108,8 +114,13 @@ class ServerEntry:
             text += self.workspace + self.home
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
-    def resolve(self, variables: Mapping[str, str] | None = None) -> Self:
-        """Fill in the environment's variables and a user's, and remember the secrets among the values."""
+    def holding_secrets(self) -> Self:
+        """The same entry, with the credentials that are written in it known for as long as it is in use."""
+        held = hold(self.secrets(), self.user)
+        return replace(self, held=(*self.held, held)) if held else self
+
+    def resolve(self, variables: Mapping[str, str] | None = None, user: str | None = None) -> Self:
+        """Fill in the environment's variables and a user's. The secrets among them are known while the entry lasts."""
         if self.resolved:
             return self
         owner = f"Server {self.name!r}" + (f" in {self.source}" if self.source else "")
@@ -120,7 +131,8 @@ class ServerEntry:
         entry, endpoints = self._fill_remote(values) if self.url else self._fill_local(values)
         entry = replace(entry, roots=roots, resolved=True)
         secrets = [*entry.secrets(), *values.secrets]
-        remember_found(secrets)
+        users_own = {secret for secret in secrets if values.is_from_user(secret)}
+        entry = replace(entry, user=user, held=(hold(users_own, user), hold(set(secrets) - users_own, None)))
         if endpoints:
             files_own = {s for name, value in dotenv.supplied.items() for s in (value, *secrets_in(name, value))}
             inherits = (s for name in os.environ if matches(name, self.inherit_env) for s in _secrets_of(name))

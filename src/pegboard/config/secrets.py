@@ -1,117 +1,138 @@
-"""The secrets that this process knows, and their removal from whatever it shows or keeps."""
+"""The secrets that this process knows, and their removal from whatever it shows or keeps.
 
-import json
+A secret is the process's or one user's. A user's data loses the process's secrets and that user's own. It never loses
+another user's, since that would tell of them. The user is always an argument: a context variable does not follow work
+to other threads, and can cross between interleaved streams.
+"""
+
 import logging
 import os
+import sys
 import threading
-from base64 import b64encode
-from collections.abc import Iterable
+import time
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Mapping
+from enum import Enum
 from typing import Any, TypeVar
-from urllib.parse import quote, quote_plus
 
-from pegboard.config.credentials import SHORTEST, secrets_in
-from pegboard.config.text import each_string, encodable, strings_in
+from pegboard.config.credentials import names_a_secret, secrets_in
+from pegboard.config.redactor import REDACTED as REDACTED
+from pegboard.config.redactor import Redactor
+from pegboard.config.secret_index import Secret, SecretIndex
+from pegboard.config.text import strings_in
 
-REDACTED = "[redacted-secret]"
-"""Not the plain `[redacted]`, which people write too. So any process can tell text that has lost a secret."""
+RECENT_HOLDS = 16
+RECENT_USERS = 1000
+"""Secrets that nothing holds any more stay known for this many later holds, for each of this many latest users."""
+_REREAD_SECONDS = 0.005
 
 _T = TypeVar("_T")
-_FEW = 48
-"""Up to this many strings, looking for each in turn beats an automaton."""
+Hold = frozenset[Secret]
+"""Its secrets stay known for as long as it is referred to."""
 
 
-class _Batch:
-    """Many strings, found in one pass over a text."""
+class _Everyone(Enum):
+    EVERYONE = "everyone"
 
-    def __init__(self, forms: tuple[str, ...]) -> None:
-        from ahocorasick_rs import AhoCorasick, Implementation
 
-        self.forms = forms
-        self.automaton = AhoCorasick(forms, store_patterns=False, implementation=Implementation.ContiguousNFA)
+EVERYONE = _Everyone.EVERYONE
+"""For what only the operator reads, such as logs: the secrets of every user are removed."""
+Whose = str | None | _Everyone
 
 
 class _Known:
-    """Every form of every secret. Readers take no lock: `state` is replaced whole."""
-
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.values: set[str] = set()
-        self.environment: dict[Any, Any] = {}
-        self.state: tuple[tuple[str, ...], tuple[_Batch, ...]] = ((), ())
+        self.index = SecretIndex()
+        self.permanent: set[Secret] = set()
+        self._recent: OrderedDict[str | None, deque[Hold]] = OrderedDict()
+        self._environment: dict[str, str | None] = {}
+        self._watched: list[tuple[str, str | None]] = []
+        self._by_variable: dict[str, deque[Hold]] = {}
+        self._read_at = 0.0
 
-    def add(self, value: str) -> None:
-        if value in self.values:
+    def add(self, values: Iterable[str], user: str | None) -> Hold:
+        with self.lock:
+            return frozenset(self.index.add(value, user) for value in values)
+
+    def hold(self, values: Iterable[str], user: str | None) -> Hold:
+        with self.lock:
+            if held := self.add(values, user):
+                recent = self._recent.setdefault(user, deque(maxlen=RECENT_HOLDS))
+                if held not in recent:
+                    recent.append(held)
+                self._recent.move_to_end(user)
+                if len(self._recent) > RECENT_USERS:
+                    self._recent.popitem(last=False)
+            return held
+
+    def follow_environment(self) -> None:
+        # Reading it all costs more than a call does. So between readings, only a new variable or a new key is noticed.
+        is_current = time.monotonic() - self._read_at < _REREAD_SECONDS and len(os.environ) == len(self._environment)
+        if is_current and all(os.environ.get(name) == value for name, value in self._watched):
             return
         with self.lock:
-            recent, batches = self.state
-            recent += tuple(_forms(value))
-            if len(recent) > _FEW:
-                # Only batches of like size merge, so there are few, and a new user's token rebuilds little.
-                while batches and len(batches[-1].forms) <= 6 * len(recent):
-                    recent, batches = batches[-1].forms + recent, batches[:-1]
-                recent, batches = (), (*batches, _Batch(recent))
-            self.state = recent, batches
-            self.values.add(value)
-
-    def spans(self, text: str) -> list[tuple[int, int]]:
-        if _raw_environment() != self.environment:
-            self._read_environment()
-        recent, batches = self.state
-        spans = []
-        for form in recent:
-            start = text.find(form)
-            while start >= 0:
-                spans.append((start, start + len(form)))
-                start = text.find(form, start + len(form))
-        if batches:
-            text = encodable(text)
-            for batch in batches:
-                spans += [match[1:] for match in batch.automaton.find_matches_as_indexes(text, overlapping=True)]
-        return spans
-
-    def _read_environment(self) -> None:
-        with self.lock:
-            now = dict(_raw_environment())
-            for name, value in now.items() - self.environment.items():
-                remember_named(os.fsdecode(name), os.fsdecode(value))
-            self.environment = now
+            now = {name: os.environ.get(name) for name in os.environ}
+            if now != self._environment:
+                for name, value in now.items() - self._environment.items():
+                    if held := self.add(secrets_in(name, value or ""), None):
+                        self._by_variable.setdefault(name, deque(maxlen=RECENT_HOLDS)).append(held)
+                self._watched = [
+                    each for each in now.items() if each[0] in self._by_variable or names_a_secret(each[0])
+                ]
+                self._environment = now
+            self._read_at = time.monotonic()
 
 
 _known = _Known()
 
 
 def remember(value: str | None) -> None:
-    """Keep a secret out of all that is redacted from now on. Of a URL, only the password and tokens are secret."""
-    if value and value not in _known.values:
-        remember_named("secret", value)
+    """Know one of the process's secrets from now on. Of a URL, only the password and tokens are secret."""
+    if value:
+        remember_found(secrets_in("secret", value))
 
 
 def remember_found(secrets: Iterable[str]) -> None:
-    """Remember, just as they are, secrets that `credentials` has picked out."""
-    for secret in secrets:
-        _known.add(secret)
+    """As `remember`, for secrets that `credentials` has picked out."""
+    _known.permanent.update(_known.add(secrets, None))
 
 
-def remember_named(name: str, value: str) -> None:
-    """Remember whatever is secret in a variable or header, which may be nothing."""
-    remember_found(secrets_in(name, value))
+def hold(secrets: Iterable[str], user: str | None) -> Hold:
+    """Know secrets that may be replaced, for as long as the result is kept and a little longer."""
+    return _known.hold(secrets, user)
 
 
-def redact(text: str) -> str:
-    if not (spans := _known.spans(text)):
-        return text
-    parts, done = [], 0
-    for start, end in sorted(spans):
-        if start >= done:
-            parts += [text[done:start], REDACTED]
-        done = max(done, end)
-    return "".join(parts) + text[done:]
+def hold_named(values: Mapping[str, object], user: str | None) -> Hold:
+    """As `hold`, for whatever is secret in these variables or headers."""
+    return hold((secret for name, value in values.items() for secret in secrets_in(name, str(value or ""))), user)
 
 
-def redact_json(value: _T) -> _T:
+def redactor_for(text: str, user: Whose) -> Redactor | None:
+    """What removes the secrets that may be in a text, or in the data that it was made from. None if there are none."""
+    _known.follow_environment()
+    found = [each.value for each in _known.index.candidates(text) if user is EVERYONE or each.user in (None, user)]
+    return Redactor(found) if found else None
+
+
+def redact(text: str, user: Whose = EVERYONE) -> str:
+    """Remove the process's secrets and this user's. Name the user, or None, for anything that a user may read."""
+    redactor = redactor_for(text, user)
+    return redactor.text(text) if redactor else text
+
+
+def redact_json(value: _T, user: Whose = EVERYONE) -> _T:
     """Redact every string, keys too. A value with no secret in it comes back as the same object."""
-    clean: _T = each_string(value, redact) if _known.spans("\0".join(strings_in(value))) else value
-    return clean
+    redactor = redactor_for("\0".join(strings_in(value)), user)
+    clean: _T = redactor.data(value) if redactor else value
+    return value if clean is value or clean == value else clean
+
+
+def redact_keeping_names(value: _T, user: Whose = EVERYONE) -> _T:
+    """As `redact_json`, for a record such as a message, a pause or a tool's definition, whose ids and names stay."""
+    redactor = redactor_for("\0".join(strings_in(value)), user)
+    clean: _T = redactor.record(value) if redactor else value
+    return value if clean is value or clean == value else clean
 
 
 def is_redacted(value: Any) -> bool:
@@ -137,25 +158,9 @@ def redact_record(record: logging.LogRecord) -> bool:
     return True
 
 
-def _raw_environment() -> dict[Any, Any]:
-    # Private, but comparing it takes a microsecond, where a copy of `os.environ` takes a hundred on every call.
-    return os.environ._data  # type: ignore[attr-defined, no-any-return]
+def _after_fork() -> None:
+    _known.lock = threading.RLock()  # Another thread may have had it, and the child has no such thread.
 
 
-def _forms(secret: str) -> set[str]:
-    """A secret as it is, and as URLs, JSON, Python and base64 write it."""
-    secret = encodable(secret)
-    forms = {secret, quote(secret), quote(secret, safe=""), quote_plus(secret), repr(secret)[1:-1]}
-    escaped = json.dumps(secret)[1:-1]
-    forms |= {escaped, escaped.replace("/", "\\/"), json.dumps(secret, ensure_ascii=False)[1:-1]}
-    forms |= {json.dumps(escaped)[1:-1]}  # A result's JSON often holds a document that is JSON itself.
-    raw = secret.encode()
-    forms.add(repr(raw)[2:-1])
-    # Inside a longer text the secret may begin at any place in a group of three bytes.
-    groups = [raw[skip : len(raw) - (len(raw) - skip) % 3] for skip in range(3)]
-    for encoded in (b64encode(part).decode() for part in [raw, *groups] if len(part) >= SHORTEST):
-        forms |= {encoded, encoded.replace("+", "-").replace("/", "_")}
-    if "\n" in secret:
-        # A private key is often shown a line at a time.
-        forms |= {line for line in secret.split() if len(line) >= 40 and "://" not in line}
-    return forms
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)

@@ -33,6 +33,14 @@ class Variables:
         """The names, in order of use, that a `.env` file filled."""
         self.secrets: list[str] = []
         """What was filled in from variables whose names say that they hold a key."""
+        self._users: list[str] = []
+        self._common: list[str] = []
+
+    def is_from_user(self, secret: str) -> bool:
+        """Whether a secret in the filled entry is one of the user's values, or was made with one."""
+        if any(secret in value for value in self._users):
+            return True
+        return bool(self._users) and not any(secret in text for text in self._common)
 
     def fill(self, text: str, *, steers: str | None = None, in_url: bool = False) -> str:
         """`steers` names a place that decides what runs, where a `.env` file has no say."""
@@ -41,6 +49,7 @@ class Variables:
             if found[0] == "$${":
                 return "${"
             value = self._value(found, steers)
+            (self._users if found["kind"] == "user" else self._common).append(value)
             self.secrets += secrets_in("secret" if found["kind"] == "file" else found["key"] or found["name"], value)
             # A user's value is one piece of a URL, and cannot add a path, a parameter or another host.
             is_piece = in_url and found["kind"] == "user" and found.start() > 0
@@ -48,6 +57,7 @@ class Variables:
                 raise ConfigError(f"{self.owner} uses {found[0]} in its URL, where {value!r} cannot stand.")
             return quote(value, safe=":") if is_piece else value
 
+        self._common.append(text)
         return _VARIABLE.sub(replace, text) if "${" in text else text
 
     def _value(self, found: re.Match[str], steers: str | None) -> str:

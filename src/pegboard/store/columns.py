@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pegboard.config.secrets import redact, redact_json
+from pegboard.config.secrets import redact, redact_keeping_names
 
 # Postgres refuses NUL, and neither driver takes a lone surrogate. Each is stored as a noncharacter and four hex digits.
 _UNSAFE = re.compile("[\0\ud800-\udfff\ufdd0]")
@@ -37,26 +37,28 @@ class Text(sa.TypeDecorator[str]):
 
 
 class Prose(Text):
-    """Text from which known secrets are removed."""
+    """Text without the process's secrets. Whoever writes a user's row removes that user's."""
 
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
-        return None if value is None else _escape(redact(value))
+        return None if value is None else _escape(redact(value, None))
 
 
 class Document(sa.TypeDecorator[Any]):
-    """JSON from which known secrets are removed."""
+    """JSON without the process's secrets. Whoever writes a user's row removes that user's."""
 
     impl = sa.Text
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
-        return None if value is None else _escape(json.dumps(redact_json(value), ensure_ascii=False, default=_in_words))
+        if value is None:
+            return None
+        return _escape(json.dumps(redact_keeping_names(value, None), ensure_ascii=False, default=_in_words))
 
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
         return None if value is None else json.loads(_unescape(value))
 
 
 def _in_words(value: object) -> str:
-    return redact(str(value))
+    return redact(str(value), None)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pegboard.config.secrets import redact
+from pegboard.config.secrets import redact, redact_keeping_names
 from pegboard.config.text import each_string, encodable, strings_in
 from pegboard.tools.tool import Json
 
@@ -48,19 +48,24 @@ def _copy(value: Any, room: int, depth: int) -> Any:
     return [*items, _more(more)] if more else items
 
 
-def clean(value: Any) -> Any:
-    """A snapshot with its secrets removed, and then cut to size: a cut made first could leave half of one."""
+def clean(text: str | None, user: str | None) -> str | None:
+    """Text with its secrets removed, and then cut to size: a cut made first could leave half of one."""
+    return text and _cut(redact(text, user), MAX_CHARACTERS)
+
+
+def clean_all(attributes: Mapping[str, Any], user: str | None) -> Json:
+    """As `clean`, for a span's attributes. Ids and names keep whatever they have in common with a secret."""
+    given = redact_keeping_names({key: value for key, value in attributes.items() if value is not None}, user)
+    return {key: fit(value) for key, value in given.items()}
+
+
+def fit(value: Any) -> Any:
+    """A snapshot cut to the size of one attribute."""
     if isinstance(value, str):
-        return _cut(redact(value), MAX_CHARACTERS)
+        return _cut(value, MAX_CHARACTERS)
     if not isinstance(value, dict | list):
         return value
-    sizes: list[int] = []
-
-    def redacted(text: str) -> str:
-        sizes.append(len(text := redact(text)))
-        return text
-
-    value = each_string(value, redacted)
+    sizes = [len(text) for text in strings_in(value)]
     if sum(sizes) <= MAX_CHARACTERS:
         return value
     if len(sizes) * _SHORTEST > MAX_CHARACTERS:  # Too many strings to keep a little of each.
@@ -72,15 +77,6 @@ def clean(value: Any) -> Any:
             break
         room -= size
     return each_string(value, lambda text: _cut(text, share))
-
-
-def clean_all(attributes: Mapping[str, Any]) -> Json:
-    given = {key: value for key, value in attributes.items() if value is not None}
-    # Most spans are small and hold no secret, which one look at all their text shows.
-    strings = strings_in(list(given.values()))
-    if sum(map(len, strings)) <= MAX_CHARACTERS and redact(text := "\0".join(strings)) == text:
-        return given
-    return {key: clean(value) for key, value in given.items()}
 
 
 def for_opentelemetry(attributes: Json) -> Json:

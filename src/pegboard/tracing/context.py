@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry import context, trace
 
 from pegboard.config.text import encodable
-from pegboard.tracing.content import clean, clean_all, for_opentelemetry
+from pegboard.tracing.content import clean, clean_all, fit, for_opentelemetry
 
 if TYPE_CHECKING:
     from pegboard.tools.tool import Json
@@ -70,7 +70,7 @@ class Link:
 
 
 def name_of(span: Span) -> str:
-    return encodable(clean(span.name))
+    return encodable(fit(span.name))
 
 
 def kind_of(span: Span) -> trace.SpanKind:
@@ -79,12 +79,14 @@ def kind_of(span: Span) -> trace.SpanKind:
 
 def attributes_of(span: Span, *, content: bool) -> Json:
     kept = {key: value for key, value in span.attributes.items() if content or key not in _CONTENT}
-    return for_opentelemetry(clean_all({**kept, "pegboard.run.id": span.run_id, "pegboard.status": span.status}))
+    return for_opentelemetry(
+        clean_all({**kept, "pegboard.run.id": span.run_id, "pegboard.status": span.status}, span.user)
+    )
 
 
 def events_of(span: Span) -> list[tuple[str, Json, int]]:
     return [
-        (encodable(clean(name)), for_opentelemetry(clean_all(attributes)), nanoseconds(time))
+        (encodable(fit(name)), for_opentelemetry(clean_all(attributes, span.user)), nanoseconds(time))
         for name, time, attributes in span.events
     ]
 
@@ -93,8 +95,8 @@ def status_of(span: Span, *, content: bool) -> trace.Status:
     if span.status != "error":
         return trace.Status()
     # A tool's error is its result.
-    described = span.error and (content or span.kind != "tool")
-    return trace.Status(trace.StatusCode.ERROR, encodable(clean(span.error)) if described else None)
+    error = clean(span.error, span.user) if content or span.kind != "tool" else None
+    return trace.Status(trace.StatusCode.ERROR, encodable(error) if error else None)
 
 
 def nanoseconds(seconds: float) -> int:

@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pegboard.config import settings
+from pegboard.config.secrets import redact_json
 from pegboard.store import Store
 from pegboard.tools.tool import Json
 from pegboard.tracing.background import Destination
-from pegboard.tracing.content import clean, clean_all
+from pegboard.tracing.content import clean, clean_all, fit
 from pegboard.tracing.spans import RunSpan, Span
 
 if TYPE_CHECKING:
@@ -62,40 +63,42 @@ class Local(Destination):
 
 def _run_row(root: Span) -> Json:
     ended = root.ended  # Read first: once it is set, the rest no longer changes.
-    attributes = root.attributes
+    attributes, user = root.attributes, root.user
     if isinstance(root, RunSpan):
-        question, answer = root.question, root.answer
+        question, answer = clean(root.question, user), root.answer
     elif root.kind == "tool":
-        arguments = json.dumps(clean(attributes["gen_ai.tool.call.arguments"]), ensure_ascii=False)
-        question = f"{attributes['gen_ai.tool.name']} {arguments}"
+        arguments = fit(redact_json(attributes["gen_ai.tool.call.arguments"], user))
+        question = fit(f"{attributes['gen_ai.tool.name']} {json.dumps(arguments, ensure_ascii=False)}")
         answer = None if root.error else attributes.get("gen_ai.tool.call.result")
     else:
-        question, answer = root.name, None
+        question, answer = fit(root.name), None
     return {
         "id": root.run_id,
         "status": "running" if ended is None else root.status,
         "thread": attributes.get("gen_ai.conversation.id"),
-        "user": root.user,
-        "model": clean(attributes.get("gen_ai.request.model")),
+        "user": user,
+        "model": fit(attributes.get("gen_ai.request.model")),
         "trace_id": f"{root.link.context.trace_id:032x}",
         "started": root.started,
         "ended": ended,
-        "question": clean(question),
-        "answer": clean(answer),
-        "error": clean(root.error),
+        "question": question,
+        "answer": clean(answer, user),
+        "error": clean(root.error, user),
     }
 
 
 def _span_row(span: Span) -> Json:
-    ended = span.ended
-    attributes = clean_all(span.attributes)
-    events = [{"name": clean(name), "time": time, "attributes": clean_all(each)} for name, time, each in span.events]
-    detail = {"attributes": attributes, "events": events, "error": clean(span.error)}
+    ended, user = span.ended, span.user
+    attributes = clean_all(span.attributes, user)
+    events = [
+        {"name": fit(name), "time": time, "attributes": clean_all(each, user)} for name, time, each in span.events
+    ]
+    detail = {"attributes": attributes, "events": events, "error": clean(span.error, user)}
     return {
         "run_id": span.run_id,
         "id": span.link.span_id,
         "parent_id": span.parent.link.span_id if span.parent else None,
-        "name": clean(span.name),
+        "name": fit(span.name),
         "kind": span.kind,
         "status": "running" if ended is None else span.status,
         "started": span.started,

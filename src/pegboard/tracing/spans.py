@@ -62,6 +62,8 @@ class Span:
 
         assert self.report
         self.parent, self.attributes = parent, attributes
+        if parent and self.user is None:
+            self.user = parent.user
         self.link = Link(self)
         self.run_id = parent.run_id if parent else self.run_id or self.link.span_id
         self.report(self)
