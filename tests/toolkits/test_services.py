@@ -112,3 +112,12 @@ async def test_an_error_holds_no_url(stand_in, start, words):
 
     assert KEY not in "".join(traceback.format_exception(caught.value))
     assert "127.0.0.1" not in str(caught.value)
+
+
+async def test_a_service_on_loopback_is_reached_whatever_the_proxy_variables_say(stand_in, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("ALL_PROXY", f"socks://127.0.0.1:{free_port()}")
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+
+    assert (await search(stand_in))["results"]

@@ -16,6 +16,7 @@ from urllib.parse import quote_plus
 import httpx2
 
 from pegboard.config.secrets import get_logger
+from pegboard.config.transports import AsyncTransport
 from pegboard.toolkits.cache import cached, per_loop
 from pegboard.toolkits.serving import ToolkitError
 
@@ -96,6 +97,8 @@ async def stream(
             failure = _too_slow(service)
         except (httpx2.InvalidURL, httpx2.UnsupportedProtocol):
             failure = ServiceError(f"The URL set for {service.name} is not valid. It must start with http(s)://.")
+        except httpx2.ProxyError as error:
+            failure = ServiceError(f"{service.name} could not be reached through the proxy: {error}")
         except httpx2.HTTPError as error:
             problem = f"{service.name} could not be reached ({type(error).__name__})."
             failure = ServiceError(f"{problem} Check the network connection and try again.", retry=True)
@@ -157,9 +160,11 @@ class _Connections:
 
 @per_loop
 async def _connections() -> AsyncIterator[_Connections]:
-    # Making a client reads certificates from disk, which would stall the loop.
-    client = await asyncio.to_thread(httpx2.AsyncClient, headers={"User-Agent": "pegboard"}, follow_redirects=True)
-    async with client:
+    # Making a transport reads certificates from disk, which would stall the loop.
+    transport = await asyncio.to_thread(AsyncTransport)
+    async with httpx2.AsyncClient(
+        transport=transport, headers={"User-Agent": "pegboard"}, follow_redirects=True
+    ) as client:
         yield _Connections(client, {})
 
 
