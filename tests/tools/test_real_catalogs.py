@@ -9,6 +9,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pegboard.errors import ArgumentError
 from pegboard.tools import Tool
 from pegboard.tools.arguments import check_arguments
+from pegboard.tools.coercion import coerce_arguments
 from pegboard.tools.formats import export, signature
 from pegboard.tools.langchain import as_langchain_tool
 from pegboard.tools.names import assign_names
@@ -58,10 +59,28 @@ def test_no_argument_description_or_choice_is_lost(tools):
         assert all(name in signature(tool, brief=True) for name in shown["input_schema"]["properties"])
 
 
-def test_every_required_argument_is_asked_for(tools):
+def test_every_required_argument_is_asked_for_unless_it_has_a_default(tools):
     for tool in tools:
-        if tool.input_schema.get("required"):
-            with pytest.raises(ArgumentError, match="is required"):
-                check_arguments(tool, {})
-        else:
-            assert check_arguments(tool, {}) == {}
+        required, properties = tool.input_schema.get("required") or [], tool.input_schema.get("properties") or {}
+        defaults = {name: properties[name]["default"] for name in required if "default" in properties.get(name, ())}
+        try:
+            assert check_arguments(tool, {}) == defaults and defaults.keys() == set(required), tool.name
+        except ArgumentError as refusal:
+            assert required and "is required" in str(refusal), tool.name
+            if defaults.keys() == set(required):
+                assert not jsonschema_rs.is_valid(tool.input_schema, defaults), tool.name
+
+
+SAMPLES = {"integer": 7, "number": 1.5, "boolean": False, "array": [], "object": {}}
+
+
+def test_a_value_in_quotes_is_taken_and_a_word_in_its_place_is_refused(tools):
+    tried = 0
+    for tool in tools:
+        for name, schema in export(tool, "anthropic")["input_schema"]["properties"].items():
+            if (sample := SAMPLES.get(str(schema.get("type")))) is None or "enum" in schema or "anyOf" in schema:
+                continue
+            tried += 1
+            assert list(coerce_arguments(tool, {name: json.dumps(sample)}).values()) == [sample], (tool.name, name)
+            assert list(coerce_arguments(tool, {name: "a few, or so"}).values()) == ["a few, or so"], (tool.name, name)
+    assert tried > 3000

@@ -1,16 +1,17 @@
 """Check a call's arguments against the schema that the server gave, and say what to change."""
 
+import copy
 import json
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from pegboard.config.text import closest, encodable, shorten
 from pegboard.errors import ArgumentError
 from pegboard.tools.derived import portable_form
 from pegboard.tools.formats import call_form
+from pegboard.tools.problems import OMIT, Path, causes, changed, keyword, refused_nulls, wanted_types, wanted_values
 from pegboard.tools.schemas import MAX_DEPTH, follow
 from pegboard.tools.tool import Json, Tool
 from pegboard.tools.validators import validator_for
@@ -23,25 +24,42 @@ _MOST_PROBLEMS = 8
 
 
 def check_arguments(tool: Tool, arguments: Any) -> Json:
-    """The arguments as the server should get them: under its own names, less the nulls that it does not take."""
+    """The arguments as the server should get them.
+
+    They have its own names, none of the nulls that it refuses, and the default of any that it requires.
+    """
+    checked = plain_arguments(tool, arguments)
+    if (validator := validator_for(tool, checked)) is None or validator.is_valid(checked):
+        return checked
+
+    def errors_in(value: Json) -> list["ValidationError"]:
+        return list(causes(validator.iter_errors(value)))
+
+    errors = errors_in(checked)
+    if nulls := dict.fromkeys(refused_nulls(errors), OMIT):
+        errors = errors_in(checked := changed(checked, nulls))
+    if defaults := dict(_defaults(tool.input_schema, errors)):
+        # A default need not fit its own schema: `null` often stands for none.
+        unfit = {tuple(error.instance_path) for error in errors_in(changed(checked, defaults))}
+        checked = changed(checked, {path: value for path, value in defaults.items() if path not in unfit})
+        errors = errors_in(checked)
+    if errors:
+        raise _refusal(tool, list(dict.fromkeys(_explain(tool, error) for error in errors[:_MOST_PROBLEMS])))
+    return checked
+
+
+def plain_arguments(tool: Tool, arguments: Any) -> Json:
+    """The arguments as a JSON object, under the server's own names."""
     if not isinstance(arguments, dict):
         if not isinstance(arguments, Mapping | None):
             raise _refusal(tool, [f"they must be a JSON object, not {_show(arguments)}"])
         arguments = dict(arguments or {})
-    checked: Json = arguments
-    while not _is_plain(tool, checked):
-        checked = _converted(tool, checked)
-    form = portable_form(tool)
-    if form.originals:
-        checked = _restore(tool.input_schema, form.originals, [tool.input_schema], checked)
-    if (validator := validator_for(tool, checked)) is None or validator.is_valid(checked):
-        return checked
-    if nulls := set(_nulls(validator.iter_errors(checked))):
-        checked = _without(checked, nulls, ())
-    errors = _causes(validator.iter_errors(checked))
-    if problems := list(dict.fromkeys(_explain(tool, error) for error in islice(errors, _MOST_PROBLEMS))):
-        raise _refusal(tool, problems)
-    return checked
+    plain: Json = arguments
+    while not _is_plain(tool, plain):
+        plain = _converted(tool, plain)
+    if originals := portable_form(tool).originals:
+        plain = _restore(tool.input_schema, originals, [tool.input_schema], plain)
+    return plain
 
 
 def _refusal(tool: Tool, problems: list[str]) -> ArgumentError:
@@ -92,20 +110,38 @@ def _restore(root: Json, originals: dict[str, str], schemas: list[Any], value: A
         return value
     nodes = _alternatives(root, schemas)
     if isinstance(value, list):
-        inner = [node.get(key) for node in nodes for key in ("items", "prefixItems")]
+        inner = _children(nodes, 0)
         return [_restore(root, originals, inner, item) for item in value]
-    tables = [node["properties"] for node in nodes if isinstance(node.get("properties"), dict)]
-    required = [node["required"] for node in nodes if isinstance(node.get("required"), list)]
-    others = [node.get("additionalProperties") for node in nodes]
-    others += [
-        list(node["patternProperties"].values()) for node in nodes if isinstance(node.get("patternProperties"), dict)
-    ]
+    named = [node[key] for node in nodes for key in ("properties", "required") if type(node.get(key)) in (dict, list)]
     restored = {}
     for key, item in value.items():
-        if key in originals and any(originals[key] in names for names in (*tables, *required)):
+        if key in originals and any(originals[key] in names for names in named):
             key = key if originals[key] in value else originals[key]
-        restored[key] = _restore(root, originals, [table[key] for table in tables if key in table] or others, item)
+        restored[key] = _restore(root, originals, _children(nodes, key), item)
     return restored
+
+
+def _defaults(root: Json, errors: Iterable["ValidationError"]) -> Iterator[tuple[Path, Any]]:
+    """The default of each missing argument that has one. Zod lists such an argument as required."""
+    for error in errors:
+        if keyword(error) == "required":
+            kind: Any = error.kind
+            nodes, path = _alternatives(root, [root]), (*error.instance_path, kind.property)
+            for step in path:
+                nodes = _alternatives(root, _children(nodes, step))
+            found = [node["default"] for node in nodes if "default" in node]
+            if found and all(each == found[0] for each in found):
+                yield path, copy.deepcopy(found[0])
+
+
+def _children(nodes: list[Json], step: str | int) -> list[Any]:
+    """The schemas that these give for one property, or for the items of a list."""
+    if isinstance(step, int):
+        return [node.get(key) for node in nodes for key in ("items", "prefixItems")]
+    tables = [node["properties"] for node in nodes if isinstance(node.get("properties"), dict)]
+    patterns = [node["patternProperties"] for node in nodes if isinstance(node.get("patternProperties"), dict)]
+    others = [*(node.get("additionalProperties") for node in nodes), *(list(table.values()) for table in patterns)]
+    return [table[step] for table in tables if step in table] or others
 
 
 def _alternatives(root: Json, schemas: list[Any]) -> list[Json]:
@@ -122,56 +158,6 @@ def _alternatives(root: Json, schemas: list[Any]) -> list[Json]:
     return list(found.values())
 
 
-def _nulls(errors: Iterable["ValidationError"]) -> Iterator[tuple[str | int, ...]]:
-    """The paths of the nulls that were refused."""
-    for error in errors:
-        if error.instance is None:
-            yield tuple(error.instance_path)
-        elif _keyword(error) in ("additionalProperties", "unevaluatedProperties"):
-            value: Any = error.instance
-            extras = getattr(error.kind, "unexpected", ())
-            yield from ((*error.instance_path, name) for name in extras if value[name] is None)
-        elif branches := _branches(error):
-            yield from _nulls(min(branches, key=_distance))
-
-
-def _causes(errors: Iterable["ValidationError"]) -> Iterator["ValidationError"]:
-    """The errors, with those of the branch that was probably meant in place of a union's."""
-    for error in errors:
-        if branches := _branches(error):
-            yield from _causes(min(branches, key=_distance))
-        # A pattern that ran out of steps says nothing about the value, so the server is left to judge it.
-        elif type(error.kind).__name__ != "BacktrackLimitExceeded":
-            yield error
-
-
-def _branches(error: "ValidationError") -> list[list["ValidationError"]]:
-    """The errors of each branch of a failed union, but for the branches of another type."""
-    branches, depth = getattr(error.kind, "context", []), len(error.instance_path)
-    if not all(branches):
-        return []
-    return [b for b in branches if not any(_keyword(each) == "type" and len(each.instance_path) == depth for each in b)]
-
-
-def _keyword(error: "ValidationError") -> str:
-    return str(error.schema_path[-1]) if error.schema_path else ""
-
-
-def _distance(errors: list["ValidationError"]) -> tuple[int, int]:
-    # A wrong tag, such as `"kind": "circle"`, rules a branch out more firmly than any other error.
-    real = [error for error in errors if error.instance is not None]
-    return sum(_keyword(error) in ("const", "enum") for error in real), len(real)
-
-
-def _without(value: Any, paths: set[tuple[str | int, ...]], here: tuple[str | int, ...]) -> Any:
-    """A copy without the properties at these paths. A null in a list stays: leaving it out would move the others."""
-    if isinstance(value, dict):
-        return {key: _without(item, paths, (*here, key)) for key, item in value.items() if (*here, key) not in paths}
-    if isinstance(value, list):
-        return [_without(item, paths, (*here, index)) for index, item in enumerate(value)]
-    return value
-
-
 def _explain(tool: Tool, error: "ValidationError") -> str:
     form = portable_form(tool)
     shown = {old: new for new, old in form.originals.items()}
@@ -182,18 +168,16 @@ def _explain(tool: Tool, error: "ValidationError") -> str:
         return shorten(path.removeprefix("."), 120)
 
     kind: Any = error.kind
-    if _keyword(error) == "required":
+    if keyword(error) == "required":
         return f"{place(kind.property)} is required"
-    if _keyword(error) == "additionalProperties" and (unexpected := getattr(kind, "unexpected", None)):
+    if keyword(error) == "additionalProperties" and (unexpected := getattr(kind, "unexpected", None)):
         near = None if error.instance_path else closest(unexpected[0], form.schema["properties"])
         names = ", ".join(map(place, unexpected[:5]))
         return f"there is no argument {names}" + (f" (did you mean {near}?)" if near else "")
-    if _keyword(error) == "enum":
-        problem = f"must be one of {_show(kind.options, 400)}, not {_show(error.instance)}"
-    elif _keyword(error) == "type":
-        problem = f"must be of type {' or '.join(kind.types)}, not {_show(error.instance)}"
-    elif types := [name for b in getattr(kind, "context", ()) for e in b for name in getattr(e.kind, "types", ())]:
-        problem = f"must be of type {' or '.join(dict.fromkeys(types))}, not {_show(error.instance)}"
+    values, types = wanted_values(error), wanted_types(error)
+    if values or types:
+        wanted = [f"one of {_show(values, 400)}" if values else "", f"of type {' or '.join(types)}" if types else ""]
+        problem = f"must be {' or '.join(filter(None, wanted))}, not {_show(error.instance)}"
     else:
         message = error.message
         problem = "is wrong: " + (message if len(message) <= 300 else f"{message[:100]} … {message[-180:]}")

@@ -8,8 +8,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
+from pegboard.config.text import each_string
+from pegboard.tools.structured import BINARY, adds_to, repeats, without_binary
 from pegboard.tools.tool import Json
 
+RESULT_ID = re.compile(r"result_[0-9a-f]{12}")
+"""The id of a stored result, which a model may pass in place of its content."""
+TEXT_IS_COMPLETE = "pegboard/textIsComplete"
+"""True in a result's `meta` where its data is meant for programs, and a model should read only its text."""
+
+_NOTE = "pegboard/note"
 _TEXT_TYPE = re.compile(r"text/|application/(.+\+)?(json|xml|yaml)")
 
 
@@ -23,6 +31,8 @@ class ToolResult:
     """Structured content, where the tool gave any."""
     is_error: bool = False
     meta: Json | None = field(default=None, repr=False)
+    notes: tuple[str, ...] = ()
+    """What Pegboard has to say about the call, such as that the server was restarted."""
 
     @classmethod
     def of(cls, text: str, data: Any = None) -> Self:
@@ -34,22 +44,50 @@ class ToolResult:
 
     @classmethod
     def from_wire(cls, wire: Json) -> Self:
-        return cls(
-            wire.get("content", []), wire.get("structuredContent"), wire.get("isError", False), wire.get("_meta")
-        )
+        blocks = wire.get("content", [])
+        content = [block for block in blocks if not _is_note(block)]
+        notes = tuple(_own_text(block) for block in blocks if _is_note(block))
+        return cls(content, wire.get("structuredContent"), wire.get("isError", False), wire.get("_meta"), notes)
 
     def to_wire(self) -> Json:
-        wire = {"content": self.content, "structuredContent": self.data, "isError": self.is_error, "_meta": self.meta}
+        """The result as MCP sends it. Each note is a text block of its own, marked so that `from_wire` can tell it."""
+        content = self.content
+        if self.notes:
+            # A host that finds any text reads only that, so structured content that stands alone becomes text too.
+            own = content or ([] if self.data is None else ToolResult.of(self.body).content)
+            content = [*own, *({"type": "text", "text": note, "_meta": {_NOTE: True}} for note in self.notes)]
+        wire = {"content": content, "structuredContent": self.data, "isError": self.is_error, "_meta": self.meta}
         return {key: value for key, value in wire.items() if value is not None}
 
     @cached_property
     def text(self) -> str:
-        """The result in words. Binary blocks are named, never spelled out."""
-        parts = [_block_text(block) for block in self.content]
+        """The result in words, with the notes last. Binary blocks are named, never spelled out."""
         # Servers repeat structured content as text, so it is added only where there is no text.
-        if self.data is not None and not any(_own_text(block).strip() for block in self.content):
-            binary = {payload for block in self.content if (payload := _payload(block))}
-            parts.append(json.dumps(_without(self.data, binary), ensure_ascii=False, default=str))
+        return self._in_words(None if self._texts else data_without_copies(self))
+
+    @cached_property
+    def model_text(self) -> str:
+        """What a model reads: `text`, and structured content that holds a value which the text lacks."""
+        complete = self.meta and self.meta.get(TEXT_IS_COMPLETE)
+        if self.data is None or (self._texts and (complete or repeats(self.data, self._texts))):
+            return self.text
+        data = without_binary(data_without_copies(self))
+        return self._in_words(data) if not self._texts or adds_to(data, self._texts, self.content) else self.text
+
+    @cached_property
+    def body(self) -> str:
+        """The tool's own text, or else its data as JSON, with no label or note: fit to parse, or to save."""
+        if self.data is not None and not self._texts:
+            return as_json(self.data)
+        said = [_block_text(block) if _is_link(block) else _own_text(block) for block in self.content]
+        return "\n".join(filter(None, said) if any(said) else filter(None, map(_block_text, self.content)))
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return [text for text in map(_own_text, self.content) if text and not text.isspace()]
+
+    def _in_words(self, data: Any) -> str:
+        parts = [*map(_block_text, self.content), "" if data is None else as_json(data), *self.notes]
         return "\n".join(filter(None, parts))
 
 
@@ -74,9 +112,29 @@ def to_result(value: Any) -> ToolResult:
 
 
 def with_note(result: ToolResult, note: str, *, first: bool = False) -> ToolResult:
-    """Structured content that stands alone becomes text too, or the note would hide it."""
-    own, added = result.content or ToolResult.of(result.text).content, ToolResult.of(note).content
-    return replace(result, content=[*added, *own] if first else [*own, *added])
+    return replace(result, notes=(note, *result.notes) if first else (*result.notes, note))
+
+
+def binary_blocks(result: ToolResult) -> list[Json]:
+    return [block for block in result.content if _payload(block) and not _own_text(block)]
+
+
+def data_without_copies(result: ToolResult) -> Any:
+    """The structured content, with a mark in place of each copy of a binary block."""
+    payloads = set(filter(None, map(_payload, result.content))) if result.data is not None else None
+    return each_string(result.data, lambda text: BINARY if text in payloads else text) if payloads else result.data
+
+
+def as_json(data: Any) -> str:
+    return json.dumps(data, ensure_ascii=False, default=str)
+
+
+def _is_note(block: Json) -> bool:
+    return _NOTE in (block.get("_meta") or ())
+
+
+def _is_link(block: Json) -> bool:
+    return block.get("type") == "resource_link"
 
 
 def _plain(value: Any) -> Any:
@@ -89,7 +147,7 @@ def _block_text(block: Json) -> str:
     kind = block.get("type")
     if kind == "text":
         return _own_text(block)
-    if kind == "resource_link":
+    if _is_link(block):
         link = " ".join(filter(None, [block.get("title") or block.get("name"), _address(block)]))
         return f"[link: {', '.join(filter(None, [link, block.get('mimeType'), block.get('description')]))}]"
     holder = block.get("resource") or block
@@ -116,12 +174,3 @@ def _payload(block: Json) -> str:
 def _address(holder: Json) -> str:
     uri = str(holder.get("uri") or "")
     return uri.partition(",")[0] if uri.startswith("data:") else uri
-
-
-def _without(data: Any, binary: set[str]) -> Any:
-    """Structured content, less its copies of binary blocks."""
-    if binary and isinstance(data, dict):
-        return {key: _without(value, binary) for key, value in data.items()}
-    if binary and isinstance(data, list):
-        return [_without(item, binary) for item in data]
-    return "[binary]" if isinstance(data, str) and data in binary else data

@@ -1,0 +1,67 @@
+"""What a result's structured content has to tell a model that has read its text."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pegboard.config.text import each_string
+from pegboard.tools.tool import Json
+
+BINARY = "[binary]"
+
+_DATA_URI = re.compile(r"data:[^,\s]{0,200};base64,")
+_BASE64 = re.compile(r"(?:[\w+/-]{60,}+(?:\r?\n)?)++[\w+/-]*+={0,2}\s*", re.ASCII)
+_SHORTEST_BINARY = 512  # Cursors, keys and ids are written in base64 too, and a model needs them.
+_WORD = re.compile(r"-?\w+(?:[.:-]\w+)*")
+
+
+def without_binary(data: Any) -> Any:
+    return each_string(data, lambda text: BINARY if _is_binary(text) else text)
+
+
+def repeats(data: Any, texts: list[str]) -> bool:
+    """Whether the text is just the data as JSON, which is the usual case, and quick to see."""
+    return len(texts) == 1 and data in ((parsed := _parsed(texts[0])), {"result": parsed})
+
+
+def adds_to(data: Any, texts: list[str], blocks: list[Json]) -> bool:
+    """Whether the data holds a value that is in none of a result's blocks. Words are compared, in linear time."""
+    said = set(_values([blocks, texts, list(map(_parsed, texts))])) | {BINARY}
+    if not (others := set(_values(data)) - said):
+        return False
+    words = {word for text in said for word in _words(text)}
+    return not all(words.issuperset(_words(value) or [value]) for value in others)
+
+
+def _is_binary(text: str) -> bool:
+    if _DATA_URI.match(text):
+        return True
+    # Text in one letter case, such as hexadecimal or DNA, is not base64.
+    return len(text) >= _SHORTEST_BINARY and bool(_BASE64.fullmatch(text)) and text.lower() != text != text.upper()
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _values(data: Any) -> Iterator[str]:
+    """Each string, number and boolean, as text."""
+    pending = [data]
+    while pending:
+        match value := pending.pop():
+            case dict():
+                pending += value.values()
+            case list() | tuple():
+                pending += value
+            case float():
+                yield str(value).removesuffix(".0")
+            case _ if value is not None and value != "":
+                yield str(value)
+
+
+def _words(text: str) -> list[str]:
+    return [word.removesuffix(".0") for word in _WORD.findall(text.lower())]
