@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from pegboard.config.text import shorten
 from pegboard.errors import PegboardError
+from pegboard.tools.result import TEXT_IS_COMPLETE
 
 
 class ToolkitError(PegboardError):
@@ -66,7 +67,8 @@ def _as_tool(function: Callable[..., Any]) -> Callable[..., Awaitable[CallToolRe
         except PegboardError as error:
             return _error(str(error))
         data = result.model_dump(mode="json", exclude_none=True)
-        return CallToolResult(content=[TextContent(text=result.as_text())], structured_content=data)
+        content = TextContent(text=result.as_text())
+        return CallToolResult(content=[content], structured_content=data, _meta={TEXT_IS_COMPLETE: True})
 
     # This form of return type has the SDK publish the function's own as the output schema.
     signature = inspect.signature(function, eval_str=True)
