@@ -11,7 +11,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 OUTSIDE = re.compile(
-    r"(PEGBOARD|OPENAI|ANTHROPIC|GROQ|OPENROUTER|OLLAMA|LANGSMITH|LANGCHAIN|OTEL|TEMPORAL)_|.*_API_KEY$"
+    r"(PEGBOARD|OPENAI|ANTHROPIC|GROQ|OPENROUTER|OLLAMA|AZURE|AWS|GOOGLE|LANGSMITH|LANGCHAIN|OTEL|TEMPORAL)_"
+    r"|.*_API_KEY$"
 )
 CLOSED = "http://127.0.0.1:9"
 LOOPBACK = [
@@ -20,6 +21,9 @@ LOOPBACK = [
     "GROQ_BASE_URL",
     "OPENROUTER_API_BASE",
     "OLLAMA_HOST",
+    "AZURE_OPENAI_ENDPOINT",
+    "GOOGLE_GEMINI_BASE_URL",
+    "AWS_ENDPOINT_URL",
     "LANGSMITH_ENDPOINT",
     "PEGBOARD_OPEN_METEO_URL",
     "PEGBOARD_WEATHERAPI_URL",
@@ -37,6 +41,10 @@ def pytest_configure():
     os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
     os.environ.update(dict.fromkeys(LOOPBACK, CLOSED))
     os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1", FASTMCP_CHECK_FOR_UPDATES="off")
+    # So that boto3 looks for credentials neither in the user's files nor on the network.
+    os.environ.update(AWS_ACCESS_KEY_ID="made-up-id-0123456789", AWS_SECRET_ACCESS_KEY="made-up-0123456789")
+    os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true")
 
 
 @pytest.fixture(scope="session", autouse=True)

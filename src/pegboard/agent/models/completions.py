@@ -43,6 +43,7 @@ class ChatCompletions(BaseChatModel):
     """Keeps one connection pool for sync calls, and one for each event loop."""
 
     explains_failures: ClassVar[bool] = True
+    wire_format: ClassVar[str] = "chat"
 
     provider: str
     model_name: str
