@@ -56,9 +56,11 @@ def start(
         def format(self, record: logging.LogRecord) -> str:
             return visible(super().format(record))
 
-    for stream in (sys.stdout, sys.stderr):
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            # A pipe on Windows would get the locale's code page, which lacks most characters.
+            encoding = None if stream.isatty() or "PYTHONIOENCODING" in os.environ else "utf-8"
+            stream.reconfigure(encoding=encoding, errors=stream.errors if stream is sys.stdin else "backslashreplace")
     handler = logging.StreamHandler()
     handler.addFilter(redact_record)
     handler.setFormatter(Formatter("%(levelname)s: %(message)s"))

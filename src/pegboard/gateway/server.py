@@ -168,9 +168,9 @@ def _for_host(result: ToolResult, ctx: Context) -> Json:
         return wire | {"resultType": "complete"}
     wire["content"] = [
         block if ctx.protocol_version >= FIRST_REVISION_WITH.get(block["type"], "") else _in_words(ToolResult([block]))
-        for block in result.content
+        for block in wire["content"]
     ]
-    if result.data is not None and not result.content:
+    if result.data is not None and not wire["content"]:
         wire["content"] = [_in_words(result)]
     if not isinstance(result.data, dict | None):
         wire["structuredContent"] = {"result": result.data}
