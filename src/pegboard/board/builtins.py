@@ -1,6 +1,5 @@
 """The tools that a board gives a model for using the board itself."""
 
-import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +10,7 @@ from pegboard.board.call import Call
 from pegboard.board.callers import Caller
 from pegboard.errors import ArgumentError, ConfigError
 from pegboard.tools import Json, Tool, ToolResult
+from pegboard.tools.coercion import decoded_arguments
 
 if TYPE_CHECKING:
     from pegboard.board.path import CallPath
@@ -84,15 +84,10 @@ def unwrap(call: Call) -> Call:
 
 def target_of(given: object) -> tuple[str, Json] | None:
     """The name and the arguments that a call of `call_tool` stands for, or None if it is malformed."""
-    beside = dict(given) if isinstance(given, Mapping) else {}
+    beside = dict(given) if isinstance(given := decoded_arguments(given), Mapping) else {}
     name, arguments = beside.pop("name", None), beside.pop("arguments", None)
     # Models also put the arguments in a string, or beside the name. Without them, a tool would run on its defaults.
-    if arguments and isinstance(arguments, str):
-        try:
-            arguments = json.loads(arguments)
-        except (ValueError, RecursionError):
-            return None
-    arguments = arguments or beside
+    arguments = decoded_arguments(arguments) or beside
     return (name, arguments) if name and isinstance(name, str) and isinstance(arguments, dict) else None
 
 
@@ -119,7 +114,7 @@ async def _read_result(path: "CallPath", call: Call, arguments: Json, caller: Ca
         if call.origin == "script" and arguments.keys() == {"id"}:
             return replace(stored, is_error=False)
         query, offset = arguments.get("query"), arguments.get("offset", 0)
-        return ToolResult.of(excerpts.read(stored.text, id, query=query, offset=offset, budget_tokens=budget))
+        return ToolResult.of(excerpts.read(stored.model_text, id, query=query, offset=offset, budget_tokens=budget))
 
     return await caller.block(read)
 

@@ -16,8 +16,9 @@ from pegboard.board.results import Results, lost_secret, without_secrets
 from pegboard.board.running import OnQuestion, run_function, run_remote
 from pegboard.errors import ArgumentError, ServerError, StoreError, UnknownToolError
 from pegboard.servers import Reply
-from pegboard.tools import Json, ToolResult
+from pegboard.tools import Json, Tool, ToolResult
 from pegboard.tools.arguments import check_arguments
+from pegboard.tools.coercion import coerce_arguments
 from pegboard.tools.result import with_note
 from pegboard.tracing import ToolSpan, Tracer
 
@@ -106,7 +107,7 @@ class CallPath:
 
     async def _answer(self, call: Call, span: ToolSpan, caller: Caller) -> ToolResult:
         if builtin := builtins.find(self, call.name):
-            return await builtin.run(self, call, check_arguments(builtin.tool, call.arguments), caller)
+            return await builtin.run(self, call, check_arguments(builtin.tool, _given(call, builtin.tool)), caller)
         if recorded := await self._replay(call, caller):
             return recorded
         for _ in range(3):
@@ -157,9 +158,7 @@ class CallPath:
         return None if known and known.tool.read_only else await self.journal.replay(call, caller)
 
     async def _check(self, call: Call, peg: Peg, caller: Caller) -> Json:
-        if not isinstance(call.arguments, Mapping):
-            raise ArgumentError(f"The arguments must be a JSON object, not {type(call.arguments).__name__}.")
-        arguments = dict(call.arguments)
+        arguments = _given(call, peg.tool)
         if call.origin != "program":
             arguments = await self.results.fill(peg.tool, arguments, call, self.catalog.user, caller)
             if not peg.tool.read_only and (lost := lost_secret(arguments)):
@@ -184,3 +183,11 @@ class CallPath:
         assert peg.tool.server is not None
         server = self.catalog.server(peg.tool.server)
         return await run_remote(server, peg.tool, arguments, call, self.catalog.user, self.on_question, caller)
+
+
+def _given(call: Call, tool: Tool) -> Json:
+    """A call's arguments. A program's are taken as they are, and anyone else's as they were meant."""
+    given = call.arguments if call.origin == "program" else coerce_arguments(tool, call.arguments)
+    if not isinstance(given, Mapping):
+        raise ArgumentError(f"The arguments must be a JSON object, not {type(given).__name__}.")
+    return dict(given)

@@ -11,7 +11,7 @@ import textwrap
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from pegboard.config.text import encodable
@@ -73,14 +73,14 @@ def run_script(
         ):
             value = script.finish(session.feed_start(code, print_callback=printed))
         text = _lines(printed.output, _show(value, limits.output_chars))
-        return ToolResult.of(text or "The script gave no output. Print its answer, or end with it.")
+        return script.noted(ToolResult.of(text or "The script gave no output. Print its answer, or end with it."))
     except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
         problem = _clip(error.display(), 2000) + script.hint(error.exception())
     except (monty.MontyError, _Stop) as error:
         problem = str(error)
     finally:
         script.threads.shutdown(wait=False, cancel_futures=True)
-    return ToolResult.error(_lines(_clip(printed.output, 2000), problem))
+    return script.noted(ToolResult.error(_lines(_clip(printed.output, 2000), problem)))
 
 
 class _Script:
@@ -94,6 +94,7 @@ class _Script:
         self._deadline = time.monotonic() + limits.seconds
         self._calls: dict[int, Future[ExternalSettledResult]] = {}
         self._count = 0
+        self._notes: list[str] = []
         self._last_values: dict[str, Any] = {}
         # Calls run on threads so that the deadline holds while one of them hangs.
         self.threads = ThreadPoolExecutor(limits.calls_at_once, "pegboard-script")
@@ -111,6 +112,10 @@ class _Script:
             else:
                 step = self._answer(step)
         return step.output
+
+    def noted(self, result: ToolResult) -> ToolResult:
+        """The script's result, with the notes that came beside its calls' results."""
+        return replace(result, notes=tuple(dict.fromkeys(self._notes)))
 
     def hint(self, error: BaseException) -> str:
         """What the model needs to know to get it right next time."""
@@ -176,6 +181,7 @@ class _Script:
             result = ToolResult.error(str(mistake))
         if result.is_error:
             return {"exception": RuntimeError(f"{name} failed: {result.text}")}
+        self._notes += result.notes
         value = self._last_values[name] = _value(result)
         return {"return_value": value}
 
@@ -203,7 +209,7 @@ def _by_name(tool: Tool, args: tuple[Any, ...]) -> Json:
 
 def _value(result: ToolResult) -> Any:
     """A result as a script would want it: data where there is any, or else text."""
-    value = result.text if result.data is None else result.data
+    value = result.body if result.data is None else result.data
     # Structured content must be an object, so servers wrap any other value like this.
     if isinstance(value, dict) and value.keys() == {"result"}:
         value = value["result"]

@@ -27,7 +27,7 @@ _MOST_IMAGES = 20
 
 def message_content(result: ToolResult, *, images: bool) -> str | list[str | Json]:
     """A tool message's content: a plain string, unless there are images and the model takes them. Never empty."""
-    text = result.text if result.text.strip() else "The tool failed." if result.is_error else "(no output)"
+    text = result.model_text if result.model_text.strip() else "The tool failed." if result.is_error else "(no output)"
     # Anthropic takes only text in an error result.
     shown = [image for block in result.content if (image := _image(block))] if images and not result.is_error else []
     return [{"type": "text", "text": text}, *shown[:_MOST_IMAGES]] if shown else text

@@ -1,0 +1,88 @@
+"""The signal that a run has stopped, after which none of its calls may start."""
+
+from asyncio import CancelledError
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from threading import Lock
+
+
+class Stop:
+    """Set once, from any thread. `verify` runs before each call, and raises if the run may not go on."""
+
+    def __init__(self, verify: Callable[[], None] | None = None) -> None:
+        self._verify = verify
+        self._lock = Lock()
+        self._is_set = False
+        self._error: Exception | None = None
+        self._listeners: list[Callable[[bool], object]] = []
+
+    def set(self, cause: BaseException | None = None) -> None:
+        """After an ordinary exception the calls under way finish. Any other cause is a cancel, and breaks them off."""
+        with self._lock:
+            if self._is_set:
+                return
+            self._error = cause if isinstance(cause, Exception) else None
+            self._is_set, listeners, self._listeners = True, self._listeners, []
+        for listener in listeners:
+            listener(self._error is None)
+
+    def check(self) -> None:
+        """Raise the exception that stopped the run, or `CancelledError`."""
+        if self._is_set:
+            raise self._error or CancelledError()
+        if self._verify:
+            self._verify()
+
+    def listen(self, listener: Callable[[bool], object]) -> None:
+        """Call `listener(cancelled)` when the run stops, or now if it has."""
+        with self._lock:
+            if not self._is_set:
+                self._listeners.append(listener)
+                return
+        listener(self._error is None)
+
+    def forget(self, listener: Callable[[bool], object]) -> None:
+        with self._lock:
+            if listener in self._listeners:
+                self._listeners.remove(listener)
+
+
+_current: ContextVar[tuple[Stop, ...]] = ContextVar("pegboard_stops", default=())
+
+
+def current() -> tuple[Stop, ...]:
+    """The stops of the run that this code is part of, and of the runs around it."""
+    return _current.get()
+
+
+@contextmanager
+def obeying(*stops: Stop) -> Iterator[None]:
+    """Calls made in here obey these stops too, and so do those of the scripts and agents that they start."""
+    token = _current.set(tuple(dict.fromkeys((*current(), *stops))))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def check() -> None:
+    for stop in current():
+        stop.check()
+
+
+@contextmanager
+def on_cancel(callback: Callable[[], object]) -> Iterator[None]:
+    """Call back, on any thread, if the run is cancelled while this block lasts."""
+
+    def listener(cancelled: bool) -> None:
+        if cancelled:
+            callback()
+
+    for stop in (stops := current()):
+        stop.listen(listener)
+    try:
+        yield
+    finally:
+        for stop in stops:
+            stop.forget(listener)
