@@ -6,12 +6,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Lock
 
+STOP = "__pegboard_stop"
+"""The key of a run's `Stop` in a graph's `configurable`."""
+
 
 class Stop:
-    """Set once, from any thread. `verify` runs before each call, and raises if the run may not go on."""
+    """Set once, from any thread. `verify` may block; it runs before each write, and raises to forbid it."""
 
     def __init__(self, verify: Callable[[], None] | None = None) -> None:
-        self._verify = verify
+        self.verify = verify
         self._lock = Lock()
         self._is_set = False
         self._error: Exception | None = None
@@ -27,12 +30,14 @@ class Stop:
         for listener in listeners:
             listener(self._error is None)
 
+    @property
+    def is_set(self) -> bool:
+        return self._is_set
+
     def check(self) -> None:
         """Raise the exception that stopped the run, or `CancelledError`."""
         if self._is_set:
             raise self._error or CancelledError()
-        if self._verify:
-            self._verify()
 
     def listen(self, listener: Callable[[bool], object]) -> None:
         """Call `listener(cancelled)` when the run stops, or now if it has."""
