@@ -5,12 +5,14 @@ import json
 import sys
 import typing
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pegboard.errors import ConfigError
 from pegboard.tools.arguments import model_refusal
+from pegboard.tools.injected import current_config, is_call_id, is_config, refuse_injected
 from pegboard.tools.names import tool_name
 from pegboard.tools.tool import Json, Tool
 
@@ -19,6 +21,10 @@ if TYPE_CHECKING:
 
 _Bind = Callable[[Json], tuple[list[Any], Json]]
 """Turns checked JSON into a call's positional and keyword arguments."""
+
+
+class _UnreadableHint(ConfigError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,7 @@ def wrap_function(
         from pegboard.tools.langchain import unwrap_langchain_tool
 
         schema, call, acall = unwrap_langchain_tool(fn)
+        _check_langchain_tool(fn)
         return Function(_tool(name or fn.name, description or fn.description, schema, read_only), call, acall)
     if not callable(fn):
         raise ConfigError(f"A tool is a function or a LangChain tool, not {type(fn).__name__}.")
@@ -77,6 +84,16 @@ def wrap_function(
     if any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in (fn, inner)):
         return Function(tool, None, ainvoke)
     return Function(tool, call_and_drain, None)
+
+
+def _check_langchain_tool(tool: Any) -> None:
+    """LangChain takes an injected parameter from a call's arguments, even if the tool's own schema leaves it out."""
+    fn = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+    for each in inspect.signature(fn).parameters.values():
+        with suppress(_UnreadableHint):
+            hint = _hint(fn, tool.name, each)
+            if not (is_config(hint) or is_call_id(hint) or each.name in ("callbacks", "run_manager")):
+                refuse_injected(tool.name, each.name, hint)
 
 
 def _tool(name: str, description: str, schema: Json, read_only: bool) -> Tool:
@@ -144,7 +161,7 @@ def _hint(fn: Any, name: str, parameter: inspect.Parameter) -> Any:
     try:
         return typing.get_type_hints(holder, getattr(_innermost(fn), "__globals__", {}), include_extras=True)["hint"]
     except NameError as error:
-        raise ConfigError(
+        raise _UnreadableHint(
             f"The type of {parameter.name!r} in {name} cannot be read: {error}. Define it at the top of the module."
         ) from None
 
@@ -158,6 +175,9 @@ def _from_signature(fn: Any, name: str, notes: dict[str, str]) -> tuple[Json, _B
     # Fields are numbered, since a parameter may have a name that pydantic keeps for itself (`schema`, `_id`).
     fields: dict[str, Any] = {}
     for index, each in enumerate(parameters):
+        if is_config(each.annotation):
+            continue
+        refuse_injected(name, each.name, each.annotation, each.default)
         extras = getattr(each.annotation, "__metadata__", ())
         note = next((extra for extra in extras if isinstance(extra, str)), notes.get(each.name))
         infos = [info for info in (*extras, each.default) if isinstance(info, FieldInfo)]
@@ -179,14 +199,15 @@ def _from_signature(fn: Any, name: str, notes: dict[str, str]) -> tuple[Json, _B
     def bind(arguments: Json) -> tuple[list[Any], Json]:
         parsed = _validate(model, name, arguments)
         args, kwargs = [], {key: value for key, value in (parsed.model_extra or {}).items() if key not in fixed}
-        for field, each in zip(fields, parameters, strict=True):
+        for index, each in enumerate(parameters):
             # pydantic copies a default; the function should get its own.
             own = (
                 each.name not in arguments
                 and each.default is not each.empty
                 and not isinstance(each.default, FieldInfo)
             )
-            value = each.default if own else getattr(parsed, field)
+            field = f"p{index}"
+            value = current_config() if field not in fields else each.default if own else getattr(parsed, field)
             if each.kind is each.POSITIONAL_ONLY:
                 args.append(value)
             else:
@@ -199,20 +220,36 @@ def _from_signature(fn: Any, name: str, notes: dict[str, str]) -> tuple[Json, _B
 def _from_model(fn: Any, name: str, model: Any) -> tuple[Json, _Bind]:
     if not hasattr(model, "model_json_schema"):
         raise ConfigError(f"The args_schema of {name} should be a pydantic model class, not {model!r}.")
-    signature = inspect.signature(fn)
-    first = next(iter(signature.parameters.values()), None)
-    takes_model = len(signature.parameters) == 1 and first and first.annotation in (model, model.__name__)
+    refuse_injected(name, f"a field of {model.__name__}", model)
+    signature, configs = inspect.signature(fn), []
+    for each in signature.parameters.values():
+        with suppress(_UnreadableHint):  # The schema says what the arguments are.
+            if is_config(hint := _hint(fn, name, each)):
+                configs.append(each.name)
+            elif each.name in model.model_fields or each.default is each.empty or _allows_extras(model):
+                refuse_injected(name, each.name, hint, each.default)
+    if shown := model.model_fields.keys() & set(configs):
+        raise ConfigError(f"{model.__name__} would let a model choose {min(shown)}, the run's config. Take it out.")
+    others = [each for each in signature.parameters.values() if each.name not in configs]
+    takes_model = len(others) == 1 and others[0].annotation in (model, model.__name__)
     if not takes_model:
         try:
-            signature.bind(**dict.fromkeys(model.model_fields))
+            signature.bind(**dict.fromkeys([*model.model_fields, *configs]))
         except TypeError as error:
             raise ConfigError(f"{name} does not take the fields of {model.__name__}: {error}.") from None
 
     def bind(arguments: Json) -> tuple[list[Any], Json]:
         parsed = _validate(model, name, arguments)
-        return ([parsed], {}) if takes_model else ([], dict(parsed))
+        filled = {each: current_config() for each in configs}
+        if takes_model and not configs:
+            return [parsed], {}
+        return [], ({others[0].name: parsed} if takes_model else dict(parsed)) | filled
 
     return model.model_json_schema(), bind
+
+
+def _allows_extras(model: "type[BaseModel]") -> bool:
+    return model.model_config.get("extra") == "allow"
 
 
 def _validate(model: "type[BaseModel]", name: str, arguments: Json) -> "BaseModel":
