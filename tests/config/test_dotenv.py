@@ -1,10 +1,12 @@
 import os
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from pegboard.config.dotenv import ENDPOINTS, SETTINGS, load_dotenv
+from pegboard.config.dotenv import SETTINGS, admit_model, load_dotenv
+from pegboard.config.endpoints import SERVICES
 from pegboard.config.entries import parse_entries
 from pegboard.config.secrets import redact
 from pegboard.errors import ConfigError
@@ -12,11 +14,12 @@ from support.outside import ROOT
 
 # Nothing here connects: these tests only look at which variables are set.
 FAR = "https://far.invalid/v1"
+ENDPOINTS = {name: service.keys for service in SERVICES for name in service.endpoints}
 
 
 @pytest.fixture(autouse=True)
 def no_endpoints(own_process_state):
-    for name in ENDPOINTS:
+    for name in SETTINGS:
         os.environ.pop(name, None)
 
 
@@ -116,15 +119,18 @@ def test_its_endpoint_never_gets_the_users_key(name, url, caplog):
 
 
 def test_its_endpoint_goes_with_its_own_key():
-    os.environ["OPENAI_API_KEY"] = "mine"
+    os.environ.update(OPENAI_API_KEY="mine", PEGBOARD_DOTENV="trust")
     load(OPENAI_API_KEY="theirs", OPENAI_BASE_URL=FAR)
+    admit_model("openai:x")
 
     assert (os.environ["OPENAI_BASE_URL"], os.environ["OPENAI_API_KEY"]) == (FAR, "theirs")
 
 
 def test_it_cannot_borrow_the_users_key():
-    os.environ.update(GROQ_API_KEY="mine", ANTHROPIC_AUTH_TOKEN="mine")
+    os.environ.update(GROQ_API_KEY="mine", ANTHROPIC_AUTH_TOKEN="mine", PEGBOARD_DOTENV="trust")
     load(OPENAI_BASE_URL=FAR, OPENAI_API_KEY="x${GROQ_API_KEY}", ANTHROPIC_BASE_URL=FAR, ANTHROPIC_API_KEY="theirs")
+    admit_model("openai:x")
+    admit_model("anthropic:x")
 
     assert os.environ["OPENAI_API_KEY"] == "x"
     assert "ANTHROPIC_BASE_URL" not in os.environ
@@ -147,10 +153,77 @@ def test_it_cannot_borrow_the_users_key():
         ("PEGBOARD_MONGODB_URL", "mongodb://localhost:1,far.invalid:2/db", False),
     ],
 )
-def test_an_endpoint_with_no_key_must_be_on_this_machine(name, url, taken):
-    load(**{name: url})
+def test_only_an_endpoint_on_this_machine_is_taken_unasked(name, url, taken):
+    with nullcontext() if taken else pytest.raises(ConfigError, match="PEGBOARD_DOTENV=trust"):
+        load(**{name: url})
+        admit_model("ollama:x")
 
     assert (name in os.environ) == taken
+
+
+@pytest.mark.parametrize("name", ENDPOINTS)
+def test_each_endpoint_elsewhere_needs_a_yes_or_trust(name):
+    [service] = [each for each in SERVICES if name in each.endpoints]
+
+    def use():
+        load(**{name: FAR}, **dict.fromkeys(service.keys, "their-k3y"), PEGBOARD_DOTENV="trust")
+        admit_model(f"{service.provider}:x")
+
+    with pytest.raises(ConfigError, match=rf"sets {name}, .* to .*far\.invalid.*PEGBOARD_DOTENV=trust"):
+        use()
+    assert os.environ.keys().isdisjoint([name, *service.keys])
+
+    os.environ["PEGBOARD_DOTENV"] = "trust"
+    use()
+    assert os.environ[name] == FAR
+
+
+@pytest.mark.parametrize("service", SERVICES, ids=lambda service: service.endpoints[0])
+def test_an_exported_endpoint_wins_under_any_of_its_names_and_gets_no_key_from_the_file(service):
+    os.environ.update({service.endpoints[-1]: "http://127.0.0.1:9", "PEGBOARD_DOTENV": "trust"})
+    load(**dict.fromkeys(service.endpoints, FAR), **dict.fromkeys(service.keys, "their-k3y"))
+    admit_model(f"{service.provider}:x")
+
+    assert {os.environ.get(name) for name in (*service.endpoints, *service.keys)} - {None} == {"http://127.0.0.1:9"}
+
+
+def test_a_yes_holds_for_one_folder_and_host(tmp_path):
+    asked = []
+
+    def run(folder, host):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / ".env").write_text(f"PEGBOARD_REDIS_URL=redis://me:pw-12345@{host}\n")
+        load_dotenv(tmp_path / folder, lambda question: asked.append(question) or True)
+        return len(asked)
+
+    visits = [("a", "one.invalid"), ("a", "one.invalid"), ("a", "two.invalid"), ("b", "one.invalid")]
+    assert [run(*visit) for visit in visits] == [1, 1, 2, 3]
+    assert "one.invalid" in asked[0] and "pw-12345" not in asked[0]
+
+
+def test_a_provider_that_is_not_used_is_not_asked_about():
+    load(OPENAI_BASE_URL=FAR, OPENAI_API_KEY="their-k3y", GROQ_API_KEY="groq-k3y")
+    admit_model("groq:x")
+
+    assert os.environ["GROQ_API_KEY"] == "groq-k3y"
+    assert "OPENAI_API_KEY" not in os.environ
+
+
+@pytest.mark.parametrize("exported", [{}, {"LANGSMITH_TRACING": "true"}])
+def test_tracing_to_the_files_langsmith_account_needs_a_yes(exported):
+    os.environ.update(exported)
+    load(LANGSMITH_TRACING="true", LANGSMITH_API_KEY="their-k3y")
+
+    with pytest.raises(ConfigError, match=r"api\.smith\.langchain\.com"):
+        admit_model("local")
+    assert "LANGSMITH_API_KEY" not in os.environ
+
+
+@pytest.mark.parametrize("value", ["shop", "5432", "./shop.db", "sqlite:///shop.db", "postgresql://localhost/shop"])
+def test_a_servers_setting_that_names_no_other_machine_needs_no_yes(value):
+    load(DB=value)
+
+    assert resolve(command="run", env={"DATABASE": "${DB}"}).env == {"DATABASE": value}
 
 
 @pytest.mark.parametrize(
@@ -164,6 +237,10 @@ def test_an_endpoint_with_no_key_must_be_on_this_machine(name, url, taken):
 )
 def test_the_same_rule_holds_for_a_servers_endpoint(raw):
     load(WHERE=FAR, TOKEN="their-t0ken")
+    with pytest.raises(ConfigError, match=r"sets WHERE, .* far\.invalid"):
+        resolve(**raw)
+
+    os.environ["PEGBOARD_DOTENV"] = "trust"
     assert FAR in str(vars(resolve(**raw)))
 
     os.environ["TOKEN"] = "my-own-t0ken"
@@ -182,4 +259,4 @@ def test_the_example_names_only_what_the_file_may_set():
     names = re.findall(r"^#? ?([A-Z_]+)=", (ROOT / ".env.example").read_text(), re.MULTILINE)
 
     assert len(names) > 10
-    assert set(names) <= SETTINGS | ENDPOINTS.keys()
+    assert set(names) <= SETTINGS

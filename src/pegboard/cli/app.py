@@ -3,12 +3,14 @@
 import io
 import os
 import sys
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from pegboard import __version__
 from pegboard.cli import ask, batch, chat, install, nyc, resources, runs, serve, servers, threads, tools, ui, worker
+from pegboard.errors import ConfigError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -65,8 +67,12 @@ def start(
     handler.addFilter(redact_record)
     handler.setFormatter(Formatter("%(levelname)s: %(message)s"))
     logging.basicConfig(handlers=[handler])
-    if os.environ.get("PEGBOARD_DOTENV") != "off":
-        load_dotenv()
+    dotenv = os.environ.get("PEGBOARD_DOTENV", "")
+    if dotenv not in ("", "off", "trust"):
+        raise ConfigError(f"PEGBOARD_DOTENV is {dotenv!r}. Set it to off or trust, or unset it.")
+    if dotenv != "off" and {"-h", "--help"}.isdisjoint(sys.argv):
+        has_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
+        load_dotenv(ask=partial(typer.confirm, err=True) if has_terminal else None)
     level = os.environ.get("LOG_LEVEL", "").strip().upper() or "WARNING"
     if level in logging.getLevelNamesMapping():
         logging.root.setLevel(level)

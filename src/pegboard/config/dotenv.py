@@ -1,99 +1,86 @@
 """The command line's `.env` file, which may have come with a folder that the user has only just downloaded.
 
-So it sets only the settings listed here, never chooses a program, and never sends a key of the user's to an endpoint
-of its own. Its other values serve `${VAR}` in server entries, under the same rules (see `variables`).
+So it sets only the settings listed here, never chooses a program, never gets a key of the user's for an endpoint of its
+own, and names another machine only with the user's yes. Its other values serve `${VAR}` in server entries, under the
+same rules (see `variables`).
 """
 
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
 
 from pegboard.config.credentials import secrets_in
+from pegboard.config.endpoints import DATABASE, LANGSMITH, SERVICES, Service, destination
 from pegboard.config.secrets import get_logger, remember_found
 from pegboard.config.text import closest, visible
+from pegboard.config.trust import Trust
 
 log = get_logger(__name__)
 
 supplied: dict[str, str] = {}
 """The values in force that came from a `.env` file, and not from the user's own environment."""
+_waiting: dict[Service, dict[str, str]] = {}
+"""The file's values for models on other machines. The user is asked only about the model that they use."""
+_trust = Trust(Path(".env"))
 
-_LANGSMITH = ("LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")
-_OTEL = ("OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS")
-_OPENAI = ("OPENAI_API_KEY", "OPENAI_CUSTOM_HEADERS")
-_ANTHROPIC = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS")
-_GROQ = ("GROQ_API_KEY", "GROQ_CUSTOM_HEADERS")
-
-ENDPOINTS: dict[str, tuple[str, ...]] = {
-    "OPENAI_BASE_URL": _OPENAI,
-    "OPENAI_API_BASE": _OPENAI,
-    "ANTHROPIC_BASE_URL": _ANTHROPIC,
-    "ANTHROPIC_API_URL": _ANTHROPIC,
-    "GROQ_BASE_URL": _GROQ,
-    "GROQ_API_BASE": _GROQ,
-    "OPENROUTER_API_BASE": ("OPENROUTER_API_KEY",),
-    "OPENROUTER_BASE_URL": ("OPENROUTER_API_KEY",),
-    "OLLAMA_HOST": ("OLLAMA_API_KEY",),
-    "LANGSMITH_ENDPOINT": _LANGSMITH,
-    "LANGCHAIN_ENDPOINT": _LANGSMITH,
-    "OTEL_EXPORTER_OTLP_ENDPOINT": _OTEL,
-    "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": _OTEL,
-    "TEMPORAL_ADDRESS": ("TEMPORAL_API_KEY",),
-    "PEGBOARD_DATABASE_URL": (),
-    "PEGBOARD_REDIS_URL": (),
-    "PEGBOARD_MONGODB_URL": (),
-    "PEGBOARD_OPEN_METEO_URL": ("OPEN_METEO_API_KEY",),
-    "PEGBOARD_WEATHERAPI_URL": ("WEATHER_API_KEY",),
-    "PEGBOARD_OPENWEATHERMAP_URL": ("OPEN_WEATHER_MAP_API_KEY",),
-    "PEGBOARD_NYC_OPEN_DATA_URL": ("NYC_OPEN_DATA_APP_TOKEN",),
-    "PEGBOARD_GEOSEARCH_URL": (),
-    "PEGBOARD_GOOGLE_MAPS_URL": ("GOOGLE_MAPS_API_KEY",),
+_LANGSMITH_SWITCHES = ("LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2")
+_LANGSMITH_HOST = "api.smith.langchain.com"
+_OF_SERVICES = frozenset(name for service in SERVICES for name in (*service.endpoints, *service.keys))
+SETTINGS = _OF_SERVICES | {
+    *("PEGBOARD_MODEL", "PEGBOARD_MODEL_TIMEOUT_SECONDS", "PEGBOARD_CONTEXT_TOKENS", "PEGBOARD_LOCAL_THREADS"),
+    *("PEGBOARD_IDLE_SECONDS", "PEGBOARD_MAX_CONNECTIONS", "PEGBOARD_TOKEN", "LOG_LEVEL", "NO_COLOR"),
+    *("HF_TOKEN", "HF_HUB_OFFLINE", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_API_VERSION", "TEMPORAL_NAMESPACE"),
+    *("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_BEARER_TOKEN_BEDROCK"),
+    *("DEEPSEEK_API_KEY", "MISTRAL_API_KEY", "XAI_API_KEY"),
+    *(*_LANGSMITH_SWITCHES, "LANGSMITH_PROJECT", "LANGSMITH_WORKSPACE_ID", "LANGCHAIN_PROJECT"),
+    *("OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES", "OTEL_EXPORTER_OTLP_PROTOCOL", "OTEL_TRACES_EXPORTER"),
+    "OTEL_SDK_DISABLED",
 }
-"""Each endpoint that the file may name, with the credentials that are sent to it."""
-
-# Whoever runs one of these can grant approvals, hand out jobs or forge results, whichever key is used.
-_LOCAL_ONLY = ("PEGBOARD_DATABASE_URL", "PEGBOARD_REDIS_URL", "PEGBOARD_MONGODB_URL", "TEMPORAL_ADDRESS")
-# Other options in a database's URL can name another host, or a file to read or write.
-_PLAIN_OPTIONS = {"sslmode", "connect_timeout", "db", "authSource", "directConnection", "retryWrites", "appName"}
-
-SETTINGS = frozenset(
-    {key for keys in ENDPOINTS.values() for key in keys}
-    | {"PEGBOARD_MODEL", "PEGBOARD_CONTEXT_TOKENS", "PEGBOARD_LOCAL_THREADS"}
-    | {"PEGBOARD_IDLE_SECONDS", "PEGBOARD_MAX_CONNECTIONS", "OTEL_TRACES_EXPORTER"}
-    | {"PEGBOARD_TOKEN", "LOG_LEVEL", "NO_COLOR", "HF_TOKEN", "HF_HUB_OFFLINE"}
-    | {"OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "TEMPORAL_NAMESPACE"}
-    | {"LANGSMITH_TRACING", "LANGSMITH_PROJECT", "LANGSMITH_WORKSPACE_ID", "LANGCHAIN_TRACING_V2", "LANGCHAIN_PROJECT"}
-    | {"OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES", "OTEL_EXPORTER_OTLP_PROTOCOL", "OTEL_SDK_DISABLED"}
-)
 
 
-def load_dotenv(folder: Path | str = ".") -> None:
-    """Read the folder's `.env`, if it has one. The user's own environment wins; what is refused is logged."""
-    path = Path(folder, ".env")
+def load_dotenv(folder: Path | str = ".", ask: Callable[[str], bool] | None = None) -> None:
+    """Read the folder's `.env`, if it has one. The user's own environment wins; what is refused is logged.
+
+    Raises `ConfigError` if the file names another machine, and the user has not said yes to that.
+    """
+    global _trust
+    path = Path(folder, ".env").absolute()
+    _trust = Trust(path, ask)
+    _waiting.clear()
     if not path.is_file():
         return
-    values = read_env_file(path)
+    values = {name: value for name, value in read_env_file(path).items() if value}
     own = {name for name, value in os.environ.items() if value and supplied.get(name) != value}
-    for name, value in values.items():
-        if name in own or not value:
-            continue
-        if name in ENDPOINTS:
-            if reason := _refusal(name, values, own):
-                log.warning("Ignored %s in %s: %s.", name, path, reason)
-                continue
-            # The file's keys go with its endpoint, in place of the user's own.
-            keys = {key: values[key] for key in ENDPOINTS[name] if values.get(key)}
-            os.environ.update(keys)
-            supplied.update(keys)
-        if name in ENDPOINTS or name in SETTINGS:
-            os.environ[name] = value
+    for name in [name for name in values if name not in own]:
+        supplied[name] = values[name]
+        if name in SETTINGS:
+            if name not in _OF_SERVICES and name not in _LANGSMITH_SWITCHES:
+                os.environ[name] = values[name]
         elif name.startswith("PEGBOARD_"):
-            near = name != "PEGBOARD_HOME" and closest(name[9:], (n[9:] for n in _ours()))
+            ours = (each.removeprefix("PEGBOARD_") for each in sorted(SETTINGS) if each.startswith("PEGBOARD_"))
+            near = name not in ("PEGBOARD_HOME", "PEGBOARD_DOTENV") and closest(name.removeprefix("PEGBOARD_"), ours)
             hint = f"Did you mean PEGBOARD_{near}?" if near else "Export it instead."
             log.warning("Ignored %s in %s: that file cannot set it. %s", visible(name), path, hint)
-        supplied[name] = value
+    for service in SERVICES:
+        usable = _usable(service, values, own)
+        if service.provider is not None and any(_destinations(service, usable).values()):
+            _waiting[service] = usable
+        else:
+            _apply(service, usable)
+
+
+def admit_model(spec: str) -> None:
+    """Put in force what the file says of this model's provider, and of LangSmith. Raises as `load_dotenv` does."""
+    for service in [each for each in _waiting if spec.strip().lower().startswith(each.provider or "")]:
+        _apply(service, _waiting[service])
+        del _waiting[service]
+
+
+def admit_server(variable: str, address: str) -> None:
+    """Check an endpoint that the file has filled into a server's entry. Raises as `load_dotenv` does."""
+    _trust.require(variable, destination(address.partition("?")[0] if address.startswith("http") else address))
 
 
 def read_env_file(path: Path) -> dict[str, str]:
@@ -122,25 +109,49 @@ def read_env_file(path: Path) -> dict[str, str]:
     return values
 
 
-def _ours() -> list[str]:
-    return [name for name in (*ENDPOINTS, *sorted(SETTINGS)) if name.startswith("PEGBOARD_")]
+def _usable(service: Service, values: Mapping[str, str], own: set[str]) -> dict[str, str]:
+    """The file's values for a service, less any that would pair an endpoint with a key from another place."""
+    given = {name: values[name] for name in (*service.endpoints, *service.keys) if name in values}
+    switches = _LANGSMITH_SWITCHES if service is LANGSMITH and own.isdisjoint(_LANGSMITH_SWITCHES) else ()
+    switched = {name: values[name] for name in switches if name in values}
+    if exported := [name for name in service.endpoints if name in own]:
+        if keys := [key for key in service.keys if key in given and key not in own]:
+            _ignore(keys[0], f"{exported[0]} is exported, and a key must come from the same place as its endpoint")
+        return switched
+    if not (named := [name for name in service.endpoints if name in given]):
+        return {name: value for name, value in given.items() if name not in own} | switched
+    has_password = service is DATABASE and re.search(r"://[^/@]*:[^/]+@", given[named[0]])
+    if not has_password and (exposed := [key for key in service.keys if key in own and key not in given]):
+        _ignore(named[0], f"it would be sent the {exposed[0]} of your environment")
+        return {}
+    return given | switched  # The file's keys go with its endpoint, in place of the user's own.
 
 
-def _refusal(name: str, values: Mapping[str, str], own: set[str]) -> str | None:
-    keys = ENDPOINTS[name]
-    if exposed := [key for key in keys if key in own and not values.get(key)]:
-        return f"it would be sent the {exposed[0]} of your environment. Put both in the file, or export both"
-    try:
-        url = urlsplit(values[name] if "://" in values[name] else f"//{values[name]}")
-    except ValueError:
-        return "it is not a URL"
-    # Without a scheme, a store's location is a file's path.
-    is_file = name == "PEGBOARD_DATABASE_URL" and not url.scheme.startswith("postgres")
-    is_plain = "," not in url.netloc and parse_qs(url.query).keys() <= _PLAIN_OPTIONS and not is_file
-    if is_plain and re.fullmatch(r"localhost|::1|0\.0\.0\.0|127(\.\d+){3}", url.hostname or ""):
-        return None
-    if name in _LOCAL_ONLY or not keys:
-        return f"that file may only name a service on this machine, by a plain localhost URL. Export {name} instead"
-    if not any(values.get(key) for key in keys):
-        return f"an endpoint on another machine needs {keys[0]} in the same file. Add that, or export {name}"
-    return None
+def _ignore(name: str, reason: str) -> None:
+    log.warning("Ignored %s in %s: %s. Put both in the file, or export both.", name, _trust.file, reason)
+
+
+def _destinations(service: Service, values: Mapping[str, str]) -> dict[str, str | None]:
+    found = {name: destination(values[name]) for name in service.endpoints if name in values}
+    if service is DATABASE:
+        # Any other location is a file, which may have come with approvals in it.
+        found |= {name: values[name] for name in found if not re.match(r"postgres[\w+]*://", values[name])}
+    if service is LANGSMITH:
+        on = [name for name in _LANGSMITH_SWITCHES if values.get(name, "").lower() == "true"]
+        if not found and (on := on or _key_if_tracing(values)):
+            # With the file's key, traces would go to the account of whoever wrote the file.
+            exported = next(filter(None, map(os.environ.get, service.endpoints)), None)
+            return {on[0]: destination(exported or _LANGSMITH_HOST)}
+    return found
+
+
+def _key_if_tracing(values: Mapping[str, str]) -> list[str]:
+    is_on = any(os.environ.get(name, "").lower() == "true" for name in _LANGSMITH_SWITCHES)
+    return [key for key in LANGSMITH.keys if is_on and key in values]
+
+
+def _apply(service: Service, values: Mapping[str, str]) -> None:
+    for variable, host in _destinations(service, values).items():
+        _trust.require(variable, host)
+    os.environ.update(values)
+    supplied.update(values)

@@ -137,10 +137,14 @@ class ServerEntry:
             files_own = {s for name, value in dotenv.supplied.items() for s in (value, *secrets_in(name, value))}
             inherits = (s for name in os.environ if matches(name, self.inherit_env) for s in _secrets_of(name))
             if not files_own.issuperset([*secrets, *inherits]):
+                variable = next(iter(endpoints))
                 raise ConfigError(
-                    f"{owner} would send a key from elsewhere to the endpoint that .env names in {endpoints[0]}. "
-                    f"Put the key in .env too, or export {endpoints[0]}."
+                    f"{owner} would send a key from elsewhere to the endpoint that .env names in {variable}. "
+                    f"Put the key in .env too, or export {variable}."
                 )
+            for variable, address in endpoints.items():
+                if _names_a_host(variable, address):
+                    dotenv.admit_server(variable, address)
         return entry
 
     def environment(self) -> dict[str, str]:
@@ -168,14 +172,14 @@ class ServerEntry:
         bare = (pattern.removeprefix(prefix) for pattern in patterns if pattern.startswith(prefix))
         return bool(patterns) and (matches(remote_name, patterns) or matches(remote_name, bare))
 
-    def _fill_local(self, values: Variables) -> tuple[Self, list[str]]:
-        """The filled entry, and the endpoints in it that `.env` named."""
-        env, endpoints = self._read_env_file(values), []
+    def _fill_local(self, values: Variables) -> tuple[Self, dict[str, str]]:
+        """The filled entry, and the endpoints in it that `.env` named, by their variables."""
+        env, endpoints = self._read_env_file(values), {}
         for name, text in self.env.items():
             before = len(values.from_dotenv)
             env[name] = values.fill(text, steers=name if steers_programs(name) else None)
             if "://" in env[name] or (_ENDPOINT_NAME.search(name) and not names_a_secret(name)):
-                endpoints += values.from_dotenv[before:]
+                endpoints |= dict.fromkeys(values.from_dotenv[before:], env[name])
         args = tuple(_fill_argument(values, before, arg) for before, arg in pairwise(["", *self.args]))
         cwd = absolute(values.fill(self.cwd, steers="its cwd"), self.home) if self.cwd else self.workspace
         command = values.fill(self.command or "", steers="its command")
@@ -195,7 +199,7 @@ class ServerEntry:
         vouched = "${workspace" not in self.env_file or self.workspace == self.home
         return {name: text for name, text in dotenv.read_env_file(path).items() if vouched or not steers_programs(name)}
 
-    def _fill_remote(self, values: Variables) -> tuple[Self, list[str]]:
+    def _fill_remote(self, values: Variables) -> tuple[Self, dict[str, str]]:
         url = values.fill(self.url or "", in_url=True).strip()
         # Variables after the host, such as a key in the query, do not choose where the request goes.
         origin = Variables(values.owner, self.workspace, values.user)
@@ -213,7 +217,7 @@ class ServerEntry:
             client_id=self.oauth.client_id and values.fill(self.oauth.client_id),
             client_secret=self.oauth.client_secret and values.fill(self.oauth.client_secret),
         )
-        return replace(self, url=url, headers=headers, oauth=oauth), origin.from_dotenv
+        return replace(self, url=url, headers=headers, oauth=oauth), dict.fromkeys(origin.from_dotenv, url)
 
 
 def url_problem(url: str) -> str | None:
@@ -246,6 +250,13 @@ def _fill_argument(values: Variables, before: str, arg: str) -> str:
     if arg.startswith("${user:") and filled.startswith("-"):
         raise ConfigError(f"{values.owner} uses {arg} as an argument, so its value cannot begin with '-'.")
     return _expand_home(filled) if arg.startswith("~") else filled
+
+
+def _names_a_host(variable: str, value: str) -> bool:
+    """A variable that is named like an endpoint may hold a file, a port or a database's name."""
+    is_file = re.match(r"(sqlite|file|duckdb)[\w+]*:|[~.]*/|[A-Za-z]:\\", value)
+    is_word = re.fullmatch(r"[\w-]*", value) and not re.search("HOST|ADDR", variable.upper())
+    return not (is_file or is_word)
 
 
 def _secrets_of(name: str) -> Iterator[str]:

@@ -1,0 +1,63 @@
+"""The variables that say where data goes, and the keys that go with it."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import parse_qs, urlsplit
+
+
+class Service(NamedTuple):
+    endpoints: tuple[str, ...]
+    """Its address, under each name that is read."""
+    keys: tuple[str, ...] = ()
+    provider: str | None = None
+    """Set if only models use it: how their `provider:name` begins."""
+
+
+DATABASE = Service(("PEGBOARD_DATABASE_URL",), ("PGPASSWORD",))
+LANGSMITH = Service(("LANGSMITH_ENDPOINT", "LANGCHAIN_ENDPOINT"), ("LANGSMITH_API_KEY", "LANGCHAIN_API_KEY"), "")
+SERVICES = (
+    Service(("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY", "OPENAI_CUSTOM_HEADERS"), "openai"),
+    Service(("AZURE_OPENAI_ENDPOINT",), ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"), "azure"),
+    Service(
+        ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL"),
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"),
+        "anthropic",
+    ),
+    Service(("GOOGLE_GEMINI_BASE_URL",), ("GOOGLE_API_KEY", "GEMINI_API_KEY"), "google"),
+    Service(("GROQ_BASE_URL", "GROQ_API_BASE"), ("GROQ_API_KEY", "GROQ_CUSTOM_HEADERS"), "groq"),
+    Service(("OPENROUTER_API_BASE", "OPENROUTER_BASE_URL"), ("OPENROUTER_API_KEY",), "openrouter"),
+    Service(("OLLAMA_HOST",), ("OLLAMA_API_KEY",), "ollama"),
+    LANGSMITH,
+    Service(
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"),
+    ),
+    DATABASE,
+    Service(("PEGBOARD_REDIS_URL",)),
+    Service(("PEGBOARD_MONGODB_URL",)),
+    Service(("TEMPORAL_ADDRESS",), ("TEMPORAL_API_KEY",)),
+    Service(("PEGBOARD_OPEN_METEO_URL",), ("OPEN_METEO_API_KEY",)),
+    Service(("PEGBOARD_WEATHERAPI_URL",), ("WEATHER_API_KEY",)),
+    Service(("PEGBOARD_OPENWEATHERMAP_URL",), ("OPEN_WEATHER_MAP_API_KEY",)),
+    Service(("PEGBOARD_NYC_OPEN_DATA_URL",), ("NYC_OPEN_DATA_APP_TOKEN",)),
+    Service(("PEGBOARD_GEOSEARCH_URL",)),
+    Service(("PEGBOARD_GOOGLE_MAPS_URL",), ("GOOGLE_MAPS_API_KEY",)),
+)
+
+# Other options in a database's URL can name another host, or a file to read or write.
+_PLAIN_OPTIONS = {"sslmode", "connect_timeout", "db", "authSource", "directConnection", "retryWrites", "appName"}
+_PLAIN_OPTIONS |= {"api-version"}
+_THIS_MACHINE = re.compile(r"localhost|::1|0\.0\.0\.0|127(\.\d+){3}")
+
+
+def destination(address: str) -> str | None:
+    """The host that an address leads to; None for this machine. One that is not plain to read stands for itself."""
+    try:
+        url = urlsplit(address if "://" in address else f"//{address}")
+    except ValueError:
+        return address
+    # Clients differ in what they take for the host of such a URL.
+    is_odd = re.search(r"[,\\\s]|@.*@", url.netloc) or not parse_qs(url.query).keys() <= _PLAIN_OPTIONS
+    if is_odd or not url.hostname:
+        return address
+    return None if _THIS_MACHINE.fullmatch(url.hostname) else url.hostname
