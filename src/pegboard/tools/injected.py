@@ -66,14 +66,9 @@ def _within(parts: Any, seen: set[type]) -> Iterator[Any]:
             yield from _within([origin, *typing.get_args(part)], seen)
         elif isinstance(part, list):  # The parameters of a Callable.
             yield from _within(part, seen)
-        elif isinstance(part, type):
-            if part not in seen:
-                seen.add(part)
-                yield from _within(_fields(part), seen)
-        elif type(part).__name__ == "TypeAliasType":
-            if part not in seen:
-                seen.add(part)
-                yield from _within([part.__value__], seen)
+        elif (isinstance(part, type) or type(part).__name__ == "TypeAliasType") and part not in seen:
+            seen.add(part)
+            yield from _within(_fields(part) if isinstance(part, type) else [part.__value__], seen)
 
 
 def _fields(kind: type) -> list[Any]:
