@@ -1,15 +1,19 @@
 """What a server lists, how that is stored, and how it follows changes."""
 
+import asyncio
 import json
 import os
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
 from pegboard import Decision, UnknownToolError
 from pegboard.board import Call
+from pegboard.servers.listing import Lister
 from support.outside import wait_until
+from support.servers import SDK_SERVER
 
 NEW = {"name": "new", "description": "Feeds the giraffes.", "inputSchema": {"type": "object"}}
 ECHO_THAT_WRITES = {"name": "echo", "inputSchema": {"type": "object"}}
@@ -207,3 +211,20 @@ def test_a_cache_folder_that_cannot_be_written_is_no_fault(board_of, faulty, hom
     (home / "cache").touch()
 
     assert "echo" in names(board_of(faulty.entry()))
+
+
+def test_a_change_made_before_the_subscription_began_is_followed(board_of, monkeypatch):
+    listen, may_subscribe = Lister._listen, threading.Event()
+
+    async def late(lister, subscribed):
+        await asyncio.to_thread(may_subscribe.wait, 30)
+        await listen(lister, subscribed)
+
+    monkeypatch.setattr(Lister, "_listen", late)
+    monkeypatch.setattr("pegboard.servers.listing.MIN_TRUST_SECONDS", 60)
+    board = board_of(SDK_SERVER)
+    board.call_tool("s__grow", {"name": "new"})
+
+    may_subscribe.set()
+
+    wait_until(lambda: "new" in [tool["name"] for tool in catalog(board).tools])

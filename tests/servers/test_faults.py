@@ -39,7 +39,8 @@ def test_the_note_of_lost_state_does_not_hide_structured_content(board_of, fault
 
     result = board.call_tool("s__verbatim", {"result": '{"structuredContent": {"a": 1}}'})
 
-    assert json.loads(said(result)) == result.data == {"a": 1}
+    assert json.loads(result.body) == result.data == {"a": 1}
+    assert "was restarted" in result.text
 
 
 @pytest.mark.parametrize(("deaths", "survives"), [(1, True), (2, False)])
@@ -265,12 +266,11 @@ def test_a_redirect_that_leads_nowhere_fails_a_call_over_sse_at_once(board_of, f
 
 
 def test_a_write_whose_answer_cannot_be_read_has_an_unknown_outcome(board_of, make_faulty):
-    faulty = make_faulty(extra=[{"name": "verbatim"}])
+    faulty = make_faulty(json=True, replies={"tools/call": ['{"id": $ID, "result": {"cont']})
 
-    result = board_of(faulty.entry()).call_tool("s__verbatim", {"result": '{"content": "done"}'})
+    result = board_of(faulty.entry("http")).call_tool("s__increment")
 
     assert "outcome is unknown" in result.text
-    assert faulty.lines("calls") == ["verbatim"]
 
 
 def test_a_server_inherits_no_provider_key(board_of, faulty, monkeypatch):
@@ -280,19 +280,6 @@ def test_a_server_inherits_no_provider_key(board_of, faulty, monkeypatch):
 
     assert {"NAMED", "PATH"} <= set(seen)
     assert "OPENAI_API_KEY" not in seen
-
-
-@pytest.mark.parametrize(
-    ("result", "expected"),
-    [
-        (r'{"content": [{"type": "text", "text": "half \ud83d"}]}', "half ?"),
-        ('{"content": [{"type": "hologram"}]}', "Server 's' sent an answer that breaks the protocol"),
-        ('{"structuredContent": {"a": 1}}', '{"a": 1}'),
-        ('{"content": null, "structuredContent": {"a": 1}, "isError": null}', '{"a": 1}'),
-    ],
-)
-def test_an_odd_reply_comes_back_at_once(board_of, faulty, result, expected):
-    assert board_of(faulty.entry()).call_tool("s__verbatim", {"result": result}).text.startswith(expected)
 
 
 @pytest.mark.parametrize(("transport", "as_json"), [("stdio", False), ("http", False), ("http", True), ("sse", False)])

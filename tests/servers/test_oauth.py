@@ -173,3 +173,38 @@ def test_a_clients_secret_goes_to_no_issuer_but_its_first(board_of, issuer):
 def test_a_wrong_setting_is_named(issuer, oauth, message):
     with pytest.raises((ConfigError, ServerError), match=message):
         log_in({"url": issuer.url, "oauth": oauth})
+
+
+@pytest.mark.parametrize("name", ["{origin}/tenant", "https://login.example"])
+def test_an_issuer_that_goes_by_another_name_is_accepted_once_the_entry_names_it(board_of, issuer, name, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{free_port()}")  # Nothing may leave this machine.
+    issuer.calls_itself = name = name.format(origin=issuer.origin)
+    with pytest.raises(ServerError, match=f'"oauth": {{"issuer": "{name}"}}'):
+        log_in({"url": issuer.url})
+
+    log_in(entry := {"url": issuer.url, "oauth": {"issuer": name}})
+    issuer.access.clear()
+
+    assert said(board_of(entry).call_tool("s__token"))
+    assert [grant for grant, _ in issuer.grants] == ["authorization_code", "refresh_token"]
+
+
+def test_metadata_that_only_claims_an_issuers_name_does_not_get_its_secret(issuer):
+    with Issuer() as real:
+        issuer.calls_itself, issuer.clients["app"], real.clients["app"] = real.origin, "s3cret-word", "s3cret-word"
+        log_in(
+            {"url": issuer.url, "oauth": {"issuer": real.origin, "client_id": "app", "client_secret": "s3cret-word"}}
+        )
+        real.shutdown()
+
+    assert (issuer.grants, real.grants) == ([], [("authorization_code", "app")])
+
+
+def test_a_login_on_this_machine_is_not_sought_through_a_proxy(board_of, issuer, monkeypatch):
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("all_proxy", f"socks://127.0.0.1:{free_port()}")
+
+    log_in({"url": issuer.url})
+
+    assert said(board_of({"url": issuer.url}).call_tool("s__token"))

@@ -155,7 +155,9 @@ def freeze():
 
 @tool()
 def change(to, notify=False):
-    (FOLDER / "mode.json").write_text(json.dumps(to))
+    # Another thread may be reading the file, and would die of finding it empty.
+    (FOLDER / "changed").write_text(json.dumps(to))
+    (FOLDER / "changed").replace(FOLDER / "mode.json")
     if notify:
         local.send({"method": "notifications/tools/list_changed"})
     return "changed"
@@ -217,7 +219,10 @@ def handle(message, send, session=None, token=None, sse=False):
     local.send = lambda reply: send(json.dumps({"jsonrpc": "2.0", **reply}))
     local.session, local.token, local.sse = session, token or os.environ.get("TOKEN"), sse
     method, params = message.get("method"), message.get("params", {})
-    if method is None:
+    if method in mode("replies", {}):
+        for text in mode("replies")[method] if send else ():
+            send(text.replace("$ID", json.dumps(message.get("id"))))
+    elif method is None:
         answers[message["id"]].put(message.get("result") or message["error"])
     elif method == "notifications/cancelled":
         record("cancelled", params["requestId"])
@@ -305,7 +310,8 @@ def serve_http(port):
                 handle(message, None, session)
                 return self.begin(202)
             if mode("json"):
-                self.begin(200, content_type="application/json", mcp_session_id=session)
+                kind = mode("content_type", "application/json")
+                self.begin(200, content_type=kind, mcp_session_id=session)
                 return handle(message, lambda line: self.wfile.write(line.encode()), session, token)
             self.begin(200, content_type="text/event-stream", mcp_session_id=session)
             return handle(message, self.event, session, token)

@@ -20,7 +20,7 @@ class Issuer(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.origin = self.named = f"http://127.0.0.1:{self.server_port}"
+        self.origin = self.named = self.calls_itself = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/mcp"
         self.registers, self.refuses, self.clients = True, False, {}
         self.codes, self.access, self.refresh, self.grants = {}, {}, {}, []
@@ -46,7 +46,7 @@ class Handler(BaseHTTPRequestHandler):
             names = ["authorization", "token", "revocation", *["registration"] * issuer.registers]
             metadata = {f"{name}_endpoint": f"{issuer.origin}/{name}" for name in names}
             abilities = {"response_types_supported": ["code"], "code_challenge_methods_supported": ["S256"]}
-            return self.reply(200, {"issuer": issuer.origin, **metadata, **abilities})
+            return self.reply(200, {"issuer": issuer.calls_itself, **metadata, **abilities})
         if path == "/authorization":
             asked = issuer.codes[code := secrets.token_hex(8)] = dict(parse_qsl(query))
             answer = {"error": "access_denied"} if issuer.refuses else {"code": code}

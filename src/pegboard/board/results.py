@@ -7,7 +7,7 @@ from typing import Any
 from pegboard.board.call import Call
 from pegboard.board.callers import Caller
 from pegboard.board.records import Records
-from pegboard.config.secrets import REDACTED, is_redacted, redact_json
+from pegboard.config.secrets import EVERYONE, REDACTED, Whose, is_redacted, redact_json
 from pegboard.config.text import shorten, strings_in
 from pegboard.errors import ArgumentError, StoreError
 from pegboard.tools import Json, Tool, ToolResult
@@ -103,9 +103,9 @@ def _fits(text: str, budget: int) -> bool:
     return len(text) * 4 <= budget or count_tokens(text[: 21 * budget]) <= budget
 
 
-def without_secrets(result: ToolResult) -> ToolResult:
+def without_secrets(result: ToolResult, user: Whose = EVERYONE) -> ToolResult:
     parts = {name: getattr(result, name) for name in ("content", "data", "meta", "notes")}
-    changed = {name: clean for name, part in parts.items() if part and (clean := redact_json(part)) is not part}
+    changed = {name: clean for name, part in parts.items() if part and (clean := redact_json(part, user)) is not part}
     return replace(result, **changed) if changed else result
 
 

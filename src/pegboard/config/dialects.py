@@ -13,7 +13,7 @@ Dialect = Literal["claude", "codex", "gemini"]
 OWN_KEYS = (
     *("command", "args", "env", "cwd", "url", "headers", "type", "oauth", "env_file", "disabled"),
     *("read_only", "allow", "deny", "only", "timeout_seconds", "startup_timeout_seconds", "parallel", "roots"),
-    *("inherit_env", "rate_limit", "shared"),
+    *("inherit_env", "rate_limit", "shared", "host_roots"),
 )
 
 SYNONYMS = {

@@ -12,7 +12,6 @@ from pegboard.config.dialects import Dialect
 from pegboard.config.entry import ServerEntry
 from pegboard.config.fields import kind_of
 from pegboard.config.reader import EntryReader
-from pegboard.config.secrets import remember_found
 from pegboard.errors import ConfigError
 
 
@@ -44,8 +43,7 @@ def parse_entries(
         else:
             entry = EntryReader(name, raw, source, dialect).entry(workspace, beside or workspace)
         if not entry.disabled:
-            entries[name] = entry
-            remember_found(entry.secrets())
+            entries[name] = entry.holding_secrets()
     return entries
 
 

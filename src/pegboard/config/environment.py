@@ -19,6 +19,14 @@ _LAUNCHERS_NEED = re.compile(
     | JAVA_HOME | DOTNET_ROOT | DOCKER_(HOST|CONTEXT|CONFIG|CERT_PATH|TLS_VERIFY)""",
     re.VERBOSE | re.IGNORECASE,
 )
+# What a browser, or any program with a window, needs in order to find the user's desktop.
+_DESKTOPS_NEED = re.compile(
+    r"""DISPLAY | WAYLAND_DISPLAY | XAUTHORITY | DBUS_SESSION_BUS_ADDRESS | DESKTOP_SESSION | PULSE_SERVER | BROWSER
+    | XDG_(CURRENT_DESKTOP|SESSION_(TYPE|DESKTOP)) | WSL_(DISTRO_NAME|INTEROP) | __CF_USER_TEXT_ENCODING
+    | PLAYWRIGHT_BROWSERS_PATH | PUPPETEER_(CACHE_DIR|EXECUTABLE_PATH) | CHROME_(PATH|BIN)
+    | PROGRAMW6432 | COMMONPROGRAM(FILES.*|W6432) | ALLUSERSPROFILE | SESSIONNAME""",
+    re.VERBOSE,
+)
 _LOADS_CODE = re.compile(
     r"""(LD|DYLD|NODE|DENO|GIT|DOCKER|DOTNET|JAVA|_JAVA|JDK|PERL5?|CARGO|CONDA|SSH|BASH)_.+ | (PYTHON|RUBY|PERL5).*
     | ENV | IFS | ZDOTDIR | VIRTUAL_ENV | GOFLAGS | EDITOR | VISUAL | PAGER | BROWSER | PEGBOARD_HOME
@@ -31,7 +39,10 @@ _OURS_ALONE = {"UV_PROJECT_ENVIRONMENT", "UV_PROJECT", "UV_ENV_FILE", "UV_RUN_RE
 
 def inherited(patterns: Iterable[str]) -> dict[str, str]:
     """The part of this process's environment that a server gets unasked, and what the patterns add."""
-    return {name: value for name, value in os.environ.items() if _launchers_need(name) or matches(name, patterns)}
+    needed = {
+        name: value for name, value in os.environ.items() if _launchers_need(name) or _DESKTOPS_NEED.fullmatch(name)
+    }
+    return _with_usable_proxies(needed) | {name: value for name, value in os.environ.items() if matches(name, patterns)}
 
 
 def steers_programs(name: str) -> bool:
@@ -41,6 +52,14 @@ def steers_programs(name: str) -> bool:
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _with_usable_proxies(variables: dict[str, str]) -> dict[str, str]:
+    """GNOME sets `ALL_PROXY=socks://...` beside the others, and a server on httpx dies of it even so."""
+    has_other = any(name.upper() == "HTTPS_PROXY" and value for name, value in variables.items())
+    socks = {name for name, value in variables.items() if name.upper() == "ALL_PROXY" and value.startswith("socks://")}
+    renamed = {} if has_other else {name: variables[name].replace("socks", "socks5", 1) for name in socks}
+    return {name: value for name, value in variables.items() if name not in socks} | renamed
 
 
 def _launchers_need(name: str) -> bool:

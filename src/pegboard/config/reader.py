@@ -36,6 +36,7 @@ class EntryReader(Fields):
             **self.timeouts(),
             parallel=any(self.flag(key) for key in self.keys("parallel")),
             shared=self.flag("shared"),
+            host_roots=self.flag("host_roots"),
             rate_limit=self.rate_limit(),
             roots=tuple(_fixed(root, workspace) for root in roots),
             workspace=str(workspace),

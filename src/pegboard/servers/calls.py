@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pegboard.config.secrets import redact
+from pegboard.config.secrets import EVERYONE, Whose, redact
 from pegboard.errors import ServerError
 from pegboard.tools.result import ToolResult
 from pegboard.tools.tool import Json
@@ -60,8 +60,16 @@ NO_ONE = Listener()
 class Failure(ServerError):
     """A request got no result. `passing` marks a fault that a second try may not meet."""
 
-    def __init__(self, server: str | None, problem: str, outcome: Outcome = "unsent", *, passing: bool = False) -> None:
-        super().__init__(redact(f"Server {server!r} {problem}" if server else problem))
+    def __init__(
+        self,
+        server: str | None,
+        problem: str,
+        outcome: Outcome = "unsent",
+        *,
+        passing: bool = False,
+        user: Whose = EVERYONE,
+    ) -> None:
+        super().__init__(redact(f"Server {server!r} {problem}" if server else problem, user))
         self.outcome, self.passing = outcome, passing
 
 
@@ -80,11 +88,22 @@ class Timeout(Failure):
 class Attempt:
     """One request on its way. The transport finds it in `current_attempt`, and notes how far it got."""
 
-    __slots__ = ("_ceiling", "clock", "delivered", "listener", "offset", "questions", "refusal", "seconds")
+    __slots__ = (
+        "_ceiling",
+        "clock",
+        "delivered",
+        "listener",
+        "offset",
+        "questions",
+        "refusal",
+        "seconds",
+        "stray_error",
+        "user",
+    )
 
-    def __init__(self, listener: Listener, seconds: float) -> None:
+    def __init__(self, listener: Listener, seconds: float, user: Whose = EVERYONE) -> None:
         now = asyncio.get_running_loop().time()
-        self.listener, self.seconds = listener, seconds
+        self.listener, self.seconds, self.user = listener, seconds, user
         self.clock = asyncio.timeout_at(now + seconds)
         self._ceiling = now + seconds * TIMEOUT_CEILING
         self.questions = 0
@@ -94,11 +113,13 @@ class Attempt:
         """On HTTP, whether the server may have taken the request."""
         self.refusal: tuple[int, str] | None = None
         """On HTTP, the status and words of an error response."""
+        self.stray_error: str | None = None
+        """The words of an error that came meanwhile and named no request."""
 
     async def progress(self, progress: float, total: float | None, message: str | None) -> None:
         self._wind()
         if self.listener.progress:
-            self.listener.progress(progress, total, message and redact(message))
+            self.listener.progress(progress, total, message and redact(message, self.user))
 
     @contextmanager
     def asking(self) -> Iterator[None]:

@@ -16,6 +16,7 @@ from pegboard.config.secrets import get_logger, redact
 from pegboard.servers.calls import MAX_MESSAGE_BYTES, Failure
 from pegboard.servers.family import SPAWN_OPTIONS, Family
 from pegboard.servers.loop import detach
+from pegboard.servers.windows import batch_command_line, is_batch_file
 
 log = get_logger(__name__)
 
@@ -63,7 +64,11 @@ class Child(asyncio.SubprocessProtocol):
         options = {"env": environment, "cwd": entry.cwd, **SPAWN_OPTIONS}
         if sys.platform == "win32":
             command = shutil.which(command, path=environment.get("PATH")) or command  # `npx` is `npx.cmd`.
-            self._process, _ = await loop.subprocess_exec(lambda: self, command, *entry.args, **options)
+            if is_batch_file(command):
+                line = batch_command_line([command, *entry.args])
+                self._process, _ = await loop.subprocess_shell(lambda: self, line, **options)
+            else:
+                self._process, _ = await loop.subprocess_exec(lambda: self, command, *entry.args, **options)
             self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
         else:
             # We keep the child's end of the pipe too: what is left in it shows which requests it never read.

@@ -8,17 +8,21 @@ from importlib.metadata import version
 from typing import Any, TypeVar
 
 from mcp import Client
+from mcp.client import MCPMessage, SendNext
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
-from mcp_types import Implementation
+from mcp_types import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR, REQUEST_TIMEOUT, Implementation
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from pegboard.config.secrets import get_logger
+from pegboard.config.secrets import get_logger, redact
+from pegboard.config.text import shorten
 from pegboard.servers.calls import NO_ONE, TIMEOUT_CEILING, Attempt, Failure, Listener, Timeout, current_attempt
 from pegboard.servers.inbox import Inbox
 from pegboard.servers.link import Link
 from pegboard.servers.loop import detach
 from pegboard.servers.relay import relay_round, spare_plain_requests
+from pegboard.tools.result import as_json
+from pegboard.tools.tool import Json
 
 T = TypeVar("T")
 
@@ -30,6 +34,7 @@ for chatty in ("httpx2", "mcp.client.streamable_http", "mcp.client.sse"):
 
 CLIENT = Implementation(name="pegboard", version=version("pegboard"))
 GOODBYE_SECONDS = 3
+REFUSALS = (PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS)
 
 
 class Connection:
@@ -37,7 +42,8 @@ class Connection:
 
     client: Client
 
-    def __init__(self, link: Link, inbox: Inbox, on_end: Callable[[Any], None]) -> None:
+    def __init__(self, link: Link, inbox: Inbox, on_end: Callable[[Any], None], *, probe_seconds: float) -> None:
+        self._probe_seconds = probe_seconds
         self.link, self.inbox, self._on_end = link, inbox, on_end
         self._opened: asyncio.Future[Failure | None] = asyncio.get_running_loop().create_future()
         self._ending = asyncio.Event()
@@ -73,7 +79,7 @@ class Connection:
         """Make one request, without retrying. Whatever goes wrong is a `Failure`."""
         if not self.usable:
             raise Failure(self.link.name, "closed the connection.", passing=True)
-        attempt = Attempt(listener, seconds)
+        attempt = Attempt(listener, seconds, self.inbox.user)
         token = current_attempt.set(attempt)
         self.inbox.attempts.append(attempt)
         try:
@@ -86,6 +92,7 @@ class Connection:
             raise
         finally:
             self.inbox.attempts.remove(attempt)
+            self.link.requests.forget(attempt)
             current_attempt.reset(token)
             if self.link.broken:
                 self._end_when_quiet()
@@ -98,10 +105,11 @@ class Connection:
             return error
         if attempt.clock.expired():
             self.inbox.abandon(attempt)
+            stray = attempt.stray_error and f" Meanwhile it sent an error that names no request: {attempt.stray_error}"
             return Timeout(
                 name,
                 f"did not answer in time, and was told to cancel. Its `timeout_seconds` is {attempt.seconds:g}; "
-                f"progress reports extend that, up to {attempt.seconds * TIMEOUT_CEILING:g} s.",
+                f"progress reports extend that, up to {attempt.seconds * TIMEOUT_CEILING:g} s.{stray or ''}",
                 "unknown",
             )
         if failure := await self.link.explain(error, attempt):
@@ -109,7 +117,10 @@ class Connection:
         if isinstance(error, ConnectionClosedError):
             return Failure(name, "closed the connection without an answer.", "unknown", passing=True)
         if isinstance(error, MCPError):
-            return Failure(name, f"answered with error {error.code}: {error.message}", "answered")
+            # An error with no id may be about something else, while the call goes on.
+            is_certain = attempt.stray_error != error.message or error.code in REFUSALS
+            problem = f"answered with error {error.code}: {_with_data(error, self.inbox.user)}"
+            return Failure(name, problem, "answered" if is_certain else "unknown", user=self.inbox.user)
         if isinstance(error, ValidationError):
             first = error.errors(include_input=False)[0]
             place = ".".join(map(str, first["loc"]))
@@ -123,6 +134,19 @@ class Connection:
         if not self.inbox.attempts:
             self._ending.set()
 
+    async def _limit_probe(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
+        """Client middleware: a server that ignores `server/discover` must have time left for the older handshake."""
+        if message.method != "server/discover":
+            return await call_next(message)
+        try:
+            async with asyncio.timeout(self._probe_seconds):
+                return await call_next(message)
+        except TimeoutError:
+            raise MCPError(REQUEST_TIMEOUT, "server/discover got no answer") from None
+        finally:
+            if attempt := current_attempt.get():
+                self.link.requests.forget(attempt)
+
     async def _live(self) -> None:
         attempt = Attempt(NO_ONE, 0)
         failure = Failure(self.link.name, "was closed while it started.")
@@ -135,7 +159,7 @@ class Connection:
                         mode=mode,
                         client_info=CLIENT,
                         cache=None,
-                        middleware=[relay_round],
+                        middleware=[relay_round, self._limit_probe],
                         # A write that ran is no failure, even where its result strays from the output schema.
                         validate_tool_results=False,
                         **self.inbox.callbacks(),
@@ -162,3 +186,10 @@ class Connection:
                 self._opened.set_result(failure)
             await self.link.close()
             self._on_end(self)
+
+
+def _with_data(error: MCPError, user: str | None) -> str:
+    """Many servers say only "Internal error" or "Invalid params", and give the cause as data."""
+    data = error.error.data
+    details = redact(data if isinstance(data, str) else as_json(data), user) if data else ""
+    return error.message if details in error.message else f"{error.message} ({shorten(details, 1000)})"

@@ -14,7 +14,6 @@ from mcp.client.oauth import (
     FileOAuthStore,
     OAuthApp,
     OAuthError,
-    OAuthSteps,
     PreRegistrationRequiredError,
     RegisteredClient,
     ServerSettings,
@@ -27,8 +26,10 @@ from mcp.client.oauth import (
 
 from pegboard.config.entry import OAuth, ServerEntry, url_problem
 from pegboard.config.folders import data_folder, make_private
-from pegboard.config.secrets import remember
+from pegboard.config.secrets import hold
+from pegboard.config.transports import AsyncTransport
 from pegboard.errors import ConfigError
+from pegboard.servers.issuers import AcceptingSteps, issuer_named_in
 
 
 class Credentials:
@@ -39,8 +40,10 @@ class Credentials:
         self._file = entry.source
         self._oauth = entry.oauth or OAuth()
         url = httpx2.URL(self._url)
-        if url.password:  # As the Authorization header will spell it.
-            remember(b64encode(f"{url.username}:{url.password}".encode()).decode())
+        # As the Authorization header will spell it.
+        self._login = hold(
+            [b64encode(f"{url.username}:{url.password}".encode()).decode()] if url.password else [], user
+        )
         self.own_header = "authorization" in map(str.lower, entry.headers) or bool(url.userinfo)
         """The entry carries credentials of its own, which OAuth would replace."""
         self._for_service = self._oauth.grant == "client_credentials"
@@ -72,7 +75,7 @@ class Credentials:
         response = await send(request, **options, auth=self._auth)
         if (header := request.headers.get("authorization", "")) != self._header:
             self._header = header
-            remember(header.removeprefix("Bearer "))
+            self._token = hold(filter(None, [header.removeprefix("Bearer ")]), self._user)  # A secret while in use.
         return response
 
     async def explain(self, error: OAuthError) -> str:
@@ -105,7 +108,8 @@ class Credentials:
     async def _settle_issuer(self, challenge: Challenge | None) -> None:
         """A client's secret is for one issuer. Its first use settles which, whatever the server says later."""
         if self._oauth.client_id and not (self._issuer or await self._get("issuer")):
-            discovery = await OAuthSteps().discover(StepContext(server_url=self._url, challenge=challenge))
+            context = StepContext(server_url=self._url, challenge=challenge, http_client_factory=_http_client)
+            discovery = await AcceptingSteps(self._oauth).discover(context)
             await self._put("issuer", discovery.authorization_server.issuer)
 
     async def log_out(self) -> bool:
@@ -123,6 +127,8 @@ class Credentials:
                 store=self._store,
                 client_metadata_url=self._oauth.client_metadata_url,
                 server_settings=self._settings,
+                steps=AcceptingSteps(self._oauth),
+                http_client_factory=_http_client,
             )
         except ValueError as error:
             raise ConfigError(f"Server {self._name!r} has a wrong setting under `oauth`: {error}.") from None
@@ -162,11 +168,20 @@ class Credentials:
         return StoreKey(kind=f"pegboard_{kind}", context=self._context, id=self._oauth.client_id or "")
 
 
+def _http_client() -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(transport=AsyncTransport())
+
+
 def describe(error: OAuthError) -> str:
     if isinstance(error, PreRegistrationRequiredError):
         return (
             f"its issuer, {error.issuer}, does not register clients by itself. Register one there, with the address "
             'http://localhost:PORT/callback, and add "oauth": {"client_id": ..., "callback_port": PORT} to the entry.'
+        )
+    if named := issuer_named_in(error):
+        return (
+            f"its issuer's metadata names another issuer, {named}. If you trust that one, accept it with "
+            f'"oauth": {{"issuer": "{named}"}} in the entry (`oauth.issuer`).'
         )
     if error.reason == "issuer_not_listed":
         return (

@@ -1,9 +1,6 @@
 """The SDK's HTTP and SSE transports, with two facts that they drop: the status, and whether a request left."""
 
 import re
-import ssl
-from collections.abc import AsyncIterator
-from functools import cache
 from http import HTTPStatus
 from typing import Any, cast
 
@@ -19,12 +16,13 @@ from mcp_types import PARSE_ERROR
 
 from pegboard.config.entry import ServerEntry
 from pegboard.config.secrets import redact
+from pegboard.config.transports import AsyncTransport
+from pegboard.servers import bodies
 from pegboard.servers.calls import MAX_MESSAGE_BYTES, Attempt, Failure, NoFault, Outcome, Unreachable, current_attempt
 from pegboard.servers.credentials import Credentials
 from pegboard.servers.link import TOO_LARGE, Handshake, Link
 
-MAX_EVENT_BYTES = 2 * MAX_MESSAGE_BYTES  # `_Bounded` speaks first, unless an event has many lines.
-OUT_OF_A_PROXYS_REACH = ("localhost", "127.0.0.1", "::1")
+MAX_EVENT_BYTES = 2 * MAX_MESSAGE_BYTES  # The limit on a line speaks first, unless an event has many lines.
 NEVER_LEFT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError, OAuthError)
 # Servers on the TypeScript SDK, and on Python's 1.x, answer 400 where the specification has 404.
 FORGOTTEN = re.compile(r"session|not initialized", re.IGNORECASE)
@@ -76,7 +74,7 @@ class HttpLink(Link):
         cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__
         if isinstance(error, OAuthError):
             return NoFault(self.name, await self._credentials.explain(error), outcome)
-        if isinstance(cause, _TooLarge) or self._http.overflowed:
+        if isinstance(cause, bodies.TooLarge) or self._http.overflowed:
             return Failure(self.name, TOO_LARGE, "unknown")
         if attempt.refusal or isinstance(error, SessionNotFoundError):
             return self._explain_refusal(error, attempt.refusal or (404, ""), outcome)
@@ -116,12 +114,12 @@ class _Client(httpx2.AsyncClient):
             headers=dict(entry.headers),
             # Left to itself, httpx puts the URL's login in place of the entry's own header.
             auth=httpx2.Auth() if "authorization" in map(str.lower, entry.headers) else None,
-            verify=_trust(),
-            trust_env=httpx2.URL(str(entry.url)).host not in OUT_OF_A_PROXYS_REACH,
             # Each request has a clock of its own, and a stream may be quiet for hours.
             timeout=httpx2.Timeout(None, connect=min(entry.startup_timeout_seconds, entry.timeout_seconds) / 2),
             # Uvicorn and Node drop a quiet socket at 5 s; a write sent just then would have an unknown outcome.
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=4),
+            transport=AsyncTransport(
+                limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=4)
+            ),
         )
         self._credentials, self.over_sse = credentials, sse
         self.has_session = self.overflowed = False
@@ -161,41 +159,13 @@ class _Client(httpx2.AsyncClient):
 
     async def _send(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
         response = await self._credentials.send(request, super().send, options)
-        response.stream = _Bounded(response, self)
+        if response.status_code == HTTPStatus.OK and options.get("stream"):
+            return bodies.repaired(response, self._note_overflow)
+        bodies.limit(response, self._note_overflow)
         return response
 
-
-class _TooLarge(httpx2.ReadError):
-    pass
-
-
-class _Bounded(httpx2.AsyncByteStream):
-    """A body of at most the message limit; of an event stream, each line."""
-
-    def __init__(self, response: httpx2.Response, client: _Client) -> None:
-        self._stream, self._client = cast(httpx2.AsyncByteStream, response.stream), client
-        self._by_line = response.headers.get("content-type", "").startswith("text/event-stream")
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in self._stream:
-            end = chunk.find(b"\n") if self._by_line else -1
-            size += len(chunk) if end < 0 else end
-            if size > MAX_MESSAGE_BYTES:
-                # Over SSE it ends the one stream that carries all answers.
-                self._client.overflowed = self._client.over_sse
-                raise _TooLarge("too large")
-            if end >= 0:
-                size = len(chunk) - chunk.rfind(b"\n")
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-
-
-@cache
-def _trust() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
+    def _note_overflow(self) -> None:
+        self.overflowed = self.over_sse  # There it ends the one stream that carries all answers.
 
 
 def _is_made_up(error: MCPError) -> bool:

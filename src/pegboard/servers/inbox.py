@@ -27,9 +27,9 @@ def to_wire(model: BaseModel) -> Json:
 class Inbox:
     """Takes each such message to the request that it belongs to."""
 
-    def __init__(self, name: str, roots: Sequence[str], *, shared: bool) -> None:
+    def __init__(self, name: str, roots: Sequence[str], *, shared: bool, user: str | None) -> None:
         self._name, self._shared = name, shared
-        self.roots = roots
+        self.roots, self.user = roots, user
         self.attempts: list[Attempt] = []
         self.on_tools_changed: Callable[[], None] = lambda: None
         self.on_resource_updated: Callable[[str], None] = lambda uri: None
@@ -119,4 +119,4 @@ class Inbox:
             case types.LoggingMessageNotification(params=params):
                 log.debug("%s logged: %s", self._name, params.data)
                 if (attempt := self._owner(lambda attempt: attempt.listener.log)) and attempt.listener.log:
-                    attempt.listener.log(redact_json(to_wire(params)))
+                    attempt.listener.log(redact_json(to_wire(params), self.user))

@@ -7,15 +7,14 @@ from typing import Any, Self
 from mcp import Client
 from mcp.client import Transport
 from mcp.shared.message import SessionMessage
-from mcp_types import JSONRPCResponse
+from mcp_types import JSONRPCError, JSONRPCResponse
 
 from pegboard.servers.calls import MAX_MESSAGE_BYTES, Attempt, Failure
-from pegboard.tools.tool import Json
+from pegboard.servers.messages import OpenRequests
 
 Handshake = Callable[[Any, str], Awaitable[Client]]
 """Opens the SDK's client on a transport or an in-process server, in one of its modes."""
 
-LISTING = "pegboard/listing"
 TOO_LARGE = f"sent a message over the limit of {MAX_MESSAGE_BYTES >> 20} MiB. Ask it for less at a time."
 
 
@@ -27,6 +26,7 @@ class Link:
         self.broken = False
         """Set once no new request can go this way."""
         self.on_broken: Callable[[], None] = lambda: None
+        self.requests = OpenRequests()
 
     @property
     def stateful(self) -> bool:
@@ -51,7 +51,7 @@ class Link:
     async def watch(self, transport: Transport) -> AsyncIterator[tuple[Any, Any]]:
         """The same transport, with its end noticed and its replies made fit for the SDK."""
         async with transport as (incoming, outgoing):
-            yield _Watched(incoming, self.break_off), outgoing
+            yield _Incoming(incoming, self.requests, self.break_off), _Outgoing(outgoing, self.requests)
 
 
 class Stream:
@@ -70,9 +70,21 @@ class Stream:
         pass
 
 
-class _Watched(Stream):
-    def __init__(self, stream: Any, on_end: Callable[[], None]) -> None:
-        self._stream, self._on_end = stream, on_end
+class _Outgoing(Stream):
+    def __init__(self, stream: Any, requests: OpenRequests) -> None:
+        self._stream, self._requests = stream, requests
+
+    async def send(self, item: SessionMessage, /) -> None:
+        self._requests.note_sent(item.message)
+        await self._stream.send(item)
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+class _Incoming(Stream):
+    def __init__(self, stream: Any, requests: OpenRequests, on_end: Callable[[], None]) -> None:
+        self._stream, self._requests, self._on_end = stream, requests, on_end
 
     @property
     def last_context(self) -> Any:
@@ -80,37 +92,10 @@ class _Watched(Stream):
 
     async def __anext__(self) -> object:
         item = await anext(self._stream)
-        if isinstance(item, SessionMessage) and isinstance(item.message, JSONRPCResponse):
-            _mend(item.message.result)
+        if isinstance(item, SessionMessage) and isinstance(item.message, JSONRPCResponse | JSONRPCError):
+            self._requests.repair(item.message)
         return item
 
     async def aclose(self) -> None:
         self._on_end()
         await self._stream.aclose()
-
-
-def _mend(result: Json) -> None:
-    # Go writes null for an empty list, and Java for a flag that is not set.
-    for key in ("content", "tools", "resources", "resourceTemplates", "prompts"):
-        if result.get(key, ()) is None:
-            result[key] = []
-    if result.get("isError", False) is None:
-        del result["isError"]
-    if "structuredContent" in result:
-        result.setdefault("content", [])
-    elif isinstance(tools := result.get("tools"), list) and "content" not in result:
-        # The SDK refuses a whole page for one bad tool, so the page travels past it in `_meta`.
-        # It is shown only the tools that it has work for: those that mirror arguments into headers.
-        result["_meta"] = {LISTING: tools}
-        result["tools"] = [
-            {"name": tool["name"], "inputSchema": {**tool["inputSchema"], "type": "object"}}
-            for tool in tools
-            if mirrors_headers(tool)
-        ]
-
-
-def mirrors_headers(tool: object) -> bool:
-    match tool:
-        case {"name": str(), "inputSchema": dict(schema)}:
-            return "'x-mcp-header'" in repr(schema)
-    return False

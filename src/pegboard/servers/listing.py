@@ -10,18 +10,19 @@ from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import MCPError
 from mcp.shared.inbound import find_invalid_x_mcp_header
 
-from pegboard.config.secrets import get_logger, redact_json
+from pegboard.config.secrets import get_logger, redact, redact_json, redact_keeping_names
 from pegboard.servers.calls import Failure
 from pegboard.servers.catalog import Catalog, sort_out
 from pegboard.servers.connection import Connection
 from pegboard.servers.inbox import to_wire
-from pegboard.servers.link import LISTING, mirrors_headers
 from pegboard.servers.loop import detach
+from pegboard.servers.repairs import LISTING, mirrors_headers
 
 log = get_logger(__name__)
 
 MAX_ITEMS = 10_000
 MAX_BARREN_PAGES = 20
+SUBSCRIBE_SECONDS = 0.25
 # A listing is trusted for this many times as long as it took, so that checking costs little on any server.
 TRUST_RATIO, MIN_TRUST_SECONDS, MAX_TRUST_SECONDS = 100, 0.2, 60
 
@@ -62,14 +63,22 @@ class Lister:
         self._task: asyncio.Task[Failure | None] | None = None
         self._harmless: set[str] = set()
         self._on_trial: set[str] = set()
-        connection.inbox.on_tools_changed = self.doubt
+        self._announced = False
+        """A change was announced, and no listing has succeeded since."""
+        connection.inbox.on_tools_changed = self._on_notice
 
     @property
     def stale(self) -> bool:
         # While calls overlap, a busy server's slow listing would hold up the next call; only a notice is worth that.
-        return self._task is not None or (
-            time.monotonic() > self._trusted_until and not self._connection.inbox.attempts
+        return (
+            self._announced
+            or self._task is not None
+            or (time.monotonic() > self._trusted_until and not self._connection.inbox.attempts)
         )
+
+    def _on_notice(self) -> None:
+        self._announced = True
+        self.doubt()
 
     def doubt(self) -> None:
         self._doubts += 1
@@ -93,8 +102,13 @@ class Lister:
         if self._task:
             await asyncio.wait([self._task], timeout=0.25)
 
-    async def listen(self) -> None:
-        """From 2026-07-28, notices come only to a client that asks for them."""
+    async def subscribe(self) -> None:
+        """From 2026-07-28, notices come only to a client that asks for them. Asking before listing saves a listing."""
+        subscribed = asyncio.get_running_loop().create_future()
+        listening = self._connection.attach(self._listen(subscribed))
+        await asyncio.wait([subscribed, listening], timeout=SUBSCRIBE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+
+    async def _listen(self, subscribed: asyncio.Future[None]) -> None:
         client = self._connection.client
         offered = to_wire(client.server_capabilities)
         tools, prompts, resources = (
@@ -108,6 +122,10 @@ class Lister:
                     async with client.listen(
                         tools_list_changed=tools, prompts_list_changed=prompts, resources_list_changed=resources
                     ) as notices:
+                        if self._task or self._listed is not None:
+                            self.doubt()  # A change since that listing was announced to no one.
+                        if not subscribed.done():
+                            subscribed.set_result(None)
                         async for _ in notices:
                             pass  # The inbox gets each one too.
                 self.expire()
@@ -126,6 +144,7 @@ class Lister:
             self._task = None
             took = time.monotonic() - began
             self._trusted_until = began + took + min(max(took * TRUST_RATIO, MIN_TRUST_SECONDS), MAX_TRUST_SECONDS)
+        self._announced &= doubts != self._doubts
         if listed == self._listed:
             self._harmless |= on_trial
         else:
@@ -152,14 +171,16 @@ class Lister:
 
     def _catalog(self, listed: list[Any]) -> Catalog:
         client = self._connection.client
-        tools, left_out = redact_json(sort_out(listed))
+        user = self._connection.inbox.user
+        tools, left_out = sort_out(listed)
+        tools, left_out = redact_keeping_names(tools, user), {name: redact(why, user) for name, why in left_out.items()}
         for tool in filter(mirrors_headers, tools) if self._connection.modern else ():
             if reason := find_invalid_x_mcp_header(tool["inputSchema"]):
                 left_out[tool["name"]] = f"Its x-mcp-header is invalid: {reason}."
         return Catalog(
             [tool for tool in tools if tool["name"] not in left_out],
-            redact_json(client.instructions),
+            redact_json(client.instructions, user),
             client.protocol_version,
-            redact_json(to_wire(client.server_capabilities)),
+            redact_keeping_names(to_wire(client.server_capabilities), user),
             left_out,
         )

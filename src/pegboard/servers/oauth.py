@@ -67,9 +67,10 @@ def _run(
     from pegboard.servers.credentials import Credentials, describe
 
     async def run() -> T:
-        return await work(Credentials(resolved, None if entry.shared else user))
+        return await work(Credentials(resolved, owner))
 
-    resolved = entry.resolve(variables)
+    owner = None if entry.shared else user
+    resolved = entry.resolve(variables, owner)
     future = submit(run())
     try:
         return future.result()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from pegboard import tracing
-from pegboard.config.secrets import redact_json
+from pegboard.config.secrets import redact_keeping_names
 from pegboard.servers.calls import NO_ONE, Failure, Listener, Reply, Unreachable
 from pegboard.servers.catalog import Catalog
 from pegboard.servers.source import Source
@@ -117,7 +117,7 @@ class Server(Supervisor):
                 await self._session.unwatch(uri)
 
     async def _fetch(self, send: Callable[["Session"], Awaitable[T]], listener: Listener = NO_ONE) -> T:
-        return redact_json(await self._use(send, listener))
+        return redact_keeping_names(await self._use(send, listener), self.source.user)
 
     async def _use(
         self, send: Callable[["Session"], Awaitable[T]], listener: Listener = NO_ONE, *, read_only: bool = True

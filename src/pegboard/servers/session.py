@@ -41,7 +41,8 @@ class Session(Connection):
         publish: Callable[[Catalog], None],
         on_end: Callable[[Any], None],
     ) -> None:
-        super().__init__(link, Inbox(source.name, roots, shared=source.shared), on_end)
+        inbox = Inbox(source.name, roots, shared=source.shared, user=source.user)
+        super().__init__(link, inbox, on_end, probe_seconds=source.startup_timeout / 3)
         self._source = source
         self._lister = Lister(self, max(source.startup_timeout, source.timeout), publish)
         self._watches: dict[str, asyncio.Task[None] | None] = {}
@@ -62,12 +63,12 @@ class Session(Connection):
 
     async def start(self) -> None:
         await self.opened()
+        if self.modern and not self._source.fixed:
+            await self._lister.subscribe()
         if failure := await self._lister.refresh():
             raise failure
         if not self.modern:
             await self.inbox.let_roots_settle()
-        elif not self._source.fixed:
-            self.attach(self._lister.listen())
 
     def distrust_catalog(self) -> None:
         if not self._source.fixed:

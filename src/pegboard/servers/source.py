@@ -59,7 +59,7 @@ class EntrySource(Source):
         self.timeout, self.startup_timeout = entry.timeout_seconds, entry.startup_timeout_seconds
         self._roots: tuple[str, ...] = ()
         try:
-            self.entry = entry.resolve(variables)
+            self.entry = entry.resolve(variables, user)
         except ConfigError as error:
             self.entry, self.fault = entry, str(error)
             return

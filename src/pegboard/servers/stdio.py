@@ -1,19 +1,18 @@
 """The SDK's transport interface over a child process of our own."""
 
 import asyncio
-import json
 from contextlib import nullcontext
 
 import anyio
 from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
-from mcp_types import JSONRPCMessage, jsonrpc_message_adapter
 
 from pegboard.config.secrets import get_logger
 from pegboard.servers.calls import Attempt, Failure, current_attempt
 from pegboard.servers.child import Child
 from pegboard.servers.link import TOO_LARGE, Handshake, Link, Stream
+from pegboard.servers.messages import parse_message, serialize
 
 log = get_logger(__name__)
 
@@ -36,7 +35,7 @@ class StdioLink(Link, Stream):
     async def send(self, item: SessionMessage, /) -> None:
         if not self._child.running:
             raise anyio.BrokenResourceError
-        self._child.write(jsonrpc_message_adapter.dump_json(item.message, by_alias=True, exclude_unset=True) + b"\n")
+        self._child.write(serialize(item.message) + b"\n")
         if (attempt := current_attempt.get()) and attempt.offset is None:
             attempt.offset = self._child.written - 1  # The request is whole without its line end.
 
@@ -48,8 +47,8 @@ class StdioLink(Link, Stream):
                 self._overflowed = isinstance(error, asyncio.LimitOverrunError)
                 raise StopAsyncIteration from None
             try:
-                return SessionMessage(_parse(line))
-            except (ValueError, RecursionError):
+                return SessionMessage(parse_message(line))
+            except ValueError:
                 log.info("%s wrote a line to stdout that is not MCP: %s", self.name, line.decode(errors="replace"))
 
     __anext__ = receive
@@ -68,12 +67,3 @@ class StdioLink(Link, Stream):
 
     async def close(self) -> None:
         await (self._child.stop(0) if self._overflowed else self._child.stop())
-
-
-def _parse(line: bytes) -> JSONRPCMessage:
-    try:
-        return jsonrpc_message_adapter.validate_json(line, by_name=False)
-    except ValueError:
-        # Pydantic's parser refuses stray bytes, deep nesting, and the half emoji that JavaScript's `slice` leaves.
-        text = json.dumps(json.loads(line.decode("utf-8-sig", errors="replace")), ensure_ascii=False)
-        return jsonrpc_message_adapter.validate_python(json.loads(text.encode(errors="replace")), by_name=False)
