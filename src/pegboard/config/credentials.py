@@ -41,8 +41,9 @@ _SCHEME = re.compile(r"(Bearer|Basic|Token|Bot|ApiKey|Api-Key|Key) +(\S+)", re.I
 # What stands before a credential, up to the value itself. `Q` is a quotation mark, which JSON may have escaped.
 _AFTER_NAME = re.compile(
     r"""(?<![\w.-]) (?:
-        (?P<assigned>[\w.-]++) Q?\]? (?:\s*:\s*\w+\s)? \s* (?:=>|:=|:-|={1,3}|:|%3[AD]) \s* (?:[\[(]|[a-z](?=Q))?
-      | (?P<listed>[\w.-]++) Q? (?:\s|\\n|,)+ Q?value Q? \s*[:=] \s*  # name: A, value:
+        (?P<assigned>[\w.-]++) Q?\]? (?:\s*:\s*\w+\s)? \s* (?:=>|:=|:-|={1,3}|:|%3[AD]) \s*
+        (?:[\[(] | [a-z](?=Q) | [|>][-+]?\s+)?  # a list, a string's prefix, or a block of YAML
+      | (?P<listed>[\w.-]++) Q? [\s,]+ Q?value Q? \s*[:=] \s*  # name: A, value:
       | (?<=["']) (?P<argument>[\w.-]++) Q \s*,\s* (?=Q)  # define("A", "
       | (?P<called>[\w.-]++) (?:\(\s*|\ +) (?=Q)  # setPassword("
       | (?P<option>--?[\w-]++ | [A-Z]++_[A-Z_]++) [\ \t]+
@@ -61,6 +62,7 @@ _AFTER_SYNTAX = re.compile(
     re.VERBOSE,
 )
 _IN_LOGIN = re.compile(r"(:\\?/\\?/[^\s/:@]*:|%2F%2F[\w.-]*%3A)$")
+_ESCAPED_SPACE = re.compile(r"\\+[nrt]")
 _GOES_ON = re.compile(r"\w|[-./@]\w")
 
 
@@ -71,7 +73,7 @@ def could_be_ordinary(secret: str) -> bool:
 
 def stands_as_credential(text: str, start: int, end: int) -> bool:
     """Whether this part of a text is the whole value of a variable, field, option or header that holds a secret."""
-    before = text[max(0, start - 120) : start]
+    before = _ESCAPED_SPACE.sub(" ", text[max(0, start - 120) : start])
     if text.startswith(("@", "%40"), end) and _IN_LOGIN.search(before):
         return True
     if _GOES_ON.match(text, end):
