@@ -21,6 +21,20 @@ WAYS_TO_TYPE = {
         "Suite 200, 306 W54th St, 3rd floor, 10019-1234",
         "306 West Fifty-Fourth Street, NYC, USA",
         "306, W 54th",
+        "#306 West 54th St, Manhattan",
+        "306 W 54th St at 8th Ave",
+        "306 W 54th St & 8th Ave, Manhattan",
+        "306 W 54th St, corner of 8th Ave, New York",
+        "306 W 54th St near the Brooklyn Diner",
+        "306 W 54th St, Columbus Circle",
+        "306 W 54th St, Hearst Tower",
+        "306 W 54th St, Joe's, New York, NY",
+        "306 W 54th St, not Brooklyn",
+        "7 Eleven, 306 W 54th St",
+        "The police at 306 W 54th St",
+        "306 West Fifty Four Street",
+        "Three Hundred and Six West Fifty-Fourth Street",
+        "three oh six west 54th st",
         "near 306 W 54th St (side door), Rear, Manhattan",
         "306 W 54th St between 8th and 9th, Manhattan",
         "306 W 54th St PH2 New York NY10019",
@@ -30,7 +44,7 @@ WAYS_TO_TYPE = {
     "37-05 Union Street, Queens": ["37-05 Union St", "37–05 Union St, Flushing", "37 05 Union Street 11354"],
     "3705 Union Street, Queens": ["3705 Union St, Queens"],
     "37-25 Union Street, Queens": ["37-25 Union Street"],
-    "10 Saint Marks Avenue, Brooklyn": ["10 St. Mark's Ave, Park Slope", "10 St Marks"],
+    "10 Saint Marks Avenue, Brooklyn": ["10 St. Mark's Ave, Park Slope", "10 St Marks, Brooklyn"],
     "10 Maple Street, Brooklyn": ["10 Maple St 11225", "10 Maple St, Bklyn", "10 Maple St, Brooklyn, New York, NY"],
     "10 Maple Street, Manhattan": [
         "10 Maple St, New York, NY",
@@ -58,6 +72,15 @@ REFUSALS = {
     "306 W 54th Ave, Manhattan": "No address in New York City matches",
     "10 7th St, Brooklyn": "No address in New York City matches",
     "9000 W 54th St, Manhattan": "No address in New York City matches",
+    "306 W 5 4th St, Manhattan": "No address in New York City matches",
+    "306 West Fifty Street, Manhattan": "No address in New York City matches",
+    "10 St": "is a street, not an address",
+    "54 Street, Manhattan": "is a street, not an address",
+    "6 Avenue, New York, NY 10019": "is a street, not an address",
+    "54 St Times Square": "is a street, not an address",
+    "Fifty Fourth Street": "is a street, not an address",
+    "Maple Street, Brooklyn": "is a street, not an address",
+    "W 54th St between 8th and 9th": "is a street, not an address",
     "": "names no street",
     "Brooklyn, NY": "names no street",
     "1 " * 5000: "The limit is 300",
@@ -130,7 +153,7 @@ def test_names_that_are_cut_short_join_their_street():
     assert [street.locate(number)[1] for number in (6, 8)] == ["exact", "exact"]
 
 
-PIECES = re.split("( )", "0 1 12 ² ٣ - , # . St W NY Apt Queens 10019 1/2 the")
+PIECES = re.split("( )", "0 1 12 ² ٣ - , # . St W NY Apt Queens 10019 1/2 the & at and One Hundred Oh Fifth")
 
 
 @given(st.text() | st.lists(st.sampled_from(PIECES)).map("".join))

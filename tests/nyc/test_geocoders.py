@@ -114,6 +114,15 @@ def test_google_finds_a_landmark_but_may_not_guess_one(google, ask, refusal):
     assert "No address" in refusal("convert_address_to_point", address="Thymes Circle")
 
 
+def test_googles_intersection_is_taken_only_if_it_has_both_streets(google, ask, refusal):
+    name = "8th Ave & W 42nd St"
+    google.google = google_result(None, None, types=["intersection"], formatted_address=f"{name}, New York, NY")
+
+    for typed in ("42 St and 8 Ave", "42nd & 8th", "Eighth Avenue at West Forty-Second"):
+        assert ask("convert_address_to_point", address=typed)["matched_address"] == f"{name}, Manhattan"
+    assert "No address" in refusal("convert_address_to_point", address="43 St and 8 Ave")
+
+
 @pytest.mark.parametrize(
     ("reply", "said"), [("ok", "No address"), ("zero_results", "No address"), ("request_denied", "GOOGLE_MAPS_API_KEY")]
 )

@@ -68,6 +68,14 @@ async def test_mongodb_and_the_local_file_agree_on_5000_real_points(database, mo
         ties += tied
     assert ties < 100
 
+    # The two measure on slightly different globes, so each gets a metre's leeway.
+    at_a_border = 0
+    for point in points[:300]:
+        theirs = set(await shared.precincts_near(point, 100))
+        assert set(await local.precincts_near(point, 99)) <= theirs <= set(await local.precincts_near(point, 101))
+        at_a_border += len(theirs) > 1
+    assert at_a_border > 10
+
 
 def test_every_tool_answers_as_it_does_from_the_local_file(database, files, board, home, monkeypatch):
     calls = [
@@ -77,6 +85,7 @@ def test_every_tool_answers_as_it_does_from_the_local_file(database, files, boar
         ("get_police_precinct", {"lat": 40.7, "lng": nyc.WEST_EDGE - 0.001}),
         ("get_police_precinct", {"lat": 40.7, "lng": nyc.WEST_EDGE - 0.01}),
         ("find_police_station", {"address": "37-05 Union St"}),
+        ("find_police_station", {"address": "650 W 54th St, Manhattan"}),
         ("find_closest_restroom", HERE),
         ("find_closest_restroom", HERE | {"changing_station": True}),
     ]

@@ -30,6 +30,22 @@ def test_the_station_for_306_west_54th_street_by_one_call_and_by_three(ask):
         assert (station["precinct_number"], station["phone"]) == (18, "212-767-8400")
 
 
+def test_a_number_that_the_lots_lack_is_not_moved_to_staten_island(refusal):
+    for address in ("51 Astor Place, New York", "1 Bowling Green, NYC"):
+        assert "Which borough is meant?" in refusal("find_police_station", address=address)
+
+
+def test_an_estimate_beside_a_park_names_the_parks_precinct_too(ask):
+    for address, right in {"200 Eastern Parkway, Brooklyn": 78, "1000 5th Ave, Manhattan": 22}.items():
+        station = ask("find_police_station", address=address)
+        assert right in [each["precinct_number"] for each in (station, *station["other_precincts"])]
+
+
+def test_corners_and_landmarks(ask):
+    for address in ("42 St and 8 Ave, Manhattan", "89 E 42nd St, Grand Central"):
+        assert ask("find_police_station", address=address)["precinct_number"] == 14
+
+
 def test_the_closest_restroom_to_city_hall(ask):
     assert ask("find_closest_restroom", lat=40.7143, lng=-74.006)["facility_name"] == "New Amsterdam Library, NYPL"
 
@@ -46,8 +62,8 @@ async def test_restaurants_land_where_the_city_puts_them(monkeypatch):
             place = await geocode(f"{row['address']}, {BOROUGH_NAMES[row['borough']]}")
             errors.append(Point(place.lat, place.lng).metres_to(point_of(row)))
 
-    assert sum(error <= 100 for error in errors) / len(rows) >= 0.925
-    assert sum(error > 500 for error in errors) / len(errors) < 0.005
+    assert sum(error <= 100 for error in errors) / len(rows) >= 0.9296
+    assert sum(error > 500 for error in errors) / len(errors) < 0.0018
 
 
 @pytest.mark.anyio

@@ -6,10 +6,22 @@ from typing import NamedTuple
 
 from pegboard.toolkits.nyc.boroughs import BOROUGHS, NEIGHBOURHOODS, Borough, boroughs_of_zip
 from pegboard.toolkits.nyc.ground import NycError
-from pegboard.toolkits.nyc.streets import completions, is_type, key_of, manhattan_key, plain
+from pegboard.toolkits.nyc.spoken import STREET_WORD, house_in_digits, in_digits
+from pegboard.toolkits.nyc.streets import (
+    completions,
+    is_direction,
+    is_numbered,
+    is_street,
+    is_type,
+    key_of,
+    manhattan_key,
+    plain,
+)
 
 MAX_LENGTH = 300
 ANYWHERE = frozenset(Borough)
+# Brooklyn's 54th Street is not its East 54th Street. Manhattan and the Bronx have only East and West.
+_EAST_AND_WEST = (Borough.MANHATTAN, Borough.BRONX)
 
 _HOUSE = re.compile(r"\s*(\d{1,6})(?:\s*-\s*(\d{1,5}))?(?:-[A-Z]|[A-Z])?(?:\s+1/2)?\s+(?=[A-Z0-9])")
 _UNIT = re.compile(
@@ -17,9 +29,24 @@ _UNIT = re.compile(
     r"|\b(?:FLOOR|FL)\b\.?\s*\d{1,3}\b|\b(?:\d+(?:ST|ND|RD|TH)|GROUND|TOP)\s+(?:FLOOR|FL)\b"
     r"|\bPH(?:-?\d+[A-Z]?|-[A-Z])?\b|\b(?:PENTHOUSE|BASEMENT|BSMT|LOBBY|REAR)\b"
 )
+_NUMBER_SIGN = re.compile(r"^(?:#|NO\.?|NUMBER) ?(?=[\d-]+ [A-Z])")
 _ASIDE = re.compile(r"\(([^()]*)\)")
-_CROSS_STREETS = re.compile(r"(?<=\w)[ ,]+(?:BETWEEN|BTWN?)\b[^,;\n]*,")
-_LEAD_IN = re.compile(r"^(?:NEAR|AT|AROUND) (?=\d)")
+_LEAD_IN = re.compile(
+    r"^(?:(?:NEAR|AT|AROUND|ON) )?(?:(?:THE )?(?:[NS][A-Z]*[EW][A-Z]* )?(?:CORNER|INTERSECTION) OF )?"
+)
+_NEARBY = r"NEAR|NR|BY|OFF|OPPOSITE|ACROSS FROM|NEXT TO|INSIDE|BEHIND|C/O"
+_CROSS = r"AND|AT|(?:AT THE |ON THE )?CORNER(?: OF)?|CROSS STREET"
+_BETWEEN = r"BETWEEN|BTWN?|BET|B/W|B/T"
+_CONNECTOR = re.compile(
+    rf" (?:(?P<nearby>{_NEARBY})|(?P<between>{_BETWEEN})|(?:AT THE |ON THE )CORNER OF|{_CROSS})\.? "
+    r"| ?(?:[&@+]|(?<! 1)/|/(?!2\b)) ?"
+)
+_REMARK = re.compile(
+    rf"^(?:{_NEARBY}|{_CROSS}|{_BETWEEN})\b|^[&@]|\b(?:BUILDING|BLDG|TOWER|TERMINAL|HOTEL|MUSEUM|LIBRARY|HOSPITAL|"
+    r"THEATER|THEATRE|SCHOOL|MARKET|ENTRANCE|DOOR|LEVEL|MEZZANINE|OFFICE|FLOOR|UPSTAIRS|DOWNSTAIRS)$"
+)
+_MAIN_STREET = r"(?:(?:[EW]\.? ?|EAST |WEST )?\d+(?:ST|ND|RD|TH)? (?:ST|STREET|AVE?|AVENUE)\b\.?|BROADWAY)"
+_TWO_STREETS = re.compile(rf"^({_MAIN_STREET})(?:[ ,-]+| X )(?={_MAIN_STREET})")
 _ZIP = re.compile(r"(?:\b|(?<=NY))(\d{5})(?:-\d{4})?\b")
 _BARE_UNIT = re.compile(r" \d{1,2}-?[A-Z]$")
 _COUNTRY = {key_of(name) for name in ("US", "USA", "United States", "United States of America")}
@@ -70,11 +97,15 @@ class Address:
     """Manhattan, when all that was said is "New York, NY"."""
     town: str | None = None
     """A place that is not known to be in the city, when nothing else names a borough."""
+    corner: tuple[str, str] | None = None
+    """The two streets, if `street` reads as an intersection."""
+    zip_code: str = ""
 
 
 def split_house(text: str) -> tuple[House | None, str]:
+    """The 14 of `14 Street` is no house number."""
     found = _HOUSE.match(text)
-    return (House(found[1], found[2]), text[found.end() :]) if found else (None, text)
+    return (House(found[1], found[2]), text[found.end() :]) if found and not is_numbered(text) else (None, text)
 
 
 def street_key(key: str, borough: Borough, number: int) -> str:
@@ -83,8 +114,7 @@ def street_key(key: str, borough: Borough, number: int) -> str:
 
 
 def longer_keys(key: str, borough: Borough) -> list[str]:
-    # Brooklyn's 54th Street is not its East 54th Street. Manhattan and the Bronx have only East and West.
-    return completions(key, directions=borough in (Borough.MANHATTAN, Borough.BRONX))
+    return completions(key, directions=borough in _EAST_AND_WEST)
 
 
 def possible_keys(key: str, borough: Borough, number: int) -> set[str]:
@@ -92,23 +122,48 @@ def possible_keys(key: str, borough: Borough, number: int) -> set[str]:
     return {street_key(each, borough, number) for each in (key, *longer_keys(key, borough))}
 
 
+def corner_keys(key: str, borough: Borough) -> set[str]:
+    """The streets that a name may mean at an intersection, where people leave off East and West more freely."""
+    # East and West Broadway are other streets than Broadway.
+    has_sides = borough in _EAST_AND_WEST and key[:1].isalpha() and key != "BROADWAY"
+    sides = ("", "E", "W") if has_sides else ("",)
+    # With no house number to go by, a street that changes its name is looked for under both.
+    return {each for side in sides for number in (0, 9999) for each in possible_keys(side + key, borough, number)}
+
+
+def split_corner(text: str) -> tuple[str, str] | None:
+    found = _CONNECTOR.search(text)
+    if not found or found["between"]:
+        return None
+    first, second = text[: found.start()], text[found.end() :]
+    return (first, second) if key_of(first) and key_of(second) else None
+
+
 def parse_address(typed: str) -> Address:
     if len(typed) > MAX_LENGTH:
         raise NycError(f"The address has {len(typed):,} characters. The limit is {MAX_LENGTH}.")
     typed = typed.strip()
-    text = _CROSS_STREETS.sub(",", _ASIDE.sub(_keep_place, plain(typed)))
-    text = _LEAD_IN.sub("", _UNIT.sub(",", text).strip(' "“”.?!'))
-    house, line, later_parts = _split(text)
-    street, places = _peel(_ZIP.sub("", line), keep=1)
-    house, street = _mend(house, _BARE_UNIT.sub("", street))
+    text = _ASIDE.sub(_keep_place, _NUMBER_SIGN.sub("", plain(typed)))
+    text = _UNIT.sub(",", text).strip(' "“”.?!')
+    line, later_parts = _split(_LEAD_IN.sub("", text))
+    house, street, corner, places = _read_line(line)
     if not (key := key_of(street)) or key in _CITY or (house is None and key in BOROUGHS):
         raise NycError(f"{typed!r} names no street. Give one such as '306 West 54th Street, Manhattan'.")
+    if not house and not corner and is_street(street):
+        raise NycError(
+            f"{typed!r} is a street, not an address. Add a house number in digits, or a cross street, as in "
+            "'306 West 54th Street' or 'West 54th Street and 8th Avenue'."
+        )
+    if found := _HOUSE.match(line):
+        line = line[found.end() :]  # A house number of five digits is no ZIP code.
 
     town, abroad = None, False
     for part in later_parts:
+        if part.startswith("NOT "):
+            continue
         rest, known = _peel(_ZIP.sub("", part), keep=0)
         # A bare unit such as 4B is no town.
-        if len(rest) > 2 and not any(map(str.isdigit, rest)):
+        if len(rest) > 2 and not any(map(str.isdigit, rest)) and not _REMARK.search(part):
             town = town or rest
             known = [key for key in known if key not in NEIGHBOURHOODS]  # East Rockaway is not in Rockaway.
         if _COUNTRY.issuperset(known):
@@ -122,8 +177,10 @@ def parse_address(typed: str) -> Address:
     if not by_zip or (abroad and not zip_codes):
         raise NycError(f"{typed!r} is outside New York City.")
     if (boroughs := _boroughs(typed, places, by_zip)) != ANYWHERE:
-        return Address(typed, house, street, boroughs)
-    return Address(typed, house, street, ANYWHERE, Borough.MANHATTAN if _POSTAL_MANHATTAN.search(text) else None, town)
+        return Address(typed, house, street, boroughs, corner=corner, zip_code=zip_codes[-1] if zip_codes else "")
+    if _POSTAL_MANHATTAN.search(text):  # The town is New York, so any other name is a building's.
+        return Address(typed, house, street, ANYWHERE, likely=Borough.MANHATTAN, corner=corner)
+    return Address(typed, house, street, ANYWHERE, town=town, corner=corner)
 
 
 def _keep_place(aside: re.Match[str]) -> str:
@@ -132,14 +189,51 @@ def _keep_place(aside: re.Match[str]) -> str:
     return "," if rest else f",{aside[1]},"
 
 
-def _split(text: str) -> tuple[House | None, str, list[str]]:
-    """The house number, the rest of its line, and the parts that follow."""
-    parts = [" ".join(part.split()) for part in re.split("[,;\n]", re.sub(r"^ONE ", "1 ", text)) if part.strip(" .")]
+def _split(text: str) -> tuple[str, list[str]]:
+    """The line that holds the street, and the parts that follow."""
+    text = _TWO_STREETS.sub(r"\1 & ", text)
+    parts = [" ".join(part.split()) for part in re.split("[,;\n]", text) if part.strip(" .")] or [""]
     if len(parts) > 1 and parts[0].replace("-", "").isdecimal() and not _ZIP.fullmatch(parts[0]):
         parts[:2] = [f"{parts[0]} {parts[1]}"]
-    # A building's name may come before its street address.
-    start = next((index for index, part in enumerate(parts) if _HOUSE.match(part)), 0)
-    return *split_house(parts[start] if parts else ""), parts[start + 1 :]
+    parts[0] = house_in_digits(parts[0])
+    # A name may come before the street address, and begin with a number too: 7 Eleven, 306 West 54th Street.
+    numbered = [index for index, part in enumerate(parts) if split_house(part)[0]]
+    start = max(numbered, key=lambda index: bool(STREET_WORD.search(parts[index])), default=0)
+    if len(parts) > start + 1 and re.match(rf"(?:{_CROSS})\b|[&@]", parts[start + 1]):
+        parts[start : start + 2] = [f"{parts[start]} {parts[start + 1]}"]
+    return parts[start], parts[start + 1 :]
+
+
+def _read_line(line: str) -> tuple[House | None, str, tuple[str, str] | None, list[str]]:
+    """The house number, the street, the streets of a corner, and the places named after them."""
+    line = in_digits(line)
+    connector = _CONNECTOR.search(line)
+    first, second = (line[: connector.start()], line[connector.end() :]) if connector else (line, "")
+    house, street, places = _read_street(first)
+    if not connector:
+        return house, street, None, places
+    if connector["nearby"] or connector["between"]:
+        other_house, (other, later_places) = None, _peel(_ZIP.sub("", second), keep=0)
+    else:
+        other_house, other, later_places = _read_street(second)
+    places += later_places
+    if other_house and not house and connector[0].strip() in ("AT", "@"):
+        return other_house, other, None, places  # Macy's at 151 West 34th Street
+    if house or not other or connector["between"]:
+        return house, street, None, places
+    whole = f"{street}{connector[0]}{other}" if not other_house else line
+    return None, whole, split_corner(whole), places
+
+
+def _read_street(text: str) -> tuple[House | None, str, list[str]]:
+    house, rest = split_house(text)
+    # In East Tremont and Grand Concourse, the last word is not a neighbourhood.
+    first, *_ = rest.split() or [""]
+    keep = 2 if is_direction(first) or key_of(rest).startswith("GRANDCONCOURSE") else 1
+    street, places = _peel(_ZIP.sub("", rest), keep)
+    if house and is_numbered(whole := f"{house} {street}"):
+        return None, whole, places
+    return *_mend(house, _BARE_UNIT.sub("", street)), places
 
 
 def _mend(house: House | None, street: str) -> tuple[House | None, str]:

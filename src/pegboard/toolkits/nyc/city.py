@@ -49,6 +49,9 @@ class City(Protocol):
     async def precinct_at(self, point: Point) -> Coverage | None:
         """The precinct that holds the point, or else the nearest within `SHORE_METRES`."""
 
+    async def precincts_near(self, point: Point, metres: float) -> list[int]:
+        """Those that reach within `metres` of the point, nearest first."""
+
     async def restrooms_near(self, point: Point, wanted: Callable[[Restroom], bool], limit: int) -> list[Restroom]:
         """Nearest first."""
 

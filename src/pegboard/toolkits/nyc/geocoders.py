@@ -1,25 +1,19 @@
 """Google's geocoder and NYC GeoSearch. Both answer an unknown address with some other, so each reply is checked."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from pegboard.toolkits.nyc.addresses import Address, possible_keys, split_house, street_key
+from pegboard.toolkits.nyc.addresses import Address, corner_keys, possible_keys, split_corner, split_house, street_key
 from pegboard.toolkits.nyc.boroughs import BOROUGHS, Borough, boroughs_of_zip
+from pegboard.toolkits.nyc.candidates import CORNER, Candidate
 from pegboard.toolkits.nyc.ground import Point, near_the_city
 from pegboard.toolkits.nyc.results import Match
-from pegboard.toolkits.nyc.streets import key_of, plain, title
+from pegboard.toolkits.nyc.streets import is_street, key_of, plain, title
 from pegboard.toolkits.services import Service, ServiceError, get_json, setting
 
 CACHE_SECONDS = 3600
 _GOOGLE_MATCHES: dict[str, Match] = {"ROOFTOP": "exact", "RANGE_INTERPOLATED": "interpolated"}
-_GOOGLE_PLACES = {"intersection", "point_of_interest", "establishment", "premise", "park", "transit_station"}
-
-
-class Candidate(NamedTuple):
-    name: str
-    borough: Borough
-    point: Point
-    match: Match
+_GOOGLE_PLACES = {"point_of_interest", "establishment", "premise", "park", "transit_station"}
 
 
 def _check_google(_status: int, body: Any) -> None:
@@ -38,6 +32,8 @@ GEOSEARCH = Service("NYC GeoSearch")
 async def search(address: Address) -> tuple[str, list[Candidate]]:
     """The service's name, and those of its replies that are the address asked for."""
     line = f"{address.house or ''} {address.street}".strip()
+    if address.corner and any(map(is_street, address.corner)):
+        line = " & ".join(address.corner)
     where = str(*address.boroughs) if len(address.boroughs) == 1 else address.town
     if key := setting("GOOGLE_MAPS_API_KEY"):
         service, read = GOOGLE, _from_google
@@ -65,10 +61,10 @@ def _from_geosearch(reply: Any, address: Address) -> Iterator[Candidate]:
             continue
         lng, lat = feature["geometry"]["coordinates"]
         line = f"{found.get('housenumber', '')} {found.get('street', '')}"
-        if _is_the_address(address, line, borough):
-            yield Candidate(_label(line), borough, Point(lat, lng), "exact")
+        if house := _house(address, line, borough, Point(lat, lng), "exact"):
+            yield house._replace(zip_code=found.get("postalcode", ""))
         elif not address.house and not found.get("housenumber") and key_of(found["name"]) == key_of(address.street):
-            yield Candidate(found["name"].title(), borough, Point(lat, lng), "approximate")
+            yield Candidate(found["name"].title(), borough, Point(lat, lng), "approximate", key_of(found["name"]))
 
 
 def _from_google(reply: Any, address: Address) -> Iterator[Candidate]:
@@ -81,24 +77,36 @@ def _from_google(reply: Any, address: Address) -> Iterator[Candidate]:
         geometry = found["geometry"]
         point = Point(geometry["location"]["lat"], geometry["location"]["lng"])
         line = f"{parts.get('street_number', '')} {parts.get('route', '')}"
-        if _is_the_address(address, line, borough):
-            yield Candidate(_label(line), borough, point, _GOOGLE_MATCHES.get(geometry["location_type"], "approximate"))
+        name = found["formatted_address"].split(",")[0]
+        match = _GOOGLE_MATCHES.get(geometry["location_type"], "approximate")
+        if house := _house(address, line, borough, point, match):
+            yield house._replace(zip_code=parts.get("postal_code", ""))
+        elif "intersection" in found["types"]:
+            if _is_the_corner(address, name, borough):
+                yield Candidate(name, borough, point, "approximate", CORNER)
         elif not address.house and not found.get("partial_match") and _GOOGLE_PLACES.intersection(found["types"]):
-            yield Candidate(found["formatted_address"].split(",")[0], borough, point, "approximate")
+            yield Candidate(name, borough, point, "approximate", key_of(name))
 
 
 def _in_town(address: Address, names: list[str]) -> bool:
     return address.town is None or key_of(address.town) in map(key_of, names)
 
 
-def _is_the_address(address: Address, line: str, borough: Borough) -> bool:
+def _house(address: Address, line: str, borough: Borough, point: Point, match: Match) -> Candidate | None:
+    """A reply's house number and street, if they are those that were asked for."""
     house, street = split_house(plain(line))
     number = house.number_in(borough) if house else None
     if not number or not address.house or number != address.house.number_in(borough):
+        return None
+    key, typed = street_key(key_of(street), borough, number), key_of(address.street)
+    if key not in possible_keys(typed, borough, number):
+        return None
+    return Candidate(f"{house} {title(street)}", borough, point, match, key, key == street_key(typed, borough, number))
+
+
+def _is_the_corner(address: Address, name: str, borough: Borough) -> bool:
+    if not address.corner or not (streets := split_corner(plain(name))):
         return False
-    return street_key(key_of(street), borough, number) in possible_keys(key_of(address.street), borough, number)
-
-
-def _label(line: str) -> str:
-    house, street = split_house(plain(line))
-    return f"{house} {title(street)}"
+    first, second = (corner_keys(key_of(typed), borough) for typed in address.corner)
+    one, other = (street_key(key_of(street), borough, 9999) for street in streets)
+    return (one in first and other in second) or (one in second and other in first)

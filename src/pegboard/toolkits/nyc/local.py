@@ -35,6 +35,7 @@ class LocalCity:
         borders = shapely.from_wkb([archive.read(f"{number}.wkb") for number in self._precincts])
         self._borders = shapely.transform(borders, lambda points: points * (LONGITUDE_SCALE, 1) * METRES_PER_DEGREE)
         shapely.prepare(self._borders)
+        self._boxes = shapely.STRtree(shapely.envelope(self._borders))
 
         self._restrooms = [Restroom(Point(*point), fields) for point, fields in index["restrooms"]]
         self._directions = numpy.array([_direction(restroom.point) for restroom in self._restrooms])
@@ -50,10 +51,19 @@ class LocalCity:
         inside = self._shapely.intersects_xy(self._borders, at.real, at.imag)
         if inside[first := inside.argmax()]:
             return Coverage(self._precincts[first], 0)
+        gaps = self._gaps(at, SHORE_METRES)
+        return Coverage(gaps[0][1], round(gaps[0][0])) if gaps else None
+
+    async def precincts_near(self, point: Point, metres: float) -> list[int]:
+        return [precinct for _, precinct in self._gaps(point.flat(), metres)]
+
+    def _gaps(self, at: complex, metres: float) -> list[tuple[float, int]]:
+        """How far away each precinct within reach is, nearest first."""
         spot = self._shapely.Point(at.real, at.imag)
-        near = self._shapely.dwithin(self._borders, spot, SHORE_METRES).nonzero()[0]
-        gaps = [(self._shapely.shortest_line(self._borders[each], spot).length, self._precincts[each]) for each in near]
-        return Coverage(min(gaps)[1], round(min(gaps)[0])) if gaps else None
+        boxed = self._boxes.query(spot, "dwithin", metres)
+        near = boxed[self._shapely.dwithin(self._borders[boxed], spot, metres)]
+        lengths = self._shapely.length(self._shapely.shortest_line(self._borders[near], spot))
+        return sorted(zip(lengths.tolist(), (self._precincts[each] for each in near), strict=True))
 
     async def restrooms_near(self, point: Point, wanted: Callable[[Restroom], bool], limit: int) -> list[Restroom]:
         order = (self._directions @ _direction(point)).argsort()[::-1]

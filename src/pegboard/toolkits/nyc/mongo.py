@@ -56,6 +56,14 @@ class MongoCity:
         reply = await cached(f"nyc precinct {self._edition} {point}", CACHE_SECONDS, lambda: _ask(find))
         return Coverage(*reply) if reply else None
 
+    async def precincts_near(self, point: Point, metres: float) -> list[int]:
+        def find() -> list[int]:
+            near = {"near": _geojson(point), "distanceField": "metres", "maxDistance": metres}
+            pieces = self._precincts.aggregate([{"$geoNear": near}, {"$project": {"precinct": True}}])
+            return list(dict.fromkeys(piece["precinct"] for piece in pieces))
+
+        return await cached(f"nyc precincts {self._edition} {point} {metres}", CACHE_SECONDS, lambda: _ask(find))
+
     async def restrooms_near(self, point: Point, wanted: Callable[[Restroom], bool], limit: int) -> list[Restroom]:
         def find() -> list[Restroom]:
             query = {"place": {"$nearSphere": {"$geometry": _geojson(point)}}}

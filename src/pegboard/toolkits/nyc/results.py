@@ -14,6 +14,7 @@ class Place(Result):
     matched_address: str
     match: Match
     source: str
+    note: str | None = None
     data_date: str | None = None
 
 
@@ -48,6 +49,8 @@ class StationNearby(Station):
 
 class PoliceStation(StationNearby):
     nearest_station: StationNearby | None = None
+    other_precincts: list[Station] | None = None
+    """Those that may cover the address instead, when its position is an estimate near a border."""
     matched_address: str
     match: Match
     note: str | None = None
@@ -55,13 +58,14 @@ class PoliceStation(StationNearby):
 
     def as_text(self) -> str:
         own = super().as_text()
-        if self.nearest_station:
-            lines = [
-                f"Closest police station: {self.nearest_station.as_text()}.",
-                f"The address itself is covered by: {own}.",
-            ]
+        lines = [f"Closest police station: {self.nearest_station.as_text() if self.nearest_station else own}."]
+        if self.other_precincts:
+            either = "; or ".join(Station.as_text(each) for each in (self, *self.other_precincts))
+            lines.append(f"The address is near a border, so its precinct is not certain. It is one of: {either}.")
+        elif self.nearest_station:
+            lines.append(f"The address itself is covered by: {own}.")
         else:
-            lines = [f"Closest police station: {own}. Its precinct covers the address."]
+            lines[0] += " Its precinct covers the address."
         lines += [self.note or "", f"Matched {self.matched_address} ({self.match}). Data of {self.data_date}."]
         return "\n".join(filter(None, lines))
 

@@ -1,5 +1,6 @@
 """The tools."""
 
+from contextlib import suppress
 from datetime import datetime
 from functools import cache, partial
 from typing import Annotated, Any
@@ -9,6 +10,7 @@ from mcp.server import MCPServer
 from pydantic import Field
 
 from pegboard.toolkits.nyc import loading, stations
+from pegboard.toolkits.nyc.addresses import parse_address
 from pegboard.toolkits.nyc.city import City, Coverage, Restroom
 from pegboard.toolkits.nyc.geocoding import geocode
 from pegboard.toolkits.nyc.ground import NycError, Point, checked_point
@@ -25,12 +27,19 @@ from pegboard.toolkits.nyc.results import (
 )
 from pegboard.toolkits.serving import make_server
 
+DOUBT_METRES = {"interpolated": 50, "approximate": 100}
+"""How far off an estimated position may well be. Borders run down the middle of streets."""
+
 Address = Annotated[str, Field(description="Street address, with the borough or ZIP code if given")]
 
 
 async def convert_address_to_point(address: Address) -> Place:
     """Get the latitude and longitude of a New York City address."""
-    return await geocode(address)
+    place = await geocode(address)
+    city = await loading.loaded_city() if place.match != "exact" else None
+    if city and len(possible := await _possible_precincts(city, place)) > 1:
+        place.note = f"An estimate, near a border: it may be in precinct {' or '.join(map(str, sorted(possible)))}."
+    return place
 
 
 async def get_police_precinct(lat: float, lng: float) -> Precinct:
@@ -43,8 +52,8 @@ async def get_police_precinct(lat: float, lng: float) -> Precinct:
     return Precinct(precinct_number=coverage.precinct, data_date=city.dates["precincts"])
 
 
-async def get_precinct_info(precinct_number: int) -> PrecinctInfo:
-    """Get the name, phone and address of an NYPD precinct from its number."""
+async def get_precinct_info(precinct_number: int | str) -> PrecinctInfo:
+    """Get the name, phone and address of an NYPD precinct from its number or name."""
     return PrecinctInfo(**vars(stations.station_of(precinct_number).details), data_date=stations.DATE)
 
 
@@ -55,6 +64,7 @@ async def find_police_station(address: Address) -> PoliceStation:
     city = await loading.required_city()
     coverage = await _coverage(city, point)
     own, nearest = stations.station_of(coverage.precinct), stations.nearest_station(point)
+    others = [number for number in await _possible_precincts(city, place) if number != coverage.precinct]
 
     def nearby(house: stations.StationHouse) -> StationNearby:
         return StationNearby(**vars(house.details), distance_m=round(point.metres_to(house.point)))
@@ -62,6 +72,7 @@ async def find_police_station(address: Address) -> PoliceStation:
     return PoliceStation(
         **vars(nearby(own)),
         nearest_station=None if nearest is own else nearby(nearest),
+        other_precincts=[stations.station_of(number).details for number in others] or None,
         matched_address=place.matched_address,
         match=place.match,
         note=f"The address is {coverage.metres} m past that precinct's mapped border." if coverage.metres else None,
@@ -121,13 +132,21 @@ async def find_closest_restroom(
 
 async def _starting_point(lat: float | None, lng: float | None, address: str) -> tuple[Point, str | None]:
     # Models send both. Beside a street address the coordinates are a guess; beside coordinates, "NYC" is a filler.
-    is_filler = lat == lng == 0 or any(map(str.isdigit, address))
+    is_filler = lat == lng == 0 or _is_one_spot(address)
     if lat is not None and lng is not None and not (address and is_filler):
         return checked_point(lat, lng), None
     if not address.strip():
         raise NycError("Give either an address, or both lat and lng.")
     place = await geocode(address)
     return Point(place.lat, place.lng), place.matched_address
+
+
+def _is_one_spot(address: str) -> bool:
+    """As a house or a corner is, also with no digit: `One Times Square`, `Canal and Broadway`."""
+    with suppress(NycError):
+        if (parsed := parse_address(address)).house or parsed.corner:
+            return True
+    return any(map(str.isdigit, address))
 
 
 def city_time() -> datetime:
@@ -139,6 +158,13 @@ async def _coverage(city: City, point: Point) -> Coverage:
     if coverage is None:
         raise NycError(f"The point ({point.lat}, {point.lng}) is outside New York City, or out on the water.")
     return coverage
+
+
+async def _possible_precincts(city: City, place: Place) -> list[int]:
+    """Those that an estimated position may really be in. Empty for an exact one."""
+    if place.match == "exact":
+        return []
+    return await city.precincts_near(Point(place.lat, place.lng), DOUBT_METRES[place.match])
 
 
 def _off_the_map(coverage: Coverage) -> str:

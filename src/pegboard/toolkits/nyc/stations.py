@@ -5,14 +5,18 @@ precinct pages on nyc.gov did in October 2026.
 """
 
 import csv
+import re
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
+from pegboard.config.text import shorten
 from pegboard.toolkits.nyc.ground import NycError, Point
 from pegboard.toolkits.nyc.results import Station
+from pegboard.toolkits.nyc.streets import key_of
 
 DATE = "2026-10"
+_FILLER = re.compile(r"PRECINCT|PCT|NYPD|POLICE|STATION|HOUSE|NUMBER|\bNO\b(?=\.? ?\d)|(?<=\d)\.0$")
 
 
 class StationHouse(NamedTuple):
@@ -37,12 +41,26 @@ def directory() -> dict[int, StationHouse]:
     }
 
 
-def station_of(precinct: int) -> StationHouse:
-    try:
-        return directory()[precinct]
-    except KeyError:
+def station_of(precinct: int | str) -> StationHouse:
+    """By its number, or by a name such as `19th`, `the 19th Precinct` or `Midtown North`."""
+    number = precinct if isinstance(precinct, int) else _number_of(precinct)
+    if number not in directory():
         numbers = ", ".join(map(str, directory()))
-        raise NycError(f"The directory has no precinct {precinct}. The precincts are {numbers}.") from None
+        asked = shorten(repr(precinct), 60)
+        raise NycError(f"The directory has no precinct {asked}. The precincts are {numbers}.")
+    return directory()[number]
+
+
+def _number_of(name: str) -> int | None:
+    """None unless every part agrees, as in `Midtown North Precinct (precinct 18)`."""
+    names = {key: number for number, house in directory().items() for key in (str(number), _key(house.details.name))}
+    names |= {"MTN": 18, "MTS": 14}
+    numbers = {names.get(key.lstrip("0")) for part in re.split("[(),]", name[:200]) if (key := _key(part))}
+    return numbers.pop() if len(numbers) == 1 else None
+
+
+def _key(name: str) -> str:
+    return key_of(_FILLER.sub(" ", name.upper()))
 
 
 def nearest_station(point: Point) -> StationHouse:

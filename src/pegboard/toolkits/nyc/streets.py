@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from pegboard.toolkits.nyc.spoken import ORDINALS, in_digits
+
 _TYPES = ("ST", "AVE", "PL", "RD", "BLVD", "DR", "CT", "LN", "PKWY", "TER", "TPKE", "SQ", "PLZ", "EXPY", "HWY")
 _COMPLETE = (*_TYPES, "WAY", "BOWERY", "CONCOURSE")
 
@@ -39,17 +41,16 @@ _SPELLINGS = {
     "N": "NORTH NO",
     "S": "SOUTH SO",
     "BROADWAY": "BWAY BDWY",
+    "LEXINGTON": "LEX",
     "AND": "&",
 }
-_ORDINALS = """FIRST SECOND THIRD FOURTH FIFTH SIXTH SEVENTH EIGHTH NINTH TENTH ELEVENTH TWELFTH THIRTEENTH FOURTEENTH
-    FIFTEENTH SIXTEENTH SEVENTEENTH EIGHTEENTH NINETEENTH TWENTIETH"""
 _SHORT = {long: short for short, spellings in _SPELLINGS.items() for long in spellings.split()}
-_SHORT |= {word: str(number) for number, word in enumerate(_ORDINALS.split(), 1)}
-_SHORT |= {"TWENTY": "2", "THIRTY": "3", "FORTY": "4", "FIFTY": "5"}  # Keys have no spaces: Forty Second is 42.
+_SHORT |= {word: str(number) for word, number in ORDINALS.items()}
 
 # "1ST" is an ordinal, but in "54ST" the letters are the street's type.
 _ORDINAL_ENDING = re.compile(r"(?:(?<=\d)(?:TH|ND|RD)|(?<=1)(?<!11)ST)(?=ST|AV|\b)")
 _WORD = re.compile(r"\d+|[^\W\d_]+|&")
+_NUMBERED = re.compile(rf"[EWNS]?\d+(?:{'|'.join(_TYPES)})[NSEW]?")
 _SILENT = {"THE", "OF", "JR"}
 
 # Manhattan streets with two names: how one begins, the key of the other, and the lowest house number that they share.
@@ -77,8 +78,11 @@ def plain(text: str) -> str:
 
 def key_of(name: str) -> str:
     """`W. 54th St` and `WEST 54 STREET` are both `W54ST`. Spaces go, since `Mac Dougal` is `MacDougal`."""
-    words = _WORD.findall(_ORDINAL_ENDING.sub(" ", plain(name)))
-    return "".join([_SHORT.get(word, word) for word in words if word not in _SILENT])
+    words = _WORD.findall(_ORDINAL_ENDING.sub(" ", in_digits(plain(name))))
+    key = ""
+    for word in (_SHORT.get(word, word) for word in words if word not in _SILENT):
+        key += f"-{word}" if word[0].isdigit() and key[-1:].isdigit() else word  # 4 2nd Street is not 42nd Street.
+    return key
 
 
 def manhattan_key(key: str, number: int) -> str:
@@ -98,6 +102,22 @@ def _ordinal(number: int) -> str:
 
 def is_type(word: str) -> bool:
     return key_of(word) in _TYPES
+
+
+def is_numbered(name: str) -> bool:
+    """As `W 14th St` is, and `7 Avenue South`. `7 Avenue S` may be a house on Avenue S."""
+    return bool(_NUMBERED.fullmatch(key_of(name))) and not re.fullmatch(r"\d+ AV[A-Z.]* [NSEW]\.?", name)
+
+
+def is_street(name: str) -> bool:
+    """Whether a name with no house number is a street's. A longer one may be a place's: Apple Fifth Avenue."""
+    *words, last = [word for word in name.split() if not is_direction(word)] or [""]
+    is_named = len(words) == 1 and is_type(last) and key_of(last) not in ("SQ", "PLZ")
+    return is_named or is_numbered(name) or key_of(name) in ("BROADWAY", "BOWERY")
+
+
+def is_direction(word: str) -> bool:
+    return key_of(word) in ("N", "S", "E", "W")
 
 
 def completions(key: str, *, directions: bool) -> list[str]:

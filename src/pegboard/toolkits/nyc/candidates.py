@@ -1,0 +1,62 @@
+"""The places that an address may mean, and the choice among them."""
+
+from typing import NamedTuple
+
+from pegboard.toolkits.nyc.addresses import Address
+from pegboard.toolkits.nyc.boroughs import Borough
+from pegboard.toolkits.nyc.ground import NycError, Point
+from pegboard.toolkits.nyc.numbering import BLOCK_METRES
+from pegboard.toolkits.nyc.results import Match
+
+CORNER = "&"
+"""The key of every intersection."""
+
+
+class Candidate(NamedTuple):
+    name: str
+    borough: Borough
+    point: Point
+    match: Match
+    key: str
+    """The same for all spellings of its street."""
+    as_typed: bool = True
+    """False if its street has a word that was not typed, such as Place or West."""
+    zip_code: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}, {self.borough}"
+
+
+def only(address: Address, found: list[Candidate]) -> Candidate:
+    """The one place that is meant, or an error with the choices. Each of those, typed back, is found."""
+    found = [each for each in found if each.borough is address.likely] or found
+    if address.zip_code:
+        found = [each for each in found if each.zip_code == address.zip_code] or found
+    if any(each.as_typed and each.match == "exact" for each in found):
+        # 1 Bowling Green is not on Bowling Green Place, if Bowling Green has that number.
+        found = [each for each in found if each.as_typed]
+    typed_words = set(address.street.split())
+    found.sort(key=lambda each: -len(typed_words.intersection(each.name.upper().split())))
+    distinct: list[Candidate] = []
+    for each in found:
+        if not any(_is_same(each, other) for other in distinct):
+            distinct.append(each)
+    if len(distinct) > 1:
+        raise NycError(f"{address.typed!r} could be {choices(distinct)}. Which one is meant?")
+    return distinct[0]
+
+
+def choices(found: list[Candidate]) -> str:
+    labels = [each.label for each in found]
+    if len(set(labels)) < len(labels):
+        labels = [f"{each.label} {each.zip_code}".strip() for each in found]
+    return " or ".join(map(repr, sorted(set(labels))))
+
+
+def _is_same(one: Candidate, other: Candidate) -> bool:
+    """A geocoder may list a building under several spellings: Centre Street and Center Street."""
+    if (one.borough, one.key) != (other.borough, other.key):
+        return False
+    is_near = one.point.metres_to(other.point) <= BLOCK_METRES
+    return is_near or (one.key != CORNER and one.zip_code == other.zip_code)
