@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Annotated
 
 from mcp.server import MCPServer
@@ -12,7 +13,7 @@ from pegboard.config.secrets import get_logger
 from pegboard.errors import PegboardError
 from pegboard.toolkits.services import ServiceError, setting
 from pegboard.toolkits.serving import ToolkitError, make_server
-from pegboard.toolkits.weather import places, reports, results
+from pegboard.toolkits.weather import areas, places, reports, results
 from pegboard.toolkits.weather.open_meteo import OpenMeteo
 from pegboard.toolkits.weather.openweathermap import OpenWeatherMap
 from pegboard.toolkits.weather.places import Place, Query
@@ -95,12 +96,12 @@ async def _locate(location: str) -> AsyncIterator[tuple[Provider, Place]]:
 
 async def _find(provider: Provider, location: str) -> Place:
     query = places.parse(location)
-    if not query.qualifiers and (place := await _search(provider, query)):
-        return place
-    await asyncio.to_thread(places.load_areas)  # Too slow for the loop, and not needed for a plain name.
-    if query.qualifiers and (place := await _search(provider, query)):
+    await asyncio.to_thread(areas.load)  # The first time is too slow for the loop.
+    if place := await _search(provider, query):
         return place
     if (split := places.with_comma(query)) and (place := await _search(provider, split)):
+        return place
+    if place := await _search_in_city(provider, query):
         return place
     raise ToolkitError(f"No place called {location!r} was found. Check the spelling. {places.HINT}")
 
@@ -109,4 +110,17 @@ async def _search(provider: Provider, query: Query) -> Place | None:
     for text in provider.searches(query):
         if place := places.choose(query, await provider.search(text)):
             return place
+    return None
+
+
+async def _search_in_city(provider: Provider, query: Query) -> Place | None:
+    """`Williamsburg, Brooklyn`: the qualifier is a city, which the services do not list beside a place."""
+    if not query.qualifiers or len(name := query.qualifiers[0]) <= 3 or areas.country_code(name):
+        return None
+    if not (city := await _search(provider, Query(name, query.qualifiers[1:]))):
+        return None
+    for text in (query.name, f"{query.name}, {name}"):
+        nearby = [each for each in await provider.search(text) if places.is_near(each, city)]
+        if place := places.choose(Query(query.name), nearby):
+            return replace(place, note=None)
     return None

@@ -1,35 +1,26 @@
 """From a location as typed to one place. Geocoders offer near misses freely, so the choice is made here."""
 
+import math
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 from pegboard.toolkits.coordinates import read_coordinates
 from pegboard.toolkits.serving import ToolkitError
+from pegboard.toolkits.weather.areas import country_code, country_name, fold, region_codes, regions
 
 MAX_LENGTH = 200
 _WELL_KNOWN = 20_000
+_LARGE = 100_000
+_CITY_RADIUS_KM = 35
+_BRITISH_NATIONS = ("england", "scotland", "wales", "northern ireland")
 HINT = "Give a city, such as 'Paris' or 'Paris, TX', or coordinates, such as '40.71,-74.0'."
 
 _AROUND = " ,;:?!¿¡。、؟،।\"'`*“”„‘’«»「」"
 _POSTCODE = re.compile(r"\d{4,6}(-\d{3,4})?|[a-z]{1,2}\d[a-z\d]?( ?\d[a-z][a-z\d])?", re.IGNORECASE)
 # The part of a name that people leave off: Frankfurt am Main, Washington D.C., New York County.
 _TAIL = re.compile(r" (?:dc|county|(?:am|an|im|upon|on|de|del|sur) .+)$")
-_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", ".": "", "'": "", "’": ""})
-_COUNTRY_NAMES = {
-    "GB": ["uk", "britain", "great britain"],
-    "US": ["america"],
-    "RU": ["russia"],
-    "TR": ["turkey"],
-    "AE": ["uae"],
-    "NL": ["holland"],
-    "KR": ["korea"],
-    "CI": ["ivory coast"],
-    "CD": ["drc", "dr congo", "democratic republic of congo", "democratic republic of the congo"],
-}
 
 
 @dataclass(frozen=True)
@@ -37,6 +28,8 @@ class Place:
     name: str
     lat: float
     lon: float
+    note: str | None = None
+    """What else the name may have meant."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +46,10 @@ class Candidate:
     # The service matches postcodes, or names that it does not show (Bombay for Mumbai), and nothing looser.
     found_by_postcode: bool = False
     found_by_alias: bool = False
+
+    @property
+    def label(self) -> str:
+        return ", ".join(dict.fromkeys(filter(None, [self.name, self.region, self.country or self.country_code])))
 
 
 @dataclass(frozen=True)
@@ -101,14 +98,45 @@ def choose(query: Query, candidates: list[Candidate]) -> Place | None:
     fitting = [each for each in inside if _is_called(each, query.name, is_first=each is inside[0])]
     if not fitting:
         return None
-    best = fitting[0]
-    # CA is California before it is Canada, unless the place in Canada is far better known.
-    for each in fitting:
-        if query.qualifiers and _is_in_region(each, query.qualifiers[0]) and each.population * 10 >= best.population:
-            best = each
-            break
-    label = dict.fromkeys(filter(None, [best.name, best.region, best.country or best.country_code]))
-    return Place(", ".join(label), best.lat, best.lon)
+    named = [each for each in fitting if _is_among(query.name, each.name, *each.other_names)]
+    ranked = [each for each in fitting if not named or each in named or _outweighs(each, named[0], query.name)]
+    best = ranked[0]
+    if query.qualifiers:
+        # CA is California before it is Canada, unless the place in Canada is far better known.
+        in_region = (each for each in ranked if _is_in_region(each, query.qualifiers[0]))
+        best = next((each for each in in_region if each.population * 10 >= best.population), best)
+    elif 0 < best.population < _LARGE:
+        best = next((each for each in named if _is_among(query.name, each.region)), best)
+    passed_over = fitting[0] not in ranked
+    note = f"{fitting[0].label} also goes by that name." if passed_over else None
+    if not query.qualifiers and (best.population < _LARGE or not named):
+        note = _region_note(query.name, best) or note
+    return Place(best.label, best.lat, best.lon, note)
+
+
+def is_near(candidate: Candidate, city: Place) -> bool:
+    east = (candidate.lon - city.lon) * math.cos(math.radians(city.lat))
+    return math.hypot(candidate.lat - city.lat, east) * 111 <= _CITY_RADIUS_KM
+
+
+def _outweighs(by_alias: Candidate, named: Candidate, name: str) -> bool:
+    """Whether another name for a city beats a place that has the name: Madras is Chennai, but Goa is not Genoa."""
+    wanted = fold(name)
+    if len(wanted) == 3 and wanted.isascii():  # An airport's code.
+        return False
+    is_respelling = fold(by_alias.name)[:3] == wanted[:3]  # Sevilla for Seville.
+    return by_alias.population >= named.population * (10 if is_respelling else 100)
+
+
+def _region_note(name: str, town: Candidate) -> str | None:
+    """Geocoders list few states and provinces, and so offer a small namesake: for Goa, one in the Philippines."""
+    codes = sorted(region_codes(name)) if len(name) > 2 else []
+    country = _country_of(town)
+    # Outside the US, a service and ISO often name one region differently.
+    if not codes or any(code[:2] == country != "US" for code in codes) or _is_in_region(town, name):
+        return None
+    countries = " and ".join(dict.fromkeys(country_name(code[:2]) for code in codes))
+    return f"This is not the region of that name in {countries}. For that, give a city in it."
 
 
 def _is_called(candidate: Candidate, name: str, *, is_first: bool) -> bool:
@@ -130,50 +158,22 @@ def _is_among(name: str, *names: str | None) -> bool:
 
 
 def _is_in(candidate: Candidate, area: str) -> bool:
-    if _is_among(area, candidate.region, candidate.country, *candidate.districts) or _is_in_region(candidate, area):
+    region, country = candidate.region or "", _country_of(candidate)
+    if _is_among(area, *region.split(","), candidate.country, *candidate.districts) or _is_in_region(candidate, area):
         return True
-    return (code := country_code(area)) is not None and code == _country_of(candidate)
+    # WeatherAPI.com gives a British place's county, not its nation, and ISO lacks many counties.
+    if country == "GB" and not _regions_of(candidate) and fold(area) in _BRITISH_NATIONS:
+        return True
+    return country is not None and country_code(area) == country
 
 
 def _is_in_region(candidate: Candidate, area: str) -> bool:
-    region = fold(candidate.region or "").replace("washington dc", "district of columbia")
-    return any(code[:2] == _country_of(candidate) and name == region for code, name in regions(area))
+    return any(code in _regions_of(candidate) for code, _ in regions(area))
+
+
+def _regions_of(candidate: Candidate) -> set[str]:
+    return {code for code in region_codes(candidate.region or "") if code[:2] == _country_of(candidate)}
 
 
 def _country_of(candidate: Candidate) -> str | None:
     return candidate.country_code or country_code(candidate.country or "")
-
-
-def fold(name: str) -> str:
-    """A name without the differences that people do not type: case, accents, punctuation, Saint for St."""
-    letters = unicodedata.normalize("NFKD", name.casefold().translate(_LETTERS))
-    words = re.findall(r"\w+", "".join(letter for letter in letters if not unicodedata.combining(letter)))
-    plain = " ".join({"saint": "st", "fort": "ft", "mount": "mt"}.get(word, word) for word in words)
-    return plain.removeprefix("the ").removeprefix("city of ").replace("new york city", "new york")
-
-
-def country_code(name: str) -> str | None:
-    return load_areas()[0].get(fold(name))
-
-
-def regions(name: str) -> list[tuple[str, str]]:
-    """The ISO code and folded name of each state or province that has this name or abbreviation."""
-    return load_areas()[1].get(fold(name), [])
-
-
-@cache
-def load_areas() -> tuple[dict[str, str], dict[str, list[tuple[str, str]]]]:
-    import pycountry
-
-    countries = {name: code for code, names in _COUNTRY_NAMES.items() for name in names}
-    for country in pycountry.countries:
-        for field in ("alpha_2", "alpha_3", "name", "official_name", "common_name"):
-            if name := getattr(country, field, None):
-                countries[fold(name)] = country.alpha_2
-    by_name = defaultdict(list)
-    for region in pycountry.subdivisions:
-        if region.parent_code is None:
-            name = fold(region.name)
-            for key in (name, region.code[3:].lower()):
-                by_name[key].append((region.code, name))
-    return countries, dict(by_name)

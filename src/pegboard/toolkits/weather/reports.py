@@ -18,10 +18,11 @@ class Heading(TypedDict):
     location: str
     coord: Coord
     source: str
+    note: str | None
 
 
 def heading(place: Place, source: str) -> Heading:
-    return Heading(location=place.name, coord=Coord(lat=place.lat, lon=place.lon), source=source)
+    return Heading(location=place.name, coord=Coord(lat=place.lat, lon=place.lon), source=source, note=place.note)
 
 
 def current_weather(head: Heading, now: Now, units: Units) -> results.CurrentWeather:
@@ -94,6 +95,8 @@ def air_quality(head: Heading, air: Air) -> results.AirQuality:
 
 
 def forecast(head: Heading, now: Now, days: list[Day], asked: int, units: Units) -> results.Forecast:
+    short = f"The service gave {len(days)} of the {asked} days asked for." if len(days) < asked else None
+    head = head | {"note": " ".join(filter(None, [head["note"], short])) or None}
     return results.Forecast(
         **head,
         local_time=now.time,
@@ -111,5 +114,4 @@ def forecast(head: Heading, now: Now, days: list[Day], asked: int, units: Units)
             )
             for day in days
         ],
-        note=f"The service gave {len(days)} of the {asked} days asked for." if len(days) < asked else None,
     )

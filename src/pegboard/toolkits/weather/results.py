@@ -53,10 +53,12 @@ class Report(Result):
     location: str
     coord: Coord
     source: str
+    note: str | None = None
 
     def _text(self, topic: str, facts: str, time: str | None = None) -> str:
         when = f" As of {time} local time." if time else ""
-        return f"{topic} {self.location}: {facts or 'no readings'}.\nSource: {self.source}.{when}"
+        lines = [f"{topic} {self.location}: {facts or 'no readings'}.", self.note, f"Source: {self.source}.{when}"]
+        return "\n".join(filter(None, lines))
 
 
 class CurrentWeather(Report):
@@ -187,7 +189,6 @@ class Forecast(Report):
     local_time: str | None = None
     summary: str
     days: list[ForecastDay]
-    note: str | None = None
 
     def as_text(self) -> str:
         # A model does not know today's date, so it could not tell which line is tomorrow's.

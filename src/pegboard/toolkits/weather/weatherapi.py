@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from pegboard.toolkits.services import Service, ServiceError, get_json, setting
-from pegboard.toolkits.weather.places import Candidate, Place, Query, country_code, regions
+from pegboard.toolkits.weather.areas import country_code, regions
+from pegboard.toolkits.weather.places import Candidate, Place, Query
 from pegboard.toolkits.weather.readings import PLACE_CACHE_SECONDS, Air, Day, Now, Sky, pollutants_in
 
 _FREE_DAYS, _MOST_DAYS = 3, 14

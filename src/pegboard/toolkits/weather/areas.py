@@ -1,0 +1,83 @@
+"""Countries, states and provinces, by the names that people and services use for them."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from functools import cache
+from typing import NamedTuple
+
+_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", ".": "", "'": "", "’": ""})
+_COUNTRY_NAMES = {
+    "GB": ["uk", "britain", "great britain"],
+    "US": ["america"],
+    "RU": ["russia"],
+    "TR": ["turkey"],
+    "AE": ["uae"],
+    "NL": ["holland"],
+    "KR": ["korea"],
+    "CI": ["ivory coast"],
+    "CD": ["drc", "dr congo", "democratic republic of congo", "democratic republic of the congo"],
+}
+_STATE_NAMES = """AL Ala, AZ Ariz, AR Ark, CA Calif, CO Colo, CT Conn, DE Del, DC Washington DC, FL Fla, IL Ill,
+    IN Ind, KS Kan, MA Mass, MI Mich, MN Minn, MS Miss, MT Mont, NE Neb, NV Nev, OK Okla, OR Ore, PA Penn, TN Tenn,
+    TX Tex, WA Wash, WV WVa, WI Wis, WY Wyo"""
+# ISO adds other languages and titles: "Wales [Cymru GB-CYM]", "Edinburgh, City of".
+_ISO_EXTRAS = re.compile(r" \[.*|, .* of$")
+
+
+class Areas(NamedTuple):
+    countries: dict[str, str]
+    country_names: dict[str, str]
+    regions: dict[str, list[tuple[str, str]]]
+    parents: dict[str, set[str]]
+
+
+def fold(name: str) -> str:
+    """A name without the differences that people do not type: case, accents, punctuation, Saint for St."""
+    letters = unicodedata.normalize("NFKD", name.casefold().translate(_LETTERS))
+    words = re.findall(r"\w+", "".join(letter for letter in letters if not unicodedata.combining(letter)))
+    plain = " ".join({"saint": "st", "fort": "ft", "mount": "mt", "nyc": "new york"}.get(word, word) for word in words)
+    return plain.removeprefix("the ").removeprefix("city of ").replace("new york city", "new york")
+
+
+def country_code(name: str) -> str | None:
+    return load().countries.get(fold(name))
+
+
+def country_name(code: str) -> str:
+    return load().country_names[code]
+
+
+def regions(name: str) -> list[tuple[str, str]]:
+    """The ISO code and folded name of each state or province that has this name or abbreviation."""
+    known, key = load().regions, fold(name)
+    return known.get(key) or known.get(re.sub(r"^state of | (?:state|province|prefecture)$", "", key), [])
+
+
+def region_codes(name: str) -> set[str]:
+    """The ISO codes of the regions that have this name, or hold a county that has it: Gwynedd is in GB-WLS."""
+    around = (load().parents.get(fold(part), ()) for part in name.split(","))
+    return {code for code, _ in regions(name)}.union(*around)
+
+
+@cache
+def load() -> Areas:
+    import pycountry
+
+    countries = {name: code for code, names in _COUNTRY_NAMES.items() for name in names}
+    for country in pycountry.countries:
+        for field in ("alpha_2", "alpha_3", "name", "official_name", "common_name"):
+            if name := getattr(country, field, None):
+                countries[fold(name)] = country.alpha_2
+    by_name, parents = defaultdict(list), defaultdict(set)
+    for region in pycountry.subdivisions:
+        name = fold(_ISO_EXTRAS.sub("", region.name))
+        if region.parent_code:
+            parents[name].add(region.parent_code)
+        else:
+            for key in (name, region.code[3:].lower()):
+                by_name[key].append((region.code, name))
+    for code, name in (each.split(maxsplit=1) for each in _STATE_NAMES.split(",")):
+        by_name[fold(name)] += [region for region in by_name[code.lower()] if region[0] == f"US-{code}"]
+    names = {each.alpha_2: getattr(each, "common_name", each.name) for each in pycountry.countries}
+    return Areas(countries, names, dict(by_name), dict(parents))
