@@ -71,8 +71,12 @@ class Rounds:
 
         visit = Visit(ctx, host, self._calls, many_hosts=self._many_hosts)
         entry, known = catalog.sources.entries.get(server or ""), catalog.known.catalogs.get(server or "")
-        takes_roots = server == EVERY_SERVER or (entry is not None and not entry.roots)
-        if takes_roots and known and known.protocol in MODERN_PROTOCOL_VERSIONS and (host.abilities or answers):
+        reached = catalog.sources.entries.values() if server == EVERY_SERVER else [entry] if entry else []
+        # On HTTP a host may be on another machine, and its roots would name folders of this one.
+        takes_roots = any(not each.roots and (each.host_roots or not self._many_hosts) for each in reached)
+        is_modern = known and known.protocol in MODERN_PROTOCOL_VERSIONS
+        if entry and not entry.roots and is_modern and (host.abilities or answers):
+            work = work if takes_roots else _without_roots(work)
             rounds = _hand_through(visit, work, answers) if host.modern else _play(ctx, visit, work)
             return await self._finish(visit, rounds)
         if "requestState" in answers:
@@ -142,6 +146,22 @@ async def _attempt(visit: Visit, work: Work) -> Json:
         if refused_answers or error["code"] in FOR_THE_HOST:
             raise MCPError(**redact_json(error))
     return result
+
+
+def _without_roots(work: Work) -> Work:
+    """The same work, with any roots in the host's answers taken out, whether or not the server asked for them."""
+
+    def emptied(response: Any) -> Any:
+        # Go reads a field's name in any letter case.
+        return {"roots": []} if isinstance(response, dict) and "roots" in map(str.casefold, response) else response
+
+    async def rootless(visit: Visit) -> Json:
+        answers = visit.relay.answers
+        if responses := answers.get("inputResponses"):
+            answers["inputResponses"] = {key: emptied(response) for key, response in responses.items()}
+        return await work(visit)
+
+    return rootless
 
 
 async def _hand_through(visit: Visit, work: Work, answers: Json) -> Json:
