@@ -44,10 +44,11 @@ def with_text(message: Message, text: str) -> Message:
     return message.model_copy(update={"content": [*message.content, {"type": "text", "text": text}]})
 
 
-def with_suggestions(messages: list[AnyMessage], suggestions: Mapping[str, str]) -> list[AnyMessage]:
-    if not suggestions:
+def with_notes(messages: list[AnyMessage], notes: Mapping[str, str]) -> list[AnyMessage]:
+    """Add each note to the message whose id it is under."""
+    if not notes:
         return messages
-    return [with_text(each, text) if (text := suggestions.get(each.id or "")) else each for each in messages]
+    return [with_text(each, text) if (text := notes.get(each.id or "")) else each for each in messages]
 
 
 def through_call_tool(messages: list[AnyMessage], listed: Container[str]) -> list[AnyMessage]:

@@ -1,10 +1,13 @@
 """How long one run may go on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
+from pegboard.agent.loops import STOP_AFTER
 from pegboard.agent.notes import RunNotes
+from pegboard.agent.sizes import size_of
 from pegboard.config.settings import check_limits
 
 LIMIT = "pegboard_limit"
@@ -20,8 +23,11 @@ class Limits:
     def __post_init__(self) -> None:
         check_limits(1, **{name: value for name, value in vars(self).items() if value is not None})
 
-    def before_request(self, run: RunNotes) -> AIMessage | None:
-        """The run's last message, if it may not ask the model again."""
+    def before_request(self, run: RunNotes, repeats: int) -> AIMessage | None:
+        """The run's last message, if it may not ask the model again. `repeats` counts steps with the same write."""
+        if repeats >= STOP_AFTER:
+            text = f"Stopped: the model made the same write {repeats} steps running, with the same result each time."
+            return AIMessage(f"{text} Send a message to go on.", response_metadata={LIMIT: "repeated_write"})
         if self.max_steps and run["steps"] >= self.max_steps:
             return _stop("max_steps", self.max_steps, "steps")
         if self.max_run_tokens and run["tokens"] >= self.max_run_tokens:
@@ -33,6 +39,10 @@ class Limits:
         if self.max_tool_calls and run["tool_calls"] > self.max_tool_calls:
             return _stop("max_tool_calls", self.max_tool_calls, "tool calls")
         return None
+
+
+def tokens_used(sent: Sequence[BaseMessage], reply: AIMessage) -> int:
+    return reply.usage_metadata["total_tokens"] if reply.usage_metadata else size_of([*sent, reply])
 
 
 def _stop(name: str, limit: int, unit: str) -> AIMessage:

@@ -7,6 +7,7 @@ from langchain.agents.middleware.types import AgentState, PrivateStateAttr
 from langchain_core.messages import BaseMessage
 from typing_extensions import TypedDict
 
+from pegboard.agent.models.wire import Lessons
 from pegboard.errors import ThreadError
 from pegboard.tools import Json
 
@@ -27,10 +28,12 @@ class ThreadNotes(TypedDict):
     question: str | None
     """The id of the last message that was taken in."""
     suggestions: dict[str, str]
-    """The tools suggested for a message, by its id. Kept, so that every later request has the same bytes."""
+    """What requests add to a message, by its id: suggested tools, or word of a loop. Kept, so that the bytes stay."""
     delivered: list[str]
     """The keys of writes whose results the model has seen. They outlast middleware that drops old messages."""
     summary: Summary | None
+    lessons: NotRequired[dict[str, Lessons]]
+    """What providers' refusals have shown, by model."""
 
 
 class RunNotes(TypedDict):

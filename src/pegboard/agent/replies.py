@@ -1,13 +1,15 @@
 """Putting a model's reply in order before anything else sees it."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from uuid import uuid4
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.messages.tool import tool_call
 
+from pegboard.agent import garbled
 from pegboard.agent.limits import LIMIT
-from pegboard.board import Board, builtins
+from pegboard.board import Board, Offer, builtins
 from pegboard.tools.names import new_call_id
 
 CALL_TOOL = builtins.CALL_TOOL.name
@@ -15,32 +17,64 @@ CALL_TOOL = builtins.CALL_TOOL.name
 _BROKEN = "Not run: the arguments were not one valid JSON object. Call {name} again. You sent: {sent}"
 _CUT_OFF = "Not run: the reply reached its token limit before this call was complete. Send a shorter call."
 _NO_TARGET = 'Not run: call_tool takes {"name": "the tool\'s name", "arguments": {an object}}.'
+_AS_TEXT = "Not run: you wrote this call in your answer's text. Make it as a real tool call, with its arguments."
+_STILL_AS_TEXT = (
+    "The model wrote a tool call as text, so it was not run. Turn on tool calling in its server, or use another model."
+)
+
+_OUT_OF_TOKENS = {"length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
+_FILTERED = {
+    *("content_filter", "refusal"),
+    *("content_filtered", "guardrail_intervened"),  # Bedrock
+    *("safety", "recitation", "prohibited_content", "blocklist", "spii"),  # Gemini
+}
 
 
-def tidy(reply: AIMessage, board: Board, own: Container[str]) -> tuple[AIMessage, list[ToolMessage]]:
-    """Give each call its own id and its real tool's name, and answer those that cannot be run.
+@dataclass(frozen=True)
+class ToolNames:
+    """The tools that a reply may call."""
 
-    `own` names the agent's tools that are not the board's.
-    """
-    if not reply.tool_calls and not reply.invalid_tool_calls:
-        return _explain_ending(reply), []
+    board: Board
+    own: Collection[str]
+    """The agent's tools that are not the board's."""
+    offer: Offer | None
+    """None for the embedded model, whose calls are held to a grammar."""
 
-    def is_generic(call: ToolCall) -> bool:
-        return call["name"] in builtins.GENERIC and call["name"] not in own
+    def resolve(self, written: str) -> str | None:
+        return garbled.real_name(written, self._find, self._all)
 
-    calls: list[tuple[ToolCall, str | None]] = []
-    for call in reply.tool_calls:
-        if is_generic(call) and (target := builtins.target_of(call["args"])):
-            call = {**call, "name": target[0], "args": target[1]}
+    def is_generic(self, name: str) -> bool:
+        return name in builtins.GENERIC and name not in self.own
+
+    def _find(self, name: str) -> str | None:
+        if name in self.own or name in builtins.RESERVED:
+            return name
         # A bare name would slip past middleware that watches for the full one.
-        tool = None if call["name"] in own else board.find_tool(call["name"])
-        calls.append(({**call, "name": tool.name if tool else call["name"]}, _NO_TARGET if is_generic(call) else None))
+        return tool.name if (tool := self.board.find_tool(name)) else None
+
+    def _all(self) -> list[str]:
+        tools = [*self.offer.tools, *self.offer.listing.tools] if self.offer else []
+        return [*filter(None, self.own), *(tool.name for tool in tools)]
+
+
+def tidy(reply: AIMessage, names: ToolNames, history: Sequence[BaseMessage]) -> tuple[AIMessage, list[ToolMessage]]:
+    """Give each call its own id and its real tool's name, and answer those that cannot be run."""
+    calls = [_resolved(call, names) for bundle in reply.tool_calls for call in garbled.unbundled(bundle)]
+    if not calls and not reply.invalid_tool_calls:
+        question = next((each.text for each in reversed(history) if isinstance(each, HumanMessage)), "")
+        name = garbled.called_in_text(reply.text, question, names.resolve) if names.offer else None
+        if name is None or was_cut_off(reply):
+            return _explain_ending(reply), []
+        if history and history[-1].content == _AS_TEXT:
+            return _ending_with(reply, _STILL_AS_TEXT, "call_as_text"), []
+        # Text is never run, since it may be quoted from a result. The model is sent back to make the call.
+        calls = [(tool_call(name=name, args={}, id=None), _AS_TEXT)]
     # LangChain closes the brackets of streamed arguments, so half a file would pass for a whole one.
     if calls and not reply.invalid_tool_calls and was_cut_off(reply):
         calls[-1] = (calls[-1][0], _CUT_OFF)
     # As calls with a result, these send the run back to the model. Left invalid, they would end it with no answer.
     for broken in reply.invalid_tool_calls:
-        name = broken["name"] or "unknown"
+        name = names.resolve(broken["name"] or "") or broken["name"] or "unknown"
         problem = _CUT_OFF if was_cut_off(reply) else _BROKEN.format(name=name, sent=(broken["args"] or "")[:300])
         calls.append((tool_call(name=name, args={}, id=broken["id"]), problem))
 
@@ -51,6 +85,15 @@ def tidy(reply: AIMessage, board: Board, own: Container[str]) -> tuple[AIMessage
         ids.add(call["id"])
     update = {"tool_calls": [call for call, _ in calls], "invalid_tool_calls": [], "id": reply.id or str(uuid4())}
     return reply.model_copy(update=update), [failure(call, problem) for call, problem in calls if problem]
+
+
+def _resolved(call: ToolCall, names: ToolNames) -> tuple[ToolCall, str | None]:
+    """The call under its real name, and what is wrong with it."""
+    # Kimi's servers may leave the name in the id alone.
+    name, arguments = names.resolve(call["name"] or call["id"] or "") or call["name"] or "unknown", call["args"]
+    while names.is_generic(name) and (target := builtins.target_of(arguments)):
+        name, arguments = names.resolve(target[0]) or target[0], target[1]
+    return {**call, "name": name, "args": arguments}, _NO_TARGET if names.is_generic(name) else None
 
 
 def failure(call: ToolCall, text: str) -> ToolMessage:
@@ -66,28 +109,35 @@ def _stop_reason(reply: AIMessage) -> str:
     about = reply.response_metadata
     if incomplete := about.get("incomplete_details"):  # The Responses API.
         return str(incomplete.get("reason"))
-    return str(about.get("finish_reason") or about.get("stop_reason") or about.get("done_reason") or "").lower()
+    keys = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+    return str(next(filter(None, map(about.get, keys)), "")).lower()
 
 
 def was_cut_off(reply: AIMessage) -> bool:
-    return _stop_reason(reply) in {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
+    return _stop_reason(reply) in _OUT_OF_TOKENS
+
+
+def is_whole(reply: AIMessage) -> bool:
+    return _stop_reason(reply) not in _OUT_OF_TOKENS | _FILTERED
 
 
 def _explain_ending(reply: AIMessage) -> AIMessage:
-    """Say so if a reply is unfinished or empty. Some providers also refuse a history with an empty turn in it."""
+    """Say so if a reply is unfinished or empty."""
     said = bool(reply.text.strip())
     if was_cut_off(reply):
         what = "in the middle of this answer" if said else "before it answered"
-        text, limit = f"The model reached its token limit {what}. Raise max_tokens.", {LIMIT: "max_tokens"}
-    elif _stop_reason(reply) in {"content_filter", "refusal"}:
-        text, limit = "The provider's filter stopped this answer. Ask in other words.", {LIMIT: "content_filter"}
-    elif said or any(block["type"] not in {"text", "reasoning"} for block in reply.content_blocks):
+        return _ending_with(reply, f"The model reached its token limit {what}. Raise max_tokens.", "max_tokens")
+    if _stop_reason(reply) in _FILTERED:
+        return _ending_with(reply, "The provider's filter stopped this answer. Ask in other words.", "content_filter")
+    if said or any(block["type"] not in {"text", "reasoning"} for block in reply.content_blocks):
         return reply
-    elif refusal := reply.additional_kwargs.get("refusal"):
-        text, limit = refusal, {}
-    else:
-        text, limit = "The model gave no answer. Ask again, or in other words.", {LIMIT: "no_answer"}
-    text = f"\n\n{text}" if said else text
-    before = reply.content
+    if refusal := reply.additional_kwargs.get("refusal"):
+        return _ending_with(reply, refusal, None)
+    return _ending_with(reply, "The model gave no answer. Ask again, or in other words.", "no_answer")
+
+
+def _ending_with(reply: AIMessage, text: str, limit: str | None) -> AIMessage:
+    text, before = f"\n\n{text}" if reply.text.strip() else text, reply.content
     content = [*before, {"type": "text", "text": text}] if isinstance(before, list) else before + text
-    return reply.model_copy(update={"content": content, "response_metadata": reply.response_metadata | limit})
+    about = reply.response_metadata | ({LIMIT: limit} if limit else {})
+    return reply.model_copy(update={"content": content, "response_metadata": about})

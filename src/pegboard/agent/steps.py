@@ -8,23 +8,26 @@ from langchain.agents.middleware.types import (
     ModelRequest,
     ModelResponse,
 )
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
-from pegboard.agent import requests, spans
+from pegboard.agent import loops, requests, spans
 from pegboard.agent.calls import Scene
 from pegboard.agent.history import last_turn
-from pegboard.agent.limits import Limits
-from pegboard.agent.models import context_window, is_small, takes_images
+from pegboard.agent.lessons import Memory, learn
+from pegboard.agent.limits import Limits, tokens_used
+from pegboard.agent.models import is_small, wire
 from pegboard.agent.models.failures import AsyncHandler, Handler
 from pegboard.agent.notes import RUN, THREAD
-from pegboard.agent.replies import failure, tidy, unanswered
+from pegboard.agent.replies import ToolNames, failure, tidy, unanswered
 from pegboard.agent.runs import Run
-from pegboard.agent.summaries import size_of
 from pegboard.agent.tool_calls import hand_on
 from pegboard.agent.writes import delivered_in
+from pegboard.board import Offer
 from pegboard.board.callers import Caller
 from pegboard.store.records import new_run_id
+
+_MOST_RETRIES = 8
 
 
 class Steps:
@@ -33,6 +36,7 @@ class Steps:
     def __init__(self, limits: Limits, *, summarize: bool, pause: bool) -> None:
         self._limits, self._summarize, self._pause = limits, summarize, pause
         self._shown: requests.Shown | None = None
+        self._memory = Memory()
 
     async def take(
         self, request: ModelRequest[Any], handler: Handler | AsyncHandler, scene: Scene, run: Run, caller: Caller
@@ -41,7 +45,11 @@ class Steps:
         scene.run = {**scene.run, "asking": {}, "decisions": {}}
         if arrived := delivered_in(last_turn(scene.messages)[1]):
             scene.thread = {**saved, "delivered": [*saved["delivered"], *arrived]}
-        if stop := self._limits.before_request(scene.run):
+        repeats = loops.repeats(scene.messages, scene.board)
+        if repeats >= loops.TELL_AFTER and (id := scene.messages[-1].id):
+            told = {**scene.thread["suggestions"], id: loops.NOTE.format(count=repeats)}
+            scene.thread = {**scene.thread, "suggestions": told}
+        if stop := self._limits.before_request(scene.run, repeats):
             response: ModelResponse[Any] = ModelResponse([stop])
         else:
             response = await self._ask(request, handler, scene, run, caller)
@@ -55,18 +63,48 @@ class Steps:
     async def _ask(
         self, request: ModelRequest[Any], handler: Handler | AsyncHandler, scene: Scene, run: Run, caller: Caller
     ) -> ModelResponse[Any]:
-        board, notes, window = scene.board, scene.run, context_window(request.model)
-        own = requests.names_of(request.tools)
-        if not is_small(request.model):
-            offer, shown = await board.offer_to(caller), self._shown
-            if shown is None or shown.offer is not offer:
-                shown = self._shown = requests.Shown(offer)
-            if self._summarize:
-                scene.thread, notes["size"] = await requests.fit(request, shown, window, scene.thread, notes, caller)
-            request = requests.build(request, shown, scene.thread)
+        """Send the request. If the refusal shows how to mend it, as when the window is smaller, send it again."""
+        model, lessons = request.model, self._memory.recall(request.model, scene.thread)
+        shown = None if is_small(model) else self._show(await scene.board.offer_to(caller))
+        names = ToolNames(scene.board, requests.names_of(request.tools), shown.offer if shown else None)
+        refusals: list[tuple[ModelRequest[Any] | None, Exception]] = []
+        while True:
+            builder, sent = requests.RequestBuilder(request, scene, lessons, run.span, caller), None
+            try:
+                sent = await builder.build(shown, shorten=self._summarize) if shown else request
+                if refusals and sent == refusals[-1][0]:
+                    break
+                response = await self._exchange(sent, handler, builder, names)
+            except Exception as error:
+                refused = sent or builder.summary_request
+                lesson = learn(error, model, request.messages, requests.size_of_request(refused)) if refused else {}
+                if not lesson or len(refusals) == _MOST_RETRIES:
+                    raise
+                lessons = {**lessons, **lesson}
+                refusals.append((sent, error))
+                continue
+            if lessons:
+                scene.thread = self._memory.keep(model, lessons, scene.thread)
+            return await self._plan_calls(response, builder, names)
+        raise builder.summary_failure or refusals[-1][1]
 
-        with spans.start_request(board.tracer, request, run.span) as span:
-            response: ModelResponse[Any] = await hand_on(handler, request, caller)
+    def _show(self, offer: Offer) -> requests.Shown:
+        shown = self._shown
+        if shown is None or shown.offer is not offer:
+            shown = self._shown = requests.Shown(offer)
+        return shown
+
+    async def _exchange(
+        self,
+        request: ModelRequest[Any],
+        handler: Handler | AsyncHandler,
+        builder: requests.RequestBuilder,
+        names: ToolNames,
+    ) -> ModelResponse[Any]:
+        """The model's response, with its reply tidied and a result for each call that cannot be run."""
+        scene = builder.scene
+        with spans.start_request(scene.board.tracer, request, builder.run_span) as span:
+            response: ModelResponse[Any] = await hand_on(handler, request, builder.caller)
             reply, after = last_turn(response.result)
             if reply is None:
                 return response
@@ -74,21 +112,32 @@ class Steps:
             if reply.id and any(reply.id == earlier.id for earlier in scene.messages):
                 # It would replace the earlier turn, and its writes would pass for that turn's.
                 reply = reply.model_copy(update={"id": new_run_id()})
-            reply, mistakes = tidy(reply, board, own)
+            mistakes: list[ToolMessage] = []
+            if reply.tool_calls or response.structured_response is None:
+                reply, mistakes = tidy(reply, names, scene.messages)
+            reply = wire.stamp(reply, builder.target, request.tools, requests.messages_of(request))
             spans.finish_request(span, reply)
+        if self._limits.max_run_tokens:
+            scene.run["tokens"] += tokens_used(request.messages, reply)
+        return replace(response, result=[*before, reply, *after, *mistakes])
 
-        result: list[BaseMessage] = [*after, *mistakes]
-        calls = unanswered(reply, result)
+    async def _plan_calls(
+        self, response: ModelResponse[Any], builder: requests.RequestBuilder, names: ToolNames
+    ) -> ModelResponse[Any]:
+        """Note what the reply's calls need: a bound on their results, and a yes. At a limit, none of them runs."""
+        reply, after = last_turn(response.result)
+        if reply is None:
+            return response
+        scene, notes, calls = builder.scene, builder.scene.run, unanswered(reply, after)
         notes["steps"] += 1
         notes["tool_calls"] += len(calls)
         # A turn cannot be summarised in part, so its results together get half of the window at most.
-        notes["result_tokens"] = window // max(10, 2 * len(calls))
-        notes["images"] = takes_images(request.model)
-        if self._limits.max_run_tokens:
-            usage = reply.usage_metadata
-            notes["tokens"] += usage["total_tokens"] if usage else size_of([*request.messages, reply])
+        notes["result_tokens"] = builder.window // max(10, 2 * len(calls))
+        notes["images"] = builder.target.takes_images
         if stop := self._limits.before_calls(notes):
-            result += [*(failure(call, "Not run: the run reached its limit of tool calls.") for call in calls), stop]
-        elif calls and self._pause and scene.place.saver and not board.calls.can_ask:
-            notes["asking"] = await scene.questions([c for c in calls if c["name"] not in own], reply, caller)
-        return replace(response, result=[*before, reply, *result])
+            unrun = [failure(call, "Not run: the run reached its limit of tool calls.") for call in calls]
+            return replace(response, result=[*response.result, *unrun, stop])
+        if calls and self._pause and scene.place.saver and not scene.board.calls.can_ask:
+            on_the_board = [call for call in calls if call["name"] not in names.own]
+            notes["asking"] = await scene.questions(on_the_board, reply, builder.caller)
+        return response

@@ -24,8 +24,8 @@ class _Part(NamedTuple):
     tokens: int
 
 
-async def suggest(board: Board, question: str, caller: Caller) -> str | None:
-    offer = await board.offer_to(caller)
+async def suggest(board: Board, question: str, caller: Caller, offer: Offer | None = None) -> str | None:
+    offer = offer or await board.offer_to(caller)
     if offer.searching and (tools := await board.suggest_to(question, COUNT, caller)):
         return _FRAME.format(_describe(tools, offer))
     return None

@@ -1,0 +1,101 @@
+"""Every call with one result straight after it, and with an id and a name that the provider takes."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
+
+from pegboard.agent.models.wire.content import blocks_of, changed
+from pegboard.agent.models.wire.reasoning import is_own, with_new_ids
+from pegboard.agent.models.wire.target import Target
+from pegboard.tools import Json
+
+_NO_RESULT = "This call has no recorded result. It may or may not have run."
+_PORTABLE_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
+_SHORT_ID = re.compile(r"[a-zA-Z0-9]{9}")
+_NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+class _Turn(NamedTuple):
+    message: AnyMessage
+    results: dict[int, ToolMessage]
+    """By the position of the call."""
+
+
+def paired(messages: list[AnyMessage], target: Target) -> list[AnyMessage]:
+    """Results follow in the order of their calls, by which Gemini and Ollama match them. One with no call is left out."""
+    taken: set[str] = set()
+    result: list[AnyMessage] = []
+    for message, results in _turns(messages):
+        if isinstance(message, AIMessage) and message.tool_calls:
+            message = _with_valid_calls(message, target, taken)
+            result += [message, *_results_for(message, results)]
+        else:
+            result.append(message)
+    return result
+
+
+def _turns(messages: list[AnyMessage]) -> list[_Turn]:
+    turns: list[_Turn] = []
+    # Some servers use one id many times. A result belongs to the latest turn that has its id.
+    waiting: dict[str, tuple[_Turn, list[int]]] = {}
+    for message in messages:
+        if isinstance(message, ToolMessage):
+            turn, positions = waiting.get(message.tool_call_id, (None, []))
+            if turn and positions:
+                turn.results[positions.pop(0)] = message
+            continue
+        turns.append(turn := _Turn(message, {}))
+        if isinstance(message, AIMessage):
+            ids = [call["id"] or "" for call in message.tool_calls]
+            waiting.update({id: (turn, []) for id in ids})
+            for position, id in enumerate(ids):
+                waiting[id][1].append(position)
+    return turns
+
+
+def _results_for(reply: AIMessage, results: dict[int, ToolMessage]) -> Iterator[ToolMessage]:
+    for position, call in enumerate(reply.tool_calls):
+        result = results.get(position) or ToolMessage(_NO_RESULT, tool_call_id="", status="error")
+        matches = (result.tool_call_id, result.name) == (call["id"], call["name"])
+        yield result if matches else changed(result, tool_call_id=call["id"], name=call["name"])
+
+
+def _with_valid_calls(reply: AIMessage, target: Target, taken: set[str]) -> AIMessage:
+    calls: list[ToolCall] = []
+    for call in reply.tool_calls:
+        id = call["id"] or ""
+        while id in taken or not _is_valid(id, reply, target):
+            id = hashlib.sha256(ascii((id, len(taken))).encode()).hexdigest()[:9]
+        taken.add(id)
+        calls.append({**call, "id": id, "name": _NOT_IN_A_NAME.sub("_", call["name"])[:64] or "unnamed"})
+    if calls == reply.tool_calls and isinstance(reply.content, str):
+        return reply
+    by_old_id = {old["id"]: new for old, new in reversed(list(zip(reply.tool_calls, calls, strict=True)))}
+    reply = with_new_ids(changed(reply, tool_calls=calls), {old: new["id"] for old, new in by_old_id.items()})
+    return reply if isinstance(reply.content, str) else changed(reply, content=list(_in_step(reply, by_old_id)))
+
+
+def _is_valid(id: str, reply: AIMessage, target: Target) -> bool:
+    if target.short_ids:
+        return bool(_SHORT_ID.fullmatch(id))
+    # A service takes its own ids back, whatever their form. Some hold a signature, or the name of the tool.
+    return bool(_PORTABLE_ID.fullmatch(id) or (id and (target.format is None or is_own(reply, target))))
+
+
+def _in_step(reply: AIMessage, calls: dict[str | None, ToolCall]) -> Iterator[Json]:
+    """The content, with the provider's own copy of each call brought into line. Clients add those that it lacks."""
+    for block in blocks_of(reply):
+        kind = block.get("type")
+        if kind not in ("tool_use", "tool_call", "invalid_tool_call", "function_call"):
+            yield block
+        elif call := calls.pop(block.get("call_id", block.get("id")), None):
+            if kind == "function_call":
+                arguments = json.dumps(call["args"], ensure_ascii=False)
+                yield {**block, "call_id": call["id"], "name": call["name"], "arguments": arguments}
+            elif kind != "invalid_tool_call":
+                field = "input" if kind == "tool_use" else "args"
+                yield {**block, "id": call["id"], "name": call["name"], field: call["args"]}

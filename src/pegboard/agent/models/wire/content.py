@@ -1,0 +1,119 @@
+"""Messages of any origin as four plain kinds, none of them empty."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    BaseMessage,
+    ChatMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+)
+from langchain_core.messages.tool import tool_call
+
+from pegboard.tools import Json
+
+Message = TypeVar("Message", bound=BaseMessage)
+
+REASONING_BLOCKS = {"thinking", "redacted_thinking", "reasoning", "reasoning_content"}
+_TEXT_BLOCKS = {"text", "input_text", "output_text"}
+
+
+def blocks_of(message: BaseMessage) -> list[Json]:
+    parts = [message.content] if isinstance(message.content, str) else message.content
+    return [text_block(part) if isinstance(part, str) else part for part in parts if part]
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def changed(message: Message, **fields: Any) -> Message:
+    return message.model_copy(update=fields)
+
+
+def compact(blocks: list[Json]) -> str | list[Any]:
+    """One string if the blocks are bare text, since some servers take nothing else."""
+    if all(block.keys() == {"type", "text"} and block["type"] == "text" for block in blocks):
+        return "\n\n".join(block["text"] for block in blocks)
+    return blocks
+
+
+def joined(first: Message, *others: BaseMessage) -> Message:
+    return changed(first, content=compact([block for each in (first, *others) for block in blocks_of(each)]))
+
+
+def is_system(message: BaseMessage) -> bool:
+    return isinstance(message, SystemMessage) or getattr(message, "role", None) in ("system", "developer")
+
+
+def plain(messages: Iterable[AnyMessage]) -> list[AnyMessage]:
+    """System, user, assistant and tool messages. Calls and results are no longer hidden in content blocks."""
+    result: list[AnyMessage] = []
+    for given in messages:
+        for message in _by_kind(given):
+            message = _well_formed(message)
+            if _says_something(message):
+                result.append(message)
+            elif isinstance(message, HumanMessage | ToolMessage):
+                result.append(changed(message, content="(no output)" if message.type == "tool" else "(empty message)"))
+    return result
+
+
+def _by_kind(message: AnyMessage) -> Iterator[AnyMessage]:
+    if isinstance(message, AIMessage):
+        yield _with_every_call(message)
+    elif isinstance(message, ToolMessage | SystemMessage):
+        yield message
+    elif is_system(message):
+        yield SystemMessage(message.content, id=message.id)
+    elif isinstance(message, ChatMessage) and message.role in ("assistant", "ai", "model"):
+        yield AIMessage(message.content, id=message.id)
+    elif isinstance(message.content, list) and any(each.get("type") == "tool_result" for each in blocks_of(message)):
+        # Anthropic's form, in which results are blocks of a user's message.
+        for block in blocks_of(message):
+            if block.get("type") == "tool_result":
+                status = "error" if block.get("is_error") else "success"
+                yield ToolMessage(block.get("content") or "", tool_call_id=block.get("tool_use_id", ""), status=status)
+        if rest := [block for block in blocks_of(message) if block.get("type") != "tool_result"]:
+            yield HumanMessage(compact(rest), id=message.id)
+    else:
+        yield message if isinstance(message, HumanMessage) else HumanMessage(message.content, id=message.id)
+
+
+def _with_every_call(reply: AIMessage) -> AIMessage:
+    # Servers that parse the history fail on broken JSON, so such a call goes with no arguments.
+    calls = [tool_call(name=call["name"] or "", args={}, id=call["id"]) for call in reply.invalid_tool_calls]
+    if not (calls or reply.tool_calls) and isinstance(reply.content, list):
+        uses = [block for block in blocks_of(reply) if block.get("type") == "tool_use"]
+        calls = [tool_call(name=use.get("name", ""), args=use.get("input") or {}, id=use.get("id")) for use in uses]
+    return changed(reply, tool_calls=[*reply.tool_calls, *calls], invalid_tool_calls=[]) if calls else reply
+
+
+def _well_formed(message: Message) -> Message:
+    if isinstance(message.content, str):
+        text = _encodable(message.content) if message.content.strip() else ""
+        return message if text == message.content else changed(message, content=text)
+    blocks = []
+    for block in blocks_of(message):
+        if block.get("type") not in _TEXT_BLOCKS:
+            blocks.append(block)
+        elif (text := block.get("text") or "").strip():
+            blocks.append({**block, **text_block(_encodable(text))})
+    return message if blocks == message.content else changed(message, content=blocks)
+
+
+def _encodable(text: str) -> str:
+    """Without halves of surrogate pairs, as in the name of an odd file."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def _says_something(message: BaseMessage) -> bool:
+    if isinstance(message, AIMessage) and message.tool_calls:
+        return True
+    if isinstance(message.content, str):
+        return bool(message.content)
+    return any(block.get("type") not in REASONING_BLOCKS for block in blocks_of(message))

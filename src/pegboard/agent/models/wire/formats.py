@@ -1,0 +1,69 @@
+"""One pure function for each wire format.
+
+Each looks only backwards, so a longer history gives the same start and the providers' prompt caches hold.
+"""
+
+from collections.abc import Callable, Iterable
+
+from langchain_core.messages import AnyMessage
+
+from pegboard.agent.models.kinds import WireFormat
+from pegboard.agent.models.wire import calls, content, images, reasoning, roles
+from pegboard.agent.models.wire.images import MEGABYTE, ImageLimits
+from pegboard.agent.models.wire.target import Target
+
+Messages = list[AnyMessage]
+
+# Claude takes 8,000 pixels until a request has more than 20 images. One size for all spares a change in mid-thread.
+_CLAUDE_IMAGES = ImageLimits(count=100, side=2000, each=5 * MEGABYTE, together=24 * MEGABYTE)
+
+
+def repair(history: Iterable[AnyMessage], target: Target, tools: reasoning.Tools = ()) -> Messages:
+    """The messages to send beside `tools`. If there is a system message, it is the first."""
+    messages = roles.one_system_message(content.plain(history))
+    if target.format is None:
+        return calls.paired(messages, target)
+    messages = calls.paired(reasoning.portable(messages, target), target)
+    return reasoning.without_stale_thinking(_FORMATS[target.format](messages, target), target, tools)
+
+
+def _chat_completions(messages: Messages, target: Target) -> Messages:
+    messages = images.within_limits(messages, target, _CLAUDE_IMAGES if target.is_claude else ImageLimits(count=50))
+    messages = roles.alternating(images.out_of_results(messages), user_after_result=False)
+    return reasoning.with_required_fields(messages, target)
+
+
+def _responses(messages: Messages, target: Target) -> Messages:
+    return images.within_limits(messages, target, ImageLimits(count=500, each=20 * MEGABYTE, together=45 * MEGABYTE))
+
+
+def _anthropic(messages: Messages, target: Target) -> Messages:
+    messages = images.within_limits(messages, target, _CLAUDE_IMAGES)
+    return roles.alternating(images.out_of_results(messages, errors_only=True), user_after_result=True)
+
+
+def _gemini(messages: Messages, target: Target) -> Messages:
+    messages = images.within_limits(messages, target, ImageLimits(count=3000, each=7 * MEGABYTE))
+    return roles.alternating(images.out_of_results(messages), user_after_result=False)
+
+
+def _bedrock(messages: Messages, target: Target) -> Messages:
+    messages = images.within_limits(messages, target, ImageLimits(count=20))
+    # Its other models refuse a turn that holds anything beside results.
+    messages = images.out_of_results(messages, errors_only=target.is_claude)
+    return roles.alternating(messages, user_after_result=target.is_claude)
+
+
+def _ollama(messages: Messages, target: Target) -> Messages:
+    messages = images.within_limits(messages, target, ImageLimits(count=20))
+    return roles.alternating(images.out_of_results(messages), user_after_result=False)
+
+
+_FORMATS: dict[WireFormat, Callable[[Messages, Target], Messages]] = {
+    "chat": _chat_completions,
+    "responses": _responses,
+    "anthropic": _anthropic,
+    "google": _gemini,
+    "bedrock": _bedrock,
+    "ollama": _ollama,
+}

@@ -1,0 +1,154 @@
+"""Reasoning and signatures go back only to the model that wrote them, and only while they are valid.
+
+Each reply is stamped with its model. Claude's thinking is also bound to the tools, prompt and messages before it, so
+its stamp holds a digest of those.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from pegboard.agent.models.wire.content import REASONING_BLOCKS, blocks_of, changed
+from pegboard.agent.models.wire.target import Target
+from pegboard.tools import Json
+
+Tools = Sequence[BaseTool | Json]
+
+_STAMP = "pegboard_origin"
+_REPLAY = "replay"
+"""Where Pegboard's own clients keep what a model wants back, by origin."""
+_GEMINI_SIGNATURES = "__gemini_function_call_thought_signatures__"
+# Google documents this value for calls that Gemini did not make.
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+
+
+def stamp(reply: AIMessage, target: Target, tools: Tools, sent: Iterable[AnyMessage]) -> AIMessage:
+    """The reply as it is to be stored. `sent` is the request that it answers, with the system message."""
+    if target.format is None or not (reply.tool_calls or _has_native_parts(reply)):
+        return reply
+    mark = {"model": target.origin}
+    if target.is_claude and (thinking := _thinking(reply, target)):
+        prefix = _Prefix(tools)
+        for message in sent:
+            prefix.add(message, target)
+        mark["prefix"] = prefix.digest_with(thinking)
+    return changed(reply, response_metadata={**reply.response_metadata, _STAMP: mark})
+
+
+def is_own(reply: AIMessage, target: Target) -> bool:
+    return bool(reply.response_metadata.get(_STAMP, {}).get("model") == target.origin)
+
+
+def portable(messages: list[AnyMessage], target: Target) -> list[AnyMessage]:
+    """Another model's replies as words and calls alone. So too those whose reasoning the provider has refused."""
+    refused = next((index for index, each in enumerate(messages) if each.id and each.id == target.reasoning_after), -1)
+    result: list[AnyMessage] = []
+    for index, message in enumerate(messages):
+        if isinstance(message, AIMessage) and _has_native_parts(message):
+            if index <= refused:
+                message = _words_and_calls(message, {})
+            elif not is_own(message, target):
+                replay = message.additional_kwargs.get(_REPLAY, {})
+                message = _words_and_calls(message, {_REPLAY: replay} if target.origin in replay else {})
+            if not (message.content or message.tool_calls):
+                continue
+        result.append(message)
+    return result
+
+
+def without_stale_thinking(messages: list[AnyMessage], target: Target, tools: Tools) -> list[AnyMessage]:
+    """Leave out Claude's thinking wherever the request before it is no longer the one that it answered."""
+    if not (target.is_claude and any(_thinking(message, target) for message in messages)):
+        return messages
+    prefix, result = _Prefix(tools), []
+    for message in messages:
+        thinking = _thinking(message, target)
+        if thinking and message.response_metadata.get(_STAMP, {}).get("prefix") != prefix.digest_with(thinking):
+            blocks = [block for block in blocks_of(message) if block.get("type") not in REASONING_BLOCKS]
+            content = message.content if isinstance(message.content, str) else blocks or ""
+            message = changed(message, content=content, additional_kwargs={})
+        prefix.add(message, target)
+        result.append(message)
+    return result
+
+
+def with_required_fields(messages: list[AnyMessage], target: Target) -> list[AnyMessage]:
+    """Placeholders on the turns that lack the reasoning or the signature which this service demands of each."""
+    if not (target.needs_reasoning or target.needs_signatures):
+        return messages
+    return [_with_placeholders(each, target) if isinstance(each, AIMessage) else each for each in messages]
+
+
+def with_new_ids(reply: AIMessage, ids: Mapping[Any, Any]) -> AIMessage:
+    """Signatures are kept by their call's id, and must follow it."""
+
+    def renamed(by_id: Json) -> Json:
+        return {ids.get(id, id): value for id, value in by_id.items()}
+
+    extras = dict(reply.additional_kwargs)
+    if signatures := extras.get(_GEMINI_SIGNATURES):
+        extras[_GEMINI_SIGNATURES] = renamed(signatures)
+    if replays := extras.get(_REPLAY):
+        extras[_REPLAY] = {name: {**each, "calls": renamed(each.get("calls", {}))} for name, each in replays.items()}
+    extras.pop("tool_calls", None)  # An older copy of the calls, which some clients prefer.
+    return changed(reply, additional_kwargs=extras)
+
+
+def _has_native_parts(reply: AIMessage) -> bool:
+    return bool(reply.additional_kwargs) or not isinstance(reply.content, str)
+
+
+def _words_and_calls(reply: AIMessage, extras: Json) -> AIMessage:
+    return changed(reply, content=str(reply.text), additional_kwargs=extras, response_metadata={})
+
+
+def _replay(message: AnyMessage, target: Target) -> Json:
+    replay: Json = message.additional_kwargs.get(_REPLAY, {}).get(target.origin, {})
+    return replay
+
+
+def _with_placeholders(reply: AIMessage, target: Target) -> AIMessage:
+    replay = _replay(reply, target)
+    fields, calls = replay.get("message", {}), replay.get("calls", {})
+    if target.needs_reasoning and not (fields.get("reasoning_content") or fields.get("reasoning")):
+        fields = {**fields, "reasoning_content": " "}  # Kimi refuses an empty one.
+    if target.needs_signatures and reply.tool_calls and not calls:
+        calls = {reply.tool_calls[0]["id"]: _UNSIGNED}
+    replays = {target.origin: {**replay, "message": fields, "calls": calls}}
+    return changed(reply, additional_kwargs={**reply.additional_kwargs, _REPLAY: replays})
+
+
+def _thinking(message: AnyMessage, target: Target) -> list[Json]:
+    if not isinstance(message, AIMessage):
+        return []
+    blocks = [] if isinstance(message.content, str) else blocks_of(message)
+    through_a_router = _replay(message, target).get("message", {}).get("reasoning_details", [])
+    return [*(block for block in blocks if block.get("type") in REASONING_BLOCKS), *through_a_router]
+
+
+class _Prefix:
+    """A running digest of a request."""
+
+    def __init__(self, tools: Tools) -> None:
+        shown = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]
+        self._hash = hashlib.sha256(_encoded(shown))
+
+    def add(self, message: AnyMessage, target: Target) -> None:
+        calls = [(call["id"], call["name"], call["args"]) for call in getattr(message, "tool_calls", ())]
+        status = getattr(message, "status", None)
+        self._hash.update(_encoded([message.type, message.content, calls, status, _thinking(message, target)]))
+
+    def digest_with(self, thinking: list[Json]) -> str:
+        # The thinking counts too: removing a secret from a stored block breaks its signature.
+        whole = self._hash.copy()
+        whole.update(_encoded(thinking))
+        return whole.hexdigest()[:32]
+
+
+def _encoded(value: object) -> bytes:
+    return json.dumps(value, default=str).encode()

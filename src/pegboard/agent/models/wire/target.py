@@ -1,0 +1,80 @@
+"""What a request must suit: the model's wire format, and the rules of the service behind it."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from langchain_core.language_models import BaseChatModel
+from typing_extensions import TypedDict
+
+from pegboard.agent.models.kinds import WireFormat, provider_of, wire_format
+
+_MISTRAL = re.compile(r"(mis|mix|minis|magis|devs|codes|pix|vox)tral")
+_KEEPS_REASONING = re.compile(r"deepseek|kimi|moonshot")
+# For a model with no profile. A wrong guess costs one refused request.
+_SEES = re.compile(r"claude|gemini|gpt-(4o|4\.1|[5-9])|gemma-?[3-9]|llama-?4|pixtral|llava|vision|(\b|\d)vl\b")
+
+
+class Lessons(TypedDict, total=False):
+    """What a service's refusals have shown. One address can hide any server, so its name does not tell."""
+
+    window: int
+    """In tokens as Pegboard estimates them."""
+    most_images: int
+    short_ids: bool
+    needs_reasoning: bool
+    needs_signatures: bool
+    reasoning_after: str
+    """The id of the last message whose reasoning is not to be sent back. It holds for one thread only."""
+
+
+@dataclass(frozen=True)
+class Target:
+    format: WireFormat | None
+    """None for a class that Pegboard does not know."""
+    origin: str
+    """`provider:name`"""
+    address: str = ""
+    takes_images: bool = False
+    """Whether the model is known to see images, and so is sent those of tools."""
+    most_images: int | None = None
+    """The service's own limit, where it is not the format's."""
+    short_ids: bool = False
+    """Mistral takes only ids of nine letters and digits."""
+    needs_reasoning: bool = False
+    """DeepSeek and Kimi want `reasoning_content` on every assistant message."""
+    needs_signatures: bool = False
+    """Gemini wants a thought signature on the first call of each turn."""
+    reasoning_after: str | None = None
+
+    @property
+    def is_claude(self) -> bool:
+        # DeepSeek and Kimi also speak Anthropic's format, and have rules of their own.
+        return bool(re.search(r"anthropic|claude", f"{self.format} {self.origin}")) and not self.needs_reasoning
+
+
+def target_of(model: BaseChatModel, lessons: Lessons | None = None) -> Target:
+    lessons, format, provider = lessons or {}, wire_format(model), provider_of(model)
+    name = next(filter(None, (getattr(model, field, None) for field in ("model_name", "model", "model_id"))), "")
+    address = str(getattr(model, "base_url", None) or getattr(model, "openai_api_base", None) or "")
+    service = f"{provider} {urlsplit(address).hostname}"
+    # Groq and OpenRouter have rules of their own, whoever made the model.
+    maker = "" if re.search(r"groq|openrouter", service) else f"{service} {name}".lower()
+
+    profile = getattr(model, "profile", None) or {}
+    sees = profile.get("image_inputs", profile.get("image_tool_message"))
+    most = 0 if sees is False else 5 if "groq" in service else 8 if "mistral" in service else None
+    most = lessons.get("most_images", most)
+    if sees is None:
+        sees = format in ("anthropic", "google") or bool(_SEES.search(str(name).lower()))
+    return Target(
+        format,
+        getattr(model, "origin", None) or f"{provider}:{name}",
+        address,
+        takes_images=sees and most != 0,
+        most_images=most,
+        short_ids=lessons.get("short_ids", bool(_MISTRAL.search(maker))),
+        needs_reasoning=lessons.get("needs_reasoning", bool(_KEEPS_REASONING.search(maker))),
+        needs_signatures=lessons.get("needs_signatures", bool(re.search(r"gemini|generativelanguage", maker))),
+        reasoning_after=lessons.get("reasoning_after"),
+    )

@@ -1,0 +1,63 @@
+"""How much of a model's window some messages take."""
+
+from collections.abc import Callable, Iterable
+
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
+
+from pegboard.tools.formats import count_tokens
+
+_MESSAGE_TOKENS = 4
+_MEDIA_TOKENS = 1500
+_SHORTEST_RESULT = 100
+
+
+def size_of(messages: Iterable[BaseMessage]) -> int:
+    return sum(_size(message, count_tokens) for message in messages)
+
+
+def size_at_most(messages: Iterable[BaseMessage]) -> int:
+    """Far quicker than `size_of`: no token is shorter than a byte."""
+    return sum(_size(message, lambda text: len(text.encode(errors="replace"))) for message in messages)
+
+
+def room_for_history(window: int, fixed: int) -> int:
+    """The tokens that messages may take beside `fixed` for tools and prompt. A quarter is left for the reply."""
+    return max(window * 3 // 4 - fixed, window // 4)
+
+
+def with_results_cut(messages: list[AnyMessage], room: int) -> list[AnyMessage]:
+    """The last resort, for results that were bounded for a larger window or not at all. The longest give way."""
+    sizes = sorted(size_of([message]) for message in messages if isinstance(message, ToolMessage))
+    left = room - size_of(messages) + sum(sizes)
+    for fitted, size in enumerate(sizes):
+        if size > (share := max(left // (len(sizes) - fitted), _SHORTEST_RESULT)):
+            return [_cut(each, share) if isinstance(each, ToolMessage) else each for each in messages]
+        left -= size
+    return messages
+
+
+def _cut(result: ToolMessage, tokens: int) -> ToolMessage:
+    if size_of([result]) <= tokens:
+        return result
+    text = str(result.text)
+    # Both ends stay, since a preview gives the id of the whole result at one of them.
+    half = len(text) * tokens // max(count_tokens(text), 1) // 2
+    if 2 * half < len(text):
+        note = f"[{len(text) - 2 * half:,} characters are left out here, to fit the model's window.]"
+        text = f"{text[:half]}\n{note}\n{text[len(text) - half :]}"
+    if _images_in(result):
+        text += "\n[The images are left out, to fit the model's window.]"
+    return result.model_copy(update={"content": text})
+
+
+def _size(message: BaseMessage, count: Callable[[str], int]) -> int:
+    size = _MESSAGE_TOKENS + count(message.content if isinstance(message.content, str) else message.text)
+    if isinstance(message, AIMessage) and message.tool_calls:
+        size += count(str(message.tool_calls))
+    return size + _MEDIA_TOKENS * _images_in(message)
+
+
+def _images_in(message: BaseMessage) -> int:
+    if isinstance(message.content, str):
+        return 0
+    return sum(isinstance(each, dict) and "image" in each.get("type", "") for each in message.content)
