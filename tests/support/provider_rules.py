@@ -53,6 +53,13 @@ class Rules:
     def is_own(self, signature, kind, body):
         return self.signed.get(signature, ())[:2] == (kind, body["model"])
 
+    def expects(self, call_id, kind, body, index):
+        """Whether the turn at this index had reasoning that is still valid, and so must not be left out."""
+        _, signature = self.thoughts.get(call_id, ("", None))
+        if not self.is_own(signature, kind, body):
+            return False
+        return self.signed[signature][3] == _prefix(body, body["messages"][:index])
+
 
 def tokens(body):
     images = _images(body)
@@ -235,6 +242,12 @@ def _chat_reasoning_faults(kind, body, rules):
             sent = first.get("extra_content", {}).get("google", {}).get("thought_signature")
             if sent != _UNSIGNED and not rules.is_own(sent, kind, body):
                 yield "Function call is missing a thought_signature."
+        if (
+            kind == "openrouter"
+            and "reasoning_details" not in message
+            and rules.expects(first.get("id"), kind, body, index)
+        ):
+            yield "reasoning_details must come back unchanged."
         if kind == "openrouter" and (details := message.get("reasoning_details")):
             known = rules.signed.get(details[0].get("signature"), ())
             if len(details) > 1 or known[:3] != (kind, body["model"], details[0].get("text")):
@@ -337,6 +350,8 @@ def _anthropic_faults(kind, body, rules):
             yield f"Each tool_use needs its tool_result at the start of the next message: {waiting}."
         waiting = [block["id"] for block in blocks if block["type"] == "tool_use"]
         calls += [(block["id"], block["name"]) for block in blocks if block["type"] == "tool_use"]
+        if waiting and blocks[0]["type"] != "thinking" and rules.expects(waiting[0], kind, body, index):
+            yield "Thinking blocks must come back unchanged."
         for block in blocks:
             if block["type"] not in _ANTHROPIC_BLOCKS:
                 yield f"Input tag {block['type']!r} does not match any of the expected tags."

@@ -91,7 +91,7 @@ def _resolved(call: ToolCall, names: ToolNames) -> tuple[ToolCall, str | None]:
     """The call under its real name, and what is wrong with it."""
     # Kimi's servers may leave the name in the id alone.
     name, arguments = names.resolve(call["name"] or call["id"] or "") or call["name"] or "unknown", call["args"]
-    while names.is_generic(name) and (target := builtins.target_of(arguments)):
+    if names.is_generic(name) and (target := builtins.target_of(arguments)):
         name, arguments = names.resolve(target[0]) or target[0], target[1]
     return {**call, "name": name, "args": arguments}, _NO_TARGET if names.is_generic(name) else None
 

@@ -26,7 +26,7 @@ class _Turn(NamedTuple):
 
 
 def paired(messages: list[AnyMessage], target: Target) -> list[AnyMessage]:
-    """Results follow in the order of their calls, by which Gemini and Ollama match them. One with no call is left out."""
+    """Results follow in the order of their calls, by which Gemini and Ollama match them. An orphan is left out."""
     taken: set[str] = set()
     result: list[AnyMessage] = []
     for message, results in _turns(messages):
