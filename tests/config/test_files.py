@@ -40,6 +40,10 @@ url = "{URL}"
 bearer_token_env_var = "KEY"
 env_http_headers = {{ X-Optional = "UNSET" }}
 """
+OPENCODE = {
+    "local": {"type": "local", "command": ["npx", "-y", "pkg"], "environment": {"KEY": "{env:KEY}"}, "enabled": True},
+    "remote": {"type": "remote", "url": URL, "headers": {"Authorization": "Bearer {env:KEY}"}, "oauth": False},
+}
 DIALECTS = {
     "claude_desktop_config.json": dialect("mcpServers", "k3y", "Bearer k3y", url=URL) | {"globalShortcut": ""},
     ".mcp.json": dialect("mcpServers", "${KEY}", "Bearer ${UNSET:-k3y}", url=URL, type="http", alwaysLoad=True),
@@ -49,6 +53,15 @@ DIALECTS = {
     ".codex/config.toml": CODEX,
     "windsurf/mcp_config.json": dialect("mcpServers", "${env:KEY}", "Bearer ${env:KEY}", serverUrl=URL),
     ".gemini/settings.json": dialect("mcpServers", "$KEY", "Bearer $KEY", httpUrl=URL, url="http://old") | {"ui": {}},
+    "zed/settings.json": {
+        "context_servers": {
+            "local": {"command": {"path": "npx", "args": ["-y", "pkg"], "env": {"KEY": "k3y"}}, "settings": {}},
+            "remote": {"url": URL, "headers": {"Authorization": "Bearer k3y"}},
+        }
+    },
+    "opencode.json": {"model": "any", "mcp": OPENCODE},
+    "opencode.jsonc": {"mcp": {"timeout": {"startup": 9000}, "servers": OPENCODE}},
+    "renamed.json": {"mcp": OPENCODE},
     "langchain.json": dialect(None, "${KEY}", "Bearer k3y", url=URL, transport="streamable_http"),
 }
 
@@ -85,6 +98,56 @@ def test_codex_keeps_its_meaning():
     assert (server.allows("write"), server.allows("read")) == (True, False)
     assert (server.startup_timeout_seconds, server.timeout_seconds) == (2.5, 90)
     assert server.resolve().env == {"PS1": "${literal}"}
+
+
+def test_opencode_keeps_its_meaning(tmp_path):
+    local = {"type": "local", "command": ["sh", "-c", "echo ${HOME}"], "environment": {"KEY": "{file:./key}"}}
+    servers = {"a": local | {"timeout": 500}, "b": local | {"timeout": {"startup": 9000}}, "c": local, "d": local}
+    rules = {"tools": {"b*": False, "c_*": False, "c_get*": True}, "permission": {"a_drop": "deny", "d_*": "allow"}}
+    entries = read(".config/opencode/opencode.json", {"mcp": servers | {"off": {"enabled": False}}, **rules})
+    (tmp_path / ".config/opencode/key").write_text("k3y\n")
+
+    a, b, c, d = (entry.resolve() for entry in entries.values())
+
+    assert (a.args[1], a.env, a.timeout_seconds, b.startup_timeout_seconds) == ("echo ${HOME}", {"KEY": "k3y"}, 0.5, 9)
+    assert [[each.denies(tool) for tool in ("get", "drop")] for each in (a, b, c, d)] == [
+        [False, True],
+        [True, True],
+        [False, True],
+        [False, False],
+    ]
+    assert not d.allows("drop")
+
+
+@pytest.mark.parametrize(
+    ("name", "root", "theirs"),
+    [
+        ("settings.json", "context_servers", {"source": "extension", "settings": {"database_url": "x"}}),
+        ("settings.json", "context_servers", {"command": None, "settings": {}}),
+        ("opencode.json", "mcp", {"enabled": True}),
+        (".mcp.json", "mcpServers", {"type": "sdk", "name": "x"}),
+    ],
+)
+def test_an_entry_that_only_its_client_can_run_costs_only_itself(name, root, theirs):
+    entries = read(name, {root: {"theirs": theirs, "ours": LOCAL}})
+
+    assert entries["ours"].resolve().command == "npx"
+    with pytest.raises(ConfigError, match=rf"'theirs' in .*{name} has no command or URL"):
+        entries["theirs"].resolve()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "root"),
+    [
+        ("config.toml", 'service_tier = "fast"\n[services]\non = true', "mcp_servers"),
+        ("opencode.json", {"server": {"port": 4096}}, '"mcp"'),
+        ("zed/settings.json", {"agent_servers": {"a": LOCAL}}, "context_servers"),
+        ("settings.json", {"model": "any", "statusLine": {"command": "date"}}, "mcpServers"),
+    ],
+)
+def test_a_clients_settings_with_no_servers_are_said_to_have_none(name, content, root):
+    with pytest.raises(ConfigError, match=f"names no servers. They go under .*{root}"):
+        read(name, content)
 
 
 def test_gemini_keeps_its_meaning():

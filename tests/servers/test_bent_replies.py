@@ -90,7 +90,7 @@ def test_json_that_is_labelled_as_text_is_read(board_of, make_faulty):
 def test_an_internal_error_with_no_id_does_not_prove_that_a_write_failed(board_of, make_faulty):
     found = board_of(make_faulty(replies={"tools/call": [NO_ID % -32603]}).entry()).call_tool("s__increment")
 
-    assert "Too odd" in found.text and "outcome is unknown" in found.text
+    assert "error -32603: Too odd" in found.text and "outcome is unknown" in found.text
 
 
 def test_an_error_that_answers_a_notification_fails_no_request(board_of, make_faulty):

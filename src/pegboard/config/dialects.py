@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pegboard.config.variables import literal
 
-Dialect = Literal["claude", "codex", "gemini"]
+Dialect = Literal["claude", "codex", "gemini", "opencode", "zed"]
 """The clients that read the same key or text in a way of their own."""
 
 OWN_KEYS = (
@@ -23,6 +23,7 @@ SYNONYMS = {
     "httpUrl": "url",
     "baseUrl": "url",
     "http_headers": "headers",
+    "environment": "env",
     "envFile": "env_file",
     "auth": "oauth",
     "includeTools": "only",
@@ -48,6 +49,7 @@ IGNORED = frozenset(
     {"name", "description", "title", "icon", "id", "version", "gallery", "source", "comment", "note", "notes", "dev"}
     | {"required", "alwaysLoad", "watchPaths", "extension", "encoding", "encoding_error_handler", "session_kwargs"}
     | {"terminate_on_close", "keep_alive", "oauth_resource", "environment_id", "experimental_environment"}
+    | {"settings", "remote", "codemode"}
 )
 
 # A server that relies on one of these would run with less protection, or without its login.
@@ -103,8 +105,21 @@ def dialect_of(entry: Mapping[str, Any]) -> Dialect | None:
     return "gemini" if entry.keys() & {"httpUrl", "trust", "includeTools", "excludeTools"} else None
 
 
+def flattened(entry: dict[str, Any]) -> dict[str, Any]:
+    """An entry whose `command` and `timeout` are plain values, where opencode and Zed have a list or an object."""
+    match entry.get("command"):
+        case [program, *args] if isinstance(more := entry.get("args", []), list | tuple):
+            entry = entry | {"command": program, "args": [*args, *more]}
+        case {"path": program, **rest}:
+            entry = entry | {str(key): value for key, value in rest.items() if value is not None} | {"command": program}
+    if isinstance(limits := entry.get("timeout"), Mapping):
+        parts = {"startup_timeout_ms": limits.get("startup"), "timeout": limits.get("request", limits.get("execution"))}
+        entry = {key: value for key, value in (entry | parts).items() if value is not None}
+    return entry
+
+
 def in_our_variables(text: str, dialect: Dialect | None, *, windows_env: bool = False) -> str:
-    if dialect == "codex":
+    if dialect in ("codex", "zed"):
         return literal(text)
     if dialect == "gemini":
         text = re.sub(r"\$([A-Za-z_]\w*)", r"${\1}", text)
@@ -113,11 +128,11 @@ def in_our_variables(text: str, dialect: Dialect | None, *, windows_env: bool = 
 
 
 def timeout_unit(entry: Mapping[str, Any], dialect: Dialect | None) -> float:
-    """Seconds in one unit of `timeout`: Claude Code and Gemini CLI count milliseconds, LangChain and Cline seconds."""
+    """Seconds in one unit of `timeout`: most clients count milliseconds, but LangChain, Cline and Zed seconds."""
     value = entry["timeout"]
     if isinstance(value, timedelta):
         return 1
-    if dialect in ("claude", "gemini"):
+    if dialect in ("claude", "gemini", "opencode"):
         return 0.001
     if entry.keys() & {"transport", "transportType", "autoApprove", "alwaysAllow"} and float(value) <= 3600:
         return 1

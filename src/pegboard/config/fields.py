@@ -25,7 +25,7 @@ class Fields:
         self.name, self.source = name, source
         if not isinstance(raw, Mapping):
             raise self.error(None, f'is {kind_of(raw)}; it should be like {{"command": ...}} or {{"url": ...}}.')
-        self.raw = {str(key): value for key, value in raw.items() if value is not None}
+        self.raw = dialects.flattened({str(key): value for key, value in raw.items() if value is not None})
         self.dialect = dialect or dialects.dialect_of(self.raw)
 
     def error(self, key: str | None, cause: str) -> EntryError:

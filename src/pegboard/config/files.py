@@ -10,12 +10,14 @@ from pegboard.config.dialects import Dialect
 from pegboard.config.entries import parse_entries
 from pegboard.config.entry import ServerEntry
 from pegboard.config.fields import EntryError
+from pegboard.config.opencode import translate_entry
 from pegboard.config.text import closest
 from pegboard.errors import ConfigError
 
 ROOT_KEYS = ("mcpServers", "servers", "mcp_servers", "context_servers")
 
-_CLIENT_FOLDERS = (".vscode", ".cursor", ".codex", ".gemini", ".roo", ".zed", ".pegboard")
+_CLIENT_FOLDERS = (".vscode", ".cursor", ".codex", ".gemini", ".roo", ".zed", ".opencode", ".pegboard")
+_REACH_KEYS = {"command", "url", "serverUrl", "httpUrl"}
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*(?s:.*?)(?:\*/|\Z))")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[\]}}])")
@@ -26,14 +28,17 @@ def read_entries(path: Path | str) -> dict[str, ServerEntry]:
     path = Path(path).expanduser().absolute()
     text = read_text(path)
     document = parse_document(text, path)
-    project = _project_of(path)
+    project, dialect = _project_of(path), _dialect_of(path, document)
+    servers = _servers_in(document, path, dialect)
+    if dialect == "opencode":
+        servers = {name: translate_entry(name, entry, document, path.parent) for name, entry in servers.items()}
     try:
         return parse_entries(
-            _servers_in(document, path),
+            servers,
             base=project,
             beside=project or path.parent,
             source=str(path),
-            dialect=_dialect_of(path),
+            dialect=dialect,
         )
     except EntryError as error:
         line = _line_of(text, error.server, error.key)
@@ -119,15 +124,17 @@ def _explain(error: json.JSONDecodeError, text: str) -> str:
     return error.msg.removesuffix(" starting at") + "."
 
 
-def _servers_in(document: dict[str, Any], path: Path) -> dict[str, Any]:
+def _servers_in(document: dict[str, Any], path: Path, dialect: Dialect | None) -> dict[str, Any]:
     # VS Code's settings keep their servers under `mcp`, and Gemini CLI its lists of servers to use or leave.
     settings = _table(document.get("mcp"))
     # Claude Code keeps further servers for each project, and they win over the user's.
     projects = {Path(folder): value for folder, value in _table(document.get("projects")).items()}
     project = next((_table(projects[folder]) for folder in (Path.cwd(), *Path.cwd().parents) if folder in projects), {})
     tables = [(key, part[key]) for part in (document, settings, project) for key in ROOT_KEYS if key in part]
+    if direct := _directly_under_mcp(document):
+        tables.append(("mcp", direct))
     if not tables:
-        return _bare_entries(document, path)
+        return _bare_entries(document, path, dialect)
     servers: dict[str, Any] = {}
     for key, table in tables:
         if not isinstance(table, dict | None):
@@ -146,17 +153,35 @@ def _servers_in(document: dict[str, Any], path: Path) -> dict[str, Any]:
     }
 
 
-def _bare_entries(document: dict[str, Any], path: Path) -> dict[str, Any]:
+def _directly_under_mcp(document: dict[str, Any]) -> dict[str, Any]:
+    """The entries of opencode, which stand where other clients have settings."""
+    return {
+        name: entry
+        for name, entry in _table(document.get("mcp")).items()
+        if name not in ROOT_KEYS and _table(entry).keys() & {*_REACH_KEYS, "type", "enabled"}
+    }
+
+
+def _bare_entries(document: dict[str, Any], path: Path, dialect: Dialect | None) -> dict[str, Any]:
     """A file with no root key maps names straight to entries, as LangChain's dict does."""
-    if not document or any(_table(entry).keys() & {"command", "url", "serverUrl"} for entry in document.values()):
-        return {name: entry for name, entry in document.items() if name != "$schema"}
-    for key in document:
-        if near := closest(key, ROOT_KEYS[::-1]):
+    entries = {name: entry for name, entry in document.items() if name != "$schema"}
+    # Among a client's other settings, a status line or a hook may have a `command` too.
+    has_settings = dialect and not all(isinstance(entry, dict) for entry in entries.values())
+    if not document or (not has_settings and any(map(_is_entry, entries.values()))):
+        return entries
+    for key, value in entries.items():  # Zed's `agent_servers` are agents.
+        holds_entries = any(map(_is_entry, value if isinstance(value, list) else _table(value).values()))
+        if holds_entries and key != "agent_servers" and (near := closest(key, ROOT_KEYS[::-1])):
             raise ConfigError(f"{path} has an unknown key, {key!r}. Did you mean {near!r}?")
     if "projects" in document:
         return {}
-    root = "[mcp_servers.NAME]" if path.suffix == ".toml" else '{"mcpServers": {"NAME": {...}}}'
+    key = {"opencode": "mcp", "zed": "context_servers"}.get(dialect or "", "mcpServers")
+    root = "[mcp_servers.NAME]" if dialect == "codex" else f'{{"{key}": {{"NAME": {{...}}}}}}'
     raise ConfigError(f"{path} names no servers. They go under {root}.")
+
+
+def _is_entry(value: Any) -> bool:
+    return not _REACH_KEYS.isdisjoint(_table(value))
 
 
 def _table(value: Any) -> Mapping[str, Any]:
@@ -173,26 +198,31 @@ def _project_of(path: Path) -> Path | None:
     """The project that a file belongs to; None for a user's own file, which serves in any folder."""
     if path.parent.name in _CLIENT_FOLDERS:
         folder = path.parent.parent
-    elif path.name == ".mcp.json":
+    elif path.name == ".mcp.json" or (path.stem == "opencode" and path.parent.parts[-2:] != (".config", "opencode")):
         folder = path.parent
     else:
         return None
     return None if folder == Path.home() else folder
 
 
-def _dialect_of(path: Path) -> Dialect | None:
+def _dialect_of(path: Path, document: dict[str, Any]) -> Dialect | None:
     if path.suffix.lower() == ".toml":
         return "codex"
     if path.name in (".mcp.json", ".claude.json"):
         return "claude"
-    is_settings = path.name == "settings.json" and path.parent.name not in (".vscode", "User", ".zed", "zed")
+    if "context_servers" in document or (path.name == "settings.json" and path.parent.name.lower() in (".zed", "zed")):
+        return "zed"
+    kinds = [entry.get("type") for entry in _directly_under_mcp(document).values()]
+    if path.stem == "opencode" or "opencode" in str(document.get("$schema")) or "local" in kinds or "remote" in kinds:
+        return "opencode"
+    is_settings = path.name == "settings.json" and path.parent.name not in (".vscode", "User")
     return "gemini" if is_settings or "gemini" in path.name.lower() else None
 
 
 def _line_of(text: str, server: str, key: str | None) -> int:
     """Where a server's key stands, or failing that the server. The parsers keep no positions."""
     position = 0
-    for word in ("|".join(ROOT_KEYS), re.escape(server), key and re.escape(key)):
+    for word in ("|".join(("mcp", *ROOT_KEYS)), re.escape(server), key and re.escape(key)):
         if word and (found := re.compile(rf"""(?<![\w-])(?:{word})["']?\s*[:=.\]]""").search(text, position)):
             position = found.start() + 1
     return text.count("\n", 0, position) + 1

@@ -27,6 +27,9 @@ class EntryReader(Fields):
         if self.flag("disabled") or not (self.flag("enabled", True) and self.flag("isActive", True)):
             return ServerEntry(name=self.name, disabled=True)
         self.check_keys()
+        if self.dialect and self.source and self.is_run_by_its_client():
+            cause = "has no command or URL that Pegboard can use; only the client that the file is for can run it."
+            return ServerEntry(name=self.name, source=self.source, unusable=cause)
         reach = self.remote() if self.is_remote() else self.local(workspace, home)
         roots = [self.text("roots", root) for root in self.items("roots")]
         return ServerEntry(
@@ -44,6 +47,10 @@ class EntryReader(Fields):
             source=self.source,
             unusable=self.unusable,
         )
+
+    def is_run_by_its_client(self) -> bool:
+        """Such as a Zed extension's server, or one that opencode only switches on."""
+        return not (self.keys("command") or self.keys("url"))
 
     def check_keys(self) -> None:
         for key, value in self.raw.items():
@@ -92,7 +99,7 @@ class EntryReader(Fields):
             # A program or script that lies beside the file runs there, wherever Pegboard was started.
             beside = home != workspace and any(_is_file(home, word) for word in (command, *args))
             cwd = str(home if beside else workspace)
-        env = self.table("env")
+        env = {name: value for key in reversed(self.keys("env")) for name, value in self.table(key).items()}
         for name in env:
             if not name or "=" in name or "\0" in name:
                 raise self.error("env", "has a name in 'env' that is empty or holds '='.")

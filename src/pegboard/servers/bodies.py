@@ -39,7 +39,7 @@ class _Decompressed(httpx2.AsyncByteStream):
     def __init__(self, response: httpx2.Response) -> None:
         self._response = response
 
-    def __aiter__(self) -> AsyncIterator[bytes]:  # type: ignore[override]
+    def __aiter__(self) -> AsyncIterator[bytes]:
         return self._response.aiter_bytes()
 
     async def aclose(self) -> None:

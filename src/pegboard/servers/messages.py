@@ -19,6 +19,8 @@ from pegboard.servers.repairs import BARE_RESULT, repair_result
 from pegboard.tools.result import as_json
 from pegboard.tools.tool import Json
 
+_NEVER_ANSWERED = "subscriptions/listen"
+
 
 def parse_message(text: bytes) -> JSONRPCMessage:
     """Raises `ValueError` for text that is no message."""
@@ -80,8 +82,8 @@ def _error(error: Any) -> Json:
 class _Open:
     request: JSONRPCRequest
     attempt: Attempt | None
-    others_before: int
-    """How many messages that need no reply had been sent before it."""
+    notifications_before: int
+    """How many notifications had been sent before it."""
 
 
 class OpenRequests:
@@ -89,15 +91,15 @@ class OpenRequests:
 
     def __init__(self) -> None:
         self._by_id: dict[str, _Open] = {}
-        self._others_sent = self._others_settled = 0
+        self._notifications_sent = self._notifications_settled = 0
 
     def note_sent(self, message: JSONRPCMessage) -> None:
-        if not isinstance(message, JSONRPCRequest):
-            self._others_sent += 1
-            if isinstance(message, JSONRPCNotification) and message.method == "notifications/cancelled":
+        if isinstance(message, JSONRPCNotification):
+            self._notifications_sent += 1
+            if message.method == "notifications/cancelled":
                 self._by_id.pop(str((message.params or {}).get("requestId")), None)
-        elif message.method != "subscriptions/listen":  # It stays open for as long as the connection does.
-            self._by_id[str(message.id)] = _Open(message, current_attempt.get(), self._others_sent)
+        elif isinstance(message, JSONRPCRequest) and message.method != _NEVER_ANSWERED:
+            self._by_id[str(message.id)] = _Open(message, current_attempt.get(), self._notifications_sent)
 
     def forget(self, attempt: Attempt) -> None:
         """Drop what is left of an attempt that has ended."""
@@ -108,15 +110,15 @@ class OpenRequests:
         if isinstance(reply, JSONRPCError) and reply.id is None:
             self._find_request(reply)
         if answered := self._by_id.pop(str(reply.id), None):
-            self._others_settled = max(self._others_settled, answered.others_before)
+            self._notifications_settled = max(self._notifications_settled, answered.notifications_before)
             if isinstance(reply, JSONRPCResponse):
                 reply.result = repair_result(answered.request.method, answered.request.params or {}, reply.result)
 
     def _find_request(self, reply: JSONRPCError) -> None:
         """Give an error with no id to the request that it must be for, if there is just one."""
         # Many servers answer each notification with such an error, and they do so before they answer a later request.
-        may_be_for_notification = self._others_settled < self._others_sent
-        self._others_settled += may_be_for_notification
+        may_be_for_notification = self._notifications_settled < self._notifications_sent
+        self._notifications_settled += may_be_for_notification
         for each in self._by_id.values():
             if each.attempt:
                 each.attempt.stray_error = reply.error.message

@@ -56,7 +56,7 @@ class Pool:
     def server_for_roots(self, entry: ServerEntry, roots: tuple[str, ...]) -> Server:
         """The server that acts for the hosts with these roots, since older revisions tie roots to a connection."""
         usual = self.server(entry)
-        if entry.shared or entry.roots or usual.source.fault:
+        if not entry.host_roots or entry.shared or entry.roots or usual.source.fault:
             return usual
         if server := self._find(key := ("roots", entry.fingerprint, roots)):
             return server
