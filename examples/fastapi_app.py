@@ -1,7 +1,7 @@
 """One agent for many users: it streams, pauses before a write, and resumes, even after a restart.
 
 pip install fastapi
-python examples/fastapi_app.py openai:gpt-5-mini
+python examples/fastapi_app.py openai:gpt-6-luna
 
 curl -N localhost:8000/threads/1 -H 'Authorization: Bearer ann-token' --json '{"text": "Note: buy milk"}'
 curl -N localhost:8000/threads/1/decisions -H 'Authorization: Bearer ann-token' \
@@ -80,4 +80,4 @@ def create_app(model: Any, board: Board) -> FastAPI:
 
 
 if __name__ == "__main__":
-    uvicorn.run(create_app(sys.argv[1] if sys.argv[1:] else "openai:gpt-5-mini", Board({"notes": NOTES})))
+    uvicorn.run(create_app(sys.argv[1] if sys.argv[1:] else "openai:gpt-6-luna", Board({"notes": NOTES})))

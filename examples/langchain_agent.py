@@ -1,6 +1,6 @@
 """Export a board's function and use it in LangChain's own agent.
 
-python examples/langchain_agent.py openai:gpt-5-mini
+python examples/langchain_agent.py openai:gpt-6-luna
 
 LangChain loads the model here, so it is a provider's, with its key in the environment, and not "local".
 """
@@ -20,7 +20,7 @@ def add_numbers(a: float, b: float) -> float:
 board = Board()
 board.add_tool(add_numbers, read_only=True)
 
-model = sys.argv[1] if sys.argv[1:] else "openai:gpt-5-mini"
+model = sys.argv[1] if sys.argv[1:] else "openai:gpt-6-luna"
 agent = create_agent(model, tools=board.list_tools(format=ToolFormat.LANGCHAIN))
 
 state = agent.invoke({"messages": "What is 45 + 78?"})

@@ -1,6 +1,6 @@
 """A LangGraph graph built node by node on a board's tools.
 
-python examples/state_graph.py openai:gpt-5-mini
+python examples/state_graph.py openai:gpt-6-luna
 
 LangChain loads the model here, so it is a provider's, with its key in the environment, and not "local".
 """
@@ -14,7 +14,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from pegboard import Board, BoardMiddleware
 
 board = Board(toolkits=["math", "text"])
-model = init_chat_model(sys.argv[1] if sys.argv[1:] else "openai:gpt-5-mini").bind_tools(board.list_tools("openai"))
+model = init_chat_model(sys.argv[1] if sys.argv[1:] else "openai:gpt-6-luna").bind_tools(board.list_tools("openai"))
 
 
 class State(MessagesState):

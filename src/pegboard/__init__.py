@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pegboard.agent import BoardMiddleware, create_agent
+    from pegboard.agent import BoardMiddleware, create_agent, guard
     from pegboard.board import ApprovalRequest, Board, Decision
     from pegboard.errors import ConfigError, PegboardError, UnknownToolError
     from pegboard.tools import Tool, ToolFormat, ToolResult
@@ -23,6 +23,7 @@ __all__ = [
     "ToolResult",
     "UnknownToolError",
     "create_agent",
+    "guard",
 ]
 
 

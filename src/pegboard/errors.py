@@ -43,6 +43,10 @@ class ThreadError(PegboardError):
     """A thread does not exist, or belongs to another user."""
 
 
+class ThreadBusyError(ThreadError):
+    """Another turn is running on this thread, or this pause has just been answered."""
+
+
 class ModelError(PegboardError):
     """A model could not be loaded or reached, or refused a request."""
 

@@ -7,14 +7,15 @@ from pegboard.agent.imports import lightly
 
 if TYPE_CHECKING:
     from pegboard.agent.graph import Agent, create_agent
+    from pegboard.agent.guards import guard
     from pegboard.agent.middleware import BoardMiddleware
 
-__all__ = ["Agent", "BoardMiddleware", "create_agent"]
+__all__ = ["Agent", "BoardMiddleware", "create_agent", "guard"]
 
 
 def __getattr__(name: str) -> Any:
     # Not at import, so that the command line can begin loading a model while LangGraph is still to be imported.
     if name in __all__:
         with lightly():
-            return getattr(import_module("pegboard.agent.graph"), name)
+            return getattr(import_module(f"pegboard.agent.{'guards' if name == 'guard' else 'graph'}"), name)
     raise AttributeError(f"module 'pegboard.agent' has no attribute {name!r}")

@@ -28,7 +28,7 @@ from pegboard.agent.limits import Limits
 from pegboard.agent.models.failures import AsyncHandler, Handler
 from pegboard.agent.notes import RUN, THREAD, BoardState, check_owner, new_run, new_thread
 from pegboard.agent.order import Answer, Order
-from pegboard.agent.places import as_mapping, board_for
+from pegboard.agent.places import Place, as_mapping, board_for
 from pegboard.agent.replies import unanswered
 from pegboard.agent.runs import Run, Runs
 from pegboard.agent.steps import Steps
@@ -173,9 +173,19 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         board, configurable = board_for(context, self.board), get_config()["configurable"]
         state = as_mapping(state)
         check_owner(state.get(THREAD), board.user, configurable.get("thread_id"))
+        _require_guard(Place.of(configurable), board)
         messages = state.get("messages", [])
         thread, run = state.get(THREAD) or new_thread(board.user, messages), state.get(RUN) or new_run("")
         return Scene(board, configurable, messages, thread, run)
 
     def _join(self, scene: Scene) -> AbstractContextManager[Run]:
         return self.runs.join(scene.run["id"], scene.configurable, scene.board, scene.messages)
+
+
+def _require_guard(place: Place, board: Board) -> None:
+    """LangGraph loads a thread, and can show it, before any node may object. Only the outermost graph can refuse."""
+    if board.user is not None and place.saver is not None and (place.hold is None or place.hold.user is None):
+        raise ConfigError(
+            "This graph saves threads and runs as a user, but nothing checks whose thread it loads. Wrap the outermost "
+            'graph, as in graph = pegboard.guard(graph, board), and run that with context={"board": view}.'
+        )

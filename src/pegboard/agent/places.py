@@ -8,8 +8,11 @@ from weakref import WeakKeyDictionary
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
+from pegboard.agent.fenced_saver import FencedSaver
+from pegboard.agent.hold import Hold
 from pegboard.board import Board
 from pegboard.errors import ConfigError
+from pegboard.store import Store
 
 _marks: WeakKeyDictionary[InMemorySaver, str] = WeakKeyDictionary()
 
@@ -17,13 +20,16 @@ _marks: WeakKeyDictionary[InMemorySaver, str] = WeakKeyDictionary()
 class Place(NamedTuple):
     thread: str | None
     saver: BaseCheckpointSaver[Any] | None
+    hold: Hold | None = None
 
     @classmethod
     def of(cls, configurable: Mapping[str, Any]) -> "Place":
         thread = configurable.get("thread_id")
         # LangGraph has no public way to tell a node of the checkpointer, which may be a parent graph's.
         saver = configurable.get("__pregel_checkpointer")
-        return cls(None if thread is None else str(thread), saver if isinstance(saver, BaseCheckpointSaver) else None)
+        saver = saver.saver if isinstance(saver, FencedSaver) else saver
+        saver = saver if isinstance(saver, BaseCheckpointSaver) else None
+        return cls(None if thread is None else str(thread), saver, Hold.of(configurable))
 
     @property
     def durable(self) -> bool:
@@ -37,6 +43,12 @@ class Place(NamedTuple):
             # Thread "1" of a new saver is a new conversation, as when a notebook's cell is run again.
             return f"{_marks.setdefault(self.saver, secrets.token_hex(4))}:{self.thread}"
         return self.thread
+
+
+def store_of(saver: BaseCheckpointSaver[Any] | None) -> Store | None:
+    """The store in which a checkpointer keeps its threads, if it is Pegboard's."""
+    store = getattr(saver, "store", None)
+    return store if isinstance(store, Store) else None
 
 
 def board_for(context: Any, default: Board) -> Board:

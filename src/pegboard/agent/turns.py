@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from pegboard.agent.approvals import to_answer, waiting_requests
-from pegboard.agent.events import CallFinished, CallStarted, Event, Outcome, Progress, Text, Waiting
+from pegboard.agent.events import CallFinished, CallStarted, Event, Outcome, Progress, Reasoning, Text, Waiting
 from pegboard.agent.graph import Agent
 from pegboard.agent.history import since_question
 from pegboard.agent.limits import LIMIT
@@ -19,7 +19,18 @@ from pegboard.errors import ThreadError
 from pegboard.store.records import new_thread_id
 from pegboard.tools import Json
 
-__all__ = ["CallFinished", "CallStarted", "Event", "Outcome", "Progress", "Text", "Waiting", "run_turn", "stream_turn"]
+__all__ = [
+    "CallFinished",
+    "CallStarted",
+    "Event",
+    "Outcome",
+    "Progress",
+    "Reasoning",
+    "Text",
+    "Waiting",
+    "run_turn",
+    "stream_turn",
+]
 
 
 async def stream_turn(
@@ -63,7 +74,7 @@ async def stream_turn(
                 messages = data.get("messages", messages)
                 interrupts += part["interrupts"]
             elif part["type"] == "custom":
-                if isinstance(data, CallStarted | Progress | CallFinished):
+                if isinstance(data, Reasoning | CallStarted | Progress | CallFinished):
                     yield data
             elif isinstance(data[0], AIMessage) and data[1]["langgraph_node"] == "model" and (text := data[0].text):
                 step = data[1]["langgraph_step"]

@@ -46,6 +46,7 @@ def make_agent(
     max_steps: int,
     *,
     pause: bool | None = None,
+    model_options: dict[str, Any] | None = None,
 ) -> "Agent":
     from pegboard.agent import create_agent
 
@@ -55,6 +56,7 @@ def make_agent(
         system_prompt=system,
         temperature=temperature,
         max_tokens=max_tokens,
+        model_options=model_options,
         max_steps=max_steps,
         checkpointer=True,
         pause=can_prompt() if pause is None else pause,  # With no one there, a write that needs a yes is refused.

@@ -6,14 +6,15 @@ kept, whole at every step.
 
 import asyncio
 import contextlib
+import copy
 import hashlib
 import itertools
 import secrets
 import threading
+import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from concurrent import futures
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
 from langchain_core.messages import BaseMessage
@@ -29,10 +30,11 @@ from langgraph.checkpoint.base import (
     get_serializable_checkpoint_metadata,
 )
 
+from pegboard.config.secrets import EVERYONE, Whose, redact_keeping_names
 from pegboard.errors import StoreError
 from pegboard.store import schema
+from pegboard.store.leases import Lease
 from pegboard.store.packed import redact_packed
-from pegboard.store.prepared import Prepared
 from pegboard.store.schema import checkpoints, messages
 from pegboard.store.store import Store
 from pegboard.tools.tool import Json
@@ -44,7 +46,10 @@ _SHARE_SECONDS = 0.01
 """How long a task's output waits to share the checkpoint's commit, which halves the syncs to disk."""
 
 _IN_PLACE = checkpoints.select().where(*(checkpoints.c[name] == sa.bindparam(name) for name in ("thread", "namespace")))
-_LATEST = _IN_PLACE.order_by(checkpoints.c.id.desc()).limit(1)
+_ORDER = checkpoints.c["sequence", "id"]
+_NEWEST_FIRST = [column.desc() for column in _ORDER]
+_LATEST = _IN_PLACE.order_by(*_NEWEST_FIRST).limit(1)
+_LAST_SEQUENCE = _LATEST.with_only_columns(checkpoints.c.sequence)
 _BY_ID = _IN_PLACE.where(checkpoints.c.id == sa.bindparam("id"))
 _EXISTS = _IN_PLACE.with_only_columns(checkpoints.c.id).where(checkpoints.c.id == sa.bindparam("parent_id"))
 _MESSAGES = sa.select(messages.c.digest, messages.c.type, messages.c.value).where(
@@ -91,6 +96,21 @@ class StoreSaver(BaseCheckpointSaver[str]):
         self.store = store
         self._heads: dict[tuple[str, str, str | None], _Head] = {}
         self._lock = threading.Lock()
+        self._lease: Lease | None = None
+        self._user: Whose = EVERYONE
+        database = store.database
+        self._statements = {
+            "message": database.insert(messages).on_conflict_do_nothing(),
+            "checkpoint": database.upsert(checkpoints, keep=["sequence"]),
+            # A task's output is written once. Its error, interrupt and resume, at negative positions, are replaced.
+            "write": database.upsert(schema.writes, where=schema.writes.c.position < sa.literal_column("0")),
+        }
+
+    def for_turn(self, lease: Lease, user: Whose) -> Self:
+        """This checkpointer, but one that saves only under this lease, and hides this user's secrets."""
+        saver = copy.copy(self)
+        saver._lease, saver._user = lease, user
+        return saver
 
     def put(
         self,
@@ -102,19 +122,26 @@ class StoreSaver(BaseCheckpointSaver[str]):
         thread, namespace = _place(config)
         parent_id = get_checkpoint_id(config)
         row: Json = {"thread": thread, "namespace": namespace, "id": checkpoint["id"], "parent_id": parent_id}
-        row["metadata"] = get_serializable_checkpoint_metadata(config, metadata)
+        user = self._user_of(thread)
+        row["metadata"] = redact_keeping_names(get_serializable_checkpoint_metadata(config, metadata), user)
         with self._lock:
             known, outputs = self._heads.pop((thread, namespace, parent_id), _Head({}, []))
-        packed = self._pack(thread, checkpoint, known)
+        packed = self._pack(thread, user, checkpoint, known)
         outputs = [output for output in outputs if output.saved.set_running_or_notify_cancel()]
         written = [row for output in outputs for row in output.rows]
 
         def save(connection: sa.Connection) -> dict[str | None, _Saved]:
+            if self._lease:
+                self._lease.fence(connection)
             # If the thread was deleted in the middle of this run, its messages went with it.
-            deleted = known and not self._statements["parent"].finds(connection, row)
-            value, new, saved = self._pack(thread, checkpoint, {}) if deleted else packed
-            for kind, rows in [("write", written), ("message", new), ("checkpoint", [row | value])]:
-                self._statements[kind].run(connection, rows)
+            deleted = known and not connection.execute(_EXISTS, row).all()
+            value, new, saved = self._pack(thread, user, checkpoint, {}) if deleted else packed
+            # The clock only places it among other threads and namespaces, for a listing of several.
+            sequence = max((connection.scalar(_LAST_SEQUENCE, row) or 0) + 1, time.time_ns() // 1000)
+            whole = row | value | {"sequence": sequence}
+            for kind, rows in [("write", written), ("message", new), ("checkpoint", [whole])]:
+                if rows:
+                    connection.execute(self._statements[kind], rows)
             return saved
 
         try:
@@ -134,7 +161,7 @@ class StoreSaver(BaseCheckpointSaver[str]):
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        output = self._offer(config, writes, task_id, task_path)
+        output = self._offer(config, writes, task_id, task_path, self._user_of(_place(config)[0]))
         futures.wait([output.saved], output.patience)
         self._see_saved(output)
 
@@ -153,13 +180,15 @@ class StoreSaver(BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         given = config.get("configurable", {}) if config else {}
-        query = checkpoints.select().order_by(checkpoints.c.id.desc())
+        query = checkpoints.select().order_by(*_NEWEST_FIRST)
         for column, key in [("thread", "thread_id"), ("namespace", "checkpoint_ns")]:
             if given.get(key) is not None:
                 query = query.where(checkpoints.c[column] == str(given[key]))
         if given.get("checkpoint_id"):
             query = query.where(checkpoints.c.id == given["checkpoint_id"])
-        rows = self._pages(query, get_checkpoint_id(before) if before else None, limit if not filter else None)
+        if before and (id := get_checkpoint_id(before)):
+            query = query.where(self._is_before(id, given.get("thread_id", before["configurable"].get("thread_id"))))
+        rows = self._pages(query, limit if not filter else None)
         wanted = (row for row in rows if all(row.metadata.get(key) == value for key, value in (filter or {}).items()))
         return map(self._unpack, itertools.islice(wanted, limit))
 
@@ -183,7 +212,8 @@ class StoreSaver(BaseCheckpointSaver[str]):
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        output = self._offer(config, writes, task_id, task_path)
+        user = self._user if self._lease else await asyncio.to_thread(self._user_of, _place(config)[0])
+        output = self._offer(config, writes, task_id, task_path, user)
         try:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(output.saved)), output.patience)
@@ -210,14 +240,14 @@ class StoreSaver(BaseCheckpointSaver[str]):
         await asyncio.to_thread(self.delete_thread, thread_id)
 
     def _offer(
-        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str, user: Whose
     ) -> _Output:
         """Leave a task's output where the next checkpoint will take it along, if one is to be expected."""
         thread, namespace, id = *_place(config), get_checkpoint_id(config)
         task = {"thread": thread, "namespace": namespace, "checkpoint_id": id, "task_id": task_id}
         task["task_path"] = task_path
         rows = [
-            {**task, "position": WRITES_IDX_MAP.get(channel, position), "channel": channel, **self._dump(value)}
+            {**task, "position": WRITES_IDX_MAP.get(channel, position), "channel": channel, **self._dump(value, user)}
             for position, (channel, value) in enumerate(writes)
         ]
         with self._lock:
@@ -228,27 +258,25 @@ class StoreSaver(BaseCheckpointSaver[str]):
         return _Output(rows, 0, futures.Future())
 
     def _see_saved(self, output: _Output) -> None:
+        def save(connection: sa.Connection) -> None:
+            if self._lease:
+                self._lease.fence(connection)
+            connection.execute(self._statements["write"], output.rows)
+
         # Cancelling succeeds only if no checkpoint has taken the output.
         if not output.saved.cancel():
             output.saved.result()
         elif output.rows:
-            self.store.database.write(lambda connection: self._statements["write"].run(connection, output.rows))
+            self.store.database.write(save)
 
-    @cached_property
-    def _statements(self) -> dict[str, Prepared]:
-        database = self.store.database
-        statements = {
-            "parent": _EXISTS,
-            "message": database.insert(messages).on_conflict_do_nothing(),
-            "checkpoint": database.upsert(checkpoints),
-            # A task's output is written once. Its error, interrupt and resume, at negative positions, are replaced.
-            "write": database.upsert(schema.writes, where=schema.writes.c.position < sa.literal_column("0")),
-        }
-        return {name: Prepared(statement) for name, statement in statements.items()}
+    def _user_of(self, thread: str) -> Whose:
+        if self._lease:
+            return self._user
+        return listed.user if (listed := self.store.threads.get(thread)) else EVERYONE
 
-    def _dump(self, value: Any) -> Json:
+    def _dump(self, value: Any, user: Whose) -> Json:
         type, data = self.serde.dumps_typed(value)
-        return {"type": type, "value": redact_packed(type, data)}
+        return {"type": type, "value": redact_packed(type, data, user)}
 
     def _load(self, row: Any) -> Any:
         try:
@@ -257,7 +285,7 @@ class StoreSaver(BaseCheckpointSaver[str]):
             raise self._damaged() from error
 
     def _pack(
-        self, thread: str, checkpoint: Checkpoint, known: dict[str | None, _Saved]
+        self, thread: str, user: Whose, checkpoint: Checkpoint, known: dict[str | None, _Saved]
     ) -> tuple[Json, Sequence[Json], dict[str | None, _Saved]]:
         """The checkpoint's own columns, rows for the messages that are not in `known`, and what is known then."""
         new: list[Json] = []
@@ -266,7 +294,7 @@ class StoreSaver(BaseCheckpointSaver[str]):
         def digest(message: BaseMessage) -> bytes:
             seen = known.get(message.id)
             if not seen or seen.kind is not type(message) or seen.fields != _fields(message):
-                row = self._dump(message)
+                row = self._dump(message, user)
                 name = hashlib.sha256(row["value"]).digest()[:_DIGEST_BYTES]
                 seen = _Saved(type(message), _snapshot(_fields(message)), name)
                 new.append({"thread": thread, "digest": name, **row})
@@ -275,7 +303,7 @@ class StoreSaver(BaseCheckpointSaver[str]):
 
         values = dict(checkpoint["channel_values"])
         lists = {name: b"".join(map(digest, values.pop(name))) for name in [*values] if _are_messages(values[name])}
-        return self._dump({**checkpoint, "channel_values": values, "message_lists": lists}), new, saved
+        return self._dump({**checkpoint, "channel_values": values, "message_lists": lists}, user), new, saved
 
     def _unpack(self, row: Any) -> CheckpointTuple:
         checkpoint = self._load(row)
@@ -297,19 +325,28 @@ class StoreSaver(BaseCheckpointSaver[str]):
             [(each.task_id, each.channel, self._load(each)) for each in self.store.database.rows(_WRITES, place)],
         )
 
-    def _pages(self, query: sa.Select[Any], before: str | None, limit: int | None) -> Iterator[Any]:
+    def _is_before(self, id: str, thread: object) -> sa.ColumnElement[bool]:
+        """In the order of saving. An id that names no checkpoint is taken as a time."""
+        query = sa.select(*_ORDER).where(checkpoints.c.thread == str(thread), checkpoints.c.id == id)
+        found = self.store.database.rows(query)
+        return _earlier_than(found[0]) if found else checkpoints.c.id < id
+
+    def _pages(self, query: sa.Select[Any], limit: int | None) -> Iterator[Any]:
         """Rows a page at a time, so that no connection is held while the caller works."""
-        size = min(limit or _PAGE, _PAGE)
+        size, page = min(limit or _PAGE, _PAGE), query
         while True:
-            page = query.where(checkpoints.c.id < before) if before else query
             rows = self.store.database.rows(page.limit(size))
             yield from rows
             if len(rows) < size:
                 return
-            before = rows[-1].id
+            page = query.where(_earlier_than(rows[-1]))
 
     def _damaged(self) -> StoreError:
         return StoreError(f"A checkpoint in the store at {self.store} is damaged. Start a new thread.")
+
+
+def _earlier_than(row: Any) -> sa.ColumnElement[bool]:
+    return sa.tuple_(*_ORDER) < (row.sequence, row.id)
 
 
 def _place(config: RunnableConfig) -> tuple[str, str]:

@@ -44,6 +44,11 @@ class Database:
         self._chores_due: dict[str, float] = {}
         _databases.add(self)
 
+    @property
+    def now(self) -> sa.ColumnElement[float]:
+        """The time by the database's clock, in seconds since 1970."""
+        return sa.literal_column(engines.POSTGRES_NOW if self.location.is_postgres else engines.SQLITE_NOW, sa.Double)
+
     def read(self, work: Work[T]) -> T:
         return self._run(self._open(), work, writing=False)
 
@@ -67,10 +72,13 @@ class Database:
         statement: Insert = importlib.import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
         return statement.execution_options(preserve_rowcount=True)
 
-    def upsert(self, table: sa.Table, where: sa.ColumnElement[bool] | None = None) -> "Insert":
-        """An insert that replaces the row with the same key."""
+    def upsert(
+        self, table: sa.Table, where: sa.ColumnElement[bool] | None = None, *, keep: Sequence[str] = ()
+    ) -> "Insert":
+        """An insert that replaces the row with the same key, but for the columns to `keep`."""
         insert = self.insert(table)
-        values = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+        names = [column.name for column in table.c if not column.primary_key and column.name not in keep]
+        values = {name: insert.excluded[name] for name in names}
         return insert.on_conflict_do_update(index_elements=table.primary_key, set_=values, where=where)
 
     def is_due(self, chore: str) -> bool:
@@ -133,6 +141,8 @@ class Database:
             try:
                 if not in_turn:
                     with engine.begin() as connection:
+                        if writing:
+                            engines.limit_idling(connection)
                         return work(connection)
                 with self._turn:
                     self._writer = self._writer or engine.connect()

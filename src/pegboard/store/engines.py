@@ -13,6 +13,9 @@ from pegboard.errors import ConfigError, MissingExtraError
 from pegboard.store.location import MEMORY, Location
 
 BUSY_SECONDS = 60
+IDLE_SECONDS = 30
+POSTGRES_NOW = "extract(epoch FROM clock_timestamp())::float8"
+SQLITE_NOW = "((julianday('now') - 2440587.5) * 86400)"
 
 _DAMAGED = "the file is damaged, or is not a store. Restore it from a copy, or move it aside to start afresh"
 _SQLITE_ADVICE = {
@@ -71,6 +74,11 @@ def begin_writing(connection: sa.Connection, *, synced: bool) -> None:
     cursor.execute("BEGIN IMMEDIATE")
 
 
+def limit_idling(connection: sa.Connection) -> None:
+    """Have Postgres end this transaction if its process stalls, or its locks would hold up every other writer."""
+    connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = {int(IDLE_SECONDS * 1000)}")
+
+
 def _postgres(location: Location) -> sa.Engine:
     try:
         import psycopg
@@ -95,9 +103,10 @@ def may_pass(error: Exception) -> bool:
     if isinstance(error, sqlite3.Error):
         # SQLite does not wait for every lock: not while it switches to its log, or recovers from it.
         return _sqlite_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
-    # PostgreSQL's appendix A: 08 is a lost connection, 40 a deadlock, 57P a server that is stopping or starting.
+    # PostgreSQL's appendix A: 08 is a lost connection, 25P03 an idle transaction that was ended, 40 a deadlock,
+    # and 57P a server that is stopping or starting.
     state = getattr(error, "sqlstate", None)
-    return state.startswith(("08", "40", "57P")) if state else type(error).__name__ in _NO_ANSWER
+    return state.startswith(("08", "25P03", "40", "57P")) if state else type(error).__name__ in _NO_ANSWER
 
 
 def explain(error: Exception) -> str:

@@ -6,11 +6,29 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 
 from pegboard.store import schema
+from pegboard.store.columns import Text
 
 if TYPE_CHECKING:
     from alembic.operations import Operations
 
-STEPS: "list[Callable[[Operations], None]]" = []
+
+def _add_leases_and_order(operations: "Operations") -> None:
+    operations.create_table(
+        "pegboard_leases",
+        sa.Column("thread", Text, primary_key=True),
+        sa.Column("token", Text, nullable=False),
+        sa.Column("expires", sa.Double, nullable=False),
+        sa.Column("host", Text, nullable=False),
+        sa.Column("pid", sa.BigInteger, nullable=False),
+    )
+    # The checkpoints that are there keep the order of their ids, and come before all new ones.
+    sequence = sa.Column("sequence", sa.BigInteger, nullable=False, server_default="0")
+    operations.add_column("pegboard_checkpoints", sequence)
+    order = ["thread", "namespace", "sequence", "id"]
+    operations.create_index("pegboard_checkpoints_in_order", "pegboard_checkpoints", order)
+
+
+STEPS: "list[Callable[[Operations], None]]" = [_add_leases_and_order]
 """The first step takes version 1 to version 2, and so on. Only ever append."""
 
 _ADVISORY_LOCK = int.from_bytes(b"pegboard")

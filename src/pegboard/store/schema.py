@@ -29,6 +29,16 @@ threads = Table(
     Index("pegboard_threads_by_user", "user", "updated"),
 )
 
+leases = Table(
+    "pegboard_leases",
+    metadata,
+    Column("thread", Text, primary_key=True),
+    Column("token", Text, nullable=False),
+    Column("expires", Double, nullable=False),
+    Column("host", Text, nullable=False),
+    Column("pid", BigInteger, nullable=False),
+)
+
 journal = Table(
     "pegboard_journal",
     metadata,
@@ -78,6 +88,9 @@ checkpoints = Table(
     Column("metadata", Document, nullable=False),
     Column("type", Text, nullable=False),
     Column("value", LargeBinary, nullable=False),
+    # Greater than that of every earlier checkpoint in the namespace. An id is a time by some machine's clock.
+    Column("sequence", BigInteger, nullable=False, server_default="0"),
+    Index("pegboard_checkpoints_in_order", "thread", "namespace", "sequence", "id"),
 )
 
 messages = Table(

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pegboard.store.approvals import Approvals
     from pegboard.store.database import Database
     from pegboard.store.journal import Journal
+    from pegboard.store.leases import Leases
     from pegboard.store.results import Results
     from pegboard.store.threads import Threads
     from pegboard.store.traces import Traces
@@ -75,6 +76,12 @@ class Store:
         from pegboard.store.threads import Threads
 
         return Threads(self.database)
+
+    @cached_property
+    def leases(self) -> Leases:
+        from pegboard.store.leases import Leases
+
+        return Leases(self.database)
 
     @cached_property
     def traces(self) -> Traces:

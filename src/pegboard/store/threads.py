@@ -32,7 +32,7 @@ class Threads:
         if len(str(id)) > MAX_ID_LENGTH:
             raise ThreadError(f"The thread id {str(id)[:20]!r}... is too long. Use {MAX_ID_LENGTH} characters at most.")
         now = time.time()
-        title = " ".join(redact(title or "")[: TITLE_LENGTH * 10].split())[:TITLE_LENGTH]
+        title = " ".join(redact(title or "", user)[: TITLE_LENGTH * 10].split())[:TITLE_LENGTH]
         row = {"id": id, "user": user, "title": title, "created": now, "updated": now}
         if not self._database.write(lambda connection: connection.execute(self._claim, row).rowcount):
             raise ThreadError(f"Thread {id!r} belongs to another user. Run it as that user, or start a new thread.")

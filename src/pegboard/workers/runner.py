@@ -9,9 +9,10 @@ from itertools import count
 from langchain_core.messages import RemoveMessage
 
 from pegboard.agent.approvals import waiting_requests
-from pegboard.agent.graph import Agent, Saved
+from pegboard.agent.graph import Agent
 from pegboard.agent.limits import LIMIT
 from pegboard.agent.middleware import BoardMiddleware
+from pegboard.agent.saved import Saved
 from pegboard.agent.turns import Outcome, run_turn
 from pegboard.board import Board
 from pegboard.config.secrets import get_logger, redact
@@ -85,7 +86,7 @@ class Runner:
             return True
         if saved.run_id and job.opens_thread:
             raise ThreadError(f"Thread {job.thread} has gone on to another question, so this one was not asked again.")
-        if not saved.messages or saved.messages[-1].text != redact(job.question or ""):
+        if not saved.messages or saved.messages[-1].text != redact(job.question or "", job.user):
             return False
         # The question is saved one step before the run's id is.
         state = await self.agent.aget_state({"configurable": {"thread_id": job.thread}})

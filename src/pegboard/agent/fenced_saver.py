@@ -1,0 +1,115 @@
+"""A checkpointer as one turn sees it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from copy import copy
+from typing import TYPE_CHECKING, Any, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+)
+
+if TYPE_CHECKING:
+    from pegboard.store.leases import Lease
+
+Saver = BaseCheckpointSaver[Any]
+
+
+class FencedSaver(BaseCheckpointSaver[Any]):
+    """Saves only while the turn has its lease, and adds `metadata` to each checkpoint's.
+
+    With no `lease`, the checkpointer checks it itself, as Pegboard's does in the transaction that saves.
+    """
+
+    def __init__(self, saver: Saver, lease: "Lease | None", metadata: dict[str, str]) -> None:
+        super().__init__(serde=saver.serde)
+        self.saver, self._lease, self._metadata = saver, lease, metadata
+        self._interrupts: list[str] = []
+
+    @property
+    def was_interrupted(self) -> bool:
+        return bool(self._interrupts)
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        if self._lease:
+            self._lease.check()
+        return self.saver.put(config, checkpoint, self._marked(metadata), new_versions)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        if self._lease:
+            await asyncio.to_thread(self._lease.check)
+        return await self.saver.aput(config, checkpoint, self._marked(metadata), new_versions)
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        self._note_interrupt(writes, task_id)
+        if self._lease:
+            self._lease.check()
+        self.saver.put_writes(config, writes, task_id, task_path)
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        self._note_interrupt(writes, task_id)
+        if self._lease:
+            await asyncio.to_thread(self._lease.check)
+        await self.saver.aput_writes(config, writes, task_id, task_path)
+
+    def _marked(self, metadata: CheckpointMetadata) -> Any:
+        return {**metadata, **self._metadata}
+
+    def _note_interrupt(self, writes: Sequence[tuple[str, Any]], task_id: str) -> None:
+        if any(channel == "__interrupt__" for channel, _ in writes):
+            self._interrupts.append(task_id)
+
+    def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
+        clone = copy(self)
+        clone.saver = self.saver.with_allowlist(extra_allowlist)
+        return clone
+
+    # The rest of what a running graph asks of a checkpointer only reads.
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        return self.saver.get_next_version(current, channel)
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self.saver.get_tuple(config)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await self.saver.aget_tuple(config)
+
+    def get_delta_channel_history(self, **query: Any) -> Any:
+        return self.saver.get_delta_channel_history(**query)
+
+    async def aget_delta_channel_history(self, **query: Any) -> Any:
+        return await self.saver.aget_delta_channel_history(**query)
+
+    def get_transcript(self, **query: Any) -> Any:
+        return self.saver.get_transcript(**query)
+
+    async def aget_transcript(self, **query: Any) -> Any:
+        return await self.saver.aget_transcript(**query)
+
+    def alist(self, config: RunnableConfig | None, **query: Any) -> AsyncIterator[CheckpointTuple]:
+        return self.saver.alist(config, **query)
+
+    def list(self, config: RunnableConfig | None, **query: Any) -> Iterator[CheckpointTuple]:
+        return self.saver.list(config, **query)

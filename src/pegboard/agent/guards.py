@@ -1,0 +1,136 @@
+"""What only the outermost graph can do: act before a thread is loaded, and after every way in which a run ends."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, closing
+from functools import partial
+from typing import Any, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.runtime import get_runtime
+
+from pegboard.agent.places import board_for, store_of
+from pegboard.agent.saved import Saved, ThreadReader
+from pegboard.agent.shielding import in_own_task, run_to_end
+from pegboard.agent.visit import Graph, Visit
+from pegboard.board import Board
+from pegboard.board.callers import Caller, run_async, run_sync
+from pegboard.errors import ConfigError
+from pegboard.tools import Json
+
+
+class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
+    """A compiled graph that checks a thread's owner before it loads the thread, and runs one turn on it at a time.
+
+    `invoke`, `batch`, `astream_events` and the rest all run through `stream` or `astream`, and `update_state` through
+    `bulk_update_state`.
+    """
+
+    board: Board
+
+    def copy(self, update: Json | None = None) -> Self:
+        copied = super().copy(update)
+        # LangGraph's constructor drops what it does not know, its own private attributes included.
+        vars(copied).update({name: value for name, value in vars(self).items() if name not in vars(copied)})
+        return copied
+
+    async def asaved(self, thread: str, board: Board | None = None) -> Saved | None:
+        """A thread, if there is one. Raises `ThreadError` unless it belongs to this view's user."""
+        return await run_async(partial(self._read, str(thread), board or self.board))
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
+        visit, failure = self._visit(config, options), None
+        try:
+            run_sync(partial(self._begin, visit, input))
+            parts: Any = CompiledStateGraph.stream(visit.graph, input, visit.config, **visit.options)
+            with closing(parts):
+                try:
+                    for part in parts:
+                        with visit.reader_away():
+                            yield part
+                except BaseException:
+                    visit.stop()  # Before the graph is closed, which waits for its tasks.
+                    raise
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            run_sync(partial(self._end, visit, failure))
+
+    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
+        visit, failure = self._visit(config, options), None
+        try:
+            await run_to_end(run_async(partial(self._begin, visit, input)))
+            parts: Any = CompiledStateGraph.astream(visit.graph, input, visit.config, **visit.options)
+            async with aclosing(in_own_task(parts, visit.stop)) as parts:
+                async for part in parts:
+                    with visit.reader_away():
+                        yield part
+        except BaseException as error:
+            failure = error
+            visit.stop()
+            raise
+        finally:
+            await run_to_end(run_async(partial(self._end, visit, failure)))
+
+    def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
+        visit = Visit(self, self.board, config, {})
+        try:
+            run_sync(visit.begin_update)
+            return CompiledStateGraph.bulk_update_state(visit.graph, config, supersteps)
+        finally:
+            run_sync(visit.end)
+
+    async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
+        visit = Visit(self, self.board, config, {})
+
+        async def update(caller: Caller) -> RunnableConfig:
+            try:
+                await visit.begin_update(caller)
+                return await CompiledStateGraph.abulk_update_state(visit.graph, config, supersteps)
+            finally:
+                await visit.end(caller)
+
+        return await run_to_end(run_async(update))
+
+    def _visit(self, config: RunnableConfig | None, options: Json) -> Visit:
+        return Visit(self, board_for(options.get("context") or _inherited_context(), self.board), config, options)
+
+    async def _begin(self, visit: Visit, input: Any, caller: Caller) -> None:
+        await visit.begin(input, caller)
+
+    async def _end(self, visit: Visit, error: BaseException | None, caller: Caller) -> None:
+        await visit.end(caller)
+
+    async def _read(self, thread: str, board: Board, caller: Caller) -> Saved | None:
+        if not isinstance(saver := self.checkpointer, BaseCheckpointSaver):
+            return None
+        reader = ThreadReader(self, saver, store_of(saver), thread)
+        latest = await reader.latest(caller)
+        await reader.check_owner(latest, board.user, caller)
+        return latest and await reader.describe(latest, caller)
+
+
+def guard(graph: Graph, board: Board) -> GuardedGraph:
+    """A copy of your compiled graph that keeps each thread to its user, and to one turn at a time.
+
+    Guard the outermost graph, which has the checkpointer. A run's user is that of `context={"board": view}`, or else
+    of `board`. An agent from Pegboard's `create_agent` is guarded already.
+    """
+    if not isinstance(graph, CompiledStateGraph):
+        raise ConfigError(f"guard() takes a compiled StateGraph, not a {type(graph).__name__}. Call .compile() first.")
+    if not isinstance(board, Board):
+        raise ConfigError(f"guard() takes the graph and then a Board, not a {type(board).__name__}.")
+    if isinstance(graph, GuardedGraph):
+        return graph
+    guarded = GuardedGraph(**vars(graph))
+    vars(guarded).update(vars(graph), board=board)
+    return guarded
+
+
+def _inherited_context() -> Any:
+    try:
+        return get_runtime().context
+    except (RuntimeError, AttributeError, KeyError):  # Not inside another graph.
+        return None

@@ -1,0 +1,280 @@
+"""One invocation of a guarded graph: taking its thread before anything is loaded, and giving it back."""
+
+import asyncio
+import math
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
+from datetime import UTC, datetime
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import convert_to_messages
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables.config import CONFIG_KEYS
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command
+
+from pegboard.agent.approvals import waiting_requests
+from pegboard.agent.fenced_saver import FencedSaver
+from pegboard.agent.history import since_question
+from pegboard.agent.hold import HOLD, Hold
+from pegboard.agent.places import Place, is_nested, store_of
+from pegboard.agent.runs import Run
+from pegboard.agent.saved import OWNER, Saved, ThreadReader, not_yours, owner_mark
+from pegboard.board import Board
+from pegboard.board.callers import Caller
+from pegboard.config.secrets import EVERYONE, Whose
+from pegboard.errors import ConfigError, ThreadBusyError, ThreadError
+from pegboard.store import Store
+from pegboard.tools import Json
+
+if TYPE_CHECKING:
+    from pegboard.store.leases import Lease
+
+Graph = CompiledStateGraph[Any, Any, Any, Any]
+
+STALLED_SECONDS = 60.0
+"""A turn's lease is no longer renewed once its event loop, or the reader of its stream, has been away this long."""
+_ENDING_SECONDS = 30.0
+"""How long a turn waits for one in this process that has been stopped, and is recording what it did."""
+_CLOCK_SECONDS = 5.0
+"""How long a turn waits for this machine's clock to pass the time of the thread's last checkpoint."""
+_INTERRUPT_ID = re.compile("[0-9a-f]{32}")
+
+
+class Visit:
+    """Call `begin` or `begin_update`, run `graph` with `config` and `options`, and in any case call `end`."""
+
+    def __init__(self, graph: Graph, board: Board, config: RunnableConfig | None, options: Json) -> None:
+        self.graph, self.board, self.options = graph, board, options
+        given: Json = dict(config or {})
+        own = {key: given.pop(key) for key in [*given] if key not in CONFIG_KEYS} | (given.get("configurable") or {})
+        inherited = ensure_config()["configurable"]
+        self.configurable = {**(graph.config or {}).get("configurable", {}), **own}
+        if self.configurable.get("thread_id") is None:  # As in LangGraph, naming a thread leaves the caller's.
+            self.configurable = {**inherited, **self.configurable}
+        self.hold = Hold(board.user, parent=Hold.of(own) or Hold.of(inherited))
+        self.config: Any = {**given, "configurable": {**own, HOLD: self.hold}}
+        self.saved: Saved | None = None
+        """The thread as the turn found it."""
+        self.run: Run | None = None
+        """Only Pegboard's own agent has one for the whole invocation."""
+        self.is_paused = False
+        """Whether the turn has left the thread paused. Known after `end`."""
+        self._reader: ThreadReader | None = None
+        self._lease: Lease | None = None
+        self._saver: FencedSaver | None = None
+        self._is_reader_away = False
+        self._heartbeat: asyncio.TimerHandle | None = None
+
+        if is_nested(self.configurable):
+            parent = self.hold.parent or Hold()
+            self.hold.user, self.hold.lease = parent.user, parent.lease
+        elif isinstance(saver := graph.checkpointer, BaseCheckpointSaver):
+            if (thread := self.configurable.get("thread_id")) is None:
+                raise ConfigError('An agent with a checkpointer needs config={"configurable": {"thread_id": ...}}.')
+            self._reader = ThreadReader(graph, saver, store_of(saver), str(thread))
+
+    async def begin(self, input: Any, caller: Caller) -> None:
+        """Take the thread for a run. Raises `ThreadError` if it is another user's, or busy."""
+        if not (reader := self._reader):
+            return
+        user, store = self.board.user, reader.store
+        # Before the lease as well as under it, so that a stranger can neither make a thread busy nor learn that it is.
+        listed = store and await caller.block(store.threads.get, reader.thread)
+        if not listed:
+            await reader.check_owner(await reader.latest(caller), user, caller)
+        elif listed.user != user:
+            raise not_yours(reader.thread, user)
+        latest = await self._take(reader, caller)
+        await reader.check_owner(latest, user, caller)
+        self.saved = latest and await reader.describe(latest, caller)
+        if isinstance(input, Command) and input.resume is not None:
+            self._check_answer(input.resume, latest, reader.thread)
+        self._fence(reader, owner_mark(user), user)
+        if store and (self.saved or input is not None):
+            await caller.block(store.threads.claim, reader.thread, user=user, title=question_of(input))
+            if self.saved and self.saved.interrupts:
+                await caller.block(store.threads.set_waiting, reader.thread, None)
+        # LangGraph's default goes on while it saves, and a crash can then lose the turn that asked for a write.
+        self.options = {**self.options, "durability": self.options.get("durability") or "sync"}
+
+    async def begin_update(self, caller: Caller) -> None:
+        """Take the thread for `update_state`, which is the application's own act and has no user."""
+        if not (reader := self._reader):
+            return
+        latest = await self._take(reader, caller)
+        self.saved = latest and await reader.describe(latest, caller)
+        listed = reader.store and await caller.block(reader.store.threads.get, reader.thread)
+        self._fence(reader, await reader.owner(latest, caller), listed.user if listed else EVERYONE)
+
+    async def end(self, caller: Caller) -> None:
+        try:
+            # A bad answer to a pause raises, and leaves the thread paused.
+            if self._saver and (self._saver.was_interrupted or (self.saved and self.saved.interrupts)):
+                await self._list_pause(caller)
+        finally:
+            if self._heartbeat:
+                self._heartbeat.cancel()
+            if self._lease:
+                await caller.block(self._lease.release)
+
+    def stop(self) -> None:
+        self.hold.stopped.set()
+        if self._lease:
+            self._lease.ending = True
+
+    @contextmanager
+    def reader_away(self) -> Iterator[None]:
+        """While the reader of the stream has a part. One who neither comes back nor closes it has stalled the turn."""
+        self._is_reader_away = True
+        self._renew_for(STALLED_SECONDS)
+        try:
+            yield
+        finally:
+            self._is_reader_away = False
+            self._renew_for(STALLED_SECONDS if self._heartbeat else math.inf)
+
+    def _beat(self) -> None:
+        """Show that the event loop still turns."""
+        if not self._is_reader_away:
+            self._renew_for(STALLED_SECONDS)
+        self._heartbeat = asyncio.get_running_loop().call_later(STALLED_SECONDS / 6, self._beat)
+
+    def _renew_for(self, seconds: float) -> None:
+        if self._lease:
+            self._lease.renew_until = time.monotonic() + seconds
+
+    async def _take(self, reader: ThreadReader, caller: Caller) -> CheckpointTuple | None:
+        """Take the lease, and give the thread's last checkpoint."""
+        store = reader.store or await caller.block(self._store_for, reader.saver)
+        name = Place(reader.thread, reader.saver).conversation(reader.thread)
+        shared = self.hold.parent and self.hold.parent.lease
+        if shared and shared.thread == name and await caller.block(store.leases.held_here, name) is shared:
+            self.hold.lease = shared
+        else:
+            await caller.block(self._try_lease, store, name)
+            if not self._lease:
+                holder = await caller.block(store.leases.held_here, name)
+                if holder and holder.ending:
+                    await _wait_until_released(holder, caller)
+                await caller.block(self._try_lease, store, name)
+            if not self._lease:
+                raise ThreadBusyError(
+                    f"Thread {reader.thread!r} is busy with another turn, so nothing was done. "
+                    "Try again when that turn has ended."
+                )
+            if caller.is_async:
+                self._beat()
+        latest = await reader.latest(caller)
+        if latest and not reader.store:
+            await _wait_for_clock(latest, reader.thread, caller)
+        return latest
+
+    def _try_lease(self, store: Store, name: str) -> None:
+        self._lease = self.hold.lease = store.leases.take(name)
+
+    def _store_for(self, saver: BaseCheckpointSaver[Any]) -> Store:
+        return _process_store() if isinstance(saver, InMemorySaver) else self.board.durable_store()
+
+    def _fence(self, reader: ThreadReader, owner: str | None, user: Whose) -> None:
+        """Give this turn its own copy of the graph, whose checkpointer saves only while the turn has the lease."""
+        saver: Any = reader.saver
+        metadata = {OWNER: owner} if owner else {}
+        if reader.store:
+            self._saver = FencedSaver(saver.for_turn(self.hold.lease, user), None, metadata)
+        else:
+            self._saver = FencedSaver(saver, self.hold.lease, metadata)
+        self.graph = copy(self.graph)
+        self.graph.checkpointer = self._saver
+
+    def _check_answer(self, answer: Any, latest: CheckpointTuple | None, thread: str) -> None:
+        """LangGraph ignores an answer that nothing waits for, so one who refused a write would think it had not run."""
+        if latest is None or self.saved is None:
+            raise ThreadError(f"There is no thread {thread!r} to go on with. Ask a question to start one.")
+        if self.configurable.get("checkpoint_id") not in (None, latest.checkpoint["id"]):
+            return  # A fork from an earlier pause.
+        waiting = {each.id for each in self.saved.interrupts}
+        if isinstance(answer, Mapping) and answer and all(_INTERRUPT_ID.fullmatch(str(key)) for key in answer):
+            is_late = not waiting.issuperset(answer)
+        else:
+            # A breakpoint has no interrupt, and is passed with any value.
+            has_breakpoints = self.graph.interrupt_before_nodes or self.graph.interrupt_after_nodes
+            is_late = not (waiting or has_breakpoints) or (not waiting and _is_decisions(answer))
+        if is_late:
+            raise already_answered(thread)
+
+    async def _list_pause(self, caller: Caller) -> None:
+        assert self._reader
+        assert self.hold.lease
+        reader = self._reader
+        try:
+            await caller.block(self.hold.lease.check)
+        except ThreadBusyError:
+            return  # The listing is the new holder's to keep.
+        latest = await reader.latest(caller)
+        interrupts = (await reader.describe(latest, caller)).interrupts if latest else ()
+        self.is_paused = bool(interrupts)
+        if reader.store:
+            await caller.block(reader.store.threads.set_waiting, reader.thread, waiting_requests(interrupts))
+
+
+def already_answered(thread: str) -> ThreadBusyError:
+    return ThreadBusyError(
+        f"Thread {thread!r} is not waiting for this decision, so it was not used. "
+        "The pause may have been answered already. Read the thread to see what happened."
+    )
+
+
+def question_of(input: Any) -> str | None:
+    """The text of the message that a run starts with; None for a run that resumes."""
+    if input is None or isinstance(input, Command):
+        return None
+    messages = input.get("messages", []) if isinstance(input, dict) else getattr(input, "messages", [])
+    try:
+        question, _ = since_question(convert_to_messages(messages[-1:] if isinstance(messages, list) else [messages]))
+    except (ValueError, NotImplementedError):  # The graph says what is wrong, or has another use for the name.
+        return ""
+    return str(question.text) if question else ""
+
+
+def _is_decisions(answer: Any) -> bool:
+    return isinstance(answer, Mapping) and "decisions" in answer
+
+
+@cache
+def _process_store() -> Store:
+    """For the leases of threads that are in memory, which several boards may share but no other process."""
+    return Store(":memory:")
+
+
+async def _sleep(seconds: float, caller: Caller) -> None:
+    if caller.is_async:
+        await asyncio.sleep(seconds)
+    else:
+        time.sleep(seconds)
+
+
+async def _wait_until_released(lease: "Lease", caller: Caller) -> None:
+    deadline = time.monotonic() + _ENDING_SECONDS
+    while not lease.released.is_set() and time.monotonic() < deadline:
+        await _sleep(0.02, caller)
+
+
+async def _wait_for_clock(latest: CheckpointTuple, thread: str, caller: Caller) -> None:
+    """Other checkpointers order a thread by its checkpoints' ids, which are times. An earlier id would be lost."""
+    if empty_checkpoint()["id"] > latest.checkpoint["id"]:
+        return
+    ahead = (datetime.fromisoformat(latest.checkpoint["ts"]) - datetime.now(UTC)).total_seconds()
+    if 0 < ahead <= _CLOCK_SECONDS:
+        await _sleep(ahead + 0.01, caller)
+    if empty_checkpoint()["id"] <= latest.checkpoint["id"]:
+        raise ThreadError(
+            f"Thread {thread!r} was last saved by a clock that is {ahead:.0f} s ahead of this machine's, and its "
+            "checkpointer would lose a turn that ran now. Set the clocks right, or use Pegboard's checkpointer."
+        )
