@@ -4,10 +4,10 @@ from dataclasses import dataclass
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
-from pegboard import Board, create_agent
+from pegboard import Board, create_agent, guard
 from pegboard.errors import ThreadError
 from pegboard.testing import ScriptedModel, call, say
-from support.agents import APPROVE, answer, invoke_async, invoke_sync, langchains_agent, lines, resume, texts, thread
+from support.agents import APPROVE, answer, invoke_async, invoke_sync, lines, resume, texts, thread
 
 WHOAMI = {"headers": {"Authorization": "${user:TOKEN}"}}
 
@@ -57,22 +57,10 @@ def test_a_thread_refuses_any_other_user_before_it_shows_or_saves_anything(invok
     assert answer(invoke(agent, "still", thread(), context=as_user(board, owner))) == "mine still"
 
 
-def test_in_langchains_agent_another_users_message_is_refused_and_taken_out():
-    board = Board()
-    agent = langchains_agent(ScriptedModel([TimeoutError(), recall]), board, checkpointer=InMemorySaver())
-    with pytest.raises(TimeoutError):
-        invoke_sync(agent, "mine", thread(), context=as_user(board, "ann"))
-
-    with pytest.raises(ThreadError):
-        invoke_sync(agent, "theirs", thread(), context=as_user(board, "bob"))
-
-    assert answer(invoke_sync(agent, "still", thread(), context=as_user(board, "ann"))) == "mine still"
-
-
 def test_another_user_cannot_answer_a_pause(make_agent, desk, log):
     board = desk()
     model = ScriptedModel([call("desk__append", path=str(log), line="a"), say("Done.")])
-    agent = make_agent(model, board, checkpointer=InMemorySaver())
+    agent = guard(make_agent(model, board, checkpointer=InMemorySaver()), board)
     invoke_sync(agent, "Go", thread(), context=as_user(board, "ann"))
 
     with pytest.raises(ThreadError):
@@ -85,7 +73,7 @@ def test_another_user_cannot_answer_a_pause(make_agent, desk, log):
 def test_going_on_with_a_thread_does_not_use_a_strangers_yes(make_agent, desk, log):
     board = desk()
     model = ScriptedModel([call("desk__append", path=str(log), line="a"), say("Done.")])
-    agent = make_agent(model, board, checkpointer=InMemorySaver())
+    agent = guard(make_agent(model, board, checkpointer=InMemorySaver()), board)
     invoke_sync(agent, "Go", thread(), context=as_user(board, "ann"))
 
     with pytest.raises(ThreadError):

@@ -1,6 +1,5 @@
 """A checkpointer as one turn sees it."""
 
-import asyncio
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any, Self
@@ -13,6 +12,8 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     CheckpointTuple,
 )
+
+from pegboard.store.pool import in_pool
 
 if TYPE_CHECKING:
     from pegboard.store.leases import Lease
@@ -54,7 +55,7 @@ class FencedSaver(BaseCheckpointSaver[Any]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         if self._lease:
-            await asyncio.to_thread(self._lease.check)
+            await in_pool(self._lease.check)
         return await self.saver.aput(config, checkpoint, self._marked(metadata), new_versions)
 
     def put_writes(
@@ -70,7 +71,7 @@ class FencedSaver(BaseCheckpointSaver[Any]):
     ) -> None:
         self._note_interrupt(writes, task_id)
         if self._lease:
-            await asyncio.to_thread(self._lease.check)
+            await in_pool(self._lease.check)
         await self.saver.aput_writes(config, writes, task_id, task_path)
 
     def _marked(self, metadata: CheckpointMetadata) -> Any:

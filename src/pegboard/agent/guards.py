@@ -49,8 +49,8 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
                     for part in parts:
                         with visit.reader_away():
                             yield part
-                except BaseException:
-                    visit.stop()  # Before the graph is closed, which waits for its tasks.
+                except BaseException as error:
+                    visit.stop(error)  # Before the graph is closed, which waits for its tasks.
                     raise
         except BaseException as error:
             failure = error
@@ -69,7 +69,7 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
                         yield part
         except BaseException as error:
             failure = error
-            visit.stop()
+            visit.stop(error)
             raise
         finally:
             await run_to_end(run_async(partial(self._end, visit, failure)))

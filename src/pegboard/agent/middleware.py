@@ -1,6 +1,6 @@
 """A board inside LangChain's agent."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from itertools import takewhile
@@ -24,6 +24,7 @@ from langgraph.runtime import Runtime
 from pegboard.agent import approvals, spans
 from pegboard.agent.calls import Scene
 from pegboard.agent.history import last_turn, since_question
+from pegboard.agent.hold import Hold
 from pegboard.agent.limits import Limits
 from pegboard.agent.models.failures import AsyncHandler, Handler
 from pegboard.agent.notes import RUN, THREAD, BoardState, check_owner, new_run, new_thread
@@ -155,7 +156,12 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         with self._join(scene):
             answers = approvals.pause(actions, await scene.changed(actions, caller))
         decisions = {
-            id: {**answer, "for": [reply.id, action["name"]], "fingerprint": action["fingerprint"]}
+            id: {
+                **answer,
+                "for": [reply.id, action["name"]],
+                "fingerprint": action["fingerprint"],
+                "repeat": action.get("repeat", False),
+            }
             for id, action, answer in zip(ids, actions, answers, strict=True)
         }
         return {
@@ -173,7 +179,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         board, configurable = board_for(context, self.board), get_config()["configurable"]
         state = as_mapping(state)
         check_owner(state.get(THREAD), board.user, configurable.get("thread_id"))
-        _require_guard(Place.of(configurable), board)
+        _require_guard(configurable, board)
         messages = state.get("messages", [])
         thread, run = state.get(THREAD) or new_thread(board.user, messages), state.get(RUN) or new_run("")
         return Scene(board, configurable, messages, thread, run)
@@ -182,9 +188,10 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         return self.runs.join(scene.run["id"], scene.configurable, scene.board, scene.messages)
 
 
-def _require_guard(place: Place, board: Board) -> None:
+def _require_guard(configurable: Mapping[str, Any], board: Board) -> None:
     """LangGraph loads a thread, and can show it, before any node may object. Only the outermost graph can refuse."""
-    if board.user is not None and place.saver is not None and (place.hold is None or place.hold.user is None):
+    is_guarded = (hold := Hold.of(configurable)) is not None and hold.user is not None
+    if board.user is not None and not is_guarded and Place.of(configurable).saver is not None:
         raise ConfigError(
             "This graph saves threads and runs as a user, but nothing checks whose thread it loads. Wrap the outermost "
             'graph, as in graph = pegboard.guard(graph, board), and run that with context={"board": view}.'

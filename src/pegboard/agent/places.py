@@ -9,7 +9,6 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
 from pegboard.agent.fenced_saver import FencedSaver
-from pegboard.agent.hold import Hold
 from pegboard.board import Board
 from pegboard.errors import ConfigError
 from pegboard.store import Store
@@ -20,7 +19,6 @@ _marks: WeakKeyDictionary[InMemorySaver, str] = WeakKeyDictionary()
 class Place(NamedTuple):
     thread: str | None
     saver: BaseCheckpointSaver[Any] | None
-    hold: Hold | None = None
 
     @classmethod
     def of(cls, configurable: Mapping[str, Any]) -> "Place":
@@ -29,7 +27,7 @@ class Place(NamedTuple):
         saver = configurable.get("__pregel_checkpointer")
         saver = saver.saver if isinstance(saver, FencedSaver) else saver
         saver = saver if isinstance(saver, BaseCheckpointSaver) else None
-        return cls(None if thread is None else str(thread), saver, Hold.of(configurable))
+        return cls(None if thread is None else str(thread), saver)
 
     @property
     def durable(self) -> bool:
@@ -45,7 +43,7 @@ class Place(NamedTuple):
         return self.thread
 
 
-def store_of(saver: BaseCheckpointSaver[Any] | None) -> Store | None:
+def store_of(saver: object) -> Store | None:
     """The store in which a checkpointer keeps its threads, if it is Pegboard's."""
     store = getattr(saver, "store", None)
     return store if isinstance(store, Store) else None

@@ -22,7 +22,9 @@ async def run_to_end(work: Coroutine[Any, Any, T]) -> T:
     return task.result()
 
 
-async def in_own_task(parts: AsyncGenerator[T, None], on_stop: Callable[[], None]) -> AsyncGenerator[T, None]:
+async def in_own_task(
+    parts: AsyncGenerator[T, None], on_stop: Callable[[BaseException], None]
+) -> AsyncGenerator[T, None]:
     """The same parts, each made on demand. If the reader stops, call `on_stop`, cancel once, and wait for the end."""
     queue: asyncio.Queue[T] = asyncio.Queue()
 
@@ -38,8 +40,8 @@ async def in_own_task(parts: AsyncGenerator[T, None], on_stop: Callable[[], None
         while (part := await queue.get()) is not _END:
             yield part
             queue.task_done()
-    except BaseException:
-        on_stop()
+    except BaseException as error:
+        on_stop(error)
         task.cancel()
         await _wait_for(task)
         raise

@@ -28,6 +28,7 @@ from pegboard.agent.runs import Run
 from pegboard.agent.saved import OWNER, Saved, ThreadReader, not_yours, owner_mark
 from pegboard.board import Board
 from pegboard.board.callers import Caller
+from pegboard.board.stopping import STOP, Stop
 from pegboard.config.secrets import EVERYONE, Whose
 from pegboard.errors import ConfigError, ThreadBusyError, ThreadError
 from pegboard.store import Store
@@ -58,8 +59,9 @@ class Visit:
         self.configurable = {**(graph.config or {}).get("configurable", {}), **own}
         if self.configurable.get("thread_id") is None:  # As in LangGraph, naming a thread leaves the caller's.
             self.configurable = {**inherited, **self.configurable}
-        self.hold = Hold(board.user, parent=Hold.of(own) or Hold.of(inherited))
-        self.config: Any = {**given, "configurable": {**own, HOLD: self.hold}}
+        self.hold, self._parent = Hold(board.user), Hold.of(own) or Hold.of(inherited) or Hold()
+        self._stop, self._parents_stop = Stop(self._verify), own.get(STOP) or inherited.get(STOP)
+        self.config: Any = {**given, "configurable": {**own, HOLD: self.hold, STOP: self._stop}}
         self.saved: Saved | None = None
         """The thread as the turn found it."""
         self.run: Run | None = None
@@ -73,8 +75,7 @@ class Visit:
         self._heartbeat: asyncio.TimerHandle | None = None
 
         if is_nested(self.configurable):
-            parent = self.hold.parent or Hold()
-            self.hold.user, self.hold.lease = parent.user, parent.lease
+            self.hold.user, self.hold.lease = self._parent.user, self._parent.lease
         elif isinstance(saver := graph.checkpointer, BaseCheckpointSaver):
             if (thread := self.configurable.get("thread_id")) is None:
                 raise ConfigError('An agent with a checkpointer needs config={"configurable": {"thread_id": ...}}.')
@@ -82,6 +83,8 @@ class Visit:
 
     async def begin(self, input: Any, caller: Caller) -> None:
         """Take the thread for a run. Raises `ThreadError` if it is another user's, or busy."""
+        if self._parents_stop:
+            self._parents_stop.listen(self._follow_parent)
         if not (reader := self._reader):
             return
         user, store = self.board.user, reader.store
@@ -119,15 +122,28 @@ class Visit:
             if self._saver and (self._saver.was_interrupted or (self.saved and self.saved.interrupts)):
                 await self._list_pause(caller)
         finally:
+            if self._parents_stop:
+                self._parents_stop.forget(self._follow_parent)
             if self._heartbeat:
                 self._heartbeat.cancel()
             if self._lease:
                 await caller.block(self._lease.release)
 
-    def stop(self) -> None:
-        self.hold.stopped.set()
+    def stop(self, cause: BaseException) -> None:
+        """Let no further call of this turn start. A sub-agent that stops does not stop its caller."""
         if self._lease:
             self._lease.ending = True
+        self._stop.set(cause)
+
+    def _follow_parent(self, cancelled: bool) -> None:
+        if cancelled:
+            self._stop.set()
+
+    def _verify(self) -> None:
+        if self._parents_stop:
+            self._parents_stop.check()
+        if self._lease:
+            self._lease.check()
 
     @contextmanager
     def reader_away(self) -> Iterator[None]:
@@ -154,7 +170,7 @@ class Visit:
         """Take the lease, and give the thread's last checkpoint."""
         store = reader.store or await caller.block(self._store_for, reader.saver)
         name = Place(reader.thread, reader.saver).conversation(reader.thread)
-        shared = self.hold.parent and self.hold.parent.lease
+        shared = self._parent.lease
         if shared and shared.thread == name and await caller.block(store.leases.held_here, name) is shared:
             self.hold.lease = shared
         else:

@@ -46,5 +46,8 @@ def approvals(
         found = store.approvals.list()
     if as_json:
         return say_json([asdict(approval) for approval in found])
-    rows = [(approval.tool, approval.user or "-", words.minute(approval.created)) for approval in found]
+    rows = [
+        (f"{each.tool}, for {each.host}" if each.host else each.tool, each.user or "-", words.minute(each.created))
+        for each in found
+    ]
     return table(("TOOL", "USER", "SINCE"), rows) if rows else note("No tool is always allowed.")

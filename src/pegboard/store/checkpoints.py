@@ -35,6 +35,7 @@ from pegboard.errors import StoreError
 from pegboard.store import schema
 from pegboard.store.leases import Lease
 from pegboard.store.packed import redact_packed
+from pegboard.store.pool import in_pool
 from pegboard.store.schema import checkpoints, messages
 from pegboard.store.store import Store
 from pegboard.tools.tool import Json
@@ -207,22 +208,22 @@ class StoreSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await asyncio.to_thread(self.put, config, checkpoint, metadata, new_versions)
+        return await in_pool(self.put, config, checkpoint, metadata, new_versions)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        user = self._user if self._lease else await asyncio.to_thread(self._user_of, _place(config)[0])
+        user = self._user if self._lease else await in_pool(self._user_of, _place(config)[0])
         output = self._offer(config, writes, task_id, task_path, user)
         try:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(output.saved)), output.patience)
         finally:
             if not output.saved.done():
-                await asyncio.to_thread(self._see_saved, output)
+                await in_pool(self._see_saved, output)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await asyncio.to_thread(self.get_tuple, config)
+        return await in_pool(self.get_tuple, config)
 
     async def alist(
         self,
@@ -233,11 +234,11 @@ class StoreSaver(BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         found = self.list(config, filter=filter, before=before, limit=limit)
-        while each := await asyncio.to_thread(next, found, None):
+        while each := await in_pool(next, found, None):
             yield each
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await asyncio.to_thread(self.delete_thread, thread_id)
+        await in_pool(self.delete_thread, thread_id)
 
     def _offer(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str, user: Whose

@@ -7,6 +7,7 @@ import secrets
 import socket
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
@@ -103,6 +104,10 @@ class Leases:
                 threading.Thread(target=self._keep_renewing, name="pegboard-leases", daemon=True).start()
         return lease
 
+    def is_held(self, thread: str) -> bool:
+        row = self.find(thread)
+        return row is not None and not self._is_abandoned(row)
+
     def held_here(self, thread: str) -> Lease | None:
         """The thread's lease, if a turn in this process has it."""
         row = self.find(thread)
@@ -145,9 +150,9 @@ class Leases:
 
 
 def _host() -> str:
-    """The name of the place in which this process's pid means something. Containers on a machine each have their own."""
+    """Where this process's pid means something. Each container on a machine has pids of its own."""
     try:
-        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+        return f"{socket.gethostname()} {Path('/proc/self/ns/pid').readlink()}"
     except OSError:
         return socket.gethostname()
 

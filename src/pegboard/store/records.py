@@ -47,6 +47,11 @@ class Approval:
     server: str | None
     created: float
 
+    @property
+    def host(self) -> str | None:
+        """For a read that may carry data out, the one host to which it may."""
+        return self.fingerprint.partition("@")[2] or None
+
 
 @dataclass(frozen=True)
 class Thread:

@@ -23,6 +23,7 @@ from pegboard.errors import (
     PegboardError,
     RateLimitError,
     StoreError,
+    ThreadBusyError,
     ThreadError,
     UnusableModelError,
 )
@@ -32,7 +33,15 @@ from pegboard.workers.jobs import Job, QueueDownError, QueueError
 from pegboard.workers.logs import runtime
 from pegboard.workers.workflow import ATTEMPTS, MAX_PAYLOAD_BYTES, TASK_QUEUE, Turn, fits, workflow_id
 
-RAISED_AS_THEY_ARE = (RateLimitError, UnusableModelError, ModelError, ThreadError, StoreError, ConfigError)
+RAISED_AS_THEY_ARE = (
+    RateLimitError,
+    UnusableModelError,
+    ModelError,
+    ThreadBusyError,
+    ThreadError,
+    StoreError,
+    ConfigError,
+)
 """A worker's errors that keep their class on the way back. Any other is a `QueueError`."""
 
 
@@ -103,14 +112,14 @@ class Queue:
         self, thread: str, decisions: Sequence[Decision], *, pause: str, user: str | None = None
     ) -> Ticket:
         """Answer a pause, with one decision for each pending call. `pause` is the id in those calls."""
-        if any(redact_json(each.arguments) is not each.arguments for each in decisions):
+        if any(redact_json(each.arguments, user) is not each.arguments for each in decisions):
             raise ArgumentError("The edited arguments hold a secret, which Temporal would keep. Take it out.")
-        plain = [replace(each, reason=each.reason and redact(each.reason)) for each in decisions]
+        plain = [replace(each, reason=each.reason and redact(each.reason, user)) for each in decisions]
         return await self.start(Job(thread, user=user, decisions=plain, pause=pause))
 
     async def start(self, job: Job) -> Ticket:
         """Hand over a job, once the thread's earlier run has ended."""
-        job = replace(job, question=job.question and redact(job.question))
+        job = replace(job, question=job.question and redact(job.question, job.user))
         if len(job.thread) > 200:
             raise ThreadError(f"The thread id {job.thread[:20]!r}... is too long. Use 200 characters at most.")
         if not fits(asdict(job)):

@@ -12,16 +12,19 @@ from pegboard.agent.approvals import waiting_requests
 from pegboard.agent.graph import Agent
 from pegboard.agent.limits import LIMIT
 from pegboard.agent.middleware import BoardMiddleware
+from pegboard.agent.places import store_of
 from pegboard.agent.saved import Saved
 from pegboard.agent.turns import Outcome, run_turn
 from pegboard.board import Board
 from pegboard.config.secrets import get_logger, redact
 from pegboard.errors import RateLimitError, ThreadError
+from pegboard.store.pool import in_pool
 from pegboard.workers.jobs import Job, stops_every_job
 
 log = get_logger(__name__)
 
 BACKOFF_SECONDS = (1, 2, 4, 8, 16, 32, 60, 60)
+BUSY_SECONDS = 120
 
 
 class Runner:
@@ -54,6 +57,7 @@ class Runner:
 
     async def _advance(self, job: Job, again: bool) -> Outcome:
         board = self.board_for(job)
+        await self._wait_for_thread(job.thread)
         saved = await self.agent.asaved(job.thread, board)
         question, decisions = job.question, job.decisions
         if saved and question is not None and await self._has_question(job, saved):
@@ -71,6 +75,12 @@ class Runner:
             board=board,
             run_id=job.run_id,
         )
+
+    async def _wait_for_thread(self, thread: str) -> None:
+        """The lease of a worker that has died or stalled ends by itself. A thread that stays busy is refused."""
+        store, deadline = store_of(self.agent.checkpointer), time.monotonic() + BUSY_SECONDS
+        while store and time.monotonic() < deadline and await in_pool(store.leases.is_held, thread):
+            await asyncio.sleep(0.5)
 
     async def _reopen(self, job: Job, saved: Saved) -> None:
         """Take back a last message that is no answer, so that a batch's rerun goes on, under the limits it has now."""

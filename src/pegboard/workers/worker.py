@@ -14,7 +14,7 @@ from pegboard.agent.approvals import waiting_requests
 from pegboard.agent.events import Outcome
 from pegboard.agent.graph import Agent
 from pegboard.board import Board
-from pegboard.config.secrets import get_logger, redact_json
+from pegboard.config.secrets import get_logger, redact_keeping_names
 from pegboard.errors import ConfigError, PegboardError, RateLimitError, StoreError, ThreadError
 from pegboard.store.checkpoints import StoreSaver
 from pegboard.tools import Json
@@ -74,7 +74,7 @@ class _Jobs:
             outcome = await self._runner.run(job, again=activity.info().attempt > 1)
             if outcome.pending:
                 await self._show_pause(job, outcome.pending)
-            return _for_history(outcome)
+            return _for_history(outcome, job.user)
         except Exception as error:
             message = explain(error)
             log.warning("Thread %s failed: %s", job.thread, message, exc_info=not isinstance(error, PegboardError))
@@ -120,8 +120,8 @@ async def _beat(details: list[bool]) -> None:
         activity.heartbeat(*details)
 
 
-def _for_history(outcome: Outcome) -> Json:
-    result = redact_json(asdict(outcome))
+def _for_history(outcome: Outcome, user: str | None) -> Json:
+    result = redact_keeping_names(asdict(outcome), user)
     if not fits(result):
         result["tool_calls"] = [{**call, "arguments": {}} for call in result["tool_calls"]]
     if not fits(result):
