@@ -20,8 +20,8 @@ def redact_answer(answer: T, user: str | None) -> T:
     match answer:
         case BaseMessage(content=content) if (redacted := redact_json(content, user)) is not content:
             clean = answer.model_copy(update={"content": redacted})
-        case Command(update={"messages": messages} as update):
-            clean = replace(answer, update={**update, "messages": redact_answer(messages, user)})
+        case Command(update=dict(update)) if "messages" in update:
+            clean = replace(answer, update={**update, "messages": redact_answer(update["messages"], user)})
         case Command(update=list(messages)):  # The state of this graph is a list of messages.
             clean = replace(answer, update=redact_answer(messages, user))
         case list():

@@ -174,7 +174,8 @@ class ServerEntry:
 
     def _fill_local(self, values: Variables) -> tuple[Self, dict[str, str]]:
         """The filled entry, and the endpoints in it that `.env` named, by their variables."""
-        env, endpoints = self._read_env_file(values), {}
+        env = self._read_env_file(values)
+        endpoints: dict[str, str] = {}
         for name, text in self.env.items():
             before = len(values.from_dotenv)
             env[name] = values.fill(text, steers=name if steers_programs(name) else None)

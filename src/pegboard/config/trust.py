@@ -34,7 +34,8 @@ class Trust:
         # Another thread would ask in the middle of whatever the terminal is doing.
         can_ask = host not in self._declined and threading.current_thread() is threading.main_thread()
         if not (can_ask and self.ask and self.ask(f"{claim}\nAllow that from this folder, now and later?")):
-            self._declined.add(host)
+            if can_ask:
+                self._declined.add(host)
             raise ConfigError(
                 f"{claim} To allow that, run the command on a terminal and say yes, or export PEGBOARD_DOTENV=trust. "
                 "To leave the file out, export PEGBOARD_DOTENV=off."
