@@ -99,7 +99,8 @@ def test_an_image_that_the_data_repeats_is_not_too_large():
 
     assert board.calls.run(Call("give", origin="host")) == result
     for_model = board.calls.run(Call("give"))
-    assert for_model.content == [IMAGE] and for_model.text == result.text and len(str(for_model.data)) < 100
+    assert for_model.content == [IMAGE] and len(str(for_model.data)) < 100
+    assert for_model.model_text == "[image: image/png, 270 KB]"
 
 
 def test_a_file_beside_a_large_text_still_reaches_the_host():

@@ -222,6 +222,6 @@ async def test_an_exported_tool_passes_every_argument_and_reports_errors():
     call = {"type": "tool_call", "id": "1", "name": "t", "args": arguments}
 
     for message in (exported.invoke(call), await exported.ainvoke(call)):
-        assert (message.content, message.artifact) == ("Done.", {"structured_content": arguments})
+        assert message.content.startswith("Done.\n{") and message.artifact == {"structured_content": arguments}
     failed = exported.invoke(call | {"args": {}})
     assert (failed.status, failed.content) == ("error", "Empty.")

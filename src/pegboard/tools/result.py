@@ -72,7 +72,8 @@ class ToolResult:
         if self.data is None or (self._texts and (complete or repeats(self.data, self._texts))):
             return self.text
         data = without_binary(data_without_copies(self))
-        return self._in_words(data) if not self._texts or adds_to(data, self._texts, self.content) else self.text
+        stands_alone = not (self._texts or binary_blocks(self))
+        return self._in_words(data if stands_alone or adds_to(data, self._texts, self.content) else None)
 
     @cached_property
     def body(self) -> str:
