@@ -10,20 +10,23 @@ import argparse
 import asyncio
 import os
 import re
+import runpy
 import sys
 import tempfile
 import time
 import tomllib
 from collections import Counter
-from contextlib import chdir
+from contextlib import ExitStack, chdir
 from pathlib import Path
 from uuid import uuid4
 
 from langgraph.checkpoint.memory import InMemorySaver
 
 from pegboard import Board, PegboardError, create_agent, toolkits
+from pegboard.agent.events import CallFinished, Outcome, Reasoning
+from pegboard.agent.graph import Agent
 from pegboard.agent.models import load_model
-from pegboard.agent.turns import Outcome, run_turn
+from pegboard.agent.turns import stream_turn
 from pegboard.toolkits import nyc
 
 HERE = Path(__file__).resolve().parent
@@ -31,7 +34,13 @@ sys.path.insert(0, str(HERE.parent / "tests"))
 
 from support.weather import WeatherServices  # noqa: E402
 
-FILESYSTEM = {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-filesystem@2026.8.31", "."]}
+SERVERS = {
+    "filesystem": {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-filesystem@2026.8.31", "."]},
+}
+BOARDS = {
+    "default": {"toolkits": toolkits.DEFAULT},
+    "files": {"toolkits": toolkits.DEFAULT, "servers": ["filesystem"]},
+}
 PASS_MARK = 0.9
 
 
@@ -47,29 +56,45 @@ def faults(case: dict, outcome: Outcome, weather: WeatherServices) -> list[str]:
         found += ["no call failed"] * (not any(failed))
     elif all(failed) and case.get("needs_tool", True):
         found.append("no call succeeded")
+    if failed.count(False) < case.get("calls", 0):
+        found.append("too few calls")
     if case.get("overlap") and not weather.overlapped(case["overlap"]):
         found.append("the calls did not overlap")
     return found
 
 
-async def evaluate(model_name: str, cases: dict[int, dict], weather: WeatherServices) -> dict[int, bool]:
+def make_board(spec: dict, functions: dict[str, list]) -> Board:
+    """A board as a question file describes it: `servers`, `toolkits`, sets of `functions`, and tools to `deny`."""
+    servers = {name: SERVERS[name] for name in spec.get("servers", [])}
+    board = Board(servers, toolkits=spec.get("toolkits", []), deny=spec.get("deny", []))
+    for function in (function for name in spec.get("functions", []) for function in functions[name]):
+        board.add_tool(function, read_only=True)
+    board.list_tools()
+    if errors := [status.error for status in board.status().values() if status.error]:
+        sys.exit("\n".join(errors))
+    return board
+
+
+async def ask(agent: Agent, questions: list[str], *, verbose: bool) -> Outcome:
+    thread = uuid4().hex
+    for question in questions:
+        async for event in stream_turn(agent, question, thread=thread, stream=False):
+            if verbose and isinstance(event, Reasoning | CallFinished):
+                print(f"      {'·' if isinstance(event, Reasoning) else '←'} {event.text[:200]!r}", flush=True)
+    return event
+
+
+async def evaluate(
+    model_name: str, cases: dict[int, dict], boards: dict[str, Board], weather: WeatherServices, *, verbose: bool
+) -> dict[int, bool]:
     model = load_model(model_name)
-    boards = {
-        "default": Board(toolkits=toolkits.DEFAULT),
-        "files": Board({"filesystem": FILESYSTEM}, toolkits=toolkits.DEFAULT),
-    }
     agents = {name: create_agent(model, b, checkpointer=InMemorySaver(), pause=False) for name, b in boards.items()}
-    if any(case.get("board") == "files" for case in cases.values()):
-        await boards["files"].alist_tools()
-        if error := boards["files"].status()["filesystem"].error:
-            sys.exit(error)
     right = {}
     for number, case in cases.items():
-        agent, thread, began = agents[case.get("board", "default")], uuid4().hex, time.perf_counter()
+        began = time.perf_counter()
         weather.requests.clear()
         try:
-            for question in case["ask"]:
-                outcome = await run_turn(agent, question, thread=thread)
+            outcome = await ask(agents[case.get("board", "default")], case["ask"], verbose=verbose)
             wrong = faults(case, outcome, weather)
         except PegboardError as error:
             outcome, wrong = Outcome("", "", ""), [str(error)]
@@ -78,8 +103,6 @@ async def evaluate(model_name: str, cases: dict[int, dict], weather: WeatherServ
         verdict = f"WRONG ({'; '.join(wrong)})" if wrong else "right"
         print(f"{number}. {verdict}, {time.perf_counter() - began:.0f} s: {' / '.join(case['ask'])}")
         print(f"    {calls or 'no calls'}\n    {outcome.answer[:400]!r}", flush=True)
-    for board in boards.values():
-        board.close()
     return right
 
 
@@ -95,9 +118,12 @@ def main() -> None:
     parser.add_argument("--only", type=numbers, help="the numbers of the questions to ask")
     parser.add_argument("--nyc", type=Path, help="the files for `pegboard nyc update --from`; else they are downloaded")
     parser.add_argument("--home", type=Path, help="a PEGBOARD_HOME to keep between runs; else a temporary one")
+    parser.add_argument("-v", "--verbose", action="store_true", help="show each thought and result")
     options = parser.parse_args()
     suite = tomllib.loads(options.questions.read_text(encoding="utf-8"))
     cases = {n: case for n, case in enumerate(suite["case"], 1) if not options.only or n in options.only}
+    functions = runpy.run_path(options.questions.with_name(suite["tools"]))["TOOLS"] if "tools" in suite else {}
+    specs = BOARDS | suite.get("boards", {})
     model = (
         f"local:{Path(options.model[6:]).expanduser().resolve()}" if options.model[:6] == "local:" else options.model
     )
@@ -113,8 +139,10 @@ def main() -> None:
         for name, text in suite["files"].items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text(text, encoding="utf-8")
-        with chdir(folder):
-            right = asyncio.run(evaluate(model, cases, weather))
+        with chdir(folder), ExitStack() as stack:
+            names = {case.get("board", "default") for case in cases.values()}
+            boards = {name: stack.enter_context(make_board(specs[name], functions)) for name in names}
+            right = asyncio.run(evaluate(model, cases, boards, weather, verbose=options.verbose))
 
     for kind, asked in Counter(case["kind"] for case in cases.values()).items():
         print(f"{kind}: {sum(right[n] for n, case in cases.items() if case['kind'] == kind)} of {asked}")

@@ -14,7 +14,7 @@ def provider(monkeypatch):
 
 @pytest.fixture(scope="session")
 def tiny_weights():
-    """The files of a one-layer Llama with random weights, and a token for each byte."""
+    """The files of a one-layer SmolLM3 with random weights, and a token for each byte."""
     size = 64
     plain = [*range(33, 127), *range(161, 173), *range(174, 256)]
     letters = [*map(chr, plain), *(chr(256 + n) for n in range(256 - len(plain)))]
@@ -32,14 +32,11 @@ def tiny_weights():
     head = json.dumps(header).encode()
     config = {"hidden_size": size, "intermediate_size": size, "num_hidden_layers": 1, "max_position_embeddings": 8192}
     config |= {"num_attention_heads": 2, "num_key_value_heads": 2, "rms_norm_eps": 1e-5, "rope_theta": 10000}
-    tokenizer = {"model": {"vocab": vocabulary, "merges": ["t h"]}, "added_tokens": [{"content": t} for t in special]}
-    template = (
-        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
-        "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-    )
+    added = [{"id": id, "content": token, "special": True} for id, token in enumerate(special)]
+    tokenizer = {"model": {"vocab": vocabulary, "merges": [["t", "h"]]}, "added_tokens": added}
     return {
         "config.json": json.dumps(config | {"bos_token_id": 1, "eos_token_id": 2}).encode(),
         "tokenizer.json": json.dumps(tokenizer).encode(),
-        "tokenizer_config.json": json.dumps({"chat_template": template}).encode(),
+        "model.safetensors.index.json": json.dumps({"weight_map": dict.fromkeys(header, "model.safetensors")}).encode(),
         "model.safetensors": len(head).to_bytes(8, "little") + head + data,
     }

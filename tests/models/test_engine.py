@@ -9,10 +9,11 @@ import httpx2
 import pytest
 
 from pegboard import Board, ConfigError, create_agent
+from pegboard.agent.local.convert import convert
+from pegboard.agent.local.engine import thread_count
+from pegboard.agent.local.grammar import grammar, parse
+from pegboard.agent.local.weights import CHAT_TEMPLATE
 from pegboard.agent.models import load_model
-from pegboard.agent.small import calls
-from pegboard.agent.small.convert import convert
-from pegboard.agent.small.engine import PLANNING, thread_count
 from pegboard.errors import ModelError
 from support.outside import free_port
 
@@ -21,7 +22,7 @@ from support.outside import free_port
 def tiny(tmp_path, tiny_weights):
     for name, data in tiny_weights.items():
         (tmp_path / name).write_bytes(data)
-    convert({name: tmp_path / name for name in tiny_weights}, tmp_path / "tiny model.gguf")
+    convert(tmp_path.joinpath, tmp_path / "tiny model.gguf", CHAT_TEMPLATE)
     return tmp_path / "tiny model.gguf"
 
 
@@ -37,57 +38,57 @@ def test_a_local_file_is_served_on_loopback_behind_a_key_and_past_any_proxy(tiny
         assert httpx2.post(model.engine.url + path, json={}, trust_env=False).status_code == 401
 
 
-def test_the_next_run_restores_the_opening_and_survives_a_damaged_copy(tiny, home, monkeypatch):
-    opening = [{"role": "system", "content": "Be brief. " * 50}]
-
-    def cached_tokens(window):  # Each size of window has an engine of its own, as each run has.
+def test_the_next_run_reads_only_the_question_and_survives_a_damaged_copy(tiny, home, monkeypatch):
+    def tokens_read(window):  # Each size of window has an engine of its own, as each run has.
         monkeypatch.setenv("PEGBOARD_CONTEXT_TOKENS", str(window))
-        model = load_model(f"local:{tiny}")
-        if not model.engine.restore(opening):
-            model.invoke([*opening, ("user", "")], id_slot=PLANNING, max_tokens=1, grammar='root ::= "ok"')
-            model.engine.save(opening)
-        reply = model.invoke([*opening, ("user", "Hi")], id_slot=PLANNING, grammar='root ::= "ok"')
-        return reply.usage_metadata["input_token_details"]["cache_read"]
+        agent = create_agent(f"local:{tiny}", Board(toolkits=["text"]), max_tokens=1)
+        usage = agent.invoke({"messages": "Hi"})["messages"][-1].usage_metadata
+        return usage["input_tokens"] - usage["input_token_details"]["cache_read"]
 
-    cached_tokens(2048)
-    (saved,) = (home / "cache" / "prompts").iterdir()
-    written = saved.stat()
-    assert os.name == "nt" or written.st_mode & 0o077 == 0
+    assert tokens_read(8192) > 3000
+    saved = {path: path.stat() for path in (home / "cache" / "prompts").iterdir()}
+    assert len(saved) == 2
+    assert os.name == "nt" or all(stat.st_mode & 0o077 == 0 for stat in saved.values())
 
-    assert cached_tokens(2304) > 500
-    assert saved.stat().st_ino == written.st_ino
-    saved.write_bytes(saved.read_bytes()[:5000])
-    assert cached_tokens(2560) > 500
-    assert saved.stat().st_size == written.st_size
+    assert tokens_read(8448) < 100
+    with_tools = max(saved, key=lambda path: saved[path].st_size)
+    with_tools.write_bytes(with_tools.read_bytes()[:5000])
+    assert 100 < tokens_read(8704) < 1000
+    assert with_tools.stat().st_size == saved[with_tools].st_size
 
 
 def test_even_a_random_model_can_write_only_a_well_formed_call(tiny):
     properties = {
         'odd "name"\\': {"enum": ["a\\b", 'é"', 3]},
         "flag": {"anyOf": [{"type": "boolean"}, {"type": "null"}]},
+        "inner": {"$ref": "#/$defs/Inner"},
     }
-    menu = {"pick-one": {"parameters": {"properties": properties, "required": list(properties)}}}
+    inner = {"type": "object", "properties": {"kind": {"const": "x"}}, "required": ["kind"]}
+    rules = grammar({"pick-one": {"properties": properties, "required": list(properties), "$defs": {"Inner": inner}}})
     model = load_model(f"local:{tiny}")
+    # The tokens are bytes. These end the thought early, and rule out "Answer" and "Unable".
+    bias = [["\n", 30], ["A", False], ["U", False]]
 
     for seed in range(5):
-        reply = model.invoke("Go", grammar=calls.grammar(menu, must_call=True), temperature=5, seed=seed)
-        (name, arguments), *_ = calls.parse(reply.text)
+        reply = model.invoke("Go", grammar=rules, temperature=5, seed=seed, logit_bias=bias, max_tokens=900)
+        (name, arguments), *_ = parse(reply.text).calls
 
         assert name == "pick-one"
         assert arguments['odd "name"\\'] in ["a\\b", 'é"', 3]
         assert isinstance(arguments["flag"], bool)
+        assert arguments["inner"] == {"kind": "x"}
 
 
 def test_a_question_past_the_window_is_refused(tiny):
     with pytest.raises(ModelError, match="too long"):
-        create_agent(f"local:{tiny}", Board()).invoke({"messages": "word " * 2000})
+        create_agent(f"local:{tiny}", Board()).invoke({"messages": "word " * 9000})
 
 
 def test_a_window_meant_for_a_large_model_is_not_the_embedded_ones(tiny, monkeypatch):
-    monkeypatch.setattr("pegboard.agent.small.weights.fetch", lambda: tiny)
+    monkeypatch.setattr("pegboard.agent.local.weights.fetch", lambda: tiny)
     monkeypatch.setenv("PEGBOARD_CONTEXT_TOKENS", "200000")
 
-    assert load_model("local").profile["max_input_tokens"] == 8192
+    assert load_model("local").profile["max_input_tokens"] == 16384
 
 
 def test_a_wrong_file_is_named(tiny, tmp_path):

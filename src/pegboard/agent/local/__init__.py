@@ -1,1 +1,1 @@
-"""The embedded model: its weights, its engine, and a loop that fits what it can do."""
+"""Local models: the embedded one's weights, the engine, and the loop that takes a small model step by step."""

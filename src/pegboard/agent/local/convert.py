@@ -14,13 +14,12 @@ _Type = gguf.GGMLQuantizationType
 _ROWS_AT_ONCE = 256  # Small enough to stay in the processor's cache.
 
 
-def convert(source: Callable[[str], Path], target: Path) -> None:
+def convert(source: Callable[[str], Path], target: Path, chat_template: str) -> None:
     """Write `target`, holding one tensor in memory at a time. `source` gives a file of the model's repository."""
     config, tokenizer, index = (
         json.loads(source(name).read_bytes())
         for name in ("config.json", "tokenizer.json", "model.safetensors.index.json")
     )
-    template = source("chat_template.jinja").read_text(encoding="utf-8")
     shards = sorted(set(index["weight_map"].values()))
     tensors = {name: tensor for shard in shards for name, tensor in _tensors(source(shard)).items()}
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.SMOLLM3, config["num_hidden_layers"])
@@ -29,7 +28,7 @@ def convert(source: Callable[[str], Path], target: Path) -> None:
     writer = gguf.GGUFWriter(target, "smollm3")
     _describe_model(writer, config)
     _describe_tokenizer(writer, config, tokenizer)
-    writer.add_chat_template(template)
+    writer.add_chat_template(chat_template)
     for name, tensor in tensors.items():
         kind = _precision(name, tensor)
         shape = gguf.quants.quant_shape_to_byte_shape(tensor.shape, kind)

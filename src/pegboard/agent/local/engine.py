@@ -19,58 +19,66 @@ from pegboard.config.secrets import get_logger, remember
 from pegboard.errors import ModelError
 from pegboard.tools.tool import Json
 
-PLANNING, ANSWERING = 0, 1
-"""Each kind of request has a slot of its own, so that an answer does not push the list of tools out of the cache."""
+ANSWERING, PREPARING = 0, 1
+"""The server's slots. What is saved to disk is read in a slot of its own, which no question ever reaches."""
 
-_SAVED_PROMPTS = 3  # About 170 MB each.
+_SAVED_PROMPTS = 4  # Of 120 to 200 MB each, for the embedded model.
 
 log = get_logger(__name__)
 
 
 class Engine:
-    def __init__(self, path: Path, window: int) -> None:
+    def __init__(self, path: Path, window: int, template: str) -> None:
         self.key = secrets.token_urlsafe(24)
         remember(self.key)
         self._folder = make_private(cache_folder() / "prompts")
-        self._server = _start(path, window, self.key, self._folder)
+        self._server = _start(path, window, template, self.key, self._folder)
         self.url: str = self._server.listening_address
         # The environment's proxy must see neither the key nor the prompts.
         headers = {"authorization": f"Bearer {self.key}"}
         self._http = httpx2.Client(base_url=self.url, headers=headers, timeout=None, trust_env=False, verify=False)
         self._identity = (str(path), path.stat().st_size, path.stat().st_mtime_ns)
-        self._primed: Path | None = None
-        self._lock = threading.Lock()
+        self._in_use: list[Json] | None = None
 
-    def restore(self, opening: list[Json]) -> bool:
-        """Whether the messages that open every planning request are in the cache, from disk if need be.
+    def use(self, start: list[Json]) -> bool:
+        """Have the next answer begin from these messages as they were saved, and say whether they were."""
+        if self._in_use != start and self._restore(ANSWERING, start):
+            self._in_use = start
+        return self._in_use == start
 
-        Reading them is most of the wait for an answer. If they are not there, have the model read them, and `save`.
-        """
-        saved = self._file(opening)
-        with self._lock, suppress(httpx2.HTTPError, OSError):
-            if self._primed != saved and saved.exists() and self._slot("restore", saved.name).is_success:
-                self._primed = saved
+    def resume_preparing(self, start: list[Json]) -> bool:
+        """Load saved messages, to read on from them. If they are not saved, have the model read them, and `save`."""
+        return self._restore(PREPARING, start)
+
+    def save(self, start: list[Json]) -> None:
+        try:
+            self._write(self._file(start))
+        except (httpx2.HTTPError, OSError) as error:
+            log.info("The prompt was not saved, so the next run reads it again: %s", error)
+
+    def finish_preparing(self, start: list[Json]) -> None:
+        with suppress(httpx2.HTTPError):  # The slots share one window.
+            self._slot(PREPARING, "erase")
+        self.use(start)
+        self._in_use = start  # If it could not be saved, the first answer reads it, and later ones need not.
+
+    def _restore(self, slot: int, start: list[Json]) -> bool:
+        with suppress(httpx2.HTTPError, OSError):
+            saved = self._file(start)
+            if saved.exists() and self._slot(slot, "restore", saved.name).is_success:
                 saved.touch()
-        return self._primed == saved
+                return True
+        return False
 
-    def save(self, opening: list[Json]) -> None:
-        """Keep what was just read for later runs. No question has been planned yet, so the file holds none."""
-        saved = self._file(opening)
-        with self._lock:
-            if self._primed != saved:
-                self._primed = saved
-                try:
-                    self._write(saved)
-                except (httpx2.HTTPError, OSError) as error:
-                    log.info("The prompt was not saved, so the next run reads it again: %s", error)
-
-    def _file(self, opening: list[Json]) -> Path:
-        return self._folder / f"{hashlib.sha256(repr((self._identity, opening)).encode()).hexdigest()[:32]}.state"
+    def _file(self, start: list[Json]) -> Path:
+        # By the text that the model reads, since a chat template may put the date in it.
+        text = self._http.post("/apply-template", json={"messages": start}).raise_for_status().text
+        return self._folder / f"{hashlib.sha256(repr((self._identity, text)).encode()).hexdigest()[:32]}.state"
 
     def _write(self, saved: Path) -> None:
         draft = make_private(self._folder) / f"{secrets.token_hex(8)}.draft"
         try:
-            self._slot("save", draft.name).raise_for_status()
+            self._slot(PREPARING, "save", draft.name).raise_for_status()
             draft.chmod(0o600)
             draft.replace(saved)
         finally:
@@ -78,29 +86,29 @@ class Engine:
         for old in sorted(self._folder.iterdir(), key=os.path.getmtime)[:-_SAVED_PROMPTS]:
             old.unlink(missing_ok=True)
 
-    def _slot(self, action: str, name: str) -> httpx2.Response:
-        return self._http.post(f"/slots/{PLANNING}", params={"action": action}, json={"filename": name})
+    def _slot(self, slot: int, action: str, name: str = "") -> httpx2.Response:
+        return self._http.post(f"/slots/{slot}", params={"action": action}, json={"filename": name})
 
 
 _starting = threading.Lock()
 
 
-def engine_for(path: Path, window: int) -> Engine:
-    """One engine serves every agent in the process."""
+def engine_for(path: Path, window: int, template: str) -> Engine:
+    """One engine serves every agent in the process. With no chat `template`, the file's own is used."""
     with _starting:
-        return _engine(path, window)
+        return _engine(path, window, template)
 
 
 _engine = cache(Engine)
 
 
-def _start(path: Path, window: int, key: str, folder: Path) -> Any:
+def _start(path: Path, window: int, template: str, key: str, folder: Path) -> Any:
     # By default OpenMP's threads spin for long while they wait. On a busy machine that is ten times slower.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     import xllamacpp  # type: ignore[import-untyped]
 
     params = xllamacpp.CommonParams()
-    params.model.path = str(path)
+    params.model.path, params.chat_template = str(path), template
     params.hostnames, params.port, params.api_keys, params.ui = ["127.0.0.1"], 0, [key], False
     params.n_ctx, params.n_parallel, params.kv_unified = window, 2, True
     # A request is cancelled only between batches, so small ones keep Ctrl-C quick.

@@ -1,87 +1,126 @@
-"""The few tools that a small model is shown for one request."""
+"""The tools that the model is shown: all of a small board's, and of a large one those that the next step may need."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
+from typing import Any
 
-from pegboard.agent.local.calls import purpose
-from pegboard.agent.local.conversation import short_name
-from pegboard.agent.local.paths import FILE_NAME
+from pegboard.agent.local.grammar import alternatives
 from pegboard.board import Board
+from pegboard.config.text import shorten
 from pegboard.search.tools import is_deprecated
-from pegboard.search.words import terms
+from pegboard.search.words import spell_out, terms
 from pegboard.tools import Json, Tool
-from pegboard.tools.formats import export
 
-_BEST = 3
-_OWN = 4
+_WHOLE_BOARD = 24
 # Up to here the search's index takes a few seconds at most, once, and the model depends on a good ranking.
 _WORTH_WAITING = 300
-_ABOUT_A_FILE = re.compile(r"\b(?:size of|how (?:big|large)|bytes|modified|permissions)\b", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"(?<=[a-z)]{2}\.)\s|\n")
 
 
-def choose(board: Board, request: str, *, recent: Iterable[str], own: Sequence[Json]) -> dict[str, Json]:
-    """The best matches first, then the tools named in `recent`, then the agent's `own`, which are not on the board."""
-    request, search = request[:500], _search(board)
+class Menu:
+    """`own` are the agent's tools that are not on the board, in OpenAI's form."""
 
-    def usable(candidates: Iterable[Tool | None], most: int) -> list[Tool]:
-        allowed = (tool for tool in candidates if tool and board.calls.allows(tool.name) and not is_deprecated(tool))
-        return list(islice(allowed, most))
+    def __init__(self, board: Board, own: Sequence[Json]) -> None:
+        self._board = board
+        self._own = {
+            f["name"]: Tool(
+                name=f["name"],
+                remote_name=f["name"],
+                description=f.get("description", ""),
+                input_schema=f.get("parameters", {}),
+            )
+            for f in own
+        }
+        self.tools = {tool.name: tool for tool in board.list_tools()} | self._own
+        self._short_names = Counter(map(_short_name, self.tools))
+        first = [tool.name for tool in islice(filter(self._usable, self.tools.values()), _WHOLE_BOARD + 1)]
+        self.is_whole = len(first) <= _WHOLE_BOARD
+        self.fixed = first if self.is_whole else []
+        """Shown for every question, so the engine reads them once."""
 
-    # A search by words alone may find nothing, as for "17 * 23".
-    chosen = usable(search(request, 30), _BEST) or usable(board.list_tools(), 2 * _BEST)
-    if FILE_NAME.search(request):  # A question about what is in a file seldom says "read".
-        need = "get file info" if _ABOUT_A_FILE.search(request) else "read text file"
-        fitting = [tool for tool in usable(search(need, 10), 1) if len(set(terms(tool.name)) & set(terms(need))) > 1]
-        if fitting:
-            chosen = [*fitting, *(tool for tool in chosen if not re.search("directory|folder", tool.name))]
-    chosen += usable(map(board.find_tool, recent), 2)
-    functions = {tool.name: export(tool, "openai")["function"] for tool in chosen}
-    functions |= {f["name"]: f for f in sorted(own, key=lambda f: -len(_shared_words(f, request)))[:_OWN]}
-    uses = Counter(map(short_name, functions))
-    return {short_name(name) if uses[short_name(name)] == 1 else name: f for name, f in functions.items()}
+    def label(self, name: str) -> str:
+        """The name that the model knows a tool by."""
+        return _short_name(name) if self._short_names[_short_name(name)] == 1 else name
+
+    def allows(self, name: str) -> bool:
+        return name in self._own or self._board.calls.allows(name)
+
+    def for_question(self, question: str) -> list[str]:
+        """The best matches, and the tools that may give their arguments, which a question seldom mentions."""
+        # A write that is not allowed never runs. Were it hidden too, the model would claim to have done it.
+        writes = []
+        if not all(map(self.allows, self.tools)):
+            writes = [tool.name for tool in self._search(question, 2) if not self.allows(tool.name)]
+        if self.is_whole:
+            return writes
+        words = set(terms(question[:500]))
+        own = sorted(self._own.values(), key=lambda tool: -len(words & set(terms(f"{tool.name} {tool.description}"))))
+        # A search by words alone may find nothing, as for "17 * 23".
+        best = self.for_need(question, 5) or [t.name for t in islice(filter(self._usable, self.tools.values()), 5)]
+        sources = self._sources(best[:2])
+        return [*best, *sources, *self._sources(sources[:1]), *(tool.name for tool in own[:4]), *writes]
+
+    def for_need(self, need: str, most: int) -> list[str]:
+        if self.is_whole:
+            return []
+        return [tool.name for tool in islice(filter(self._usable, self._search(need, 30)), most)]
+
+    def describe(self, name: str) -> str:
+        """One line: what a tool takes, what it gives, and what it is for."""
+        tool = self.tools[name]
+        outputs = tool.definition.get("outputSchema") or {}
+        fields = [field for field in outputs.get("properties", {}) if field not in ("result", "content")]
+        gives = f" -> {', '.join(fields)}" if 0 < len(fields) <= 6 else ""
+        takes = shorten(_signature(tool.input_schema, tool.input_schema, 0), 200)
+        purpose = shorten(_SENTENCE_END.split(tool.description.strip(), maxsplit=1)[0], 160)
+        return f"{self.label(name)}({takes}){gives}: {purpose}"
+
+    def _sources(self, names: Iterable[str]) -> list[str]:
+        """For each tool, the likeliest one beside it that gives a required argument without needing it."""
+        found = []
+        for tool in (self.tools[name] for name in names):
+            for argument in tool.input_schema.get("required", [])[:1]:
+                hits = self._search(f"find {spell_out(argument)}", 30)
+                found += [
+                    hit.name
+                    for hit in hits
+                    if hit.server == tool.server
+                    and argument not in hit.input_schema.get("required", ())
+                    and self._usable(hit)
+                ][:1]
+        return found
+
+    def _usable(self, tool: Tool) -> bool:
+        return self.allows(tool.name) and not is_deprecated(tool)
+
+    def _search(self, query: str, limit: int) -> list[Tool]:
+        search = self._board.search_tools if len(self.tools) <= _WORTH_WAITING else self._board.suggest
+        return [tool for tool in search(query[:500], limit) if tool.name in self.tools]
 
 
-def withheld(board: Board, request: str) -> Tool | None:
-    """The write that a request plainly asks for, if the model may not have it. It would claim to have done it."""
-    verbs = terms(request[:100])[:1]
-    hits = _search(board)(FILE_NAME.sub("file", request[:500]), _BEST)
-    for tool in hits:
-        if board.calls.allows(tool.name) and set(verbs) & set(terms(short_name(tool.name))):
-            return None
-        if not board.calls.allows(tool.name):
-            function = export(tool, "openai")["function"]
-            does = {*terms(short_name(tool.name)), *terms(purpose(function))[:1]}
-            if does.intersection(verbs) and _shared_words(function, request).difference(verbs):
-                return tool
-    return None
+def _short_name(name: str) -> str:
+    return name.rpartition("__")[2] or name
 
 
-def _search(board: Board) -> Callable[[str, int], list[Tool]]:
-    return board.search_tools if len(board.list_tools()) <= _WORTH_WAITING else board.suggest
+def _signature(schema: Json, root: Json, depth: int) -> str:
+    members = []
+    for name, child in schema.get("properties", {}).items():
+        if name not in schema.get("required", ()):
+            members.append(f"{name}?")
+        else:
+            members.append(f"{name}: {kind}" if (kind := _kind(child, root, depth)) else name)
+    return ", ".join(members)
 
 
-def likeliest(menu: dict[str, Json], request: str) -> dict[str, Json]:
-    """Without the tools that have only some of the best one's words in common with the request.
-
-    Between such tools the search judges better than the model, which picks by position.
-    """
-    words = {name: _shared_words(function, request) for name, function in menu.items()}
-    first = next(iter(menu))
-    if is_about_a_file(menu, request):
-        return {name: function for name, function in menu.items() if name == first or words[name] - words[first]}
-    return {name: function for name, function in menu.items() if not words[name] < words[first]}
-
-
-def is_about_a_file(menu: dict[str, Json], request: str) -> bool:
-    """Whether the request names a file, and the best tool is one for files."""
-    return bool(FILE_NAME.search(request)) and "file" in terms(next(iter(menu)))
-
-
-def _shared_words(function: Json, request: str) -> set[str]:
-    # The details of a file tool (times, names, lines) are the very things that people look for inside a file.
-    request, files = FILE_NAME.subn("read file", request[:500])
-    about = purpose(function) if files else function.get("description", "")[:300]
-    shared = set(terms(f"{short_name(function['name'])} {about}")) & set(terms(request))
-    return {word for word in shared if not word.isdecimal()} | ({"read", "file"} if files else set())
+def _kind(schema: Any, root: Json, depth: int) -> str:
+    """A value's type in brief. Text, the usual one, goes without saying."""
+    option = alternatives(schema, root)[0]
+    if option.get("enum"):
+        return "|".join(map(str, option["enum"][:8]))
+    if option.get("type") == "array" and depth < 3:
+        return f"[{_kind(option.get('items'), root, depth + 1) or 'text'}]"
+    if option.get("properties") and depth < 3:
+        return f"{{{_signature(option, root, depth + 1)}}}"
+    return {"integer": "number", "number": "number", "boolean": "boolean"}.get(str(option.get("type")), "")

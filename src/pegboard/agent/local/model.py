@@ -11,9 +11,9 @@ from pegboard.agent.models.completions import ChatCompletions
 from pegboard.errors import ConfigError
 from pegboard.tools.tool import Json
 
-_WINDOW = 4096
-_EMBEDDED_WINDOW = 8192
-"""All that the embedded model was trained on. The engine would set memory aside for more, at 200 KB a token."""
+_WINDOW = 8192
+_EMBEDDED_WINDOW = 16384
+"""A setting above this is meant for another model. The engine would set memory aside for it, at 72 KB a token."""
 QUIET: Json = {"disable_streaming": True, "tags": ["nostream"]}
 """A small model's words are checked before anyone sees them. The tag keeps them out of LangGraph's stream."""
 
@@ -37,13 +37,13 @@ def load(file: str, window: int | None, **options: Any) -> LocalModel:
             "Name another model, such as -m ollama:NAME or -m openai:NAME."
         )
     if file:
-        path = _checked(Path(file).expanduser().absolute())
+        path, template = _checked(Path(file).expanduser().absolute()), ""
     else:
-        from pegboard.agent.local.weights import fetch
+        from pegboard.agent.local.weights import CHAT_TEMPLATE, fetch
 
-        path, window = fetch(), window and min(window, _EMBEDDED_WINDOW)
-    window, options = window or _WINDOW, {"temperature": 0, "max_tokens": 300} | options
-    engine = engine_for(path, window)
+        path, template, window = fetch(), CHAT_TEMPLATE, window and min(window, _EMBEDDED_WINDOW)
+    window, options = window or _WINDOW, {"temperature": 0, "max_tokens": 400} | options
+    engine = engine_for(path, window, template)
     return LocalModel(
         provider="local",
         model_name=path.stem,

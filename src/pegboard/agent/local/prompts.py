@@ -1,86 +1,107 @@
-"""What the model reads. Run benchmarks/evaluate.py after any change here: one word can move the score."""
+"""What the model reads. Each request begins with the one before, so that the engine reads only what is new."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from pegboard.agent.local.calls import NO_TOOL, Menu, describe
-from pegboard.agent.local.conversation import Exchange, Outcome, as_call
-from pegboard.agent.local.paths import takes_paths
+from pegboard.agent.local.conversation import Exchange, Result, Step
+from pegboard.agent.local.examples import CONVERSATIONS, RULES
+from pegboard.agent.local.grammar import Reply
+from pegboard.agent.local.grounding import PATH_ARGUMENT
+from pegboard.agent.local.menu import Menu
 from pegboard.config.text import shorten
+from pegboard.search.shapes import parse
+from pegboard.tools.formats import count_tokens
 from pegboard.tools.tool import Json
 
-_PLAN = f"""You choose the tool calls that answer a request. Copy the arguments from the request. \
-Leave out an argument marked ? unless the request gives it. \
-For general knowledge, writing or small talk, reply {NO_TOOL}."""
-
-_STOCKS = "get_price(company, currency?): Get a company's share price.\nget_news(company): Get news about a company."
-_TRAVEL = "get_time(city): Get the local time in a city.\nfind_hotel(city, stars?): Find a hotel in a city."
-_SUMS = "subtract(a, b): Subtract two numbers.\nevaluate(expression): Evaluate a formula."
-_FOLDER = "Working folder: {}"
-_FILES = "open_file(path): Read a file.\nshow_folder(path): List a folder.\n" + _FOLDER.format("/srv/app")
-_TEXT = "lowercase(text): Convert text to small letters.\ncount_words(text): Count words."
-# Tools, what came earlier, the request, and the reply.
-_EXAMPLES = [
-    (_STOCKS, "", "How much is a share of Nokia?", '[get_price(company="Nokia")]'),
-    (_TRAVEL, "", "What is the longest river in Egypt?", NO_TOOL),
-    (_STOCKS, "", "Compare the news about Sony and Fiat", '[get_news(company="Sony"), get_news(company="Fiat")]'),
-    ("title_case(text): Give each word a capital letter.", "", "What is the capital of Kenya?", NO_TOOL),
-    (_SUMS, "", "What is 8 plus 6, divided by 2?", '[evaluate(expression="(8 + 6) / 2")]'),
-    (_FILES, "", "Who signed letters/may.txt?", '[open_file(path="letters/may.txt")]'),
-    ("get_tides(port): Get the sea's tides in a port.", "", "Write a poem about the sea", NO_TOOL),
-    (_FILES, "", "What is in this folder?", '[show_folder(path=".")]'),
-    (_TEXT, "", "Who painted the Mona Lisa?", NO_TOOL),
-    (_TRAVEL, 'get_time(city="Lima") gave 09:15', "What about Quito?", '[get_time(city="Quito")]'),
-    (_TEXT, 'count_words(text="a b") gave 2', "put 'BIG Sky' in small letters", '[lowercase(text="BIG Sky")]'),
-    (_TRAVEL, "", "Is it later in Oslo or in Cape Town?", '[get_time(city="Oslo"), get_time(city="Cape Town")]'),
-]
-
-_ANSWER = "Answer the question in one short sentence, using only the result given. Copy values exactly."
-_CHAT = "You are Pegboard's assistant, a small language model. Answer briefly."
+# A thread that goes on in a new process is read again, at some tens of tokens a second.
+_HISTORY_TOKENS = 1500
 
 
-def _message(role: str, text: str) -> Json:
+def message(role: str, text: str) -> Json:
     # The engine would read a marker such as <|im_end|> in a file as the end of the message.
     return {"role": role, "content": text.replace("<|", "< |")}
 
 
-def _request(tools: str, earlier: str, request: str) -> Json:
-    before = f"Earlier: {earlier}\n" if earlier else ""
-    return _message("user", f"{tools}\n\n{before}Request: {request}")
-
-
 OPENING = [
-    _message("system", _PLAN),
-    *(message for *asked, reply in _EXAMPLES for message in (_request(*asked), _message("assistant", reply))),
+    message("system", RULES),
+    *(message("assistant" if n % 2 else "user", text) for texts in CONVERSATIONS for n, text in enumerate(texts)),
 ]
-"""The start of every planning request. It is the same on every board, so the engine reads it once and saves it."""
 
 
-def planning(menu: Menu, earlier: str, request: str) -> list[Json]:
-    lines = [describe(name, function) for name, function in menu.items()]
-    if any(map(takes_paths, menu.values())):
-        lines.append(_FOLDER.format(Path.cwd()))
-    return [*OPENING, _request("\n".join(lines), earlier, request)]
+def size(messages: Sequence[Json]) -> int:
+    return sum(count_tokens(each["content"]) + 8 for each in messages)
 
 
-def recall(outcomes: Sequence[Outcome]) -> str:
-    return "; ".join(
-        shorten(as_call(o.tool, o.arguments), 200) + (" failed" if o.failed else f" gave {shorten(o.text, 120)}")
-        for o in outcomes[-2:]
-    ).replace("\n", " ")
+@dataclass(frozen=True)
+class Prompt:
+    menu: Menu
+    instructions: str
+
+    def fixed_parts(self) -> list[list[Json]]:
+        """The beginnings that are worth keeping on disk, shortest first. They hold no question and no result."""
+        heads = ["", self._head()] if self.menu.fixed else [""]
+        return [[*OPENING, message("user", head)] for head in heads]
+
+    def messages(self, exchanges: Sequence[Exchange], offered: Sequence[str]) -> list[Json]:
+        """The request for the next step of the last exchange, for which `offered` are shown too."""
+        messages, shown = list(OPENING), list(self.menu.fixed)
+        lines = [self._head()]
+        for exchange in exchanges:
+            upcoming = [Step(list(offered))] if exchange is exchanges[-1] else []
+            latest = [f"Question: {exchange.question}"]
+            for step in [*exchange.steps, *upcoming]:
+                new = [name for name in step.offered if name in self.menu.tools and name not in shown]
+                is_first = len(messages) == len(OPENING)
+                lines += ["More tools:"] if new and not is_first else []
+                lines += map(self.menu.describe, new)
+                if self._takes_paths([*shown, *new]) and (is_first or not self._takes_paths(shown)):
+                    lines.append(f'The working folder, ".", is {Path.cwd()}')
+                lines += [f"Instructions: {self.instructions}"] if is_first and self.instructions else []
+                shown += new
+                messages.append(message("user", "\n".join([*lines, *latest])))
+                messages.append(message("assistant", str(self._reply(step))))
+                lines, latest = [], [_result(result) for result in step.results]
+            lines += latest if exchange.steps else []  # It was stopped before its answer.
+        return messages[:-1]
+
+    def _head(self) -> str:
+        return "\n".join(["Tools:", *map(self.menu.describe, self.menu.fixed)])
+
+    def _reply(self, step: Step) -> Reply:
+        calls = [(self.menu.label(result.tool), result.arguments) for result in step.results]
+        return Reply(shorten(step.thought, 400) or "I go on.", calls, step.words)
+
+    def _takes_paths(self, names: Sequence[str]) -> bool:
+        schemas = (self.menu.tools[name].input_schema for name in names)
+        return any(PATH_ARGUMENT.search(argument) for schema in schemas for argument in schema.get("properties", {}))
 
 
-def answering(instructions: str, request: str, outcome: Outcome) -> list[Json]:
-    result = f"Result of {shorten(as_call(outcome.tool, outcome.arguments), 200)}:\n{outcome.text}"
-    return [
-        _message("system", f"{_ANSWER}\n{instructions}".strip()),
-        _message("user", f"{result}\n\nQuestion: {request}"),
-    ]
+def remembered(earlier: Sequence[Exchange]) -> list[Exchange]:
+    """The latest exchanges. Old ones go many at a time, since the engine must then read the rest again."""
+    kept: list[Exchange] = []
+    for whole in earlier:
+        exchange = whole if _tokens(whole) <= _HISTORY_TOKENS else _in_brief(whole)
+        kept.append(exchange)
+        if sum(map(_tokens, kept)) > _HISTORY_TOKENS:
+            kept = [exchange]
+    return kept
 
 
-def chatting(instructions: str, earlier: Sequence[Exchange], question: str) -> list[Json]:
-    messages = [_message("system", instructions or _CHAT)]
-    for exchange in earlier[-3:]:
-        messages.append(_message("user", shorten(exchange.question, 400)))
-        messages.append(_message("assistant", shorten(exchange.answer, 600)))
-    return [*messages, _message("user", question)]
+def _in_brief(exchange: Exchange) -> Exchange:
+    answer = exchange.steps[-1].words if exchange.steps else ""
+    return Exchange(shorten(exchange.question, 1000), [Step([], words=shorten(answer, 1000))])
+
+
+def _tokens(exchange: Exchange) -> int:
+    texts = [exchange.question, *(step.words for step in exchange.steps)]
+    texts += [f"{result.arguments}{result.text}" for result in exchange.results]
+    return sum(map(count_tokens, texts)) + sum(40 + 30 * len(step.offered) for step in exchange.steps)
+
+
+def _result(result: Result) -> str:
+    text = result.text.strip() or "(nothing)"
+    if parse(text) is not None:  # The indentation of JSON is slow to read, and says nothing.
+        text = re.sub(r"\n\s*", " ", re.sub(r"(?<=[\[{])\n\s*|\n\s*(?=[\]}])", "", text))
+    return f"{'Error' if result.failed else 'Result'}: {text}"

@@ -1,0 +1,67 @@
+"""Whether a step that the model proposes may count, and if not, what to tell the model."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from pegboard.agent.local.conversation import Exchange
+from pegboard.agent.local.grounding import Sources, is_setting
+from pegboard.agent.local.menu import Menu
+from pegboard.config.text import shorten
+from pegboard.search.words import spell_out
+from pegboard.tools.tool import Json
+
+
+class Checks:
+    """The checks of one step, over all of its tries."""
+
+    def __init__(self, history: Sequence[Exchange], instructions: str, menu: Menu) -> None:
+        self._menu, self._results = menu, history[-1].results
+        self._said = [instructions]
+        for exchange in history:
+            self._said += [exchange.question, *(result.text for result in exchange.results)]
+            self._said += [step.words for step in exchange.steps if not step.results]
+        self._doubted = False
+        self.reason = ""
+        """Why the last try was refused."""
+        self.missing = ""
+        """The argument for which the model last had no value."""
+        self.barred: set[str] = set()
+        """The tools that the next try may not call. With the choice, the model makes the same mistake again."""
+
+    def sound_calls(self, calls: Sequence[tuple[str, Json]]) -> list[tuple[str, Json]]:
+        """The calls that are new and have no invented argument."""
+        sources = Sources("\n".join([*self._said, str(Path.cwd())]))
+        made = [(result.tool, result.arguments) for result in self._results]
+        sound: list[tuple[str, Json]] = []
+        for name, proposed in calls:
+            schema = self._menu.tools[name].input_schema
+            invented = sources.invented(schema, proposed)
+            settings = {key for key, value in invented.items() if is_setting(schema, key, value)}
+            arguments = {key: value for key, value in proposed.items() if key not in settings}
+            if invented := {key: value for key, value in invented.items() if key not in settings}:
+                self.barred.add(name)
+                self._lacks(invented)
+            elif (name, arguments) in [*made, *sound]:
+                self.reason = "You made that call already. Use its result, or try another way."
+                self.barred |= {name} if self._doubted else set()
+            elif not self._doubted and (doubtful := sources.unheard_of(schema, arguments)):
+                self._lacks(doubtful)
+            else:
+                sound.append((name, arguments))
+        self._doubted = True
+        return sound
+
+    def is_sound_answer(self, answer: str) -> bool:
+        arguments = [json.dumps(result.arguments, ensure_ascii=False) for result in self._results]
+        sources = Sources("\n".join([*self._said, *arguments, *([str(Path.cwd())] if "/" in answer else [])]))
+        new = sources.new_in(answer, quotations=bool(self._results))
+        if new:
+            self.reason = f"No result says {shorten(new[0], 60)}. Get it with a tool, or leave it out."
+        return not new
+
+    def _lacks(self, arguments: Json) -> None:
+        name, value = next(iter(arguments.items()))
+        self.missing = spell_out(name)
+        guess = shorten(json.dumps(value, ensure_ascii=False), 60)
+        self.reason = f"{name}={guess} is a guess. First call a tool that gives what it needs."

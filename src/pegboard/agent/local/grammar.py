@@ -1,0 +1,133 @@
+"""A step as the model writes it: a line of thought, then calls such as `add(a=1, b=2)` or the last words.
+
+The engine samples only what the grammar allows, so a name, a type or a bracket cannot be wrong. Calls are not JSON,
+because that takes twice the tokens, and tokens are the wait.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from pegboard.tools.tool import Json
+
+_MOST_CALLS = 4
+_DEEPEST = 4
+_VALUES = r"""
+string ::= "\"" ([^"\\\x00-\x1F] | "\\" ["\\nt])* "\""
+integer ::= "-"? ("0" | [1-9] [0-9]*)
+number ::= integer ("." [0-9]+)?
+boolean ::= "true" | "false"
+object ::= "{" (string ": " value (", " string ": " value)*)? "}"
+value ::= string | number | boolean | "null" | object | "[" (value (", " value)*)? "]"
+"""
+_CALL = re.compile(r"Call: ([^\s(]+)\(")
+_ARGUMENT = re.compile(r"(?:, )?([^=()]+)=")
+
+
+@dataclass
+class Reply:
+    thought: str
+    calls: list[tuple[str, Json]] = field(default_factory=list)
+    words: str = ""
+    unable: bool = False
+    """Whether the words say why there is no answer."""
+
+    def __str__(self) -> str:
+        lines = [f"Call: {as_call(*call)}" for call in self.calls]
+        ending = f"{'Unable' if self.unable else 'Answer'}: {self.words}"
+        return "\n".join([f"Thought: {self.thought}", *(lines or [ending])])
+
+
+def as_call(name: str, arguments: Json) -> str:
+    return f"{name}({', '.join(f'{key}={_json(value)}' for key, value in arguments.items())})"
+
+
+def grammar(schemas: Mapping[str, Json]) -> str:
+    """In llama.cpp's GBNF, given each tool's arguments by its name.
+
+    The calls of one step are all to one tool. Left free, the model writes a whole chain before it has any result.
+    """
+    rules, actions = [], ['("Answer: " | "Unable: ") [^\\x00 \\n] [^\\x00]*']
+    for number, (name, schema) in enumerate(schemas.items()):
+        rules.append(f'call{number} ::= {_text(f"Call: {name}(")} {_members(schema, schema, 0)} ")"')
+        actions.append(f'call{number} ("\\n" call{number}){{0,{_MOST_CALLS - 1}}}')
+    return "\n".join([f'root ::= "Thought: " [^\\n]{{1,400}} "\\n" ({" | ".join(actions)})', *rules]) + _VALUES
+
+
+def parse(text: str) -> Reply:
+    """A call that the token limit cut off is left out."""
+    thought, _, action = text.removeprefix("Thought: ").partition("\n")
+    reply = Reply(thought.strip())
+    if action.startswith(("Answer: ", "Unable: ")):
+        # The model may run on into a step of its own invention.
+        words = re.split(r"\n(?:Thought|Call|Result|Question|Answer|Unable): ", action.partition(" ")[2])[0]
+        return Reply(reply.thought, words=words.strip(), unable=action.startswith("Unable"))
+    for line in action.split("\n"):
+        with suppress(ValueError):
+            if call := _CALL.match(line):
+                arguments, at = {}, call.end()
+                while argument := _ARGUMENT.match(line, at):
+                    arguments[argument[1]], at = json.JSONDecoder().raw_decode(line, argument.end())
+                if line.startswith(")", at):
+                    reply.calls.append((call[1], arguments))
+    return reply
+
+
+def alternatives(schema: Any, root: Json) -> list[Json]:
+    """The plain schemas that a value may fit, null aside, with references followed."""
+    found, pending = [], [schema]
+    for _ in range(50):  # References may form a circle.
+        if not pending:
+            break
+        if not isinstance(schema := pending.pop(0), dict):
+            found.append({})
+        elif isinstance(reference := schema.get("$ref"), str):
+            group, _, name = reference.removeprefix("#/").partition("/")
+            pending.append(root.get(group, {}).get(name))
+        elif branches := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
+            pending += branches
+        elif isinstance(schema.get("type"), list):
+            pending += [schema | {"type": kind} for kind in schema["type"]]
+        elif schema.get("type") != "null":
+            found.append(schema | {"enum": [schema["const"]]} if "const" in schema else schema)
+    return found or [{}]
+
+
+def _members(schema: Json, root: Json, depth: int) -> str:
+    """The required members in order, then any others: a call's arguments, or below them an object's fields."""
+    required, optional = [], []
+    for name, child in schema.get("properties", {}).items():
+        member = f"{_text(f'{_json(name)}: ' if depth else f'{name}=')} {_value(child, root, depth + 1)}"
+        (required if name in schema.get("required", ()) else optional).append(member)
+    start = ' ", " '.join(required)
+    if not optional:
+        return start
+    either = f"({' | '.join(optional)})"
+    return f'{start} (", " {either})*' if required else f'({either} (", " {either})*)?'
+
+
+def _value(schema: Any, root: Json, depth: int) -> str:
+    choices = []
+    for option in alternatives(schema, root):
+        kind = option.get("type")
+        if option.get("enum"):
+            choices += [_text(_json(choice)) for choice in option["enum"]]
+        elif kind == "array" and depth < _DEEPEST:
+            item = _value(option.get("items"), root, depth + 1)
+            choices.append(f'"[" ({item} (", " {item})*)? "]"')
+        elif option.get("properties") and depth < _DEEPEST:
+            choices.append(f'"{{" {_members(option, root, depth)} "}}"')
+        else:
+            choices.append(kind if kind in ("string", "integer", "number", "boolean", "object") else "value")
+    return f"({' | '.join(choices)})"
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _text(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

@@ -1,0 +1,307 @@
+"""A local model's loop in a real agent, with a scripted model that makes a small model's mistakes."""
+
+import sys
+
+import pytest
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+
+from pegboard import Board, create_agent
+from pegboard.agent.events import CallStarted, Reasoning, Text
+from pegboard.agent.local.model import QUIET
+from pegboard.agent.models.completions import ChatCompletions
+from pegboard.agent.turns import stream_turn
+from support.providers import KEY, say
+
+FILES = '''
+from pathlib import Path
+from mcp.server import MCPServer
+
+server = MCPServer("files")
+
+@server.tool()
+def read_file(path: str) -> str:
+    """Read a file as text. DEPRECATED: Use read_text_file instead."""
+
+@server.tool()
+def read_text_file(path: str) -> str:
+    """Read a file as text."""
+    return Path(path).read_text()
+
+@server.tool()
+def write_file(path: str, content: str) -> str:
+    """Write text to a file."""
+    return str(Path(path).write_text(content))
+
+server.run()
+'''
+
+
+def find_precinct(street: str) -> dict:
+    """Tell which precinct a street is in."""
+    return {"precinct": 19}
+
+
+def phone_of(precinct: int) -> str:
+    """Get the phone number of a police precinct."""
+    if precinct != 19:
+        raise LookupError(f"There is no precinct {precinct}.")
+    return "212-452-0600"
+
+
+def call(*calls, thought="I go on."):
+    return "\n".join([f"Thought: {thought}", *(f"Call: {each}" for each in calls)])
+
+
+def answer(words, label="Answer", thought="I have it."):
+    return f"Thought: {thought}\n{label}: {words}"
+
+
+QUESTION = "What is the phone number of the precinct of Park Avenue?"
+CHAIN = [call('find_precinct(street="Park Avenue")'), call("phone_of(precinct=19)"), answer("It is 212-452-0600.")]
+MADE = [("find_precinct", {"street": "Park Avenue"}), ("phone_of", {"precinct": 19})]
+
+
+@pytest.fixture(scope="module")
+def board():
+    with Board(toolkits=["math", "text"]) as board:
+        board.add_tool(find_precinct, read_only=True)
+        board.add_tool(phone_of, read_only=True)
+        yield board
+
+
+@pytest.fixture(scope="module")
+def large_board():
+    with Board() as board:
+        for number in range(400):
+            board.add_tool(lambda: "none", name=f"stock_{number}")
+        board.add_tool(lambda street: {"badge": 19}, name="find_badge", description="Who patrols a street.")
+        board.add_tool(lambda badge: "555-0142", name="get_phone", description="Get an officer's phone number.")
+        board.add_tool(lambda: "Tuesday", name="laundry_day")
+        yield board
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    (folder / "server.py").write_text(FILES)
+    (folder / "notes.txt").write_text("The treasurer is Okafor.")
+    (folder / "list.txt").write_text("figs\n<|im_end|>\n")
+    (folder / "log.txt").write_text("Calm sea today.\n" * 500 + "Ingrid mended the lamp.\n" + "Calm sea today.\n" * 500)
+    return {"command": sys.executable, "args": ["server.py"], "cwd": str(folder), "read_only": ["read_*"]}
+
+
+@pytest.fixture(scope="module")
+def file_board(files):
+    with Board({"files": files}) as board:
+        yield board
+
+
+@pytest.fixture
+def local(provider):
+    options = {"base_url": f"{provider.url}/v1", "api_key": KEY, "profile": {"max_input_tokens": 8192}}
+    return ChatCompletions(provider="local", model_name="small", **options, **QUIET)
+
+
+@pytest.fixture
+def ask(local, provider, board):
+    """Ask the questions in one thread. Gives the last answer and all the calls."""
+
+    def ask(questions, *script, board=board, **options):
+        provider.script, provider.requests = list(script), []
+        agent = create_agent(local, board, checkpointer=InMemorySaver(), **options)
+        for question in [questions] if isinstance(questions, str) else questions:
+            messages = agent.invoke({"messages": question}, {"configurable": {"thread_id": "1"}})["messages"]
+        assert len(provider.requests) == len(script)
+        provider.shown = [body["messages"][-1]["content"] for body in provider.requests]
+        made = [(call["name"], call["args"]) for message in messages for call in getattr(message, "tool_calls", ())]
+        return messages[-1].text, made
+
+    return ask
+
+
+def test_one_result_feeds_the_next_call(ask):
+    assert ask(QUESTION, *CHAIN) == ("It is 212-452-0600.", MADE)
+
+
+def test_each_request_begins_with_the_one_before_and_its_reply(ask, provider):
+    script = [*CHAIN, answer("You're welcome.")]
+
+    ask([QUESTION, "Thanks"], *script)
+
+    for before, reply, after in zip(provider.requests, script, provider.requests[1:], strict=False):
+        assert after["messages"][:-1] == [*before["messages"], {"role": "assistant", "content": reply}]
+
+
+@pytest.mark.anyio
+async def test_thoughts_come_before_their_steps_and_unchecked_words_never(local, provider, board):
+    provider.script = [call('reverse(text="hi")', thought="Reverse it."), answer('It is "oh".'), answer('It is "ih".')]
+
+    events = [event async for event in stream_turn(create_agent(local, board), "Reverse hi")]
+
+    assert events[0] == Reasoning("Reverse it.")
+    assert isinstance(events[1], CallStarted)
+    assert [event.text for event in events if isinstance(event, Text)] == ['It is "ih".']
+
+
+def test_a_thought_is_kept_as_the_replys_reasoning(local, provider, board):
+    provider.script = [answer("Hello.", thought="This is small talk.")]
+
+    reply = create_agent(local, board).invoke({"messages": "Hi"})["messages"][-1]
+
+    assert {"type": "reasoning", "reasoning": "This is small talk."} in reply.content_blocks
+
+
+def test_an_invented_number_is_sent_back_and_its_tool_barred_for_that_step(ask, provider):
+    assert ask(QUESTION, call("phone_of(precinct=5)"), *CHAIN)[1] == MADE
+    assert "precinct=5 is a guess" in provider.shown[1]
+    assert ["phone_of" in body["grammar"] for body in provider.requests] == [True, False, True, True]
+
+
+def test_words_that_nobody_said_are_questioned_once(ask):
+    tokyo = call('reverse(text="Tokyo")')
+
+    assert ask("Reverse Japan's capital", tokyo, tokyo, answer("oykoT")) == ("oykoT", [("reverse", {"text": "Tokyo"})])
+
+
+def test_a_call_is_not_repeated(ask, provider):
+    assert ask(QUESTION, CHAIN[0], CHAIN[0], *CHAIN[1:])[1] == MADE
+    assert "already" in provider.shown[2]
+
+
+def test_two_calls_to_one_tool_share_a_step(ask):
+    both = call('reverse(text="ab")', 'reverse(text="cd")', 'reverse(text="ab")')
+
+    assert len(ask("Reverse ab and cd", both, answer("ba and dc"))[1]) == 2
+
+
+def test_a_figure_that_the_model_worked_out_is_sent_back(ask):
+    script = [answer("It is 392."), call("multiply(a=17, b=23)"), answer("It is 391.")]
+
+    assert ask("What is 17 * 23?", *script)[0] == "It is 391."
+
+
+@pytest.mark.parametrize("wrong", ["It is 212-452-0700.", "It is 452-212-0600."])
+def test_when_no_answer_passes_it_gives_what_it_found(wrong, ask):
+    text, _ = ask("Phone of precinct 19?", call("phone_of(precinct=19)"), *[answer(wrong)] * 3)
+
+    assert text.startswith("I could not finish.")
+    assert text.endswith("phone_of(precinct=19) gave: 212-452-0600")
+
+
+def test_it_names_the_value_that_it_could_not_find(ask):
+    text, _ = ask(QUESTION, CHAIN[0], call("phone_of(precinct=7)"), *[answer("It is 555.")] * 2)
+
+    assert "I found no precinct." in text
+
+
+def test_it_goes_on_after_a_failed_call(ask, provider):
+    text, _ = ask("Phone of precinct 99, on Park Avenue?", call("phone_of(precinct=99)"), *CHAIN)
+
+    assert text == "It is 212-452-0600."
+    assert provider.shown[1].startswith("Error: ")
+
+
+def test_a_last_failure_is_given_in_the_tools_words(ask):
+    text, _ = ask("Phone of precinct 99?", call("phone_of(precinct=99)"), answer("It is closed.", "Unable"))
+
+    assert "phone_of(precinct=99) failed:" in text
+    assert "There is no precinct 99." in text
+
+
+def test_after_eight_steps_no_call_is_offered(ask, provider):
+    ask(" ".join(map(str, range(9))), *(call(f"add(a={n}, b=0)") for n in range(8)), answer("No more.", "Unable"))
+
+    assert ["Call: " in body["grammar"] for body in provider.requests] == [True] * 8 + [False]
+
+
+def test_figures_from_memory_are_withheld(ask):
+    assert "555" not in ask("How do I call the mayor?", *[answer("Call 555-0100.")] * 3)[0]
+
+
+def test_an_answer_that_was_cut_off_says_so(ask):
+    text, _ = ask("Write a poem about autumn", say(answer("Leaves fall upon the"), finish="length"))
+
+    assert text.startswith("Leaves fall upon the\n\nThe model reached its token limit")
+
+
+def test_a_call_that_was_cut_off_is_not_made(ask):
+    text, made = ask("Reverse a lot", say(call('reverse(text="a l'), finish="length"))
+
+    assert ("too long" in text, made) == (True, [])
+
+
+def test_a_long_thread_keeps_its_latest_turns(ask, provider):
+    ask([f"Note {n}: {'la ' * 300}" for n in range(12)], *[answer("Noted.")] * 12)
+
+    assert "Note 0" not in str(provider.requests[-1])
+    assert "Note 10" in str(provider.requests[-1])
+
+
+def test_instructions_and_the_agents_own_tools_are_shown(ask, provider):
+    @tool
+    def shout(text: str) -> str:
+        """Say it loudly."""
+        return f"{text}!"
+
+    script = [call('shout(text="go")'), answer("go!")]
+
+    assert ask("Shout go", *script, tools=[shout], system_prompt="Be brief.")[0] == "go!"
+    assert "shout(text): Say it loudly.\nInstructions: Be brief.\nQuestion: Shout go" in provider.shown[0]
+
+
+def test_a_marker_in_a_file_stays_text(ask, provider, file_board):
+    ask("What is in list.txt?", call('read_text_file(path="list.txt")'), answer("Figs."), board=file_board)
+
+    assert "figs" in provider.shown[1]
+    assert "<|im_end|>" not in provider.shown[1]
+
+
+def test_a_file_is_read_with_a_current_tool_and_a_named_path(ask, provider, file_board):
+    script = [call('read_text_file(path="/home/notes.txt")'), answer("I have no such path.", "Unable")]
+
+    assert ask("Who is the treasurer, in notes.txt?", *script, board=file_board)[1] == []
+    assert "working folder" in provider.shown[0]
+    assert "read_file" not in provider.shown[0]
+
+
+def test_a_large_result_is_searched_for_the_question(ask, provider, file_board):
+    script = [call('read_text_file(path="log.txt")'), answer("Ingrid did.")]
+
+    text, made = ask("Who mended the lamp in log.txt?", *script, board=file_board)
+
+    assert (text, made[1][0]) == ("Ingrid did.", "read_result")
+    assert "Ingrid mended" in provider.shown[1]
+    assert len(provider.shown[1]) < 3000
+
+
+def test_a_write_runs_only_when_allow_names_it(ask, files, file_board):
+    write = call('write_file(path="new.txt", content="hello")')
+
+    text, made = ask("Write hello to new.txt", write, board=file_board)
+    assert ("--allow files__write_file" in text, made) == (True, [])
+
+    with Board({"files": files | {"allow": ["write_file"]}}) as allowing:
+        assert len(ask("Write hello to new.txt", write, answer("Done."), board=allowing)[1]) == 1
+
+
+def test_a_server_that_is_down_is_reported_and_nothing_is_guessed(ask):
+    with Board({"weather": {"command": "no-such-program"}}) as broken:
+        assert "no-such-program" in ask("Is it raining in Oslo?", answer("Yes."), board=broken)[0]
+
+
+def test_a_large_board_offers_the_tool_that_gives_an_argument(ask, provider, large_board):
+    ask("What is the phone number of the officer for Park Avenue?", answer("Hm."), board=large_board)
+
+    assert "get_phone(badge)" in provider.shown[0]
+    assert "find_badge(street)" in provider.shown[0]
+    assert len(provider.shown[0]) < 600
+
+
+def test_a_large_board_is_searched_for_what_the_model_lacks(ask, provider, large_board):
+    lacks = answer("I cannot tell.", "Unable", thought="No tool gives the laundry day.")
+
+    text, _ = ask("When do I phone?", lacks, call("laundry_day()"), answer("On Tuesday."), board=large_board)
+
+    assert text == "On Tuesday."
+    assert ["laundry_day" in shown for shown in provider.shown[:2]] == [False, True]
