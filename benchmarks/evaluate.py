@@ -64,12 +64,14 @@ def faults(case: dict, outcome: Outcome, weather: WeatherServices) -> list[str]:
 
 
 def make_board(spec: dict, functions: dict[str, list]) -> Board:
-    """A board as a question file describes it: `servers`, `toolkits`, sets of `functions`, and tools to `deny`."""
+    """A board as a question file describes it: `servers`, `toolkits`, sets of `functions`, and tools to `remove`."""
     servers = {name: SERVERS[name] for name in spec.get("servers", [])}
-    board = Board(servers, toolkits=spec.get("toolkits", []), deny=spec.get("deny", []))
+    board = Board(servers, toolkits=spec.get("toolkits", []))
     for function in (function for name in spec.get("functions", []) for function in functions[name]):
         board.add_tool(function, read_only=True)
     board.list_tools()
+    for name in spec.get("remove", []):
+        board.remove_tool(name)
     if errors := [status.error for status in board.status().values() if status.error]:
         sys.exit("\n".join(errors))
     return board

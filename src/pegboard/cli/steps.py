@@ -1,5 +1,6 @@
 """A turn on the screen, as it happens."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,6 +25,23 @@ class _PlainStream:
             self._open = False
 
 
+class _WaitingSign:
+    """A word on the terminal while the model works. The cursor stays before it, so any other line overwrites it."""
+
+    def __init__(self) -> None:
+        self._shown = False
+
+    def show(self) -> None:
+        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+            print("Thinking…", end="\r", file=sys.stderr, flush=True)
+            self._shown = True
+
+    def clear(self) -> None:
+        if self._shown:
+            print(" " * len("Thinking…"), end="\r", file=sys.stderr, flush=True)
+            self._shown = False
+
+
 @contextmanager
 def showing(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
     """Show events: the answer on stdout, unless `quiet`, and the steps on stderr."""
@@ -34,14 +52,18 @@ def showing(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
     else:
         answer = _PlainStream()
 
+    sign, running = _WaitingSign(), set[str]()
+
     def show(event: Event) -> None:
+        sign.clear()
         match event:
             case Text(text) if not quiet:
                 answer.write(text)
             case Reasoning(text):
                 answer.finish()
                 note(one_line(f"· {text}", 500), italic=True)
-            case CallStarted(_, name, arguments):
+            case CallStarted(id, name, arguments):
+                running.add(id)
                 answer.finish()
                 note(one_line(f"→ {name}({words.call_arguments(arguments)})"), fg="cyan")
             case Progress(_, name, done, total, message):
@@ -50,8 +72,14 @@ def showing(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
                 note(one_line(f"✗ {name}: {text}", 500), fg="red")
             case CallFinished(_, name, _, text):
                 note(one_line(f"← {name}: {text}"))
+        if isinstance(event, CallFinished):
+            running.discard(event.id)
+        if isinstance(event, Reasoning | CallFinished) and not running:
+            sign.show()
 
     try:
+        sign.show()
         yield show
     finally:
+        sign.clear()
         answer.finish()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from pegboard.agent.events import CallFinished, CallStarted, Progress, Text
+from pegboard.agent.events import CallFinished, CallStarted, Progress, Reasoning, Text
 from pegboard.store import Run, Store
 from pegboard.web.outline import Row
 from pegboard.web.words import progress
@@ -72,6 +72,8 @@ def follow(items: list[Item], event: object, revision: int) -> None:
         if not (items and isinstance(words := items[-1], Words) and words.kind == "answer"):
             items.append(words := Words("answer", "", revision))
         words.text, words.revision = words.text + event.text, revision
+    elif isinstance(event, Reasoning):
+        items.append(Words("reasoning", event.text, revision))
     elif isinstance(event, CallStarted | Progress | CallFinished):
         step = _unfinished(items, event.id, event.name, revision)
         match event:
