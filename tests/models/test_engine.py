@@ -19,7 +19,8 @@ from support.outside import free_port
 
 
 @pytest.fixture
-def tiny(tmp_path, tiny_weights):
+def tiny(tmp_path, tiny_weights, monkeypatch):
+    monkeypatch.setenv("PEGBOARD_LOCAL_THREADS", "1")
     for name, data in tiny_weights.items():
         (tmp_path / name).write_bytes(data)
     convert(tmp_path.joinpath, tmp_path / "tiny model.gguf", CHAT_TEMPLATE)
@@ -120,8 +121,8 @@ def test_the_embedded_model_answers_on_the_default_board(tmp_path):
         run = json.loads(done.stdout)
         return run["answer"], [call["name"] for call in run["tool_calls"]]
 
-    answer, tools = ask("Add 10 and 20, then reverse the string 'hello'")
-    assert ("30" in answer, "olleh" in answer, tools) == (True, True, ["add", "reverse"])
+    answer, tools = ask("Get the phone number of the 19th precinct, then reverse it")
+    assert ("0060-254-212" in answer, tools) == (True, ["get_precinct_info", "reverse"])
 
-    answer, tools = ask("What is the phone number of the 19th precinct, and what is 17 * 23?")
-    assert ("212-452-0600" in answer, "391" in answer, tools[0]) == (True, True, "get_precinct_info")
+    answer, tools = ask("Who wrote Hamlet?")
+    assert ("Shakespeare" in answer, tools) == (True, [])

@@ -36,6 +36,8 @@ class Handler(BaseHTTPRequestHandler):
         data = self.server.files.get(name) if self.server.has_history or "/main/" in self.path else None
         self.send_response(200 if data else self.server.refusal)
         self.send_header("content-length", str(len(data or b"")))
+        self.send_header("ratelimit", '"resolvers";r=0;t=0')
+        self.send_header("retry-after", "0")
         self.send_header("etag", hashlib.sha256(data or b"").hexdigest())
         self.send_header("x-repo-commit", "a" * 40)
         self.end_headers()

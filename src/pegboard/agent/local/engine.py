@@ -68,6 +68,7 @@ class Engine:
             if saved.exists() and self._slot(slot, "restore", saved.name).is_success:
                 saved.touch()
                 return True
+            saved.unlink(missing_ok=True)  # It is damaged, or from another version, and trying it empties the slot.
         return False
 
     def _file(self, start: list[Json]) -> Path:
