@@ -218,6 +218,7 @@ class Process:
     def serve(self):
         self.send(self.name, os.getpid())
         self._url, self._stores, self._other_saver = self._connection.recv()
+        os.environ["PROCESS"] = self.name  # Through a variable, so that every process has the same entry.
         true_ns = time.time_ns
         time.time_ns = lambda: true_ns() + self.skew * 10**9
         time.time = lambda: time.time_ns() / 10**9
@@ -266,7 +267,7 @@ class Process:
             turn.strike(how)
 
     def _new_board(self, database, guarded, pauses):
-        headers = {"x-token": "${user:TOKEN}" if guarded else token_of("nobody"), "x-process": self.name}
+        headers = {"x-token": "${user:TOKEN}" if guarded else token_of("nobody"), "x-process": "${PROCESS}"}
         desk = {"url": self._url, "headers": headers, "allow": [model.ALLOWED_WRITE]}
         return Board({"desk": desk}, store=self._stores[database], approve=None if pauses else _approve)
 
