@@ -1,6 +1,5 @@
 """Each provider's real client, in a real agent, against a stand-in that enforces the provider's rules."""
 
-import asyncio
 import subprocess
 import sys
 import threading
@@ -8,62 +7,22 @@ import traceback
 
 import pytest
 from langchain_core.exceptions import ContextOverflowError
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import HumanMessage
 from pydantic import BaseModel
 
-from pegboard import Board, ConfigError, create_agent
+from pegboard import ConfigError, create_agent
 from pegboard.agent.models import context_window, load_model, takes_images
-from pegboard.errors import ModelError, RateLimitError, UnusableModelError
+from pegboard.errors import RateLimitError, UnusableModelError
+from support.asking import QUESTION, WAYS, adding_board, failure, invoked, streamed, streamed_async, two_calls
 from support.providers import KEY, Turn, call, fail, say
 
-MODELS = ["openai:test", "anthropic:claude-test", "groq:test", "openrouter:anthropic/test", "ollama:test"]
-KEYED = MODELS[:-1]
-QUESTION = {"messages": "What are 1 + 2 and 3 + 4?"}
+KEYED = ["openai:test", "anthropic:claude-test", "groq:test", "openrouter:anthropic/test"]
+MODELS = [*KEYED, "ollama:test"]
 
 
 @pytest.fixture
 def board():
-    board = Board()
-
-    @board.tool
-    def add(a: int, b: int) -> int:
-        """Add two numbers."""
-        return a + b
-
-    return board
-
-
-def invoked(agent):
-    return agent.invoke(QUESTION)["messages"]
-
-
-def streamed(agent):
-    return list(agent.stream(QUESTION, stream_mode=["messages", "values"]))[-1][1]["messages"]
-
-
-def awaited(agent):
-    return asyncio.run(agent.ainvoke(QUESTION))["messages"]
-
-
-def streamed_async(agent):
-    async def last():
-        return [part async for part in agent.astream(QUESTION, stream_mode=["messages", "values"])][-1]
-
-    return asyncio.run(last())[1]["messages"]
-
-
-WAYS = [invoked, streamed, awaited, streamed_async]
-
-
-def two_calls():
-    return Turn(reasoning="Two sums, so two calls.") + call("add", a=1, b=2) + call("add", a=3, b=4)
-
-
-def failure(agent, way=invoked):
-    with pytest.raises(ModelError) as caught:
-        way(agent)
-    assert "\n" not in str(caught.value)
-    return caught.value
+    return adding_board()
 
 
 @pytest.mark.parametrize("model", [*MODELS, "gemini"])
@@ -80,16 +39,6 @@ def test_one_agent_calls_tools_and_replays_reasoning_in_every_way(model, provide
         assert messages[-1].usage_metadata["input_tokens"] == 20
     assert len(provider.requests) == 8
     assert provider.refusals == []
-
-
-def test_the_stand_in_refuses_a_history_that_lost_its_reasoning(provider):
-    provider.script = [two_calls()]
-    model = load_model("openrouter:test")
-    reply = model.invoke("Hi")
-    results = [ToolMessage("3", tool_call_id=made["id"]) for made in reply.tool_calls]
-
-    with pytest.raises(ModelError, match="reasoning_details must come back"):
-        model.invoke([HumanMessage("Hi"), AIMessage("", tool_calls=reply.tool_calls), *results])
 
 
 def test_a_thread_can_move_to_another_provider(provider, board):
@@ -211,12 +160,19 @@ def test_a_pasted_key_may_have_space_around_it_but_no_curly_quotes(provider, mon
         load_model("groq:test")
 
 
-@pytest.mark.parametrize("extra", ["anthropic", "ollama"])
-def test_a_missing_extra_is_named(extra, monkeypatch):
-    monkeypatch.setitem(sys.modules, f"langchain_{extra}", None)
+@pytest.mark.parametrize(
+    ("name", "package", "extra"),
+    [
+        ("anthropic", "anthropic", "anthropic"),
+        ("bedrock_converse", "aws", "bedrock"),
+        ("google_genai", "google_genai", "gemini"),
+    ],
+)
+def test_a_missing_extra_is_named(name, package, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, f"langchain_{package}", None)
 
     with pytest.raises(ConfigError, match=rf"pip install .*\[{extra}\]"):
-        load_model(f"{extra}:test")
+        load_model(f"{name}:test")
 
 
 @pytest.mark.parametrize(
@@ -299,8 +255,7 @@ def test_a_stream_that_fails_or_breaks_off_is_no_answer(model, provider, board):
     agent = create_agent(model, board)
 
     assert "Overloaded" in str(failure(agent, streamed))
-    if model != "ollama:test":  # LangChain does not know how Ollama marks the end of an answer.
-        assert "in the middle" in str(failure(agent, streamed))
+    assert "in the middle" in str(failure(agent, streamed))
 
 
 @pytest.mark.parametrize(
@@ -351,12 +306,11 @@ def test_what_is_known_of_a_model(provider, monkeypatch):
     from langchain_openai import ChatOpenAI
 
     # This fails if LangChain moves the table that `load_model` reads.
-    assert context_window(load_model("openai:gpt-4.1")) == ChatOpenAI(model="gpt-4.1").profile["max_input_tokens"]
+    assert context_window(load_model("openai:gpt-5.2")) == ChatOpenAI(model="gpt-5.2").profile["max_input_tokens"]
     assert [takes_images(load_model(model)) for model in MODELS] == [False, True, False, False, False]
+    assert context_window(load_model("openai:gpt-5.4-mini")) == 272_000
     monkeypatch.setenv("PEGBOARD_CONTEXT_TOKENS", "8000")
     assert {context_window(load_model(model)) for model in MODELS} == {8000}
-    monkeypatch.delenv("OPENAI_BASE_URL")
-    assert load_model("openai:gpt-5-pro").use_responses_api
 
 
 def test_openai_account_headers_go_to_no_other_provider(provider, monkeypatch):

@@ -52,6 +52,8 @@ class Turn:
     headers: dict = field(default_factory=dict)
     hold: threading.Event | None = None
     """A stream stops after its first word until this is set."""
+    pace: float = 0
+    """Seconds between the events of a stream."""
     cut: bool = False
     """A stream ends early, with no reason given."""
     silent: bool = False
@@ -221,7 +223,11 @@ class _Handler(BaseHTTPRequestHandler):
             headers = turn.headers | (name if kind == "bedrock" else {})
             return self.send(turn.status, form.error(turn.status, turn.error), headers)
         whole, events = form.answer(kind, body, turn, ids, signature)
-        return self.stream(form, events[:1] if turn.cut else events, turn.hold) if streaming else self.send(200, whole)
+        return (
+            self.stream(form, events[:1] if turn.cut else events, turn.hold, turn.pace)
+            if streaming
+            else self.send(200, whole)
+        )
 
     def key(self):
         own = next(filter(None, map(self.headers.get, ("x-api-key", "api-key", "x-goog-api-key"))), None)
@@ -234,12 +240,14 @@ class _Handler(BaseHTTPRequestHandler):
         self.start(status, {"content-type": "application/json", "content-length": str(len(data)), **dict(headers)})
         self.wfile.write(data)
 
-    def stream(self, form, events, hold=None):
+    def stream(self, form, events, hold=None, pace=0):
         self.start(200, {"content-type": form.content_type, "transfer-encoding": "chunked"})
         for event in events:
             self.chunk(data := event if isinstance(event, bytes) else form.frame(event))
             if hold and re.search(rb'"(content|text|delta)": "[^"]', data):
                 hold.wait(120)
+            if pace:
+                self.server.provider.closed.wait(pace)
         self.chunk(b"")
 
     def stay_silent(self, form, streaming, pings):

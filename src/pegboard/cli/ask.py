@@ -22,6 +22,7 @@ def ask(
     system: options.System = None,
     temperature: options.Temperature = None,
     max_tokens: options.MaxTokens = None,
+    option: options.ModelOptions = None,
     max_steps: options.MaxSteps = 100,
     latest: options.Continue = False,
     thread: options.Thread = None,
@@ -42,6 +43,7 @@ def ask(
     from pegboard.cli.conversation import Conversation, board_options, choose_thread, make_agent
     from pegboard.cli.starting import head_start
 
+    settings = options.model_options(option)
     if queue:
         queued.refuse_local_options(context)
     question = "\n\n".join(filter(None, [" ".join(words or []).strip(), _piped_input()]))
@@ -54,7 +56,7 @@ def ask(
             if thread and question and not latest and not board.store.threads.get(thread):
                 note(f"Thread {thread!r} is new.")  # It may be mistyped, or in the workers' store.
             thread = choose_thread(board, thread, latest)
-            agent = make_agent(board, model, system, temperature, max_tokens, max_steps)
+            agent = make_agent(board, model, system, temperature, max_tokens, max_steps, model_options=settings)
         _finish(Conversation(agent, board, thread, runner, quiet=as_json).turn(question or None), as_json)
 
 

@@ -34,6 +34,7 @@ def batch(
     system: options.System = None,
     temperature: options.Temperature = None,
     max_tokens: options.MaxTokens = None,
+    option: options.ModelOptions = None,
     max_steps: options.MaxSteps = 100,
     allow: options.Allow = None,
     yes: options.Yes = False,
@@ -51,6 +52,7 @@ def batch(
     from pegboard.workers.batch import run_batch
     from pegboard.workers.questions import Questions
 
+    settings = options.model_options(option)
     if queue:
         queued.refuse_local_options(context)
     with ExitStack() as stack:
@@ -73,7 +75,9 @@ def batch(
 
             from pegboard.cli.conversation import make_agent
 
-            agent = make_agent(board, model, system, temperature, max_tokens, max_steps, pause=False)
+            agent = make_agent(
+                board, model, system, temperature, max_tokens, max_steps, model_options=settings, pause=False
+            )
             from pegboard.workers.runner import Runner  # After the agent, which imports LangChain lightly.
 
             run = Runner(agent).run

@@ -23,6 +23,7 @@ def chat(
     system: options.System = None,
     temperature: options.Temperature = None,
     max_tokens: options.MaxTokens = None,
+    option: options.ModelOptions = None,
     max_steps: options.MaxSteps = 100,
     latest: options.Continue = False,
     thread: options.Thread = None,
@@ -38,10 +39,11 @@ def chat(
     from pegboard.cli.conversation import Conversation, board_options, choose_thread, make_agent
     from pegboard.store.records import new_thread_id
 
+    settings = options.model_options(option)
     failed = False
     with options.open_board(config, server, toolkit, **board_options(allow, yes)) as board, asyncio.Runner() as runner:
         thread = choose_thread(board, thread, latest)
-        agent = make_agent(board, model, system, temperature, max_tokens, max_steps)
+        agent = make_agent(board, model, system, temperature, max_tokens, max_steps, model_options=settings)
         conversation = Conversation(agent, board, thread, runner, quiet=False)
         note(f"Thread {thread}, with {model}. /help lists the commands.")
         for line in filter(None, map(str.strip, _typed_lines() if sys.stdin.isatty() else sys.stdin)):

@@ -1,5 +1,6 @@
 """The options that several commands have, and the board that they describe."""
 
+import json
 import signal
 import sys
 import threading
@@ -29,6 +30,9 @@ Model = Annotated[
 System = Annotated[str | None, Option("--system", metavar="TEXT", help="The system prompt.")]
 Temperature = Annotated[float | None, Option("--temperature", min=0, metavar="T", help="The model's temperature.")]
 MaxTokens = Annotated[int | None, Option("--max-tokens", min=1, metavar="N", help="The longest reply.")]
+ModelOptions = Annotated[
+    list[str] | None, Option("--option", metavar="KEY=VALUE", help="A model's setting, such as reasoning_effort=low.")
+]
 MaxSteps = Annotated[int, Option("--max-steps", min=1, metavar="N", help="The most model requests in a run.")]
 Allow = Annotated[list[str] | None, Option("--allow", metavar="PATTERN", help="Writes that run without asking.")]
 Yes = Annotated[bool, Option("--yes", help="Run every write without asking, unless it may be a repeat.")]
@@ -38,6 +42,32 @@ Thread = Annotated[str | None, Option("--thread", metavar="ID", help="Go on with
 
 def allowed(allow: list[str] | None, yes: bool) -> list[str]:
     return ["*"] if yes else allow or []
+
+
+def model_options(typed: list[str] | None) -> dict[str, Any]:
+    """A value is JSON where it reads as JSON, and otherwise text. `a.b=1` is `a={"b": 1}`."""
+    settings: dict[str, Any] = {}
+    for text in typed or []:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        *outer, last = path = key.split(".")
+        if not (equals and value and all(path)):
+            raise typer.BadParameter("Write KEY=VALUE, such as reasoning_effort=low.", param_hint="--option")
+        place = settings
+        for name in outer:
+            if not isinstance(place := place.setdefault(name, {}), dict):
+                raise typer.BadParameter(f"{name} is given both a value and keys of its own.", param_hint="--option")
+        place[last] = _json_or_text(key, value)
+    return settings
+
+
+def _json_or_text(key: str, value: str) -> Any:
+    try:
+        return json.loads(value.lower() if value in ("True", "False") else value, parse_constant=str)
+    except ValueError:
+        if value.startswith(("{", "[")):
+            problem = f"""The value of {key} is not valid JSON. Quote it for the shell: '{key}={{"a": 1}}'"""
+            raise typer.BadParameter(problem, param_hint="--option") from None
+        return value
 
 
 def refuse(context: typer.Context, names: Iterable[str], why: str) -> None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Queued = Annotated[bool, typer.Option("--queue", help="Have workers answer, with their board and model.")]
 
 _WORKERS_OWN = (
-    *("model", "system", "temperature", "max_tokens", "max_steps"),
+    *("model", "system", "temperature", "max_tokens", "option", "max_steps"),
     *("allow", "yes", "config", "server", "toolkit"),
 )
 

@@ -21,6 +21,7 @@ def ui(
     system: options.System = None,
     temperature: options.Temperature = None,
     max_tokens: options.MaxTokens = None,
+    option: options.ModelOptions = None,
     max_steps: options.MaxSteps = 100,
     allow: options.Allow = None,
     config: options.Configs = None,
@@ -34,12 +35,15 @@ def ui(
     from pegboard.web.app import listen, make_app, make_server
     from pegboard.web.questions import Questions
 
+    settings = options.model_options(option)
     token, questions = secrets.token_urlsafe(24), Questions()
     with (
         options.open_board(config, server, toolkit, trace=True, allow=allow or [], on_question=questions.ask) as board,
         listen(port) as listener,
     ):
-        agent = partial(make_agent, board, model, system, temperature, max_tokens, max_steps, pause=True)
+        agent = partial(
+            make_agent, board, model, system, temperature, max_tokens, max_steps, model_options=settings, pause=True
+        )
         app = make_app(board, questions, token, model, agent)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         with suppress(KeyboardInterrupt), _opened(address) if browser else nullcontext():

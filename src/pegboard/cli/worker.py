@@ -21,6 +21,7 @@ def worker(
     system: options.System = None,
     temperature: options.Temperature = None,
     max_tokens: options.MaxTokens = None,
+    option: options.ModelOptions = None,
     max_steps: options.MaxSteps = 100,
     allow: options.Allow = None,
     yes: options.Yes = False,
@@ -35,6 +36,7 @@ def worker(
     from pegboard import workers
     from pegboard.cli.conversation import make_agent
 
+    settings = options.model_options(option)
     allowed = options.allowed(allow, yes)
     with options.open_board(config, server, toolkit, trace=True, allow=allowed) as board, asyncio.Runner() as runner:
         queue = runner.run(workers.Queue.connect())
@@ -43,7 +45,7 @@ def worker(
         if board.store.path:
             note("The store is a file on this machine. For workers on several, set PEGBOARD_DATABASE_URL.", fg="yellow")
 
-        agent = make_agent(board, model, system, temperature, max_tokens, max_steps, pause=True)
+        agent = make_agent(board, model, system, temperature, max_tokens, max_steps, model_options=settings, pause=True)
         with options.watch_servers(board):
             board.list_tools()
 

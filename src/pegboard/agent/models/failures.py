@@ -1,46 +1,71 @@
 """A provider's failure as one line that names the fix."""
 
+import json
 import os
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from langchain.agents.middleware.types import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.middleware.types import ModelRequest, ModelResponse
 from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import HumanMessage
 
+from pegboard.agent.models.kinds import is_ours, name_given, name_of, provider_of
+from pegboard.agent.models.silence import SilenceError
 from pegboard.config.secrets import redact
 from pegboard.config.text import visible
 from pegboard.errors import ModelError, PegboardError, RateLimitError, UnusableModelError
 
-_CLASSES = {
-    "ChatOpenAI": "openai",
-    "ChatAnthropic": "anthropic",
-    "ChatGroq": "groq",
-    "ChatOpenRouter": "openrouter",
-    "ChatOllama": "ollama",
-}
-_URL_VARIABLES = {"openrouter": "OPENROUTER_API_BASE", "ollama": "OLLAMA_HOST"}
-# By name, since each SDK has classes of its own and only one SDK is imported.
-_UNREACHABLE = {"APIConnectionError", "TransportError", "ConnectionError", "NoResponseError"}
-_DROPPED = {"ReadError", "WriteError", "RemoteProtocolError"}
-_SLOW = {"APITimeoutError", "ReadTimeout"}
-_REFUSED = {"APIError", "ResponseError", "OpenRouterError", "Refusal"}
-_TOO_LONG = ("context_length_exceeded", "context length", "context window", "context size", "prompt is too long")
-# Some services give a 400 for a wrong key, model or setting, and OpenRouter a 403 or a 404 for one request's content.
-_ABOUT_THE_SETUP = re.compile(
-    r"valid api key|api key not valid|credit balance|valid model|model_(not_found|decommissioned)|not support tools"
-    r"|unsupported_(parameter|value)"
-)
-# A firewall or a moderator gives a 403 in any words, so that one counts only if it speaks of the account.
-_ABOUT_THE_ACCOUNT = re.compile(r"have access|permission|\bkey\b|\bregion\b|model_")
-_ABOUT_THE_CONTENT = re.compile(r"flagged|image")
-
 Handler = Callable[[ModelRequest[Any]], ModelResponse[Any]]
 AsyncHandler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+
+_URL_VARIABLES = {
+    "openrouter": "OPENROUTER_API_BASE",
+    "ollama": "OLLAMA_HOST",
+    "azure_openai": "AZURE_OPENAI_ENDPOINT",
+    "google_genai": "GOOGLE_GEMINI_BASE_URL",
+    "bedrock_converse": "AWS_REGION or AWS_ENDPOINT_URL",
+}
+_KEY_VARIABLES = {"google_genai": "GOOGLE_API_KEY", "mistralai": "MISTRAL_API_KEY"}
+_AWS_FIX = "Log in to AWS, or set AWS_PROFILE, AWS_BEARER_TOKEN_BEDROCK, or AWS_ACCESS_KEY_ID and its secret."
+
+# Classes go by name, since each SDK has its own and only one SDK is imported.
+_UNREACHABLE = {"APIConnectionError", "TransportError", "ConnectionError", "NoResponseError", "ModelConnectionError"}
+_DROPPED = {"ReadError", "WriteError", "RemoteProtocolError", "ConnectionClosedError", "ProtocolError"}
+_SLOW = {"APITimeoutError", "ReadTimeout", "ReadTimeoutError", "ModelTimeoutError", "StreamChunkTimeoutError"}
+_REFUSED = {"APIError", "ResponseError", "OpenRouterError", "ClientError", "HTTPStatusError", "Refusal"}
+_NO_CREDENTIALS = {"NoCredentialsError", "PartialCredentialsError", "SSOError", "TokenRetrievalError"}
+
+_STATUS_OF_CODE = {
+    **dict.fromkeys(["rate_limit_exceeded", "rate_limit_error", "too_many_requests", "throttlingexception"], 429),
+    **dict.fromkeys(["invalid_api_key", "authentication_error"], 401),
+    "model_not_found": 404,
+}
+"""An error inside a stream has no status of its own."""
+_NO_CREDIT = re.compile(r"insufficient_quota|credit_balance_exhausted|credit balance is too low|insufficient balance")
+_TOO_LONG = re.compile(
+    r"context[ _](length|window|size)|(prompt|input) is too long|input token count.{0,20} exceeds|maximum prompt length"
+    r"|input tokens exceed|maximum model length|request too large|request_too_large|reduce the length of the messages"
+)
+_WINDOW = re.compile(
+    r"(?:context (?:length|window|size)|(?:prompt|model) length|configured limit|tokens allowed|context limit.*>"
+    r"|\(tpm\): limit|n_ctx'?)(?: is| of only| of|:)? ?\(?(\d+)|(\d+) maximum"
+)
+_USED = re.compile(
+    r"(?:requested(?: about)?|resulted in|too long:|token count|contains(?: at least)?|request has|request"
+    r"|n_prompt_tokens':) \(?(\d+)(?!\d| output)"
+)
+# Some services give a 400 for a wrong key, model or setting, and OpenRouter a 403 or a 404 for one request's content.
+_WRONG_KEY = re.compile(r"valid api key|api key not valid|api key expired|security token|signature we calculated")
+_ABOUT_THE_SETUP = re.compile(
+    r"valid model|model_(not_found|decommissioned)|model identifier is invalid|on-demand throughput"
+    r"|not support tools|enable-auto-tool-choice|unsupported_(parameter|value)|unknown_parameter"
+)
+# A firewall or a moderator gives a 403 in any words, so that one counts only if it speaks of the account.
+_ABOUT_THE_ACCOUNT = re.compile(r"have access|permission|not authorized|\bkey\b|\bregion\b|model_")
+_ABOUT_THE_CONTENT = re.compile(r"flagged|image")
 
 
 class Refusal(Exception):
@@ -53,19 +78,30 @@ class Refusal(Exception):
 class TooLongError(ModelError, ContextOverflowError):
     """The request overflows the model's window. LangChain's middleware knows it by the second base."""
 
+    def __init__(self, message: str, window: int | None = None, used: int | None = None) -> None:
+        """`window` is the tokens that the provider takes and `used` those that it counted, if it says."""
+        self.window, self.used = window, used
+        super().__init__(message)
+
 
 class RejectedCallError(ModelError):
-    """Groq checked the model's call against the tool's schema, and refused it."""
+    """The provider checked the model's call itself, and refused it."""
 
-    def __init__(self, reason: str, attempt: str) -> None:
-        self.feedback = f"Your tool call was rejected: {reason}\nYou wrote: {attempt}\nCorrect it and call again."
-        super().__init__(f"The model kept making tool calls that groq rejects ({reason}). Try another model.")
+    def __init__(self, provider: str, reason: str, attempt: str) -> None:
+        wrote = f"You wrote: {attempt}\n" if attempt else ""
+        self.feedback = f"Your tool call was rejected: {reason}\n{wrote}Correct it and call again."
+        super().__init__(f"The model kept making tool calls that {provider} rejects ({reason}). Try another model.")
 
 
-def provider_of(model: BaseChatModel) -> str | None:
-    if getattr(model, "explains_failures", False):
-        return str(getattr(model, "provider", ""))
-    return next((_CLASSES[kind.__name__] for kind in type(model).__mro__ if kind.__name__ in _CLASSES), None)
+class _Said(NamedTuple):
+    """What a provider's error says."""
+
+    status: int | None
+    message: str
+    """One line, safe to show."""
+    everything: str
+    """With its codes, in lower case, for searching."""
+    details: dict[str, Any]
 
 
 @contextmanager
@@ -82,49 +118,95 @@ def explained(model: BaseChatModel) -> Iterator[None]:
         raise
 
 
+def one_line(text: object) -> str:
+    return " ".join(visible(redact(str(text))).split())[:400].rstrip(".")
+
+
 def _explain(error: Exception, model: BaseChatModel) -> ModelError | None:
     provider = provider_of(model) or "the provider"
-    name = getattr(model, "model_name", None) or getattr(model, "model", "")
-    kinds = {kind.__name__ for kind in type(error).__mro__}
-    if kinds & _SLOW:
-        return ModelError(f"{provider} at {_host(error)} did not answer in time. Try again.")
-    if kinds & _UNREACHABLE:
-        if {type(error).__name__, type(error.__cause__).__name__} & _DROPPED:
-            return ModelError(f"{provider} at {_host(error)} dropped the connection before it had answered. Try again.")
-        variable = _URL_VARIABLES.get(provider, f"{provider.upper()}_BASE_URL")
-        fix = "Start it with `ollama serve`" if provider == "ollama" else "Check the network"
-        return UnusableModelError(f"Cannot reach {provider} at {_host(error)}. {fix}, or correct {variable}.")
-    if isinstance(error, IncompleteStreamError):
+    # LangChain's packages wrap some of their SDKs' errors in classes of their own.
+    wraps = type(error).__module__.startswith("langchain_") and isinstance(error.__cause__, Exception)
+    source: Any = error.__cause__ if wraps else error
+    kinds = {kind.__name__ for one in (error, source) for kind in type(one).__mro__}
+    causes = kinds | {type(source.__cause__).__name__}
+    if kinds & _SLOW and "ConnectTimeout" not in causes:
+        return SilenceError(f"{provider} at {_host(source)} did not answer in time. Try again.")
+    if isinstance(error, IncompleteStreamError) or str(error).startswith("Incomplete Bedrock response"):
         return ModelError(f"{provider} stopped in the middle of its answer. Try again.")
-    if not kinds & _REFUSED:
-        return None
+    if causes & _DROPPED:
+        return ModelError(f"{provider} at {_host(source)} dropped the connection before it had answered. Try again.")
+    if kinds & (_UNREACHABLE | _SLOW):
+        return _unreachable(source, provider, through_proxy=bool(causes & {"ProxyError", "ProxyConnectionError"}))
+    if kinds & _NO_CREDENTIALS:
+        return UnusableModelError(f"{provider} has no usable credentials: {one_line(source)}. {_AWS_FIX}")
+    if kinds & _REFUSED or isinstance(error, ContextOverflowError):
+        return _refusal(_read(source), error, provider, name_of(model))
+    # A client that is sent a web page, or half an object, fails in ways of its own.
+    is_the_agents = type(error).__module__.startswith(("langgraph", "langchain."))
+    if (is_ours(model) or name_given(model)) and not is_the_agents:
+        what = one_line(f"{type(error).__name__}: {error}")
+        return ModelError(f"The request to {provider} failed ({what}). Check the model's options and the base URL.")
+    return None
 
-    details = _details(error)
-    said = " ".join(visible(redact(str(details.get("message") or error))).split())[:300].rstrip(".")
-    status = next((s for s in (getattr(error, "status_code", 0), details.get("code")) if _is_failure(s)), None)
-    key = f"{provider.upper()}_API_KEY"
-    if details.get("code") == "tool_use_failed":
-        return RejectedCallError(said, str(details.get("failed_generation", ""))[:2000])
-    if status == 401:
-        fix = f"Set {key} to a valid key." if os.environ.get(key) else f"{key} is not set: export it."
-        return UnusableModelError(f"{provider} refused the key (401). {fix}")
-    if status == 402 or details.get("code") == "insufficient_quota":
-        message = f"The {provider} account has no credit left ({status}). Add some, or use another model."
-        return UnusableModelError(message)
+
+def _unreachable(error: Exception, provider: str, *, through_proxy: bool) -> ModelError:
+    where, cause = f"Cannot reach {provider} at {_host(error)}", one_line(error.__cause__ or error)
+    if through_proxy:
+        return UnusableModelError(f"{where} through the proxy: {cause}. Check HTTPS_PROXY, ALL_PROXY and NO_PROXY.")
+    if "CERTIFICATE_VERIFY_FAILED" in cause:
+        return UnusableModelError(f"{where}: its certificate is not trusted. Name your CA's file in SSL_CERT_FILE.")
+    variable = _URL_VARIABLES.get(provider, f"{provider.upper()}_BASE_URL")
+    fix = "Start it with `ollama serve`" if provider == "ollama" else "Check the network and any proxy"
+    return UnusableModelError(f"{where}. {fix}, or correct {variable}.")
+
+
+def _refusal(said: _Said, error: Exception, provider: str, name: str) -> ModelError:
+    status, message, everything, details = said
+    key = _KEY_VARIABLES.get(provider, f"{provider.upper()}_API_KEY")
+    is_aws, shown = "bedrock" in provider, f" ({status})" if status else ""
+    if details.get("code") == "tool_use_failed" or "error parsing tool call" in everything:
+        return RejectedCallError(provider, message, str(details.get("failed_generation", ""))[:2000])
+    if status == 401 or _WRONG_KEY.search(everything):
+        is_set = os.environ.get(key) or provider == "google_genai"
+        fix = f"Set {key} to a valid key." if is_set else f"{key} is not set: export it."
+        return UnusableModelError(f"{provider} refused the key{shown}. {_AWS_FIX if is_aws else fix}")
+    if cause := _about_money(said, provider):
+        return UnusableModelError(cause)
+    if status == 413 or isinstance(error, ContextOverflowError) or _TOO_LONG.search(everything):
+        fix = "Send a shorter message, or use a model with a larger window."
+        sizes = (_number(pattern, everything) for pattern in (_WINDOW, _USED))
+        return TooLongError(f"The conversation is too long for {name}: {message}. {fix}", *sizes)
     if status == 429:
-        wait = _retry_after(error)
+        wait = _retry_after(error, everything)
         when = f"in {wait:g} s" if wait else "later"
-        message = f"{provider} is limiting requests (429): {said}. Try again {when}, or use another model."
-        return RateLimitError(message, wait)
-    if isinstance(error, ContextOverflowError) or any(sign in str(details).lower() for sign in _TOO_LONG):
-        return TooLongError(f"The conversation is too long for {name}: {said}. Start a new one.")
+        limited = f"{provider} is limiting requests (429): {message}. Try again {when}, or use another model."
+        return RateLimitError(limited, wait)
     fixes = {
-        403: f"Check that {key} may use {name}.",
+        403: f"Check that {'your AWS role' if is_aws else key} may use {name}.",
         404: f"Run `ollama pull {name}`." if provider == "ollama" else f"Check the name {name!r} and the base URL.",
     }
     fix = fixes.get(status or 0, "Try another model." if status and status < 500 else "Try again later.")
-    kind = UnusableModelError if _is_about_the_setup(status, f"{details.get('code')} {said}".lower()) else ModelError
-    return kind(f"{provider} answered with an error{f' ({status})' if status else ''}: {said}. {fix}")
+    if "/v1/responses" in everything and status == 400:
+        fix = f"Use openai-responses:{name}."
+    elif re.search(r"un(supported|known)_(parameter|value)", everything):
+        fix = "Check the model's options."
+    kind = UnusableModelError if _is_about_the_setup(status, everything) else ModelError
+    return kind(f"{provider} answered with an error{shown}: {message}. {fix}")
+
+
+def _about_money(said: _Said, provider: str) -> str | None:
+    account, shown = f"The {provider} account", f" ({said.status})" if said.status else ""
+    if said.status == 402 and "max_tokens" in said.everything:
+        affordable = _number(re.compile(r"afford (\d+)"), said.everything)
+        lower = f"Set max_tokens (--max-tokens) {f'to {affordable} or less' if affordable else 'lower'}"
+        return f"{account} cannot pay for the longest reply that was asked for{shown}. {lower}, or add credit."
+    if re.search(r"spend_limit_exceeded|specified api usage limits", said.everything):
+        return f"{account} has reached its spend limit{shown}: {said.message}. Raise the limit, or use another model."
+    if "billing_not_active" in said.everything:
+        return f"{account} has no active billing{shown}. Set it up, or use another model."
+    if said.status == 402 or _NO_CREDIT.search(said.everything):
+        return f"{account} has no credit left{shown}: {said.message}. Add some, or use another model."
+    return None
 
 
 def _is_about_the_setup(status: int | None, said: str) -> bool:
@@ -133,63 +215,58 @@ def _is_about_the_setup(status: int | None, said: str) -> bool:
     return status == 400 and bool(_ABOUT_THE_SETUP.search(said))
 
 
-def _is_failure(status: object) -> bool:
-    return isinstance(status, int) and status >= 400
+def _read(error: Exception) -> _Said:
+    response: Any = getattr(error, "response", None)
+    if isinstance(response, dict):  # botocore's.
+        details = {key.lower(): value for key, value in response.get("Error", {}).items()}
+        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    else:
+        body = next(filter(None, (getattr(error, name, None) for name in ("body", "error", "details"))), None)
+        with suppress(AttributeError, RuntimeError):
+            body = body or response.text
+        details = _details(body)
+        status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
+    message = details.get("message") or details.get("detail") or error
+    # OpenRouter's own words are "Provider returned error".
+    if isinstance(about := details.get("metadata"), dict) and about.get("raw"):
+        upstream = _details(about["raw"])
+        message = f"{about.get('provider_name') or 'its provider'} said: {upstream.get('message') or about['raw']}"
+    codes = [details.get("code"), details.get("type")]
+    statuses = [status, *codes, *(_STATUS_OF_CODE.get(str(code).lower()) for code in codes)]
+    status = next((int(s) for s in statuses if re.fullmatch(r"[45]\d\d", str(s))), None)
+    if title := re.search(r"<title>([^<]{1,200})</title>", str(message)[:4000]):  # A proxy's page.
+        message = title[1]
+    others = {key: value for key, value in details.items() if key not in ("message", "failed_generation")}
+    everything = f"{str(message)[:2000]} {str(others)[:2000]}".lower()
+    return _Said(status, one_line(message), re.sub(r"(?<=\d),(?=\d{3}\b)", "", everything), details)
 
 
-def _details(error: Exception) -> dict[str, Any]:
-    body = getattr(error, "body", None) or getattr(error, "error", None)
-    if isinstance(body, list):  # Gemini wraps its error in one.
+def _details(body: object) -> dict[str, Any]:
+    if isinstance(body, str):
+        with suppress(ValueError):
+            body = json.loads(body)
+    if isinstance(body, list) and body:  # Gemini wraps its error in one.
         body = body[0]
     if isinstance(body, dict):
-        body = body.get("error", body)
+        body = body.get("error") or body
     return body if isinstance(body, dict) else {"message": body}
 
 
-def _host(error: Exception) -> str:
+def _number(pattern: re.Pattern[str], text: str) -> int | None:
+    match = pattern.search(text)
+    return int(match[match.lastindex or 0]) or None if match else None
+
+
+def _host(error: Any) -> str:
     """Where the request went, without the password, path or query that the URL may hold."""
-    with suppress(AttributeError, RuntimeError):
-        return urlsplit(str(error.request.url)).netloc.rpartition("@")[2]  # type: ignore[attr-defined]
+    with suppress(AttributeError, RuntimeError, KeyError):
+        url = error.kwargs["endpoint_url"] if hasattr(error, "kwargs") else error.request.url
+        return urlsplit(str(url)).netloc.rpartition("@")[2]
     return "its address"
 
 
-def _retry_after(error: Exception) -> float | None:
+def _retry_after(error: Any, said: str) -> float | None:
     with suppress(AttributeError, KeyError, ValueError):
-        return float(error.response.headers["retry-after"])  # type: ignore[attr-defined]
-    return None
-
-
-class ExplainFailures(AgentMiddleware[Any, Any, Any]):
-    """One-line failures for LangChain's own provider classes."""
-
-    def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
-        with explained(request.model):
-            return handler(request)
-
-    async def awrap_model_call(self, request: ModelRequest[Any], handler: AsyncHandler) -> ModelResponse[Any]:
-        with explained(request.model):
-            return await handler(request)
-
-
-class RetryRejectedCalls(AgentMiddleware[Any, Any, Any]):
-    """Tell the model why Groq rejected its call, and let it try twice more."""
-
-    def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
-        for _ in range(2):
-            try:
-                return handler(request)
-            except RejectedCallError as error:
-                request = _with_feedback(request, error)
-        return handler(request)
-
-    async def awrap_model_call(self, request: ModelRequest[Any], handler: AsyncHandler) -> ModelResponse[Any]:
-        for _ in range(2):
-            try:
-                return await handler(request)
-            except RejectedCallError as error:
-                request = _with_feedback(request, error)
-        return await handler(request)
-
-
-def _with_feedback(request: ModelRequest[Any], error: RejectedCallError) -> ModelRequest[Any]:
-    return request.override(messages=[*request.messages, HumanMessage(error.feedback)])
+        return float(error.response.headers["retry-after"])
+    match = re.search(r"(?:try again|retry) in (\d+(?:\.\d+)?) ?s", said)
+    return float(match[1]) if match else None

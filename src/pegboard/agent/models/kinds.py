@@ -1,6 +1,8 @@
 """Whose a chat model is, and which wire format it speaks, whether Pegboard made it or the user did."""
 
+import re
 from typing import Literal
+from urllib.parse import urlsplit
 
 from langchain_core.language_models import BaseChatModel
 
@@ -24,8 +26,14 @@ _CLASSES: dict[str, tuple[str, WireFormat | None]] = {
     "ChatVertexAI": ("google_vertexai", "google"),
     "ChatOllama": ("ollama", "ollama"),
 }
+_OPENAI_HOST = re.compile(r"(.+\.)?api\.openai\.com|.+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)")
 NAMED = "pegboard_model"
 """The key in a LangChain model's metadata that holds the `provider:name` from which Pegboard made it."""
+
+
+def is_openai_host(url: str) -> bool:
+    """Whether the address is OpenAI's or Azure's, in any region."""
+    return bool(_OPENAI_HOST.fullmatch(urlsplit(url).hostname or ""))
 
 
 def is_ours(model: BaseChatModel) -> bool:
@@ -35,6 +43,10 @@ def is_ours(model: BaseChatModel) -> bool:
 
 def name_given(model: BaseChatModel) -> str | None:
     return (getattr(model, "metadata", None) or {}).get(NAMED)
+
+
+def name_of(model: BaseChatModel) -> str:
+    return str(next(filter(None, (getattr(model, field, None) for field in ("model_name", "model", "model_id"))), ""))
 
 
 def provider_of(model: BaseChatModel) -> str | None:

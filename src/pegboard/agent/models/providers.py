@@ -1,26 +1,30 @@
 """From `provider:name` to a chat model. Only the provider that is named gets imported."""
 
+import math
 import os
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from langchain_core.language_models import BaseChatModel, ModelProfile
-from pydantic import SecretStr
+from pydantic import SecretStr, ValidationError
 
 from pegboard.agent.imports import lightly
-from pegboard.config import settings
-from pegboard.config.secrets import redact, remember
+from pegboard.agent.models import integrations, silence
+from pegboard.agent.models.access import take_key, take_ollama_url, take_url
+from pegboard.agent.models.kinds import is_openai_host
+from pegboard.agent.models.temperature import leave_out_temperature
+from pegboard.config import dotenv, settings
 from pegboard.config.text import closest
-from pegboard.errors import ConfigError, MissingExtraError
+from pegboard.errors import ConfigError
+from pegboard.tools.tool import Json
 
-# OpenAI gives these models tools only over its Responses API.
-_NEEDS_RESPONSES = re.compile(r"gpt-[6-9]|.*(codex|-pro|-sol)\b")
 # Ollama's own default, 4,096, cuts a prompt with a few dozen tools, and says nothing.
 _OLLAMA_WINDOW = 32_768
+_OTHER_NAMES = {"azure": "azure_openai", "gemini": "google_genai", "google": "google_genai", "aws": "bedrock_converse"}
 
 
 def load_model(
@@ -28,25 +32,39 @@ def load_model(
     *,
     temperature: float | None = None,
     max_tokens: int | None = None,
-    options: dict[str, Any] | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> BaseChatModel:
     """Make the model for `provider:name`, `local` or `local:PATH.gguf`. A chat model comes back as it is.
 
     A provider hears nothing until the model is first asked. A local model is downloaded and loaded now.
     """
+    if options is not None and not (isinstance(options, Mapping) and all(isinstance(key, str) for key in options)):
+        raise ConfigError("model_options must be a dict of settings, such as {'reasoning_effort': 'low'}.")
     if not isinstance(spec, str):
+        if options:
+            raise ConfigError("model_options are for a model given by name. Give them to your model's class instead.")
         return spec
-    provider, _, name = spec.strip().partition(":")
-    load = _PROVIDERS.get(provider.lower())
-    if load is None or not (name or load is _local):
-        near = closest(provider, _PROVIDERS)
-        hint = f"Did you mean {near}:{name or 'NAME'}? " if near else ""
-        raise ConfigError(
-            f"{spec!r} does not name a model. {hint}Write provider:name, such as openai:gpt-6-luna; "
-            f"the providers are {', '.join(_PROVIDERS)}."
-        )
-    options = {"temperature": temperature, "max_tokens": max_tokens, **(options or {})}
-    return load(name.strip(), {key: value for key, value in options.items() if value is not None})
+    if taken := {"model", "model_name", "model_provider", "messages", "input", "stream"} & {*(options or ())}:
+        raise ConfigError(f"{min(taken)!r} cannot be one of a model's options: Pegboard sets it. Leave it out.")
+    provider, _, name = (part.strip() for part in spec.partition(":"))
+    provider = provider.lower()
+    if not (provider and name) and provider != "local":
+        raise _no_model(spec, provider, name)
+    dotenv.admit_model(spec)
+    given = {"temperature": temperature, "max_tokens": max_tokens, **(options or {})}
+    chosen = {key: value for key, value in given.items() if value is not None}
+    if provider != "local":
+        chosen["timeout"] = _seconds(chosen.get("timeout", silence.limit()))
+    try:
+        model = _PROVIDERS.get(provider, partial(integrations.load, provider))(name, chosen)
+    except integrations.UnknownProviderError:
+        raise _no_model(spec, provider, name) from None
+    except ValidationError as error:
+        raise integrations.unusable(spec, error) from None
+    reasons = chosen.get("reasoning_effort") != "none"
+    if "temperature" in chosen and reasons and (model.profile or {}).get("temperature") is False:
+        leave_out_temperature(model, f"{provider}:{name}")
+    return model
 
 
 def chosen_window() -> int | None:
@@ -54,105 +72,106 @@ def chosen_window() -> int | None:
     return settings.whole_number("PEGBOARD_CONTEXT_TOKENS", least=2048)
 
 
-def _openai(name: str, options: dict[str, Any]) -> BaseChatModel:
-    url = _url("OPENAI_BASE_URL", "OPENAI_API_BASE")
-    # A server of one's own often wants no key, but the SDK always does.
-    key = _key("openai", default="none" if url else None)
-    if not url and _NEEDS_RESPONSES.match(name):
-        from langchain_openai import ChatOpenAI
-
-        return ChatOpenAI(model=name, use_responses_api=True, **options)
-    url = url or "https://api.openai.com/v1"
-    return _compatible("openai", name, url, key, profile=_openai_profile(name), **options)
-
-
-def _groq(name: str, options: dict[str, Any]) -> BaseChatModel:
-    url = (_url("GROQ_BASE_URL", "GROQ_API_BASE") or "https://api.groq.com").removesuffix("/openai/v1")
-    # The board answers a call to an unknown tool with near names, which helps more than Groq's refusal.
-    extra = {"disable_tool_validation": True}
-    return _compatible("groq", name, f"{url}/openai/v1", _key("groq"), extra_body=extra, **options)
-
-
-def _openrouter(name: str, options: dict[str, Any]) -> BaseChatModel:
-    url = _url("OPENROUTER_API_BASE", "OPENROUTER_BASE_URL") or "https://openrouter.ai/api/v1"
-    extra = {"cache_control": {"type": "ephemeral"}} if name.lstrip("~").startswith("anthropic/") else {}
-    return _compatible("openrouter", name, url, _key("openrouter"), extra_body=extra, **options)
-
-
-def _compatible(provider: str, name: str, url: str, key: str, **options: Any) -> BaseChatModel:
-    with lightly():
-        from pegboard.agent.models.completions import ChatCompletions
-
-    return ChatCompletions(provider=provider, model_name=name, base_url=url, api_key=SecretStr(key), **options)
-
-
-# A kept connection belongs to one event loop, and fails on the next. These two packages have one pool for all loops.
-def _anthropic(name: str, options: dict[str, Any]) -> BaseChatModel:
-    if not find_spec("langchain_anthropic"):
-        raise MissingExtraError(f"The model anthropic:{name}", "anthropic")
-    if not os.environ.get("ANTHROPIC_AUTH_TOKEN"):
-        options["api_key"] = _key("anthropic")
-    from anthropic import DefaultAsyncHttpxClient
-    from httpx2 import Limits
-    from langchain_anthropic import ChatAnthropic
-
-    if not os.environ.get("ANTHROPIC_PROXY"):
-        options["http_async_client"] = DefaultAsyncHttpxClient(limits=Limits(max_keepalive_connections=0))
-    return ChatAnthropic(model_name=name, require_finish_signal=True, **options)
-
-
-def _ollama(name: str, options: dict[str, Any]) -> BaseChatModel:
-    if not find_spec("langchain_ollama"):
-        raise MissingExtraError(f"The model ollama:{name}", "ollama")
-    from httpx import Limits
-    from langchain_ollama import ChatOllama
-
-    return ChatOllama(
-        model=name,
-        num_ctx=chosen_window() or _OLLAMA_WINDOW,
-        temperature=options.get("temperature"),
-        num_predict=options.get("max_tokens"),
-        async_client_kwargs={"limits": Limits(max_keepalive_connections=0)},
+def _no_model(spec: str, provider: str, name: str) -> ConfigError:
+    near = _OTHER_NAMES.get(provider) or closest(provider, [*_PROVIDERS, "mistralai"])
+    hint = f"Did you mean {near}:{name or 'NAME'}? " if near else ""
+    return ConfigError(
+        f"{spec!r} does not name a model. {hint}Write provider:name, such as openai:gpt-6-luna; "
+        f"the providers are {', '.join(_PROVIDERS)}, and those of LangChain's init_chat_model."
     )
 
 
-def _local(path: str, options: dict[str, Any]) -> BaseChatModel:
+def _seconds(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise ConfigError(f"The model's timeout is {value!r}. Give a number of seconds above 0.")
+    return min(value, 1e6)  # A socket takes no more.
+
+
+def _openai(name: str, options: Json, responses: bool | None = None) -> BaseChatModel:
+    url = take_url(options, "OPENAI_BASE_URL", "OPENAI_API_BASE") or "https://api.openai.com/v1"
+    # A server of one's own often wants no key, but the SDK always does.
+    key = take_key(options, "openai", "OPENAI_API_KEY", default=None if is_openai_host(url) else "none")
+    responses = options.pop("use_responses_api", is_openai_host(url) if responses is None else responses)
+    return _compatible("openai", name, url, key, {"profile": _openai_profile(name)} | options, responses=responses)
+
+
+def _azure(name: str, options: Json) -> BaseChatModel:
+    if "azure_endpoint" in options:
+        options["base_url"] = options.pop("azure_endpoint")
+    if not (url := take_url(options, "AZURE_OPENAI_ENDPOINT")):
+        raise ConfigError("AZURE_OPENAI_ENDPOINT is not set. Export it, as https://RESOURCE.openai.azure.com.")
+    key = take_key(options, "azure_openai", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN")
+    version = options.pop("api_version", None) or os.environ.get("OPENAI_API_VERSION", "").strip()
+    # The portal shows a deployment's whole address, and people paste that.
+    parts = urlsplit(url)
+    root = parts._replace(path=f"{parts.path}/".partition("/openai/")[0].rstrip("/"), query="").geturl()
+    # Every resource has the API without versions. A gateway in front of one may pass only the dated API.
+    responses = options.pop("use_responses_api", is_openai_host(url) or not version)
+    deployment = options.pop("azure_deployment", name)
+    dated = f"{root}/openai/deployments/{deployment}?api-version={version}"
+    ours: Json = {"profile": _openai_profile(name)}
+    if key != os.environ.get("AZURE_OPENAI_AD_TOKEN", "").strip():
+        ours["key_header"] = "api-key"
+    url = dated if version and not responses else f"{root}/openai/v1"
+    return _compatible("azure_openai", deployment, url, key, ours | options, responses=responses)
+
+
+def _groq(name: str, options: Json) -> BaseChatModel:
+    url = (take_url(options, "GROQ_BASE_URL", "GROQ_API_BASE") or "https://api.groq.com").removesuffix("/openai/v1")
+    key = take_key(options, "groq", "GROQ_API_KEY")
+    # The board answers a call to an unknown tool with near names, which helps more than Groq's refusal.
+    return _compatible("groq", name, f"{url}/openai/v1", key, {"disable_tool_validation": True} | options)
+
+
+def _openrouter(name: str, options: Json) -> BaseChatModel:
+    url = take_url(options, "OPENROUTER_API_BASE", "OPENROUTER_BASE_URL") or "https://openrouter.ai/api/v1"
+    key = take_key(options, "openrouter", "OPENROUTER_API_KEY")
+    cache = {"cache_control": {"type": "ephemeral"}} if name.lstrip("~").startswith("anthropic/") else {}
+    return _compatible("openrouter", name, url, key, cache | options)
+
+
+def _compatible(
+    provider: str, name: str, url: str, key: str, options: Json, *, responses: bool = False
+) -> BaseChatModel:
+    with lightly():
+        from pegboard.agent.models.completions import ChatCompletions
+        from pegboard.agent.models.responses import Responses
+
+    if "provider" in options:  # OpenRouter's routing, which has the name of one of our fields.
+        options["extra_body"] = {"provider": options.pop("provider"), **options.get("extra_body", {})}
+    kind = Responses if responses else ChatCompletions
+    return kind(provider=provider, model_name=name, base_url=url, api_key=SecretStr(key), **options)
+
+
+def _ollama(name: str, options: Json) -> BaseChatModel:
+    with lightly():
+        from pegboard.agent.models.ollama import Ollama
+
+    url, key = take_ollama_url(options), take_key(options, "ollama", "OLLAMA_API_KEY", default="")
+    options = {"num_ctx": chosen_window() or _OLLAMA_WINDOW} | options
+    return Ollama(**options | {"provider": "ollama", "model_name": name, "base_url": url, "api_key": SecretStr(key)})
+
+
+def _local(path: str, options: Json) -> BaseChatModel:
     with lightly():
         from pegboard.agent.local.model import load
 
     return load(path, chosen_window(), **options)
 
 
-_PROVIDERS: dict[str, Callable[[str, dict[str, Any]], BaseChatModel]] = {
+_PROVIDERS: dict[str, Callable[[str, Json], BaseChatModel]] = {
     "openai": _openai,
-    "anthropic": _anthropic,
+    "openai-responses": partial(_openai, responses=True),
+    "openai-chat": partial(_openai, responses=False),
+    "anthropic": integrations.anthropic,
+    "azure_openai": _azure,
+    "bedrock_converse": integrations.bedrock,
+    "google_genai": integrations.gemini,
     "groq": _groq,
     "openrouter": _openrouter,
     "ollama": _ollama,
     "local": _local,
 }
-
-
-def _key(provider: str, default: str | None = None) -> str:
-    variable = f"{provider.upper()}_API_KEY"
-    key = os.environ.get(variable, "").strip()
-    if not key:
-        if default:
-            return default
-        raise ConfigError(f"{variable} is not set, and {provider}: models need it. Export it, or add it to .env.")
-    remember(key)
-    if not (key.isascii() and key.isprintable()):
-        raise ConfigError(f"{variable} holds a character that no key has, such as a curly quote. Copy it again.")
-    return key
-
-
-def _url(*variables: str) -> str | None:
-    for variable in variables:
-        if url := os.environ.get(variable, "").strip():
-            if urlsplit(url).scheme not in ("http", "https"):
-                raise ConfigError(redact(f"{variable} is {url!r}. It must start with http:// or https://."))
-            return url.rstrip("/")
-    return None
 
 
 def _openai_profile(name: str) -> ModelProfile | None:

@@ -1,0 +1,112 @@
+"""Models that LangChain's integration packages make. Each function has Pegboard's settings for one of them."""
+
+import math
+import os
+import re
+from importlib.util import find_spec
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from pegboard.agent.models import silence
+from pegboard.agent.models.access import take_key, take_url
+from pegboard.agent.models.failures import one_line
+from pegboard.agent.models.kinds import NAMED
+from pegboard.config.proxies import proxy_for
+from pegboard.errors import ConfigError, MissingExtraError
+from pegboard.tools.tool import Json
+
+_EXTRAS = {"langchain_anthropic": "anthropic", "langchain_aws": "bedrock", "langchain_google_genai": "gemini"}
+
+
+class UnknownProviderError(Exception):
+    """LangChain has no such provider."""
+
+
+def anthropic(name: str, options: Json) -> BaseChatModel:
+    _require("langchain_anthropic", f"anthropic:{name}")
+    from anthropic import DefaultAsyncHttpxClient, DefaultHttpxClient
+
+    from pegboard.agent.models.connections import Connections, timeout
+
+    # Pegboard's limit stands in for LangChain's shorter one on a stream.
+    ours: Json = {"require_finish_signal": True, "stream_chunk_timeout": None, "timeout": timeout(options["timeout"])}
+    if "api_key" in options or not os.environ.get("ANTHROPIC_AUTH_TOKEN"):
+        ours["api_key"] = take_key(options, "anthropic", "ANTHROPIC_API_KEY")
+    if url := take_url(options, "ANTHROPIC_API_URL", "ANTHROPIC_BASE_URL"):
+        ours["base_url"] = url
+    if not os.environ.get("ANTHROPIC_PROXY"):
+        ours["http_client"] = DefaultHttpxClient(transport=Connections())
+        ours["http_async_client"] = DefaultAsyncHttpxClient(transport=Connections())
+    return load("anthropic", name, options, ours)
+
+
+def bedrock(name: str, options: Json) -> BaseChatModel:
+    _require("langchain_aws", f"bedrock_converse:{name}")
+    from botocore.config import Config
+
+    url = take_url(options, "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL")
+    region = options.get("region_name") or os.environ.get("AWS_REGION") or "us-east-1"
+    proxy = proxy_for(url or f"https://bedrock-runtime.{region}.amazonaws.com")
+    config = Config(
+        connect_timeout=5,
+        read_timeout=options["timeout"] + 1,
+        retries={"mode": "standard", "max_attempts": options.pop("max_retries", 2)},
+        max_pool_connections=100,
+        # botocore speaks no SOCKS. Given None, it reads the variables that it does know.
+        proxies={} if not proxy else {"http": proxy, "https": proxy} if proxy.startswith("http") else None,
+    )
+    model: Any = load("bedrock_converse", name, options, {"config": config, "base_url": url})
+    model.client.meta.events.register("before-send.bedrock-runtime", silence.stop_if_abandoned)
+    return model  # type: ignore[no-any-return]
+
+
+def gemini(name: str, options: Json) -> BaseChatModel:
+    _require("langchain_google_genai", f"google_genai:{name}")
+    # Its `max_retries` counts the first try too.
+    ours: Json = {"timeout": math.ceil(options["timeout"] + 1), "max_retries": 3, "require_finish_signal": True}
+    if not (options.get("vertexai") or options.get("project") or os.environ.get("GOOGLE_GENAI_USE_VERTEXAI")):
+        url = take_url(options, "GOOGLE_GEMINI_BASE_URL")
+        ours |= {
+            "api_key": take_key(options, "google_genai", "GOOGLE_API_KEY", "GEMINI_API_KEY"),
+            "base_url": url,
+            "client_args": {"trust_env": False, "proxy": proxy_for(url or "https://generativelanguage.googleapis.com")},
+        }
+    return load("google_genai", name, options, ours)
+
+
+def load(provider: str, name: str, options: Json, ours: Json | None = None) -> BaseChatModel:
+    """The user's options win over `ours`. `timeout` is Pegboard's limit on silence, and is not passed on."""
+    from langchain.chat_models import init_chat_model
+
+    spec = f"{provider}:{name}"
+    metadata = {**options.get("metadata", {}), NAMED: spec, silence.VARIABLE: options.pop("timeout")}
+    try:
+        settings = {**(ours or {}), **options, "metadata": metadata}
+        model: BaseChatModel = init_chat_model(name, model_provider=provider, **settings)
+    except ImportError as error:
+        package = re.search(r"langchain[-_][\w-]+", str(error))
+        module = package[0].replace("-", "_") if package else ""
+        if module in _EXTRAS:
+            raise MissingExtraError(f"The model {spec}", _EXTRAS[module]) from None
+        needs = module.replace("_", "-") or error.name
+        raise ConfigError(f"The model {spec} needs the package {needs}. Run: pip install {needs}") from None
+    except Exception as error:
+        if "Unsupported provider" in str(error):
+            raise UnknownProviderError from None
+        raise unusable(spec, error) from None
+    return model
+
+
+def unusable(spec: str, error: Exception) -> ConfigError:
+    """Why a model could not be made. pydantic's own message runs to many lines, and repeats the key."""
+    problems = error.errors() if hasattr(error, "errors") else [{"loc": (), "msg": str(error)}]
+    why = one_line(": ".join([*map(str, problems[0]["loc"][:1]), problems[0]["msg"].removeprefix("Value error, ")]))
+    if "specify a region" in why:
+        return ConfigError(f"The model {spec} needs a region. Export AWS_REGION, such as us-east-1.")
+    return ConfigError(f"Cannot set up the model {spec}: {why}. Check its options and variables.")
+
+
+def _require(package: str, spec: str) -> None:
+    if not find_spec(package):
+        raise MissingExtraError(f"The model {spec}", _EXTRAS[package])

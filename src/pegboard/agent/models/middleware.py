@@ -1,0 +1,123 @@
+"""What a model needs between the board's middleware and itself."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from langchain.agents.factory import FALLBACK_MODELS_WITH_STRUCTURED_OUTPUT
+from langchain.agents.middleware.types import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.structured_output import AutoStrategy, ProviderStrategy
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+
+from pegboard.agent.models.failures import AsyncHandler, Handler, RejectedCallError
+from pegboard.agent.models.kinds import name_given, name_of, provider_of, wire_format
+from pegboard.agent.models.supervision import asupervised, needs_supervision, supervised
+
+if TYPE_CHECKING:
+    from pegboard.board import Board
+
+Middleware = AgentMiddleware[Any, Any, Any]
+
+
+def model_middleware(model: BaseChatModel, board: "Board", users: Sequence[Middleware] = ()) -> list[Middleware]:
+    """Outermost first. Where the user's own middleware has one of the same kind, theirs is used."""
+    provider = provider_of(model)
+    if provider == "local":
+        from pegboard.agent.local.loop import LocalModelLoop
+
+        return [LocalModelLoop(board)]
+    # Each layer costs time on every step, so a model gets none that it can do without.
+    middleware: list[Middleware] = []
+    if provider in ("groq", "ollama"):
+        middleware.append(RetryRejectedCalls())
+    if needs_supervision(model):
+        middleware.append(Supervise())
+    if (cache := _prompt_cache(model)) and not any(isinstance(other, type(cache)) for other in users):
+        middleware.append(cache)
+    return middleware
+
+
+def _prompt_cache(model: BaseChatModel) -> Middleware | None:
+    """For the providers that cache only when asked."""
+    if wire_format(model) == "anthropic":
+        from langchain_anthropic.middleware.prompt_caching import AnthropicPromptCachingMiddleware
+
+        return AnthropicPromptCachingMiddleware(unsupported_model_behavior="ignore")
+    if provider_of(model) in ("bedrock", "bedrock_converse"):
+        from langchain_aws.middleware.prompt_caching import BedrockPromptCachingMiddleware
+
+        return BedrockPromptCachingMiddleware(unsupported_model_behavior="ignore")
+    return None
+
+
+class Supervise(Middleware):
+    """Makes LangChain's provider classes behave as Pegboard's own do."""
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
+        return _with_plain_text(supervised(request.model, partial(handler, with_lenient_tools(request))), request)
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: AsyncHandler) -> ModelResponse[Any]:
+        response = await asupervised(request.model, partial(handler, with_lenient_tools(request)))
+        return _with_plain_text(response, request)
+
+
+def with_lenient_tools(request: ModelRequest[Any]) -> ModelRequest[Any]:
+    """Let `ChatOpenAI` give structured output beside tools whose schemas are not strict, as a server's seldom are.
+
+    Its SDK refuses them if it sees a `response_format`, though the API does not. LangChain parses the answer anyway.
+    """
+    model, strategy = request.model, request.response_format
+    if not (strategy and hasattr(model, "root_client") and wire_format(model) == "chat"):
+        return request
+    if isinstance(strategy, AutoStrategy) and _gives_structured_output(model):
+        strategy = ProviderStrategy(strategy.schema)
+    if not isinstance(strategy, ProviderStrategy):
+        return request
+    extra = request.model_settings.get("extra_body") or getattr(model, "extra_body", None) or {}
+    settings = {**request.model_settings, "response_format": None, "extra_body": extra | strategy.to_model_kwargs()}
+    return request.override(response_format=strategy, model_settings=settings)
+
+
+def _gives_structured_output(model: BaseChatModel) -> bool:
+    known = (re.search(pattern, name_of(model).lower()) for pattern in FALLBACK_MODELS_WITH_STRUCTURED_OUTPUT)
+    return bool((model.profile or {}).get("structured_output")) or any(known)
+
+
+def _with_plain_text(response: ModelResponse[Any], request: ModelRequest[Any]) -> ModelResponse[Any]:
+    """For a model given by name, an answer of text alone is a string, whether or not it was streamed."""
+
+    def plain(message: BaseMessage) -> BaseMessage:
+        if not isinstance(message, AIMessage) or message.tool_calls or isinstance(message.content, str):
+            return message
+        if any(block["type"] != "text" or block.get("annotations") for block in message.content_blocks):
+            return message
+        return message.model_copy(update={"content": str(message.text)})
+
+    return replace(response, result=list(map(plain, response.result))) if name_given(request.model) else response
+
+
+class RetryRejectedCalls(Middleware):
+    """Tell the model why its provider rejected its call, and let it try twice more."""
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
+        for _ in range(2):
+            try:
+                return handler(request)
+            except RejectedCallError as error:
+                request = _with_feedback(request, error)
+        return handler(request)
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: AsyncHandler) -> ModelResponse[Any]:
+        for _ in range(2):
+            try:
+                return await handler(request)
+            except RejectedCallError as error:
+                request = _with_feedback(request, error)
+        return await handler(request)
+
+
+def _with_feedback(request: ModelRequest[Any], error: RejectedCallError) -> ModelRequest[Any]:
+    return request.override(messages=[*request.messages, HumanMessage(error.feedback)])
