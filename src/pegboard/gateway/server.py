@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -23,6 +24,7 @@ from pegboard.gateway.shelves import Shelves
 from pegboard.gateway.visits import Visit
 from pegboard.servers.loop import detach
 from pegboard.tools import Json, ToolResult
+from pegboard.tools.coercion import decoded_arguments
 
 CALLS = ("tools/call", "resources/read", "prompts/get")
 CUT_OFF = (
@@ -90,6 +92,9 @@ class Gateway(Server[Any]):
             self.instructions = self._front.menu.instructions or None
         if ctx.method not in CALLS:
             return await call_next(ctx)
+        if ctx.method == "tools/call" and ctx.params and "arguments" in ctx.params:
+            # Some hosts pass on a model's arguments still encoded, which the SDK would refuse.
+            ctx = replace(ctx, params={**ctx.params, "arguments": decoded_arguments(ctx.params["arguments"])})
         if reason := self._reason_to_refuse(ctx.params or {}):
             return _failure(reason, ctx)
         with anyio.CancelScope() as call:
