@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from pegboard.store.database import DAY, Database
-from pegboard.store.prepared import Prepared
 from pegboard.store.schema import runs, spans
 from pegboard.tools.tool import Json
 
@@ -31,7 +30,7 @@ class TraceLog:
         self._database = database
         self._seconds, self._bytes = days * DAY, megabytes * 2**20
         self._written = 0
-        self._save_span = Prepared(database.upsert(spans))
+        self._save_span = database.upsert(spans)
         insert = database.insert(runs)
         # A run may go on under its id in another process. It keeps its start, and its question if it has no new one.
         new = insert.excluded
@@ -41,8 +40,7 @@ class TraceLog:
         values["words"] = sa.case(
             (new.question == "", sa.func.lower(runs.c.question, type_=sa.Text) + new.words), else_=new.words
         )
-        self._save_run = Prepared(insert.on_conflict_do_update(index_elements=["id"], set_=values))
-        self._mark_resumed = Prepared(_RESUMED)
+        self._save_run = insert.on_conflict_do_update(index_elements=["id"], set_=values)
 
     def save(self, run_rows: Sequence[Json], span_rows: Sequence[Json]) -> None:
         """Add or replace spans, along with the runs that they belong to."""
@@ -57,12 +55,13 @@ class TraceLog:
 
         def record(connection: sa.Connection) -> None:
             now = time.time()  # Taken under the write lock, so that `changed` rises in the order of commits.
-            self._save_run.run(connection, [{**row, "changed": now, "seen": now} for row in rows])
-            self._save_span.run(connection, span_rows)
+            stamped = [{**row, "changed": now, "seen": now} for row in rows]
             later = [
                 {"same_thread": r["thread"], "next_started": r["started"], "now": now} for r in rows if r["thread"]
             ]
-            self._mark_resumed.run(connection, later)
+            for statement, values in [(self._save_run, stamped), (self._save_span, span_rows), (_RESUMED, later)]:
+                if values:
+                    connection.execute(statement, values)
 
         self._database.write(record, synced=False)
         self._written += sizes.total()
