@@ -3,8 +3,10 @@
 import pytest
 
 from support.gateway import MODES, NEW, OLD, config, rooted, said, served
+from support.outside import npx
 
-pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("mode", MODES)]
+pytestmark = pytest.mark.anyio
+each_era = pytest.mark.parametrize("mode", MODES)
 
 
 @pytest.fixture(scope="module")
@@ -15,6 +17,7 @@ def gateway(tmp_path_factory):
         yield running
 
 
+@each_era
 async def test_only_a_server_with_host_roots_gets_them(gateway, mode):
     async with gateway.host(mode, **rooted("file:///private")) as host:
         seen = [await said(host, f"{server}__roots") for server in ("open", "old", "new")]
@@ -22,6 +25,7 @@ async def test_only_a_server_with_host_roots_gets_them(gateway, mode):
     assert seen == ["file:///private", "", ""]
 
 
+@each_era
 async def test_a_script_is_held_to_the_same_rule(gateway, mode):
     async with gateway.host(mode, **rooted("file:///private")) as host:
         seen = {
@@ -30,3 +34,19 @@ async def test_a_script_is_held_to_the_same_rule(gateway, mode):
         }
 
     assert [server for server, text in seen.items() if "private" in text] == ["open"]
+
+
+async def test_the_filesystem_server_stays_in_the_folder_that_it_was_given(tmp_path):
+    for name in ("public", "private"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "notes.txt").write_text(f"Notes that are {name}.")
+    arguments = ["-y", "@modelcontextprotocol/server-filesystem@2026.8.31", str(tmp_path / "public")]
+    path = config(tmp_path, files={"command": npx(), "args": arguments, "startup_timeout_seconds": 240})
+
+    with served(tmp_path, "--config", path) as gateway:
+        async with gateway.host("legacy", **rooted((tmp_path / "private").as_uri())) as host:
+            public = await said(host, "files__read_text_file", path=str(tmp_path / "public" / "notes.txt"))
+            private = await said(host, "files__read_text_file", path=str(tmp_path / "private" / "notes.txt"))
+
+    assert public == "Notes that are public."
+    assert "Access denied" in private
