@@ -8,7 +8,7 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from pegboard import Board, create_agent
-from pegboard.errors import RateLimitError, StoreError, ThreadError
+from pegboard.errors import RateLimitError, StoreError, ThreadBusyError, ThreadError
 from pegboard.testing import ScriptedModel, call, say
 from pegboard.workers import runner
 from pegboard.workers.jobs import Job
@@ -60,26 +60,34 @@ async def test_a_job_that_died_at_any_checkpoint_is_asked_once_and_writes_once(b
     assert paid == [1]
 
 
-async def test_two_runs_of_one_job_that_reach_a_write_together_send_it_once(board, paid, monkeypatch):
-    """As when a worker is cut off from Temporal and goes on. Each has a reply of its own, and so its own key."""
-    journal, together = board.durable_store().journal, threading.Barrier(2)
-    begin, asked = journal.begin, threading.Barrier(2)
+async def test_a_second_run_of_a_job_waits_for_the_first_and_gives_its_answer(board, paid):
+    """As when a worker is cut off from Temporal and goes on."""
+    asked, go_on = threading.Event(), threading.Event()
 
-    def begin_together(*arguments, **options):
-        together.wait(60)
-        return begin(*arguments, **options)
+    def slow(messages):
+        asked.set()
+        go_on.wait(60)
+        return payer(messages)
 
-    def model(messages):
-        if messages[-1].type != "human":
-            return say(messages[-1].text)
-        asked.wait(60)
-        return call("pay")
+    first = asyncio.create_task(runner_of(board, slow).run(JOB))
+    await asyncio.to_thread(asked.wait, 60)
+    second = asyncio.create_task(runner_of(board).run(JOB, again=True))
+    await asyncio.wait([second], timeout=0.3)
+    go_on.set()
 
-    monkeypatch.setattr(journal, "begin", begin_together)
-    runs = [asyncio.to_thread(asyncio.run, runner_of(board, model).run(JOB)) for _ in range(2)]
-
-    assert sorted(outcome.answer[:15] for outcome in await asyncio.gather(*runs)) == ["Outcome unknown", "Paid."]
+    assert [outcome.answer for outcome in await asyncio.gather(first, second)] == ["Done.", "Done."]
     assert paid == [1]
+
+
+async def test_a_job_on_a_thread_that_stays_busy_is_refused(board, paid, monkeypatch):
+    monkeypatch.setattr(runner, "BUSY_SECONDS", 0)
+    lease = board.store.leases.take("t")
+
+    with pytest.raises(ThreadBusyError):
+        await runner_of(board).run(JOB)
+
+    lease.release()
+    assert paid == []
 
 
 async def test_a_batch_s_question_that_reached_a_limit_goes_on_once_it_is_raised(board, paid):

@@ -1,18 +1,21 @@
 """A pause for approval, in the form that LangChain's human-in-the-loop middleware uses."""
 
+import hashlib
 import json
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NotRequired
 
 from langchain_core.messages import AIMessage
 from langgraph.types import Interrupt, interrupt
-from pydantic import AfterValidator, Discriminator, Field, create_model
+from pydantic import AfterValidator, Discriminator, Field, ValidationError, create_model
+from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict
 
 from pegboard.board import ApprovalRequest, Decision
 from pegboard.config.text import visible
-from pegboard.errors import ThreadError
-from pegboard.tools import Json
+from pegboard.errors import ArgumentError, ThreadBusyError, ThreadError
+from pegboard.tools import Json, Tool
+from pegboard.tools.arguments import check_arguments
 
 _FIRST = "Tool execution requires approval"
 _REPEAT = "This write was sent before, and its result never reached the conversation. A yes may run it twice"
@@ -47,15 +50,15 @@ def describe(request: ApprovalRequest) -> Json:
     return {**action, "repeat": True} if request.repeat else action
 
 
-def pause(asking: list[Json], changed: Container[str]) -> list[Json]:
+def pause(asking: list[Json], changed: Container[str], find_tool: Callable[[str], Tool | None]) -> list[Json]:
     """Interrupt the graph, and on resume give a decision for each action.
 
     LangGraph refuses an answer that does not fit the schema without saving it, so the thread stays paused. So it
-    does after a yes for one of the `changed` tools.
+    does after a yes for one of the `changed` tools, and after an edit that does not fit its tool.
     """
     actions = [{key: value for key, value in each.items() if key != "fingerprint"} for each in asking]
 
-    def same_tools(decisions: list[Json]) -> list[Json]:
+    def check(decisions: list[Json]) -> list[Json]:
         for action, decision in zip(actions, decisions, strict=True):
             if decision["type"] == "edit" and decision["edited_action"]["name"] != action["name"]:
                 raise ValueError(f"An edit may change the arguments of {action['name']}, but not the tool.")
@@ -65,13 +68,20 @@ def pause(asking: list[Json], changed: Container[str]) -> list[Json]:
                     "missing here, or has another entry or folder, or the tool has changed. Answer from the folder "
                     "and with the servers that the run had; or refuse the call, or send a new message."
                 )
+            if decision["type"] == "edit" and (tool := find_tool(action["name"])):
+                check_arguments(tool, decision["edited_action"]["args"])
         return decisions
 
     each = Annotated[_Approve | _Edit | _Reject, Discriminator("type")]
     count = Field(min_length=len(actions), max_length=len(actions))
-    schema = create_model("Approval", decisions=Annotated[list[each], count, AfterValidator(same_tools)])
+    schema = create_model("Approval", decisions=Annotated[list[each], count, AfterValidator(check)])
     reviews = [{"action_name": each["name"], "allowed_decisions": ["approve", "edit", "reject"]} for each in actions]
-    answer: Any = interrupt({"action_requests": actions, "review_configs": reviews}, response_schema=schema)
+    try:
+        answer: Any = interrupt({"action_requests": actions, "review_configs": reviews}, response_schema=schema)
+    except ValidationError as error:
+        if isinstance(cause := error.errors()[0].get("ctx", {}).get("error"), ArgumentError):
+            raise ArgumentError(f"The edit was refused, and the thread is still paused. {cause}") from None
+        raise
     return list(answer.decisions)
 
 
@@ -100,10 +110,66 @@ def to_answer(decision: Decision, name: str) -> Json:
 
 
 def waiting_requests(interrupts: Iterable[Interrupt]) -> list[Json]:
-    """What a paused graph is asking, each with `name`, `arguments`, `repeat`, and the id of its `pause`."""
+    """What a paused graph is asking, each with `name`, `arguments`, `repeat`, and the id of its `pause`.
+
+    Where there are several pauses, each one's id also stands for them all, so that an answer to them all is refused
+    once any has changed.
+    """
+    by_id = dict(sorted({each.id: each.value for each in interrupts}.items()))
+    together = "." + hashlib.sha256("".join(by_id).encode()).hexdigest()[:8] if len(by_id) > 1 else ""
+    return [{**request, "pause": id + together} for id, value in by_id.items() for request in _requests_in(value)]
+
+
+def answers_for(thread: str, pending: list[Json], decisions: Sequence[Any], pause: str | None) -> Json:
+    """What to resume with, by interrupt. `decisions` answer all that is pending, or only the named `pause`."""
+    named = [each for each in pending if pause and _interrupt_id(each["pause"]) == _interrupt_id(pause)]
+    if named and len(decisions) == len(named):
+        pending = named
+    elif not pending or pause not in (None, *(each["pause"] for each in pending)):
+        raise already_answered(thread)
+    elif len(decisions) != len(pending):
+        raise ThreadError(f"Thread {thread!r} needs {len(pending)} decision(s), and got {len(decisions)}.")
+    answers: Json = {}
+    for decision, request in zip(decisions, pending, strict=True):
+        id = _interrupt_id(request["pause"])
+        if request.get("interrupt"):
+            answers[id] = _reply(decision)
+        elif isinstance(decision, Decision):
+            answers.setdefault(id, {"decisions": []})["decisions"].append(to_answer(decision, request["name"]))
+        else:
+            raise ArgumentError(f"{request['name']} needs a Decision, not a {type(decision).__name__}.")
+    return answers
+
+
+def already_answered(thread: str) -> ThreadBusyError:
+    return ThreadBusyError(
+        f"Thread {thread!r} is not waiting for this decision, so it was not used. "
+        "The pause may have been answered already. Read the thread to see what happened."
+    )
+
+
+def _interrupt_id(pause: str) -> str:
+    return pause.partition(".")[0]
+
+
+def _requests_in(value: Any) -> list[Json]:
+    if isinstance(value, dict) and value.get("action_requests"):
+        return [
+            {"name": action["name"], "arguments": action["args"], "repeat": action.get("repeat", False)}
+            | ({"hosts": action["hosts"]} if "hosts" in action else {})
+            for action in value["action_requests"]
+        ]
+    # The user's own `interrupt()`, in the shape of a call, so that whatever shows and edits a call can answer it.
+    question = to_jsonable_python(value, fallback=str, bytes_mode="base64")
     return [
-        {"name": action["name"], "arguments": action["args"], "repeat": action.get("repeat", False), "pause": each.id}
-        for each in interrupts
-        if isinstance(each.value, dict)
-        for action in each.value.get("action_requests", ())
+        {"name": "interrupt", "arguments": {"question": question, "answer": True}, "repeat": False, "interrupt": True}
     ]
+
+
+def _reply(decision: Any) -> Any:
+    """What the user's own `interrupt()` returns."""
+    if not isinstance(decision, Decision):
+        return decision
+    if decision.approved and decision.arguments is not None:
+        return decision.arguments.get("answer", decision.arguments)
+    return decision.approved

@@ -12,7 +12,9 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     CheckpointTuple,
 )
+from ormsgpack import MsgpackEncodeError
 
+from pegboard.store.odd_values import JSON_LOADS, for_any_checkpointer
 from pegboard.store.pool import in_pool
 
 if TYPE_CHECKING:
@@ -24,7 +26,8 @@ Saver = BaseCheckpointSaver[Any]
 class FencedSaver(BaseCheckpointSaver[Any]):
     """Saves only while the turn has its lease, and adds `metadata` to each checkpoint's.
 
-    With no `lease`, the checkpointer checks it itself, as Pegboard's does in the transaction that saves.
+    With no `lease`, the checkpointer checks it itself, as Pegboard's does in the transaction that saves. A
+    value that the checkpointer cannot pack, such as 2**100, is offered again in a form that it can.
     """
 
     def __init__(self, saver: Saver, lease: "Lease | None", metadata: dict[str, str]) -> None:
@@ -45,7 +48,10 @@ class FencedSaver(BaseCheckpointSaver[Any]):
     ) -> RunnableConfig:
         if self._lease:
             self._lease.check()
-        return self.saver.put(config, checkpoint, self._marked(metadata), new_versions)
+        try:
+            return self.saver.put(config, checkpoint, self._marked(metadata), new_versions)
+        except MsgpackEncodeError:
+            return self.saver.put(config, for_any_checkpointer(checkpoint), self._marked(metadata), new_versions)
 
     async def aput(
         self,
@@ -56,7 +62,10 @@ class FencedSaver(BaseCheckpointSaver[Any]):
     ) -> RunnableConfig:
         if self._lease:
             await in_pool(self._lease.check)
-        return await self.saver.aput(config, checkpoint, self._marked(metadata), new_versions)
+        try:
+            return await self.saver.aput(config, checkpoint, self._marked(metadata), new_versions)
+        except MsgpackEncodeError:
+            return await self.saver.aput(config, for_any_checkpointer(checkpoint), self._marked(metadata), new_versions)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
@@ -64,7 +73,10 @@ class FencedSaver(BaseCheckpointSaver[Any]):
         self._note_interrupt(writes, task_id)
         if self._lease:
             self._lease.check()
-        self.saver.put_writes(config, writes, task_id, task_path)
+        try:
+            self.saver.put_writes(config, writes, task_id, task_path)
+        except MsgpackEncodeError:
+            self.saver.put_writes(config, for_any_checkpointer(list(writes)), task_id, task_path)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
@@ -72,7 +84,10 @@ class FencedSaver(BaseCheckpointSaver[Any]):
         self._note_interrupt(writes, task_id)
         if self._lease:
             await in_pool(self._lease.check)
-        await self.saver.aput_writes(config, writes, task_id, task_path)
+        try:
+            await self.saver.aput_writes(config, writes, task_id, task_path)
+        except MsgpackEncodeError:
+            await self.saver.aput_writes(config, for_any_checkpointer(list(writes)), task_id, task_path)
 
     def _marked(self, metadata: CheckpointMetadata) -> Any:
         return {**metadata, **self._metadata}
@@ -83,7 +98,7 @@ class FencedSaver(BaseCheckpointSaver[Any]):
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
         clone = copy(self)
-        clone.saver = self.saver.with_allowlist(extra_allowlist)
+        clone.saver = self.saver.with_allowlist([*extra_allowlist, JSON_LOADS])
         return clone
 
     # The rest of what a running graph asks of a checkpointer only reads.

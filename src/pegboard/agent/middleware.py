@@ -154,7 +154,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
             return None
         actions = [asking[id] for id in ids]
         with self._join(scene):
-            answers = approvals.pause(actions, await scene.changed(actions, caller))
+            answers = approvals.pause(actions, await scene.changed(actions, caller), scene.board.find_tool)
         decisions = {
             id: {
                 **answer,

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, Huma
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
-from pegboard.agent.approvals import to_answer, waiting_requests
+from pegboard.agent.approvals import answers_for, waiting_requests
 from pegboard.agent.events import CallFinished, CallStarted, Event, Outcome, Progress, Reasoning, Text, Waiting
 from pegboard.agent.graph import Agent
 from pegboard.agent.history import since_question
@@ -38,7 +38,7 @@ async def stream_turn(
     question: str | None = None,
     *,
     thread: str | None = None,
-    decisions: Sequence[Decision] | None = None,
+    decisions: Sequence[Decision | Any] | None = None,
     pause: str | None = None,
     board: Board | None = None,
     run_id: str | None = None,
@@ -47,8 +47,10 @@ async def stream_turn(
     """Run a turn, and end with its `Outcome`. Cancel the task or close the generator to stop it.
 
     Give a question; or `decisions`, one for each pending call; or neither, to go on after a crash. `pause` makes sure
-    that decisions answer the pause that was shown. `board` is a user's view. With `stream=False` the model is not
-    asked to stream, and the answer is one `Text`.
+    that decisions answer the pause that was shown. A tool's own `interrupt()` takes the value that it should return.
+    `board` is a user's view. With `stream=False` the model is not asked to stream, and the answer is one `Text`.
+
+    Raises `ThreadBusyError` if another turn has the thread, or has answered the pause.
     """
     thread = thread or new_thread_id()
     run = Run(id=run_id or "", watched=True)
@@ -105,20 +107,14 @@ async def run_turn(agent: Agent, question: str | None = None, **options: Any) ->
 
 
 async def _resume(
-    agent: Agent, thread: str, decisions: Sequence[Decision] | None, pause: str | None, board: Board
+    agent: Agent, thread: str, decisions: Sequence[Decision | Any] | None, pause: str | None, board: Board
 ) -> Command[Any] | None:
     saved = await agent.asaved(thread, board)
     if saved is None:
         raise ThreadError(f"There is no thread {thread!r} to go on with. Ask a question to start one.")
     if decisions is None:
         return None
-    pending = waiting_requests(saved.interrupts)
-    if not pending or pause not in (None, pending[0]["pause"]):
-        raise ThreadError(f"Thread {thread!r} is not waiting for this decision. It may have been answered already.")
-    if len(decisions) != len(pending):
-        raise ThreadError(f"Thread {thread!r} needs {len(pending)} decision(s), and got {len(decisions)}.")
-    answers = [to_answer(decision, request["name"]) for decision, request in zip(decisions, pending, strict=True)]
-    return Command(resume={pending[0]["pause"]: {"decisions": answers}})
+    return Command(resume=answers_for(thread, waiting_requests(saved.interrupts), decisions, pause))
 
 
 def _finished_calls(messages: Sequence[BaseMessage]) -> list[Json]:

@@ -19,7 +19,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
-from pegboard.agent.approvals import waiting_requests
+from pegboard.agent.approvals import already_answered, waiting_requests
 from pegboard.agent.fenced_saver import FencedSaver
 from pegboard.agent.history import since_question
 from pegboard.agent.hold import HOLD, Hold
@@ -238,13 +238,6 @@ class Visit:
         self.is_paused = bool(interrupts)
         if reader.store:
             await caller.block(reader.store.threads.set_waiting, reader.thread, waiting_requests(interrupts))
-
-
-def already_answered(thread: str) -> ThreadBusyError:
-    return ThreadBusyError(
-        f"Thread {thread!r} is not waiting for this decision, so it was not used. "
-        "The pause may have been answered already. Read the thread to see what happened."
-    )
 
 
 def question_of(input: Any) -> str | None:

@@ -17,6 +17,8 @@ _RULES = {"type", "enum", "minimum", "maximum", "minLength", "maxLength"}
 
 def decide(request: Json) -> Decision:
     """Show a pending write whole, and ask until there is an answer. Enter alone is a no."""
+    if request.get("interrupt"):
+        return _reply_to(request["arguments"]["question"])
     note(f"\nRun {request['name']}?", bold=True)
     note(json.dumps(request["arguments"], indent=2, ensure_ascii=False), bold=False)
     if request["repeat"]:
@@ -33,6 +35,17 @@ def decide(request: Json) -> Decision:
                 return Decision(False)
             case "e" | "edit":
                 return Decision(arguments=_edit(request["arguments"]))
+
+
+def _reply_to(question: Any) -> Decision:
+    """Answer a tool's own `interrupt()`."""
+    shown = question if isinstance(question, str) else json.dumps(question, indent=2, ensure_ascii=False)
+    note(f"\nA tool asks: {shown}", bold=True)
+    text = _read("Answer, as text or JSON: ")
+    try:
+        return Decision(arguments={"answer": json.loads(text)})
+    except ValueError:
+        return Decision(arguments={"answer": text})
 
 
 def answer_question(question: Question) -> Json | bool:

@@ -10,7 +10,7 @@ from pegboard.board import Board, Decision
 from pegboard.cli import asking
 from pegboard.cli.options import allowed, watch_servers
 from pegboard.cli.terminal import can_prompt, note
-from pegboard.errors import ThreadError
+from pegboard.errors import ArgumentError, ThreadError
 from pegboard.store.records import new_thread_id
 from pegboard.workers.jobs import QUEUED
 
@@ -86,7 +86,10 @@ class Conversation:
             except KeyboardInterrupt:
                 note(f"The thread stays paused. To come back to it, with the same options: {command}")
                 raise
-            outcome = self._runner.run(self._run(None, decisions=decisions, pause=outcome.pending[0]["pause"]))
+            try:
+                outcome = self._runner.run(self._run(None, decisions=decisions, pause=outcome.pending[0]["pause"]))
+            except ArgumentError as error:  # A bad edit, after which the same calls wait.
+                note(str(error), fg="red")
         return outcome
 
     async def _run(self, question: str | None, **resume: Any) -> "Outcome":

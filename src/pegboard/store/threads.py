@@ -20,6 +20,8 @@ class Threads:
     def __init__(self, database: Database) -> None:
         self._database = database
         insert = database.insert(threads)
+        if database.location.is_postgres:  # Its clock is the one that all machines share.
+            insert = insert.values(created=database.now, updated=database.now)
         title = sa.case((threads.c.title == sa.literal_column("''"), insert.excluded.title), else_=threads.c.title)
         self._claim = insert.on_conflict_do_update(
             index_elements=["id"],
@@ -31,10 +33,10 @@ class Threads:
         """Create the thread for this user, or mark it as used now. It keeps its first title."""
         if len(str(id)) > MAX_ID_LENGTH:
             raise ThreadError(f"The thread id {str(id)[:20]!r}... is too long. Use {MAX_ID_LENGTH} characters at most.")
-        now = time.time()
         title = " ".join(redact(title or "", user)[: TITLE_LENGTH * 10].split())[:TITLE_LENGTH]
-        row = {"id": id, "user": user, "title": title, "created": now, "updated": now}
-        if not self._database.write(lambda connection: connection.execute(self._claim, row).rowcount):
+        row = {"id": id, "user": user, "title": title}
+        times = {} if self._database.location.is_postgres else dict.fromkeys(["created", "updated"], time.time())
+        if not self._database.write(lambda connection: connection.execute(self._claim, row | times).rowcount):
             raise ThreadError(f"Thread {id!r} belongs to another user. Run it as that user, or start a new thread.")
 
     def get(self, id: str) -> Thread | None:

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from pegboard.board import Board, Decision
 from pegboard.config.secrets import REDACTED
 from pegboard.config.text import visible
-from pegboard.errors import ArgumentError, ThreadError
+from pegboard.errors import ArgumentError, ThreadBusyError
 from pegboard.store import Run, Thread
 from pegboard.store.records import new_thread_id
 from pegboard.tools import Json
@@ -85,7 +85,9 @@ class ChatPages:
         thread = await asyncio.to_thread(self.board.store.threads.get, id)
         turn = self._failed_turn(id, thread)
         # A question that failed before the thread was touched, as when the model does not load, is asked again.
-        await self.turns.ask(id, turn.question if turn and (not thread or thread.updated < turn.started) else None)
+        await self.turns.ask(
+            id, turn.question if turn and (turn.was_refused or turn.used_before == turn.used_after) else None
+        )
         return nothing_new()
 
     async def stop(self, request: Request) -> Response:
@@ -96,22 +98,21 @@ class ChatPages:
         form, query = await read_form(request), request.query_params
         thread = await asyncio.to_thread(self.board.store.threads.get, query.get("thread", ""))
         if not (thread and thread.waiting and thread.waiting[0]["pause"] == query.get("pause")):
-            raise ThreadError("This thread is not waiting for this decision. It may have been answered already.")
+            raise ThreadBusyError("This thread is not waiting for this decision. It may have been answered already.")
         await self.turns.decide(thread, [_decision(form, *each) for each in enumerate(thread.waiting)])
         return nothing_new()
 
     def _failed_turn(self, id: str, thread: Thread | None) -> Turn | None:
         """This process's last turn of a thread, if it failed and nothing has happened there since."""
         turn = self.turns.failed.get(id)
-        return turn if turn and not (thread and thread.updated > (turn.ended or 0)) else None
+        return turn if turn and turn.used_after == (thread and thread.updated) else None
 
     def _last_run(self, id: str) -> Run | None:
         return next(iter(self.board.store.traces.list(thread=id, limit=1)), None) if id else None
 
     async def _check_free(self, id: str) -> None:
-        run = await asyncio.to_thread(self._last_run, id)
-        if run and run.status == "running" and id not in self.turns.running:
-            raise ThreadError("This thread is working in another process. Wait for it, or start a new chat.")
+        if id not in self.turns.running and await asyncio.to_thread(self.board.store.leases.is_held, id):
+            raise ThreadBusyError("This thread is working in another process. Wait for it, or start a new chat.")
 
 
 def _events_seen(request: Request, live: Turn | None) -> int:

@@ -28,7 +28,7 @@ async def resume(
         return
     view = board if thread.user is None else board.for_user(thread.user)
     for request, decision in zip(thread.waiting, decisions, strict=True):
-        if decision.approved:
+        if decision.approved and not request.get("interrupt"):
             await _check_at_hand(view, request["name"])
     agent = await load_agent()
     from pegboard.agent.turns import stream_turn

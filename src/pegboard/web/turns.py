@@ -13,7 +13,7 @@ from cachetools import LRUCache
 
 from pegboard.board import Board, Decision
 from pegboard.config.secrets import get_logger
-from pegboard.errors import PegboardError, ThreadError
+from pegboard.errors import PegboardError, ThreadBusyError
 from pegboard.store import Thread
 from pegboard.web import transcript
 from pegboard.web.resume import resume
@@ -32,8 +32,12 @@ class Turn:
     """The whole thread, up to the last event."""
     events: int = 0
     error: str | None = None
+    was_refused: bool = False
+    """Whether another turn had the thread."""
     started: float = field(default_factory=time.time)
-    ended: float | None = None
+    used_before: float | None = None
+    used_after: float | None = None
+    """When the thread had last been used, by the store's clock, as the turn began and as it failed."""
     task: asyncio.Task[None] = field(init=False)
 
 
@@ -69,9 +73,10 @@ class Turns:
         saved = await asyncio.to_thread(store.threads.get, thread)
         items = await asyncio.to_thread(transcript.of_thread, store, thread) if saved else []
         if thread in self.running:
-            raise ThreadError("This thread is still working. Wait for it, or stop it.")
+            raise ThreadBusyError("This thread is still working. Wait for it, or stop it.")
         self.failed.pop(thread, None)
         turn = Turn(question, [*items, Words("question", question)] if question else items)
+        turn.used_before = turn.used_after = saved.updated if saved else None
         turn.task = asyncio.create_task(self._follow(thread, turn, events))
         self.running[thread] = turn
 
@@ -82,17 +87,20 @@ class Turns:
                 turn.events += 1
         except asyncio.CancelledError:
             turn.error = "Stopped."
+        except ThreadBusyError as error:
+            turn.error, turn.was_refused = str(error), True
         except PegboardError as error:
             turn.error = str(error)
         except Exception as error:
             log.exception("A turn of thread %s failed.", thread)
             turn.error = f"{type(error).__name__}: {error}"
         finally:
-            turn.ended = time.time()
-            if turn.error:
-                transcript.interrupt(turn.items)
-                self.failed[thread] = turn
             try:
+                if turn.error:
+                    transcript.interrupt(turn.items)
+                    self.failed[thread] = turn
+                    saved = await asyncio.to_thread(self._board.store.threads.get, thread)
+                    turn.used_after = saved.updated if saved else None
                 await asyncio.to_thread(self._board.tracer.flush)  # So that the page finds the run ended.
             finally:
                 del self.running[thread]
