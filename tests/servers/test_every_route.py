@@ -2,13 +2,14 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 
 from pegboard import create_agent
 from pegboard.board import Call
 from pegboard.testing import ScriptedModel, call, say
-from support.gateway import MODES, config, on_stdio
+from support.gateway import MODES, SERVE, config, handshake, on_stdio
 from support.servers import SDK_SERVER
 
 LARGE = {
@@ -51,6 +52,17 @@ async def test_a_host_may_be_sloppy_too_and_hears_of_a_restart(make_faulty, tmp_
         data, note = (await host.call_tool("s__large", {"arguments": '{"size": "2"}'})).content
 
     assert data.text == "xx" and "was restarted" in note.text
+
+
+def test_a_host_may_pass_on_arguments_that_are_still_encoded():
+    request = {"id": 1, "method": "tools/call", "params": {"name": "reverse", "arguments": '{"text": "abc"}'}}
+    with subprocess.Popen([*SERVE, "--toolkit", "text"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as gateway:
+        for message in (handshake(), {"method": "notifications/initialized"}, request):
+            gateway.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+            gateway.stdin.flush()
+            reply = gateway.stdout.readline() if "id" in message else None
+
+    assert json.loads(reply)["result"]["content"][0]["text"] == "cba"
 
 
 def test_an_agent_reads_structured_content_and_its_thread_stays_small(board_of, faulty):
