@@ -87,6 +87,20 @@ def test_json_that_is_labelled_as_text_is_read(board_of, make_faulty):
     )
 
 
+def test_a_compressed_reply_is_repaired_and_limited_like_any_other(board_of, make_faulty, monkeypatch):
+    monkeypatch.setattr("pegboard.servers.bodies.MAX_MESSAGE_BYTES", 100_000)
+    board = board_of(make_faulty(gzip=True).entry("http"))
+
+    assert board.call_tool("s__verbatim", {"result": r'{"content": "half \ud83d"}'}).text == "half ?"
+    assert "over the limit" in board.call_tool("s__large", {"size": 200_000}).text
+
+
+def test_an_event_of_several_lines_is_still_one_message(board_of, make_faulty):
+    lines = '{"jsonrpc": "2.0", "id": $ID, "result":\r\ndata: {"content": "whole"}\r\ndata: }'
+
+    assert board_of(make_faulty(replies={"tools/call": [lines]}).entry("http")).call_tool("s__echo").text == "whole"
+
+
 def test_an_internal_error_with_no_id_does_not_prove_that_a_write_failed(board_of, make_faulty):
     found = board_of(make_faulty(replies={"tools/call": [NO_ID % -32603]}).entry()).call_tool("s__increment")
 

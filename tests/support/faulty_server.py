@@ -309,6 +309,11 @@ def serve_http(port):
             if method is None or "id" not in message:
                 handle(message, None, session)
                 return self.begin(202)
+            if mode("gzip"):
+                import gzip
+
+                self.begin(200, content_type="application/json", content_encoding="gzip", mcp_session_id=session)
+                return handle(message, lambda line: self.wfile.write(gzip.compress(line.encode())), session, token)
             if mode("json"):
                 kind = mode("content_type", "application/json")
                 self.begin(200, content_type=kind, mcp_session_id=session)
