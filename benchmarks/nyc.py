@@ -1,10 +1,11 @@
-"""The nyc toolkit's look-ups beside the `add` tool, and what its data adds to a server's start.
+"""The nyc toolkit's accuracy, its look-ups beside the `add` tool, and what its data adds to a server's start.
 
     python benchmarks/nyc.py [DIR]
 
 DIR holds the files for `pegboard nyc update --from`, and checks/restaurants.csv.gz for addresses and points to ask.
 """
 
+import asyncio
 import csv
 import gzip
 import json
@@ -15,10 +16,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from pegboard import Board
 from pegboard.toolkits import nyc
+from pegboard.toolkits.nyc import loading, server
+from pegboard.toolkits.nyc.ground import NycError, Point
 
 CALLS, STARTS = 2000, 7
 
@@ -38,9 +42,26 @@ READY = ("get_precinct_info", {"precinct_number": 18})
 LOADED = ("find_police_station", {"address": "306 West 54th Street, Manhattan"})
 
 
-def time_calls(source: Path) -> None:
-    with gzip.open(source / "checks" / "restaurants.csv.gz", "rt", encoding="utf-8") as file:
-        rows = random.Random(0).sample(list(csv.DictReader(file)), CALLS)
+async def measure_accuracy(rows: list[dict[str, str]]) -> None:
+    """Against the city's own point for each restaurant, with the lots alone."""
+    city = await loading.required_city()
+    errors, in_doubt, wrong = [], 0, 0
+    for row in rows:
+        address, point = f"{row['address']}, {row['borough']}", Point(float(row["latitude"]), float(row["longitude"]))
+        with suppress(NycError):
+            place = await server.convert_address_to_point(address)
+            errors.append(point.metres_to(Point(place.lat, place.lng)))
+            station, right = await server.find_police_station(address), await city.precinct_at(point)
+            named = [each.precinct_number for each in (station, *(station.other_precincts or ()))]
+            in_doubt += len(named) > 1
+            wrong += right is not None and right.precinct not in named
+    print(f"{sum(error <= 100 for error in errors) / len(rows):.2%} of {len(rows):,} addresses land within 100 m")
+    far, count = sum(error > 500 for error in errors), len(errors)
+    print(f"Of {count:,} answers, {far / count:.2%} are over 500 m off")
+    print(f"{in_doubt / count:.2%} name several precincts, and {wrong / count:.2%} do not name the right one")
+
+
+def time_calls(rows: list[dict[str, str]]) -> None:
     seconds: dict[str, list[float]] = {}
     with Board(toolkits=["math", "nyc"]) as board:
         for row in rows:
@@ -84,7 +105,10 @@ def main() -> None:
         os.environ["PEGBOARD_GEOSEARCH_URL"] = "none"
         began = time.perf_counter()
         print(nyc.update(source), f"({time.perf_counter() - began:.1f} s)")
-        time_calls(source)
+        with gzip.open(source / "checks" / "restaurants.csv.gz", "rt", encoding="utf-8") as file:
+            rows = list(csv.DictReader(file))
+        asyncio.run(measure_accuracy(rows))
+        time_calls(random.Random(0).sample(rows, CALLS))
         time_starts(empty_home)
 
 

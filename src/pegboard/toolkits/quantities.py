@@ -48,7 +48,7 @@ def combine(left: Quantity, symbol: str, right: Quantity) -> Quantity:
     units = left.unit, right.unit
     unit: Unit = ""
     if symbol in "+-" and right.unit == "%" and left.unit != "%":
-        if left.unit == "part" and abs(left.value) < 1:
+        if left.unit == "part" and -1 < left.value < 1:
             raise ToolkitError("That percentage could be of what comes before it, or added to it. Use decimals.")
         # As on a desk calculator, 200 + 10% is 220. But 20% + 10% is 30%.
         return combine(left, symbol, Quantity(apply(arithmetic.multiply, left.value, right.value), left.unit))
