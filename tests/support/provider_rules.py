@@ -44,7 +44,7 @@ class Rules:
     def check(self, kind, body):
         if fault := next(_FAULTS.get(kind, _chat_faults)(kind, body, self), None):
             return Refusal(fault)
-        if not self.takes_images and _images(body):
+        if not self.takes_images and images_in(body):
             return Refusal(_NO_IMAGES.get(kind, "Invalid content type. image_url is only supported by certain models."))
         if self.window and (size := tokens(body)) > self.window:
             return _overflow(kind, self.window, size)
@@ -62,7 +62,7 @@ class Rules:
 
 
 def tokens(body):
-    images = _images(body)
+    images = images_in(body)
     return (len(json.dumps(body, ensure_ascii=False)) - sum(map(len, images))) // 4 + _IMAGE_TOKENS * len(images)
 
 
@@ -103,7 +103,7 @@ def _nodes(node):
         yield from _nodes(child)
 
 
-def _images(body):
+def images_in(body):
     """The base64 of each image in a request of any format."""
     found = []
     for node in _nodes([body.get(key) for key in ("messages", "input", "contents")]):
@@ -122,7 +122,7 @@ def _images(body):
 def _image_faults(body, *, most, side=None, largest=20 * _MEGABYTE, together=50 * _MEGABYTE):
     from PIL import Image, UnidentifiedImageError
 
-    images = _images(body)
+    images = images_in(body)
     if len(images) > most:
         yield f"Too many images in the request: {len(images)} > {most}."
     if sum(map(len, images)) > together:
@@ -357,7 +357,7 @@ def _anthropic_faults(kind, body, rules):
                 yield f"Input tag {block['type']!r} does not match any of the expected tags."
             if block["type"] == "thinking":
                 yield from _thinking_faults(kind, body, rules, index, block["thinking"], block.get("signature"))
-            if block.get("is_error") and (not block["content"] or _images({"messages": block})):
+            if block.get("is_error") and (not block["content"] or images_in({"messages": block})):
                 yield "All content must be type `text`, and not empty, if `is_error` is true."
     yield from _call_faults(calls, 128, _NAME.pattern)
 

@@ -48,8 +48,7 @@ def to_wire(message: BaseMessage, origin: str) -> Json:
             }
             for id, name, arguments in calls
         ]
-        wire.update(replay.get("message", {}))
-    return wire
+    return wire | replay.get("message", {})
 
 
 class Reply:

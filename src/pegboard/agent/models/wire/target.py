@@ -66,7 +66,7 @@ def target_of(model: BaseChatModel, lessons: Lessons | None = None) -> Target:
     most = 0 if sees is False else 5 if "groq" in service else 8 if "mistral" in service else None
     most = lessons.get("most_images", most)
     if sees is None:
-        sees = format in ("anthropic", "google") or bool(_SEES.search(str(name).lower()))
+        sees = format in ("anthropic", "google", "responses") or bool(_SEES.search(str(name).lower()))
     return Target(
         format,
         getattr(model, "origin", None) or f"{provider}:{name}",
