@@ -52,7 +52,7 @@ def test_a_name_with_two_readings_or_none_is_not_guessed(clock, name):
 
 
 def test_a_garbled_write_still_needs_a_yes_under_its_real_name(desk, log):
-    model = ScriptedModel([call("functions.desk.append<|channel|>", path=str(log), text="x"), say("No.")])
+    model = ScriptedModel([call("functions.desk.append<|channel|>", path=str(log), line="x"), say("No.")])
 
     state = invoke_sync(create_agent(model, desk()), "Write")
 
