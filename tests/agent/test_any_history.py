@@ -5,6 +5,7 @@ import copy
 import random
 import threading
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 from langchain_core.messages import AIMessage, ChatMessage, FunctionMessage, HumanMessage, SystemMessage, ToolMessage
@@ -14,8 +15,8 @@ from pegboard import Board, create_agent
 from pegboard.agent.models import wire
 from pegboard.errors import ModelError
 from support.agents import answer, thread
-from support.providers import Turn, call, fail, say
-from support.services import SERVICES, client, image_block, picture
+from support.providers import call, fail, say
+from support.services import SERVICES, client, image_block, picture, screenshot
 
 IDS = ["call_1", "call_1", "abcDEF123", "functions.add:0", "toolu_" + "x" * 70, "", None]
 NAMES = ["add", "add", "gone", "web.search<|channel|>", "", "n" * 80]
@@ -94,7 +95,9 @@ def add(a: int = 0, b: int = 0):
 
 @pytest.mark.parametrize("kind", SERVICES)
 def test_every_provider_accepts_any_imported_history(provider, kind):
-    agent = create_agent(client(provider, kind), Board(tools=[add]), system_prompt="Be exact.")
+    board = Board()
+    board.add_tool(add)
+    agent = create_agent(client(provider, kind), board, system_prompt="Be exact.")
 
     for seed in range(20):
         history = any_history(random.Random(f"{kind} {seed}"))
@@ -131,7 +134,8 @@ class Life:
         if "<messages>" in str(body):
             self.summaries += 1
             return self.chance.choice(["So far, sums.", "So far, sums.", say("So", finish="length"), say("")])
-        return self.steps.pop(0) if self.steps else say("Done.", reasoning="That is all.")
+        turn = self.steps.pop(0) if self.steps else say("Done.", reasoning="That is all.")
+        return replace(turn, reasoning="") if self.kind == "mistral" else turn  # It has no field for reasoning.
 
     def board(self):
         def hang():
@@ -142,7 +146,7 @@ class Life:
         board.add_tool(add, read_only=True)
         board.add_tool(hang, description="Wait.", read_only=True)
         board.add_tool(lambda: "word " * 500, "page", description="Read.", read_only=True)
-        board.add_tool(lambda: [image_block(picture(8, 9000))], "shot", description="Look.", read_only=True)
+        board.add_tool(lambda: screenshot(8, 9000), "shot", description="Look.", read_only=True)
         if self.chance.random() < 0.3:
             board.add_tool(lambda: "here", "guest", description="Comes and goes.")
         return board
@@ -158,7 +162,7 @@ class Life:
                 say("Let me see.") + call("page"),
             ]
         )
-        return Turn(turn.text, turn.calls, reasoning=self.chance.choice(["", "I should look."]))
+        return replace(turn, reasoning=self.chance.choice(["", "I should look."]))
 
     def take_turn(self):
         chance = self.chance

@@ -18,7 +18,7 @@ from pegboard.errors import ModelError
 from support.agents import answer, invoke_sync, results, thread
 from support.provider_rules import images_in
 from support.providers import Provider, Turn, call, fail, say
-from support.services import SERVICES, client, image_block, picture
+from support.services import SERVICES, client, image_block, picture, screenshot
 
 CLAUDE = ["anthropic", "bedrock", "openrouter"]
 
@@ -31,7 +31,7 @@ def thinks(thought, name="add", **arguments):
 def board():
     board = Board()
     board.add_tool(lambda: 3, "add", description="Add.", read_only=True)
-    board.add_tool(lambda: [image_block(picture(1280, 9000))], "shot", description="Look.", read_only=True)
+    board.add_tool(lambda: screenshot(1280, 9000), "shot", description="Look.", read_only=True)
     return board
 
 
@@ -107,6 +107,13 @@ def test_a_service_behind_another_name_teaches_its_rule_once(refusing, board, ki
         history = [HumanMessage("Add"), made, ToolMessage("3", tool_call_id="call_1")]
         assert answer(agent.invoke({"messages": history})) == "Done."
 
+    assert len(refusing.refusals) == 1
+
+
+def test_a_server_that_refuses_its_own_reasoning_does_so_once(refusing, board):
+    refusing.script = [thinks("First."), thinks("Second."), "3"]
+
+    assert answer(invoke_sync(create_agent(client(refusing, "mistral"), board), "Add")) == "3"
     assert len(refusing.refusals) == 1
 
 

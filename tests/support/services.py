@@ -8,6 +8,7 @@ from functools import cache
 from PIL import Image
 
 from pegboard.agent.models import load_model
+from pegboard.tools import ToolResult
 
 # By the stand-in's kind of service: the model, and its path where that is not the provider's own.
 SERVICES = {
@@ -46,3 +47,7 @@ def picture(width=8, height=8, format="PNG", *, shade=0, noise=False):
 
 def image_block(data, mime_type="image/png"):
     return {"type": "image", "base64": data, "mime_type": mime_type}
+
+
+def screenshot(width, height):
+    return ToolResult([{"type": "image", "data": picture(width, height), "mimeType": "image/png"}])

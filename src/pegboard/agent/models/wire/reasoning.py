@@ -50,7 +50,7 @@ def portable(messages: list[AnyMessage], target: Target) -> list[AnyMessage]:
     result: list[AnyMessage] = []
     for index, message in enumerate(messages):
         if isinstance(message, AIMessage) and _has_native_parts(message):
-            if index <= refused:
+            if index <= refused or target.refuses_reasoning:
                 message = _words_and_calls(message, {})
             elif not is_own(message, target):
                 replay = message.additional_kwargs.get(_REPLAY, {})

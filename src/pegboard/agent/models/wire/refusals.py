@@ -14,10 +14,10 @@ _NO_IMAGES = re.compile(
     r"image_url.{0,20}(only supported|expected)|not a multimodal|content must be a string|required for image input"
     r"|(not|n't|no endpoints found that) support.{0,12} (image|vision)|(image|vision).{0,20} not (supported|enabled)"
 )
+_UNKNOWN_FIELD = re.compile(r"unsupported|not (permitted|allowed|supported)|extra_forbidden|unrecognized|unknown")
 _BAD_REASONING = re.compile(
     r"invalid .?signature|(corrupted|invalid) thought.signature|thought.signature is not valid|encrypted.content"
-    r"|thinking.{0,40}cannot be modified|reasoning.{0,40}(unsupported|not (permitted|allowed))"
-    r"|without its required (following|.reasoning.) item"
+    r"|thinking.{0,40}cannot be modified|without its required (following|.reasoning.) item"
 )
 
 
@@ -35,5 +35,7 @@ def lesson_from(refusal: str, history: Sequence[AnyMessage]) -> Lessons:
     if re.search(r"missing a .?thought_signature", said):
         return {"needs_signatures": True}
     if _BAD_REASONING.search(said) and history and history[-1].id:
-        return {"reasoning_after": history[-1].id, **({"needs_reasoning": False} if "_content" in said else {})}
+        return {"reasoning_after": history[-1].id}
+    if re.search(r"reasoning(?![_.]effort)", said) and _UNKNOWN_FIELD.search(said):
+        return {"refuses_reasoning": True, "needs_reasoning": False}
     return {}

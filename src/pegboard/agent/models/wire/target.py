@@ -23,6 +23,7 @@ class Lessons(TypedDict, total=False):
     most_images: int
     short_ids: bool
     needs_reasoning: bool
+    refuses_reasoning: bool
     needs_signatures: bool
     reasoning_after: str
     """The id of the last message whose reasoning is not to be sent back. It holds for one thread only."""
@@ -43,6 +44,8 @@ class Target:
     """Mistral takes only ids of nine letters and digits."""
     needs_reasoning: bool = False
     """DeepSeek and Kimi want `reasoning_content` on every assistant message."""
+    refuses_reasoning: bool = False
+    """Some servers send a field for reasoning that they do not take back."""
     needs_signatures: bool = False
     """Gemini wants a thought signature on the first call of each turn."""
     reasoning_after: str | None = None
@@ -75,6 +78,7 @@ def target_of(model: BaseChatModel, lessons: Lessons | None = None) -> Target:
         most_images=most,
         short_ids=lessons.get("short_ids", bool(_MISTRAL.search(maker))),
         needs_reasoning=lessons.get("needs_reasoning", bool(_KEEPS_REASONING.search(maker))),
+        refuses_reasoning=lessons.get("refuses_reasoning", False),
         needs_signatures=lessons.get("needs_signatures", bool(re.search(r"gemini|generativelanguage", maker))),
         reasoning_after=lessons.get("reasoning_after"),
     )
