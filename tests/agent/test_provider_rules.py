@@ -117,6 +117,17 @@ def test_a_server_that_refuses_its_own_reasoning_does_so_once(refusing, board):
     assert len(refusing.refusals) == 1
 
 
+def test_a_result_out_of_place_is_moved_and_an_orphan_is_left_out(provider, board):
+    made = AIMessage("", tool_calls=[{"name": "add", "args": {}, "id": id} for id in ("late", "lost")])
+    history = [ToolMessage("Orphan.", tool_call_id="gone"), "Add", made, "Well?", ToolMessage("3", tool_call_id="late")]
+
+    state = create_agent("openai:test", board).invoke({"messages": history})
+
+    sent = provider.requests[0]["messages"]
+    assert [each.get("tool_call_id", each["role"]) for each in sent[:4]] == ["user", "assistant", "late", "lost"]
+    assert (sent[2]["content"], sent[-1]["content"], state["messages"][0].text) == ("3", "Well?", "Orphan.")
+
+
 def test_mistral_takes_a_new_message_after_a_failed_request(provider, board):
     provider.script = [call("add"), *[fail(503)] * 3]
     agent = create_agent(client(provider, "mistral", name="test"), board, checkpointer=True)

@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from pegboard import Board, create_agent
+from pegboard.agent.models import load_model
 from pegboard.errors import ModelError
 from pegboard.testing import ScriptedModel, say
 from support import providers
@@ -97,6 +98,27 @@ def test_a_message_that_cannot_fit_fails_at_once_and_the_thread_goes_on(small):
 
     assert len(small.requests) == 1
     assert answer(invoke_sync(agent, "Never mind.", thread())) == "Done."
+
+
+def test_one_huge_file_does_not_shrink_the_window_of_other_threads(small):
+    small.rules.window = 100_000
+    agent = create_agent("openai:test", Board())
+    file = {"type": "file", "base64": "AAAA" * 500_000, "mime_type": "application/pdf", "extras": {"filename": "a.pdf"}}
+
+    assert answer(invoke_sync(agent, {"messages": [HumanMessage([file]), AIMessage("Seen."), "And?"]})) == "Done."
+    invoke_sync(agent, conversation())
+
+    assert len(small.refusals) == 1 and facts_in(small.requests[-1]) == list(range(40))
+
+
+def test_a_summary_that_is_never_answered_is_waited_for_once(small, monkeypatch):
+    monkeypatch.setenv("PEGBOARD_CONTEXT_TOKENS", "8000")
+    small.default = providers.Turn(silent=True)
+
+    with pytest.raises(ModelError, match="did not answer in time"):
+        invoke_sync(create_agent(load_model("openai:test", options={"timeout": 1}), Board()), conversation())
+
+    assert all(map(is_summary, small.requests))
 
 
 def test_with_summaries_off_nothing_is_shortened(small):

@@ -10,7 +10,7 @@ from langchain_core.messages.tool import tool_call
 from pegboard.tools import Json
 
 _TEMPLATE_TOKEN = re.compile(r"<\|[^|]*\|>|<[^<>=]*>|\[[A-Z_]+\]")
-_NAMESPACE = re.compile(r"^(?:functions?|tools?|default_api|mcp)(?:[.:/=]|__)+")
+_NAMESPACE = re.compile(r"^(?:(?:functions?|tools?|default_api)[.:/=]+|mcp__(?=.+__))")
 _WORD = re.compile(r"[\w.:/=-]+")
 _LONGEST_NAME = 300
 

@@ -1,12 +1,11 @@
 """Reading a thread's messages, and the form in which a model gets them."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
-from itertools import takewhile
+from collections.abc import Container, Mapping, Sequence
 from typing import TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
-from pegboard.agent.replies import CALL_TOOL, unanswered
+from pegboard.agent.replies import CALL_TOOL
 
 Message = TypeVar("Message", bound=BaseMessage)
 
@@ -27,14 +26,28 @@ def since_question(messages: Sequence[BaseMessage]) -> tuple[HumanMessage | None
     return None, messages
 
 
-def open_calls(messages: Sequence[AnyMessage]) -> Iterator[tuple[int, AIMessage, ToolCall]]:
-    """Each call that has no result, with its turn and the place where the result belongs."""
-    for index, message in enumerate(messages):
-        if isinstance(message, AIMessage) and message.tool_calls:
-            following = (messages[later] for later in range(index + 1, len(messages)))
-            results = list(takewhile(lambda each: isinstance(each, ToolMessage), following))
-            for call in unanswered(message, results):
-                yield index + 1 + len(results), message, call
+def open_calls(messages: Sequence[AnyMessage]) -> list[tuple[int, AIMessage, ToolCall]]:
+    """Each call that has no result anywhere after it, with its turn and the place where the result belongs."""
+    found, answered, place = [], set[str | None](), len(messages)
+    for index in range(len(messages) - 1, -1, -1):
+        message = messages[index]
+        answered.update(_calls_answered(message))
+        if isinstance(message, AIMessage):
+            calls = [call for call in message.tool_calls if call["id"] and call["id"] not in answered]
+            found += [(place, message, call) for call in reversed(calls)]
+            # Some servers use one id many times, and a result belongs to the latest turn that has it.
+            answered -= {call["id"] for call in message.tool_calls}
+        if not isinstance(message, ToolMessage):
+            place = index
+    return found[::-1]
+
+
+def _calls_answered(message: AnyMessage) -> list[str | None]:
+    if isinstance(message, ToolMessage):
+        return [message.tool_call_id]
+    # In Anthropic's form, results are blocks of a user's message.
+    blocks = message.content if isinstance(message, HumanMessage) and isinstance(message.content, list) else []
+    return [block.get("tool_use_id") for block in blocks if isinstance(block, dict)]
 
 
 def with_text(message: Message, text: str) -> Message:

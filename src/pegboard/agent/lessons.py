@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import Any
 
+from langchain.agents.middleware.types import ModelRequest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AnyMessage
 
@@ -10,6 +12,8 @@ from pegboard.agent.models import context_window
 from pegboard.agent.models.failures import TooLongError, explained
 from pegboard.agent.models.wire import Lessons, lesson_from, target_of
 from pegboard.agent.notes import ThreadNotes
+from pegboard.agent.requests import messages_of
+from pegboard.agent.sizes import media_in, size_of, size_of_tools
 from pegboard.errors import ModelError
 
 _SMALLEST_WINDOW = 512
@@ -29,19 +33,25 @@ class Memory:
 
     def keep(self, model: BaseChatModel, lessons: Lessons, thread: ThreadNotes) -> ThreadNotes:
         """The thread's notes with lessons that have led to an answer."""
-        key, general = _key(model), lessons.copy()
-        general.pop("reasoning_after", None)
-        self._lessons[key] = general
+        key, lessons = _key(model), lessons.copy()
+        lessons.pop("window_for_now", None)
+        for_any_thread = lessons.copy()
+        for_any_thread.pop("reasoning_after", None)
+        self._lessons[key] = for_any_thread
         saved = thread.get("lessons", {})
         return thread if saved.get(key) == lessons else {**thread, "lessons": {**saved, key: lessons}}
 
 
-def learn(error: Exception, model: BaseChatModel, history: Sequence[AnyMessage], size: int) -> Lessons:
-    """What the failure of a request teaches, if anything. `size` is Pegboard's estimate of that request."""
-    failure = _as_model_error(error, model)
-    if isinstance(failure, TooLongError):
-        return {"window": _real_window(failure, size)}
-    return lesson_from(str(failure), history) if failure else {}
+def learn(error: Exception, refused: ModelRequest[Any], history: Sequence[AnyMessage]) -> Lessons:
+    """What the failure of a request teaches, if anything."""
+    failure = _as_model_error(error, refused.model)
+    if not isinstance(failure, TooLongError):
+        return lesson_from(str(failure), history) if failure else {}
+    window = _real_window(failure, size_of(messages_of(refused)) + size_of_tools(refused.tools))
+    if not any(map(media_in, refused.messages)):
+        return {"window": window}
+    # One huge file would otherwise shrink the window of every later conversation.
+    return {"window_for_now": window, "window": failure.window} if failure.window else {"window_for_now": window}
 
 
 def _as_model_error(error: Exception, model: BaseChatModel) -> ModelError | None:
@@ -54,7 +64,7 @@ def _as_model_error(error: Exception, model: BaseChatModel) -> ModelError | None
 
 
 def _real_window(error: TooLongError, size: int) -> int:
-    stated, used = getattr(error, "window", None), getattr(error, "used", None)
+    stated, used = error.window, error.used
     if stated and used and used > stated:
         # The provider may count more tokens than Pegboard does, or count the room for the reply.
         window = stated * min(size, used) // used

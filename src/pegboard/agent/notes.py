@@ -7,7 +7,7 @@ from langchain.agents.middleware.types import AgentState, PrivateStateAttr
 from langchain_core.messages import BaseMessage
 from typing_extensions import TypedDict
 
-from pegboard.agent.models.wire import Lessons
+from pegboard.agent.models.wire import Lessons, is_system
 from pegboard.errors import ThreadError
 from pegboard.tools import Json
 
@@ -24,7 +24,10 @@ class Summary(TypedDict):
 class ThreadNotes(TypedDict):
     user: str | None
     first: str
-    """The id of the first message, which stands for the conversation where no checkpointer gives it a thread."""
+    """The id of the first message, which stands for the conversation where no checkpointer gives it a thread.
+
+    A system message does not count, since one object is often shared by every conversation.
+    """
     question: str | None
     """The id of the last message that was taken in."""
     suggestions: dict[str, str]
@@ -49,6 +52,8 @@ class RunNotes(TypedDict):
     """The most that one result may take of this model's window."""
     images: bool
     """Whether this model takes images in results."""
+    hosts: NotRequired[list[str]]
+    """The hosts that the system prompt names."""
     asking: dict[str, Json]
     """The last turn's calls that wait for a yes, by call id."""
     decisions: dict[str, Json]
@@ -61,7 +66,7 @@ class BoardState(AgentState[Any]):
 
 
 def new_thread(user: str | None, messages: Sequence[BaseMessage]) -> ThreadNotes:
-    first = (messages[0].id if messages else None) or ""
+    first = next((message.id for message in messages if not is_system(message)), None) or ""
     return {"user": user, "first": first, "question": None, "suggestions": {}, "delivered": [], "summary": None}
 
 

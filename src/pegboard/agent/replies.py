@@ -50,7 +50,9 @@ class ToolNames:
         if name in self.own or name in builtins.RESERVED:
             return name
         # A bare name would slip past middleware that watches for the full one.
-        return tool.name if (tool := self.board.find_tool(name)) else None
+        if tool := self.board.find_tool(name):
+            return tool.name
+        return name if self.offer and any(tool.name == name for tool in self.offer.tools) else None
 
     def _all(self) -> list[str]:
         tools = [*self.offer.tools, *self.offer.listing.tools] if self.offer else []

@@ -1,15 +1,13 @@
 """Building a model's request. Within a thread each one begins with the bytes of the one before, so caches hold."""
 
-import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from langchain.agents.middleware.types import ModelRequest
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.constants import TAG_NOSTREAM
 
 from pegboard.agent import spans
@@ -17,8 +15,10 @@ from pegboard.agent.calls import Scene
 from pegboard.agent.history import last_turn, since_question, through_call_tool, with_notes
 from pegboard.agent.limits import tokens_used
 from pegboard.agent.models import context_window, wire
-from pegboard.agent.models.failures import TooLongError, explained
-from pegboard.agent.sizes import room_for_history, size_at_most, size_of, with_results_cut
+from pegboard.agent.models.failures import TooLongError
+from pegboard.agent.models.silence import SilenceError
+from pegboard.agent.models.supervision import asupervised, supervised
+from pegboard.agent.sizes import room_for_history, size_at_most, size_of, size_of_tools, with_results_cut
 from pegboard.agent.suggestions import suggest
 from pegboard.agent.summaries import shortened, summarise, where_to_cut
 from pegboard.board import Offer
@@ -26,6 +26,7 @@ from pegboard.board.builtins import RUN_CODE
 from pegboard.board.callers import Caller
 from pegboard.board.offer import make_offer
 from pegboard.config.secrets import get_logger
+from pegboard.errors import RateLimitError
 from pegboard.tools import Json
 from pegboard.tools.formats import count_tokens, export, tool_tokens
 from pegboard.tracing import Span
@@ -59,10 +60,6 @@ def messages_of(request: ModelRequest[Any]) -> list[AnyMessage]:
     return [request.system_message, *request.messages] if request.system_message else request.messages
 
 
-def size_of_request(request: ModelRequest[Any]) -> int:
-    return size_of(messages_of(request)) + _size_of_tools(request.tools)
-
-
 @dataclass
 class RequestBuilder:
     """Makes one step's request, for what is known of the model so far. A new summary goes to the scene's notes."""
@@ -78,8 +75,8 @@ class RequestBuilder:
 
     @cached_property
     def window(self) -> int:
-        stated = context_window(self.given.model)
-        return min(stated, self.lessons.get("window", stated))
+        assumed = context_window(self.given.model)
+        return min(assumed, self.lessons.get("window", assumed), self.lessons.get("window_for_now", assumed))
 
     @cached_property
     def target(self) -> wire.Target:
@@ -119,7 +116,7 @@ class RequestBuilder:
         """The history, with a new summary if it has outgrown the window."""
         given, run, history = self.given, self.scene.run, self._history()
         system = [given.system_message] if given.system_message else []
-        tools = shown.tokens + _size_of_tools(given.tools)
+        tools = shown.tokens + size_of_tools(given.tools)
         reply, after = last_turn(history)
         # Only what is new is counted, so that a step's cost does not grow with the thread.
         size = run["size"] + size_at_most([reply, *after] if run["size"] and reply else history)
@@ -129,7 +126,9 @@ class RequestBuilder:
         if size > (room := room_for_history(self.window, fixed)) and await self._summarise(history, room):
             size = size_of(history := self._history())
         run["size"] = size
-        if size > room and ("window" in self.lessons or size + fixed > self.window):
+        # Past the room that is kept for the reply a request may still fit, unless one like it was refused.
+        was_refused = self.window < context_window(given.model)
+        if size > room and (was_refused or size + fixed > self.window):
             return with_results_cut(history, room)
         return history
 
@@ -140,7 +139,7 @@ class RequestBuilder:
         old = shortened(self.given.messages, thread["summary"])[:cut]
         try:
             text = await summarise(old, self._ask, self.window, room)
-        except TooLongError:
+        except (TooLongError, SilenceError, RateLimitError):
             raise
         except Exception as error:
             # The request may fit all the same. If the provider is at fault, that request will say how.
@@ -156,13 +155,11 @@ class RequestBuilder:
         model, messages = self.given.model, wire.repair([HumanMessage(prompt)], self.target)
         request = self.summary_request = self.given.override(messages=messages, system_message=None, tools=[])
         config: RunnableConfig = {"tags": [TAG_NOSTREAM], "metadata": {"lc_source": "summarization"}}
-        with spans.start_request(self.scene.board.tracer, request, self.run_span) as span, explained(model):
-            reply = await model.ainvoke(messages, config) if self.caller.is_async else model.invoke(messages, config)
+        with spans.start_request(self.scene.board.tracer, request, self.run_span) as span:
+            if self.caller.is_async:
+                reply = await asupervised(model, partial(model.ainvoke, messages, config))
+            else:
+                reply = supervised(model, partial(model.invoke, messages, config))
             spans.finish_request(span, reply)
         self.scene.run["tokens"] += tokens_used(messages, reply)
         return reply
-
-
-def _size_of_tools(tools: list[BaseTool | Json]) -> int:
-    shown = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]
-    return count_tokens(json.dumps(shown, ensure_ascii=False, separators=(",", ":"), default=str)) if shown else 0

@@ -1,12 +1,18 @@
 """How much of a model's window some messages take."""
 
-from collections.abc import Callable, Iterable
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from pegboard.tools import Json
 from pegboard.tools.formats import count_tokens
 
 _MESSAGE_TOKENS = 4
+_MEDIA = re.compile(r"(input_)?(image|file|document|audio|video|media)(_url)?")
 _MEDIA_TOKENS = 1500
 _SHORTEST_RESULT = 100
 
@@ -18,6 +24,18 @@ def size_of(messages: Iterable[BaseMessage]) -> int:
 def size_at_most(messages: Iterable[BaseMessage]) -> int:
     """Far quicker than `size_of`: no token is shorter than a byte."""
     return sum(_size(message, lambda text: len(text.encode(errors="replace"))) for message in messages)
+
+
+def size_of_tools(tools: Sequence[BaseTool | Json]) -> int:
+    shown = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]
+    return count_tokens(json.dumps(shown, ensure_ascii=False, separators=(",", ":"), default=str)) if shown else 0
+
+
+def media_in(message: BaseMessage) -> int:
+    """How many images, files and recordings it holds. Their size in tokens is only a guess."""
+    if isinstance(message.content, str):
+        return 0
+    return sum(isinstance(each, dict) and bool(_MEDIA.fullmatch(each.get("type", ""))) for each in message.content)
 
 
 def room_for_history(window: int, fixed: int) -> int:
@@ -45,8 +63,8 @@ def _cut(result: ToolMessage, tokens: int) -> ToolMessage:
     if 2 * half < len(text):
         note = f"[{len(text) - 2 * half:,} characters are left out here, to fit the model's window.]"
         text = f"{text[:half]}\n{note}\n{text[len(text) - half :]}"
-    if _images_in(result):
-        text += "\n[The images are left out, to fit the model's window.]"
+    if media_in(result):
+        text += "\n[Its images and files are left out, to fit the model's window.]"
     return result.model_copy(update={"content": text})
 
 
@@ -54,10 +72,4 @@ def _size(message: BaseMessage, count: Callable[[str], int]) -> int:
     size = _MESSAGE_TOKENS + count(message.content if isinstance(message.content, str) else message.text)
     if isinstance(message, AIMessage) and message.tool_calls:
         size += count(str(message.tool_calls))
-    return size + _MEDIA_TOKENS * _images_in(message)
-
-
-def _images_in(message: BaseMessage) -> int:
-    if isinstance(message.content, str):
-        return 0
-    return sum(isinstance(each, dict) and "image" in each.get("type", "") for each in message.content)
+    return size + _MEDIA_TOKENS * media_in(message)

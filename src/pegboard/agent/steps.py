@@ -77,7 +77,7 @@ class Steps:
                 response = await self._exchange(sent, handler, builder, names)
             except Exception as error:
                 refused = sent or builder.summary_request
-                lesson = learn(error, model, request.messages, requests.size_of_request(refused)) if refused else {}
+                lesson = learn(error, refused, request.messages) if refused else {}
                 if not lesson or len(refusals) == _MOST_RETRIES:
                     raise
                 lessons = {**lessons, **lesson}

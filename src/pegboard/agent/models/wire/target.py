@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from langchain_core.language_models import BaseChatModel
 from typing_extensions import TypedDict
 
-from pegboard.agent.models.kinds import WireFormat, provider_of, wire_format
+from pegboard.agent.models.kinds import WireFormat, name_of, provider_of, wire_format
 
 _MISTRAL = re.compile(r"(mis|mix|minis|magis|devs|codes|pix|vox)tral")
 _KEEPS_REASONING = re.compile(r"deepseek|kimi|moonshot")
@@ -20,6 +20,8 @@ class Lessons(TypedDict, total=False):
 
     window: int
     """In tokens as Pegboard estimates them."""
+    window_for_now: int
+    """For one step only, where Pegboard's estimate was too rough to learn from."""
     most_images: int
     short_ids: bool
     needs_reasoning: bool
@@ -58,7 +60,7 @@ class Target:
 
 def target_of(model: BaseChatModel, lessons: Lessons | None = None) -> Target:
     lessons, format, provider = lessons or {}, wire_format(model), provider_of(model)
-    name = next(filter(None, (getattr(model, field, None) for field in ("model_name", "model", "model_id"))), "")
+    name = name_of(model)
     address = str(getattr(model, "base_url", None) or getattr(model, "openai_api_base", None) or "")
     service = f"{provider} {urlsplit(address).hostname}"
     # Groq and OpenRouter have rules of their own, whoever made the model.
@@ -66,17 +68,18 @@ def target_of(model: BaseChatModel, lessons: Lessons | None = None) -> Target:
 
     profile = getattr(model, "profile", None) or {}
     sees = profile.get("image_inputs", profile.get("image_tool_message"))
-    most = 0 if sees is False else 5 if "groq" in service else 8 if "mistral" in service else None
-    most = lessons.get("most_images", most)
+    is_mistral = bool(_MISTRAL.search(maker))
+    usual_most = 5 if "groq" in service else 8 if is_mistral else None
+    most = lessons.get("most_images", 0 if sees is False else usual_most)
     if sees is None:
-        sees = format in ("anthropic", "google", "responses") or bool(_SEES.search(str(name).lower()))
+        sees = format in ("anthropic", "google", "responses") or bool(_SEES.search(name.lower()))
     return Target(
         format,
         getattr(model, "origin", None) or f"{provider}:{name}",
         address,
         takes_images=sees and most != 0,
         most_images=most,
-        short_ids=lessons.get("short_ids", bool(_MISTRAL.search(maker))),
+        short_ids=lessons.get("short_ids", is_mistral),
         needs_reasoning=lessons.get("needs_reasoning", bool(_KEEPS_REASONING.search(maker))),
         refuses_reasoning=lessons.get("refuses_reasoning", False),
         needs_signatures=lessons.get("needs_signatures", bool(re.search(r"gemini|generativelanguage", maker))),
