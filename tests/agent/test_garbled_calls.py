@@ -1,6 +1,7 @@
 """Calls that a model or its server has garbled, and a model that goes round in circles."""
 
 import itertools
+import json
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -72,6 +73,13 @@ def test_calls_with_one_id_or_with_the_name_in_the_id_or_in_a_wrapper_all_run(cl
 
     assert texts(state) == [f"Noon in {city}" for city in "ABCDE"]
     assert len({result.tool_call_id for result in results(state)}) == 5
+
+
+@pytest.mark.parametrize("sent", ["{'city': 'Oslo'}", '[{"city": "Oslo"}]', json.dumps('{"city": "Oslo"}')])
+def test_arguments_with_one_reading_are_taken(clock, sent):
+    reply = AIMessage("", invalid_tool_calls=[{"name": "get_time", "args": sent, "id": "1", "error": None}])
+
+    assert texts(invoke_sync(create_agent(ScriptedModel([reply, say("Noon.")]), clock), "Time?")) == ["Noon in Oslo"]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from langchain_core.messages.tool import tool_call
 from pegboard.agent import garbled
 from pegboard.agent.limits import LIMIT
 from pegboard.board import Board, Offer, builtins
+from pegboard.tools.coercion import decoded_arguments
 from pegboard.tools.names import new_call_id
 
 CALL_TOOL = builtins.CALL_TOOL.name
@@ -76,6 +77,9 @@ def tidy(reply: AIMessage, names: ToolNames, history: Sequence[BaseMessage]) -> 
         calls[-1] = (calls[-1][0], _CUT_OFF)
     # As calls with a result, these send the run back to the model. Left invalid, they would end it with no answer.
     for broken in reply.invalid_tool_calls:
+        if not was_cut_off(reply) and isinstance(meant := decoded_arguments(broken["args"]), dict):
+            calls.append(_resolved(tool_call(name=broken["name"] or "", args=meant, id=broken["id"]), names))
+            continue
         name = names.resolve(broken["name"] or "") or broken["name"] or "unknown"
         problem = _CUT_OFF if was_cut_off(reply) else _BROKEN.format(name=name, sent=(broken["args"] or "")[:300])
         calls.append((tool_call(name=name, args={}, id=broken["id"]), problem))

@@ -16,6 +16,7 @@ from pegboard.agent.history import last_turn, since_question, through_call_tool,
 from pegboard.agent.limits import tokens_used
 from pegboard.agent.models import context_window, wire
 from pegboard.agent.models.failures import TooLongError
+from pegboard.agent.models.middleware import with_lenient_tools
 from pegboard.agent.models.silence import SilenceError
 from pegboard.agent.models.supervision import asupervised, supervised
 from pegboard.agent.sizes import room_for_history, size_at_most, size_of, size_of_tools, with_results_cut
@@ -98,7 +99,8 @@ class RequestBuilder:
         else:
             messages = wire.repair(messages, self.target, tools)
         system = messages[0] if messages and isinstance(messages[0], SystemMessage) else None
-        return given.override(tools=tools, messages=messages[1:] if system else messages, system_message=system)
+        messages = messages[1:] if system else messages
+        return with_lenient_tools(given.override(tools=tools, messages=messages, system_message=system))
 
     def _history(self) -> list[AnyMessage]:
         thread = self.scene.thread

@@ -71,10 +71,8 @@ async def summarise(messages: Sequence[AnyMessage], ask: Ask, window: int, room:
 
 
 async def _write(messages: str, words: int, ask: Ask) -> str:
-    for most in (
-        words,
-        min(words // 2, _FEWEST_WORDS),
-    ):  # The reply's own token limit may be what cut the first one off.
+    # The second try is shorter, since the reply's own token limit may have cut the first one off.
+    for most in (words, min(words // 2, _FEWEST_WORDS)):
         reply = await ask(_PROMPT.format(words=most, messages=messages))
         if is_whole(reply) and (summary := reply.text.strip()):
             return summary

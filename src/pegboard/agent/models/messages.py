@@ -41,4 +41,4 @@ def to_wire(message: BaseMessage, origin: str) -> Json:
             }
             for id, name, arguments in calls
         ]
-    return wire | replay.get("message", {})
+    return {**wire, **replay.get("message", {})}

@@ -42,10 +42,6 @@ def compact(blocks: list[Json]) -> str | list[Any]:
     return blocks
 
 
-def joined(first: Message, *others: BaseMessage) -> Message:
-    return changed(first, content=compact([block for each in (first, *others) for block in blocks_of(each)]))
-
-
 def is_system(message: BaseMessage) -> bool:
     return isinstance(message, SystemMessage) or getattr(message, "role", None) in ("system", "developer")
 

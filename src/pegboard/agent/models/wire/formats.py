@@ -15,7 +15,7 @@ from pegboard.agent.models.wire.target import Target
 Messages = list[AnyMessage]
 
 # Claude takes 8,000 pixels until a request has more than 20 images. One size for all spares a change in mid-thread.
-_CLAUDE_IMAGES = ImageLimits(count=100, side=2000, each=5 * MEGABYTE, together=24 * MEGABYTE)
+_CLAUDE_IMAGES = ImageLimits(number=100, side=2000, each=5 * MEGABYTE, together=24 * MEGABYTE)
 
 
 def repair(history: Iterable[AnyMessage], target: Target, tools: reasoning.Tools = ()) -> Messages:
@@ -28,35 +28,35 @@ def repair(history: Iterable[AnyMessage], target: Target, tools: reasoning.Tools
 
 
 def _chat_completions(messages: Messages, target: Target) -> Messages:
-    messages = images.within_limits(messages, target, _CLAUDE_IMAGES if target.is_claude else ImageLimits(count=50))
-    messages = roles.alternating(images.out_of_results(messages), user_after_result=False)
+    messages = images.within_limits(messages, target, _CLAUDE_IMAGES if target.is_claude else ImageLimits(number=50))
+    messages = roles.alternating(images.out_of_results(messages), strict=True)
     return reasoning.with_required_fields(messages, target)
 
 
 def _responses(messages: Messages, target: Target) -> Messages:
-    return images.within_limits(messages, target, ImageLimits(count=500, each=20 * MEGABYTE, together=45 * MEGABYTE))
+    return images.within_limits(messages, target, ImageLimits(number=500, each=20 * MEGABYTE, together=45 * MEGABYTE))
 
 
 def _anthropic(messages: Messages, target: Target) -> Messages:
     messages = images.within_limits(messages, target, _CLAUDE_IMAGES)
-    return roles.alternating(images.out_of_results(messages, errors_only=True), user_after_result=True)
+    return roles.alternating(images.out_of_results(messages, errors_only=True), strict=False)
 
 
 def _gemini(messages: Messages, target: Target) -> Messages:
-    messages = images.within_limits(messages, target, ImageLimits(count=3000, each=7 * MEGABYTE))
-    return roles.alternating(images.out_of_results(messages), user_after_result=False)
+    messages = images.within_limits(messages, target, ImageLimits(number=3000, each=7 * MEGABYTE))
+    return roles.alternating(images.out_of_results(messages), strict=True)
 
 
 def _bedrock(messages: Messages, target: Target) -> Messages:
-    messages = images.within_limits(messages, target, ImageLimits(count=20))
+    messages = images.within_limits(messages, target, ImageLimits(number=20))
     # Its other models refuse a turn that holds anything beside results.
     messages = images.out_of_results(messages, errors_only=target.is_claude)
-    return roles.alternating(messages, user_after_result=target.is_claude)
+    return roles.alternating(messages, strict=not target.is_claude)
 
 
 def _ollama(messages: Messages, target: Target) -> Messages:
-    messages = images.within_limits(messages, target, ImageLimits(count=20))
-    return roles.alternating(images.out_of_results(messages), user_after_result=False)
+    messages = images.within_limits(messages, target, ImageLimits(number=20))
+    return roles.alternating(images.out_of_results(messages), strict=True)
 
 
 _FORMATS: dict[WireFormat, Callable[[Messages, Target], Messages]] = {

@@ -28,7 +28,7 @@ _MOVED = "Not written by the user. The result of {name} holds these images:"
 class ImageLimits(NamedTuple):
     """Sizes are of the base64 text."""
 
-    count: int
+    number: int
     side: int = 8000
     each: int = 4 * MEGABYTE
     together: int = 18 * MEGABYTE
@@ -49,7 +49,7 @@ def has_images(messages: Iterable[BaseMessage]) -> bool:
 
 def within_limits(messages: list[AnyMessage], target: Target, limits: ImageLimits) -> list[AnyMessage]:
     """Shrink the images that are too large, and leave out the oldest once there are too many."""
-    most = limits.count if target.most_images is None else target.most_images
+    most = limits.number if target.most_images is None else target.most_images
     question = next((each for each in reversed(messages) if isinstance(each, HumanMessage)), None)
     contents: dict[int, list[Json]] = {}
     shown: deque[tuple[int, int, int]] = deque()  # Each image's message, its place there, and its size.
@@ -102,7 +102,7 @@ def _fitted(block: Json, limits: ImageLimits) -> tuple[Json, int]:
     if block["type"] == "input_image" and block.get("image_url"):
         block = {"type": "image_url", "image_url": {"url": block["image_url"]}}
     elif isinstance(block.get("image_url"), str):
-        block = {**block, "image_url": {"url": block["image_url"]}}
+        block = block | {"image_url": {"url": block["image_url"]}}
     standard: Json = dict(HumanMessage([block]).content_blocks[0])
     if standard.get("url", "").startswith("data:"):
         standard["base64"] = standard["url"].partition(",")[2]
@@ -114,7 +114,7 @@ def _fitted(block: Json, limits: ImageLimits) -> tuple[Json, int]:
     if block["type"] == "image_url":
         address = {**block["image_url"], "url": f"data:{image.mime_type};base64,{image.data or data}"}
         return {**block, "image_url": address}, len(image.data or data)
-    extras = {key: block[key] for key in ("extras", "cache_control", "media_resolution") if key in block}
+    extras: Json = {key: block[key] for key in ("extras", "cache_control", "media_resolution") if key in block}
     fitted = {"type": "image", "base64": image.data or data, "mime_type": image.mime_type, **extras}
     return fitted, len(image.data or data)
 

@@ -2,29 +2,33 @@
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
 
-from pegboard.agent.models.wire.content import joined
+from pegboard.agent.models.wire.content import blocks_of, compact
 
 _GO_ON = "(Go on.)"
 _RESULTS_SEEN = "I have the results of those calls."
+_NO_REPLY = "(No reply was given to that message.)"
 
 
 def one_system_message(messages: list[AnyMessage]) -> list[AnyMessage]:
     """All of them as one, at the start. A caller may pass the same one with every question; it is sent once."""
-    system = {str(each.content): each for each in messages if isinstance(each, SystemMessage)}
-    rest = [each for each in messages if not isinstance(each, SystemMessage)]
-    return [joined(*system.values()) if len(system) > 1 else next(iter(system.values())), *rest] if system else rest
+    system = [*{str(each.content): each for each in messages if isinstance(each, SystemMessage)}.values()]
+    if len(system) > 1:
+        content = compact([block for each in system for block in blocks_of(each)])
+        system = [system[0].model_copy(update={"content": content})]
+    return [*system, *(each for each in messages if not isinstance(each, SystemMessage))]
 
 
-def alternating(messages: list[AnyMessage], *, user_after_result: bool) -> list[AnyMessage]:
-    """The user speaks first, the two sides take turns, and it is the model's turn at the end."""
+def alternating(messages: list[AnyMessage], *, strict: bool) -> list[AnyMessage]:
+    """The user speaks first, the two sides take turns, and it is the model's turn at the end.
+
+    Unless `strict`, a user's message may follow another, or a result: the client joins them into one turn.
+    """
     result: list[AnyMessage] = []
     for message in messages:
         last = result[-1] if result else None
-        if isinstance(message, HumanMessage) and isinstance(last, HumanMessage):
-            result[-1] = joined(last, message)
-            continue
-        if isinstance(message, HumanMessage) and isinstance(last, ToolMessage) and not user_after_result:
-            result.append(AIMessage(_RESULTS_SEEN))
+        if strict and isinstance(message, HumanMessage) and isinstance(last, HumanMessage | ToolMessage):
+            # Joined instead, a request that was cancelled would read as a part of the new one.
+            result.append(AIMessage(_RESULTS_SEEN if isinstance(last, ToolMessage) else _NO_REPLY))
         elif isinstance(message, AIMessage) and _needs_a_user(last):
             result.append(HumanMessage(_GO_ON))
         result.append(message)
