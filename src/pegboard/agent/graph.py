@@ -98,7 +98,7 @@ def create_agent(
         checkpointer = checkpoints.checkpointer(board.durable_store())
     if any(map(wraps_tools, middleware)):
         middleware = [ours.order, *middleware]
-    inner = model_middleware(model, board)
+    inner = model_middleware(model, board, middleware)
     graph = agents.create_agent(model, middleware=[*middleware, ours, *inner], checkpointer=checkpointer, **options)
     agent = Agent(**vars(streamlined(graph, ours, [*middleware, *inner])))
     agent.board, agent.runs, agent._model = board, ours.runs, model

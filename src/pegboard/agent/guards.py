@@ -106,7 +106,7 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
     async def _read(self, thread: str, board: Board, caller: Caller) -> Saved | None:
         if not isinstance(saver := self.checkpointer, BaseCheckpointSaver):
             return None
-        reader = ThreadReader(self, saver, store_of(saver), thread)
+        reader = ThreadReader(self, saver, store_of(saver), thread, board)
         latest = await reader.latest(caller)
         await reader.check_owner(latest, board.user, caller)
         return latest and await reader.describe(latest, caller)

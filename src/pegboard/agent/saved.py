@@ -8,9 +8,10 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.pregel import Pregel
-from langgraph.types import Interrupt
+from langgraph.types import Interrupt, StateSnapshot
 
 from pegboard.agent.notes import RUN, THREAD
+from pegboard.board import Board
 from pegboard.board.callers import Caller
 from pegboard.errors import ThreadError
 from pegboard.store import Store
@@ -46,6 +47,7 @@ class ThreadReader(NamedTuple):
     store: Store | None
     """Where the thread is listed, if the checkpointer is Pegboard's."""
     thread: str
+    board: Board
 
     @property
     def _root(self) -> RunnableConfig:
@@ -54,11 +56,11 @@ class ThreadReader(NamedTuple):
     async def latest(self, caller: Caller) -> CheckpointTuple | None:
         return await self.saver.aget_tuple(self._root) if caller.is_async else self.saver.get_tuple(self._root)
 
+    async def state(self, caller: Caller) -> StateSnapshot:
+        return await self.graph.aget_state(self._root) if caller.is_async else self.graph.get_state(self._root)
+
     async def describe(self, latest: CheckpointTuple, caller: Caller) -> Saved:
-        interrupts: Sequence[Interrupt] = ()
-        if latest.pending_writes:
-            state = await self.graph.aget_state(self._root) if caller.is_async else self.graph.get_state(self._root)
-            interrupts = state.interrupts
+        interrupts = (await self.state(caller)).interrupts if latest.pending_writes else ()
         values = latest.checkpoint["channel_values"]
         messages = values.get("messages")  # No list where the user's state schema saves only changes.
         return Saved(messages if isinstance(messages, list) else [], interrupts, values.get(RUN, {}).get("id"))
@@ -78,9 +80,11 @@ class ThreadReader(NamedTuple):
         # The oldest record counts: a stranger's run may have been saved since.
         if marks := [each.owner for each in sorted(history, key=lambda each: each.id) if each.owner]:
             return marks[0]
-        if self.store and (listed := await caller.block(self.store.threads.get, self.thread)):
+        ran = any(each.ran for each in history)
+        # The application may have named the owner, with `threads.claim`.
+        if ran and (listed := await caller.block((self.store or self.board.store).threads.get, self.thread)):
             return owner_mark(listed.user)
-        return owner_mark(None) if any(each.ran for each in history) else None
+        return owner_mark(None) if ran else None
 
     async def check_owner(self, latest: CheckpointTuple | None, user: str | None, caller: Caller) -> None:
         if await self.owner(latest, caller) not in (None, owner_mark(user)):

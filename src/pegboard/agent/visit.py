@@ -79,7 +79,7 @@ class Visit:
         elif isinstance(saver := graph.checkpointer, BaseCheckpointSaver):
             if (thread := self.configurable.get("thread_id")) is None:
                 raise ConfigError('An agent with a checkpointer needs config={"configurable": {"thread_id": ...}}.')
-            self._reader = ThreadReader(graph, saver, store_of(saver), str(thread))
+            self._reader = ThreadReader(graph, saver, store_of(saver), str(thread), board)
 
     async def begin(self, input: Any, caller: Caller) -> None:
         """Take the thread for a run. Raises `ThreadError` if it is another user's, or busy."""
@@ -98,7 +98,7 @@ class Visit:
         await reader.check_owner(latest, user, caller)
         self.saved = latest and await reader.describe(latest, caller)
         if isinstance(input, Command) and input.resume is not None:
-            self._check_answer(input.resume, latest, reader.thread)
+            await self._check_answer(input.resume, latest, reader, caller)
         self._fence(reader, owner_mark(user), user)
         if store and (self.saved or input is not None):
             await caller.block(store.threads.claim, reader.thread, user=user, title=question_of(input))
@@ -209,21 +209,22 @@ class Visit:
         self.graph = copy(self.graph)
         self.graph.checkpointer = self._saver
 
-    def _check_answer(self, answer: Any, latest: CheckpointTuple | None, thread: str) -> None:
+    async def _check_answer(
+        self, answer: Any, latest: CheckpointTuple | None, reader: ThreadReader, caller: Caller
+    ) -> None:
         """LangGraph ignores an answer that nothing waits for, so one who refused a write would think it had not run."""
         if latest is None or self.saved is None:
-            raise ThreadError(f"There is no thread {thread!r} to go on with. Ask a question to start one.")
+            raise ThreadError(f"There is no thread {reader.thread!r} to go on with. Ask a question to start one.")
         if self.configurable.get("checkpoint_id") not in (None, latest.checkpoint["id"]):
             return  # A fork from an earlier pause.
         waiting = {each.id for each in self.saved.interrupts}
         if isinstance(answer, Mapping) and answer and all(_INTERRUPT_ID.fullmatch(str(key)) for key in answer):
             is_late = not waiting.issuperset(answer)
         else:
-            # A breakpoint has no interrupt, and is passed with any value.
-            has_breakpoints = self.graph.interrupt_before_nodes or self.graph.interrupt_after_nodes
-            is_late = not (waiting or has_breakpoints) or (not waiting and _is_decisions(answer))
+            # A breakpoint has no interrupt, and any value passes it.
+            is_late = not waiting and (_is_decisions(answer) or not (await reader.state(caller)).next)
         if is_late:
-            raise already_answered(thread)
+            raise already_answered(reader.thread)
 
     async def _list_pause(self, caller: Caller) -> None:
         assert self._reader
