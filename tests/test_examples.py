@@ -89,6 +89,6 @@ def test_the_web_app_serves_two_users_and_resumes_a_pause_after_a_restart(tmp_pa
         assert [event["event"] for event in post("bob", "/threads/a", text="Hi")] == ["Error"]
         events = [event["event"] for event in post("ann", "/threads/a/decisions", **yes)]
         assert events == ["CallStarted", "CallFinished", "Text", "Text", "Outcome"]
-        assert [event["event"] for event in post("ann", "/threads/a/decisions", **yes)] == ["Error"]
+        assert [event["event"] for event in post("ann", "/threads/a/decisions", **yes)] == ["Busy"]
         assert post("ann", "/threads/a", text="My notes?")[-1]["answer"] == "Result: buy milk"
         assert post("bob", "/threads/b", text="My notes?")[-1]["answer"] == "Result: No notes yet."

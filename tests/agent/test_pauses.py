@@ -53,6 +53,26 @@ def test_an_answer_that_comes_late_is_refused(make_agent, board, log, invoke):
     assert lines(log) == ["a"]
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"stream_mode": "values"}, {"stream_mode": ["updates", "messages"], "subgraphs": True}, {"version": "v2"}],
+)
+def test_a_pause_can_be_answered_from_inside_the_loop_that_shows_it(board, log, options):
+    agent = create_agent(writer(log, "a", "b"), board, checkpointer=True)
+
+    async def answer_the_second():
+        async for part in agent.astream(None, thread(), **options):
+            if "Interrupt(" in repr(part):
+                return await agent.ainvoke(resume(APPROVE), thread())
+        return None
+
+    for part in agent.stream({"messages": "Go"}, thread(), **options):
+        if "Interrupt(" in repr(part):
+            agent.invoke(resume(APPROVE), thread())
+
+    assert (answer(asyncio.run(answer_the_second())), lines(log)) == ("Done.", ["a", "b"])
+
+
 def test_a_breakpoint_is_still_passed_with_any_value(board):
     model = ScriptedModel([call("desk__process_id"), say("Done.")])
     agent = create_agent(model, board, checkpointer=True)

@@ -1,43 +1,65 @@
+import asyncio
 import gzip
 import sqlite3
-from contextlib import closing
+import subprocess
+import sys
+from contextlib import ExitStack, closing
 from pathlib import Path
 
+import psycopg
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from langgraph.types import Command
 
-from pegboard.errors import StoreError
+from pegboard import Board, Decision, create_agent
+from pegboard.agent.turns import run_turn
+from pegboard.errors import StoreError, ThreadError
 from pegboard.store import Entry, Store, migrations, schema
 from pegboard.store.checkpoints import checkpointer
+from pegboard.testing import ScriptedModel, call, say
 from pegboard.tools.result import ToolResult
+from support.agents import lines, results
+from support.release_server import ENTRY, LARGE, WEI, variables
 from support.stores import contents, echo_graph, on_thread
 
 RELEASES = Path(__file__).with_name("releases")
 
 
-@pytest.mark.parametrize("release", sorted({"0.1.0.db.gz", *(path.name for path in RELEASES.iterdir())}))
-def test_a_store_from_any_release_opens_whole(tmp_path, release):
-    path = tmp_path / "store.db"
-    path.write_bytes(gzip.decompress((RELEASES / release).read_bytes()))
+@pytest.fixture(params=sorted({"0.1.0", *(path.name.removesuffix(".db.gz") for path in RELEASES.glob("*.db.gz"))}))
+def old(request, location, tmp_path, monkeypatch):
+    """Where a store is that a release wrote, on each database."""
+    for name, value in variables(tmp_path).items():
+        monkeypatch.setenv(name, value)
+    ending = "sql" if location.startswith("postgresql") else "db"
+    data = gzip.decompress((RELEASES / f"{request.param}.{ending}.gz").read_bytes())
+    if ending == "sql":
+        with psycopg.connect(location) as connection:
+            connection.execute(data)
+    else:
+        Path(location).write_bytes(data)
+    return location
 
-    with Store(path) as store:
+
+def test_a_store_from_any_release_opens_whole(old):
+    with Store(old) as store:
         assert (
             store.database.read(lambda link: compare_metadata(MigrationContext.configure(link), schema.metadata)) == []
         )
         assert [(each.id, each.user, each.title) for each in store.threads.list()] == [
+            *((name, "ann", name) for name in ("wei", "large", "always", "waiting", "unknown")),
             ("paused", None, "Go"),
             ("greeting", "ann", "Héllo"),
         ]
-        assert store.threads.waiting()[0].waiting == [{"tool": "send", "arguments": {"to": "bob"}}]
+        assert store.threads.get("paused").waiting == [{"tool": "send", "arguments": {"to": "bob"}}]
         assert store.journal.get("finished") == Entry(ToolResult.of("sent", {"id": 7}), True)
         same = store.journal.same(user="ann", thread="greeting", tool="send", arguments={"to": "unfinished"})
         assert same == {"unfinished": False}
         assert store.approvals.has("fingerprint", user="ann")
-        [result] = contents(store)["pegboard_results"]
-        assert store.results.get(result.id, user=None).text == "a\0b" * 1000
+        stored = {row.thread: store.results.get(row.id, user=row.user) for row in contents(store)["pegboard_results"]}
+        assert (stored["paused"].text, stored["large"].text) == ("a\0b" * 1000, LARGE)
+        assert [run.answer for run in store.traces.list(thread="always")] == ["Noted."]
         run = store.traces.get("first")
         assert (run.question, run.answer, run.input_tokens) == ("Héllo", "Sunny.", 1000)
         assert run.spans[-1].attributes["gen_ai.tool.call.arguments"] == {"city": "Oslo"}
@@ -46,6 +68,54 @@ def test_a_store_from_any_release_opens_whole(tmp_path, release):
         assert [message.content for message in state["messages"]] == ["héllo", "HÉLLO", "again", "AGAIN"]
         state = echo_graph(checkpointer(store), pause=True).invoke(Command(resume="!"), on_thread("paused"))
         assert state["messages"][-1].content == "GO!"
+
+
+def test_the_threads_of_any_release_go_on(old, tmp_path):
+    with Board({"shop": ENTRY}, store=old) as board:
+        board.add_tool(lambda: pytest.fail("Sent twice."), "transfer", description="Transfer.")
+        ann = board.for_user("ann")
+
+        def turn(thread, script, question=None, view=ann, **options):
+            agent = create_agent(ScriptedModel(script), board, checkpointer=True)
+            return asyncio.run(run_turn(agent, question, thread=thread, board=view, **options))
+
+        def echo(sent):
+            return say(" | ".join(message.text for message in sent if message.type != "system"))
+
+        with pytest.raises(ThreadError, match="owner"):
+            turn("waiting", [], decisions=[Decision()], view=board.for_user("bob"))
+        [request] = board.store.threads.get("waiting").waiting
+        assert "ordered tea" in turn("waiting", [echo], decisions=[Decision()], pause=request["pause"]).answer
+
+        assert "Noted." in turn("always", [call("shop__note", text="again"), echo], "More").answer
+        [request] = turn("unknown", [call("shop__pay_and_die")], "Try again").pending
+        assert request["repeat"]
+        assert str(WEI) in turn("wei", [echo], "Well?").answer
+        assert lines(tmp_path / "shop.log") == ["order tea", "note again"]
+
+
+def test_a_turn_that_a_large_integer_broke_can_be_finished(old):
+    with Board(store=old) as board:
+        board.add_tool(lambda: pytest.fail("Sent twice."), "transfer", description="Transfer.")
+        agent = create_agent(ScriptedModel([say("Sent.")]), board.for_user("ann"), checkpointer=True)
+
+        [result] = results(agent.invoke(None, on_thread("wei")))
+
+        assert result.artifact == {"structured_content": {"wei": WEI}}
+
+
+def test_several_processes_may_be_the_first_to_open_it(old):
+    opener = "import sys, alembic.operations; from pegboard.store import Store; threads = Store(sys.argv[1]).threads; "
+    command = [sys.executable, "-c", opener + "print(flush=True); input(); print(len(threads.list()))", old]
+    with ExitStack() as stack:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        processes = [stack.enter_context(subprocess.Popen(command, **pipes, bufsize=0)) for _ in range(3)]
+        for process in processes:
+            process.stdout.readline()
+        for process in processes:
+            process.stdin.write(b"\n")
+
+        assert [process.stdout.read().strip() for process in processes] == [b"7"] * 3
 
 
 def test_a_newer_store_is_refused(store, location):

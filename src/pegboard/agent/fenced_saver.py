@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pegboard.store.leases import Lease
 
 Saver = BaseCheckpointSaver[Any]
+INTERRUPT = "__interrupt__"
 
 
 class FencedSaver(BaseCheckpointSaver[Any]):
@@ -93,7 +94,7 @@ class FencedSaver(BaseCheckpointSaver[Any]):
         return {**metadata, **self._metadata}
 
     def _note_interrupt(self, writes: Sequence[tuple[str, Any]], task_id: str) -> None:
-        if any(channel == "__interrupt__" for channel, _ in writes):
+        if any(channel == INTERRUPT for channel, _ in writes):
             self._interrupts.append(task_id)
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:

@@ -41,12 +41,16 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
         visit, failure = self._visit(config, options), None
+        last: list[Any] = []
         try:
             run_sync(partial(self._begin, visit, input))
             parts: Any = CompiledStateGraph.stream(visit.graph, input, visit.config, **visit.options)
             with closing(parts):
                 try:
                     for part in parts:
+                        if last or visit.ends_with(part):
+                            last.append(part)
+                            continue
                         with visit.reader_away():
                             yield part
                 except BaseException as error:
@@ -57,14 +61,19 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             raise
         finally:
             run_sync(partial(self._end, visit, failure))
+        yield from last
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
         visit, failure = self._visit(config, options), None
+        last: list[Any] = []
         try:
             await run_to_end(run_async(partial(self._begin, visit, input)))
             parts: Any = CompiledStateGraph.astream(visit.graph, input, visit.config, **visit.options)
             async with aclosing(in_own_task(parts, visit.stop)) as parts:
                 async for part in parts:
+                    if last or visit.ends_with(part):
+                        last.append(part)
+                        continue
                     with visit.reader_away():
                         yield part
         except BaseException as error:
@@ -73,6 +82,8 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             raise
         finally:
             await run_to_end(run_async(partial(self._end, visit, failure)))
+        for part in last:
+            yield part
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
         visit = Visit(self, self.board, config, {})

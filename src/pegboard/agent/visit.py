@@ -20,7 +20,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
 from pegboard.agent.approvals import already_answered, waiting_requests
-from pegboard.agent.fenced_saver import FencedSaver
+from pegboard.agent.fenced_saver import INTERRUPT, FencedSaver
 from pegboard.agent.history import since_question
 from pegboard.agent.hold import HOLD, Hold
 from pegboard.agent.places import Place, is_nested, store_of
@@ -144,6 +144,16 @@ class Visit:
             self._parents_stop.check()
         if self._lease:
             self._lease.check()
+
+    def ends_with(self, part: Any) -> bool:
+        """Whether a part of the stream shows a pause. Its reader may answer at once, so the thread must be free."""
+        while isinstance(part, tuple) and part:  # After a namespace or a mode.
+            part = part[-1]
+        if self._lease is None or not isinstance(part, dict):
+            return False
+        if {"type", "ns", "data"} <= part.keys():  # LangGraph's version="v2".
+            return bool(part.get("interrupts")) or self.ends_with(part["data"])
+        return INTERRUPT in part
 
     @contextmanager
     def reader_away(self) -> Iterator[None]:
