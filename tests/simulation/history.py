@@ -45,6 +45,8 @@ class Turn:
     killed: bool = False
     expired: int | None = None
     """When it had been silent for so long that another turn might take the thread."""
+    is_stalled: bool = False
+    """It has not moved since, and so has not renewed its lease."""
     answer: str | None = None
     pending: list = field(default_factory=list)
     error: tuple | None = None

@@ -17,6 +17,7 @@ import time
 from concurrent.futures import Future, InvalidStateError
 from contextlib import aclosing, closing, suppress
 from functools import cache
+from importlib import import_module
 from multiprocessing.connection import Client
 
 import anyio
@@ -289,6 +290,8 @@ def _approve(request):
 
 
 def fork_for_each_name(address):
+    with suppress(ModuleNotFoundError):  # Commit dc9b1f9 has none.
+        import_module("pegboard.store.leases").SECONDS = 3600  # Only the world lets time pass.
     logging.disable(logging.WARNING)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:

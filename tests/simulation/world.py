@@ -91,7 +91,7 @@ class World:
             style = "async"
         user = user or history.owners[thread]
         order = Order(next(self._ids), history.route, history.database, thread, user, style, question, pending, says)
-        rivals = [turn for turn in history.on(thread) if (turn.ended is None or turn.killed) and turn.expired is None]
+        rivals = [turn for turn in history.on(thread) if (turn.ended is None or turn.killed) and not turn.is_stalled]
         turn = Turn(order, where, process.name, rivals, began=next(self._clock))
         for rival in rivals:
             if rival.ended is None and not rival.acted:
@@ -136,11 +136,11 @@ class World:
     def let_minutes_pass(self):
         """Let every hold run out: a dead process's, and that of a live turn which has stalled at its gate."""
         with self._engines[self.history.database].begin() as connection:
-            if sqlalchemy.inspect(connection).has_table("leases"):
-                connection.execute(sqlalchemy.text("UPDATE leases SET expires = 0"))
+            if sqlalchemy.inspect(connection).has_table("pegboard_leases"):
+                connection.execute(sqlalchemy.text("UPDATE pegboard_leases SET expires = 0"))
         for turn in self.history.turns:
-            if (turn.ended is None or turn.killed) and turn.expired is None:
-                turn.expired = next(self._clock)
+            if turn.ended is None or turn.killed:
+                turn.expired, turn.is_stalled = turn.expired or next(self._clock), True
 
     def finish(self):
         while live := self.live():
@@ -171,6 +171,7 @@ class World:
         return [turn for turn in self.live() if turn not in self._gates and turn.struck is None]
 
     def _open(self, turn):
+        turn.is_stalled = False
         for gate in self._gates.pop(turn, []):
             gate.set_result(None) if gate else self._tell(turn, "open")
 
