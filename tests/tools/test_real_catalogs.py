@@ -6,12 +6,13 @@ import jsonschema_rs
 import pytest
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from pegboard import Board
+from pegboard.board.langchain.exported import as_langchain_tool
 from pegboard.errors import ArgumentError
 from pegboard.tools import Tool
 from pegboard.tools.arguments import check_arguments
 from pegboard.tools.coercion import coerce_arguments
 from pegboard.tools.formats import export, signature
-from pegboard.tools.langchain import as_langchain_tool
 from pegboard.tools.names import assign_names
 from pegboard.tools.schemas import schema_problem
 from support.outside import shared_data
@@ -35,8 +36,9 @@ def test_all_load_with_distinct_names(tools):
 
 
 def test_all_pass_the_providers_rules_in_every_format(tools):
+    board = Board()
     for tool in tools:
-        langchain = convert_to_openai_tool(as_langchain_tool(tool, print, print))["function"]
+        langchain = convert_to_openai_tool(as_langchain_tool(board, tool))["function"]
         for form, key in [
             (export(tool, "openai")["function"], "parameters"),
             (export(tool, "anthropic"), "input_schema"),

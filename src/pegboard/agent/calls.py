@@ -1,8 +1,8 @@
 """A model's tool calls, handed to the board."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 from langchain.agents.middleware.types import ToolCallRequest
@@ -15,12 +15,13 @@ from pegboard.agent.approvals import describe, from_answer
 from pegboard.agent.events import Progress
 from pegboard.agent.history import open_calls
 from pegboard.agent.notes import RunNotes, ThreadNotes
-from pegboard.agent.places import Place
 from pegboard.agent.replies import failure
-from pegboard.agent.writes import delivered_in, key_of
 from pegboard.board import Board, Call
-from pegboard.board.builtins import RESERVED
+from pegboard.board.addresses import hosts_named_in
 from pegboard.board.callers import Caller
+from pegboard.board.langchain.graphs import Place, stops_of
+from pegboard.board.langchain.messages import Conversation, labelled
+from pegboard.board.stopping import Stop
 from pegboard.errors import ServerError, UnknownToolError
 from pegboard.tools import Json, ToolResult
 from pegboard.tools.formats import export
@@ -40,45 +41,51 @@ class Scene:
     messages: Sequence[AnyMessage]
     thread: ThreadNotes
     run: RunNotes
+    stops: Sequence[Stop] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.stops = stops_of(self.configurable)  # From the first node on, so that no cancel goes unseen.
 
     @cached_property
     def place(self) -> Place:
         return Place.of(self.configurable)
 
-    def call_for(self, call: ToolCall, reply: AIMessage) -> Call:
-        conversation = self.place.conversation(self.thread["first"])
-        made = Call(
-            call["name"],
-            call["args"],
-            id=call["id"],
-            thread=conversation,
-            replayable=self.place.saver is not None,
-            durable=self.place.durable,
-            budget=self.run["result_tokens"],
-        )
-        tool = self.board.find_tool(call["name"])
-        if not (tool.read_only if tool else call["name"] in RESERVED):
-            key = partial(key_of, reply=reply, conversation=conversation, user=self.board.user)
-            made.key = key(call)
-            made.delivered = {*self.thread["delivered"], *delivered_in(self.messages), *map(key, reply.tool_calls)}
+    @property
+    def conversation(self) -> Conversation:
+        thread, prompt = self.thread, [f"https://{host}/" for host in self.run.get("hosts", ())]
+        return Conversation(self.board, self.configurable, self.messages, thread["first"], thread["delivered"], prompt)
+
+    def note_prompt(self, prompt: BaseMessage | None) -> None:
+        """Keep the hosts that the system prompt names. It is not among the messages, so no later node sees it."""
+        if (hosts := _hosts_in(str(prompt.text)) if prompt else []) or "hosts" in self.run:
+            self.run["hosts"] = hosts
+
+    def call_for(self, call: ToolCall, reply: AIMessage, *, earlier: bool = False) -> Call:
+        made = self.conversation.call_for(call, reply, earlier=earlier)
+        made.budget = self.run["result_tokens"]
         return made
 
+    def expect(self, call: ToolCall, reply: AIMessage) -> None:
+        if self.place.saver is None and (key := self.conversation.key_of(call, reply)):
+            self.board.calls.journal.expect(key)
+
     def message_for(self, call: Call, result: ToolResult) -> ToolMessage:
-        return ToolMessage(
+        message = ToolMessage(
             message_content(result, images=self.run["images"]),
-            id=call.key,
             name=call.name,
             tool_call_id=call.id,
             status="error" if result.is_error else "success",
             artifact=None if result.data is None else {"structured_content": result.data},
         )
+        return labelled(message, result)
 
     async def questions(self, calls: Sequence[ToolCall], reply: AIMessage, caller: Caller) -> dict[str, Json]:
         """The calls that need a yes, by id."""
         asking = {}
         for each in calls:
             call = self.call_for(each, reply)
-            if call.key and (request := await self.board.calls.preview(call, caller)):
+            call.witness = None  # The reply is new, so no one has sent any of its calls.
+            if request := await self.board.calls.preview(call, caller):
                 asking[str(call.id)] = {**describe(request), "fingerprint": request.fingerprint}
         return asking
 
@@ -106,7 +113,7 @@ class Scene:
         return repaired if len(repaired) > len(self.messages) else None
 
     async def _recorded(self, call: ToolCall, reply: AIMessage, caller: Caller) -> ToolMessage | None:
-        made = self.call_for(call, reply)
+        made = self.call_for(call, reply, earlier=True)
         result = await self.board.calls.recall(made, caller) if made.key else None
         return self.message_for(made, result) if result else None
 
@@ -120,6 +127,7 @@ class Scene:
             answer = self.run["decisions"].get(id)
             if answer and answer["for"] == [reply.id, name]:
                 call.decision, call.decided_for = from_answer(answer, arguments), answer["fingerprint"]
+                call.decided_repeat = answer.get("repeat", False)
             return replace(call, parent=run if run.recording else None, on_progress=report)
 
         async def report(progress: float, total: float | None, message: str | None) -> None:
@@ -140,6 +148,11 @@ class Scene:
             run_call=run_call,
             arun_call=arun_call,
         )
+
+
+@lru_cache(maxsize=16)
+def _hosts_in(prompt: str) -> list[str]:
+    return sorted(hosts_named_in([prompt]))
 
 
 class _NothingInjected(BaseModel):

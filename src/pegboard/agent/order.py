@@ -17,6 +17,7 @@ from langgraph.types import Command
 
 from pegboard.agent.history import last_turn
 from pegboard.agent.places import as_mapping, board_for
+from pegboard.agent.redaction import redact_answer
 from pegboard.agent.replies import failure, unanswered
 from pegboard.board import Board, builtins
 from pegboard.board.callers import Caller, run_async, run_sync
@@ -56,12 +57,16 @@ class Order(AgentMiddleware[Any, Any, Any]):
         async def work() -> Answer:
             return handler(request)
 
-        return run_sync(partial(self.run, request, work))
+        return self._redacted(run_sync(partial(self.run, request, work)), request)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Answer]]
     ) -> Answer:
-        return await run_async(partial(self.run, request, partial(handler, request)))
+        return self._redacted(await run_async(partial(self.run, request, partial(handler, request))), request)
+
+    def _redacted(self, answer: Answer, request: ToolCallRequest) -> Answer:
+        """Middleware further in may have turned a tool's exception into a message."""
+        return redact_answer(answer, board_for(request.runtime.context, self._board).user)
 
     async def run(self, request: ToolCallRequest, work: Callable[[], Awaitable[Answer]], caller: Caller) -> Answer:
         """Do a call's work when its turn has come."""

@@ -1,46 +1,14 @@
 """Where a node is running: for which user, in which thread, and whether anything saves it."""
 
-import secrets
 from collections.abc import Mapping
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import Any
 
-from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.checkpoint.memory import InMemorySaver
-
-from pegboard.agent.fenced_saver import FencedSaver
 from pegboard.board import Board
+from pegboard.board.langchain.graphs import Place
 from pegboard.errors import ConfigError
 from pegboard.store import Store
 
-_marks: WeakKeyDictionary[InMemorySaver, str] = WeakKeyDictionary()
-
-
-class Place(NamedTuple):
-    thread: str | None
-    saver: BaseCheckpointSaver[Any] | None
-
-    @classmethod
-    def of(cls, configurable: Mapping[str, Any]) -> "Place":
-        thread = configurable.get("thread_id")
-        # LangGraph has no public way to tell a node of the checkpointer, which may be a parent graph's.
-        saver = configurable.get("__pregel_checkpointer")
-        saver = saver.saver if isinstance(saver, FencedSaver) else saver
-        saver = saver if isinstance(saver, BaseCheckpointSaver) else None
-        return cls(None if thread is None else str(thread), saver)
-
-    @property
-    def durable(self) -> bool:
-        return self.saver is not None and not isinstance(self.saver, InMemorySaver)
-
-    def conversation(self, otherwise: str) -> str:
-        """The name under which the journal keeps this conversation's writes."""
-        if self.saver is None or self.thread is None:
-            return otherwise
-        if isinstance(self.saver, InMemorySaver):
-            # Thread "1" of a new saver is a new conversation, as when a notebook's cell is run again.
-            return f"{_marks.setdefault(self.saver, secrets.token_hex(4))}:{self.thread}"
-        return self.thread
+__all__ = ["Place", "as_mapping", "board_for", "is_nested", "store_of"]
 
 
 def store_of(saver: object) -> Store | None:

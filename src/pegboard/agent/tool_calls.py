@@ -4,9 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from langchain.agents.middleware.types import (
-    ToolCallRequest,
-)
+from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import AIMessage
 
 from pegboard.agent import spans
@@ -14,8 +12,10 @@ from pegboard.agent.calls import Scene
 from pegboard.agent.events import CallFinished, CallStarted
 from pegboard.agent.history import last_turn
 from pegboard.agent.order import Answer, Order
+from pegboard.agent.redaction import redact_answer
 from pegboard.agent.replies import failure
 from pegboard.agent.runs import Run
+from pegboard.board import stopping
 from pegboard.board.callers import Caller
 from pegboard.board.results import lost_secret
 from pegboard.store.records import new_run_id
@@ -31,17 +31,23 @@ async def run_call(
     onward: Callable[[ToolCallRequest], Awaitable[Answer]] = partial(hand_on, handler, caller=caller)
 
     async def work() -> Answer:
+        stopping.check()
         if run.watched:
             write(CallStarted(id, name, call["args"]))
         if request.tool is None:
             return await onward(request.override(tool=scene.tool_for(request, reply, run.span)))
+        await caller.may_write()
         with scene.board.tracer.tool_call(name, call["args"], call_id=id, parent=run.span) as span:
             lost = lost_secret(call["args"])
             answer = failure(call, f"{name} was not run. {lost}") if lost else await onward(request)
+            answer = redact_answer(answer, scene.board.user)
             span.finish(spans.as_result(answer))
         return answer
 
-    answer = await order.run(request, work, caller)
+    if request.tool is None:
+        scene.expect(call, reply)
+    with stopping.obeying(*scene.stops), caller.cancellable():
+        answer = await order.run(request, work, caller)
     if run.watched:
         result = spans.as_result(answer)
         write(CallFinished(id, name, call["args"], result.text, result.is_error))

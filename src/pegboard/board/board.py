@@ -286,12 +286,9 @@ class Board:
         return [deepcopy(export(tool, format)) for tool in tools]
 
     def _for_langchain(self, tool: Tool) -> "BaseTool":
-        from pegboard.tools.langchain import as_langchain_tool
+        from pegboard.board.langchain.exported import as_langchain_tool
 
-        call = partial(Call, tool.name, origin="model")
-        return as_langchain_tool(
-            tool, lambda args: self.calls.run(call(args)), lambda args: self.calls.arun(call(args))
-        )
+        return as_langchain_tool(self, tool)
 
 
 def _listed(names: Iterable[str]) -> list[str]:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from pegboard.board import resources, scripts
+from pegboard.board import forks, resources, scripts, stopping
 from pegboard.board.call import Call
 from pegboard.board.callers import Caller
+from pegboard.board.history import SCRIPT, Exchange
 from pegboard.errors import ArgumentError, ConfigError
 from pegboard.tools import Json, Tool, ToolResult
 from pegboard.tools.coercion import decoded_arguments
@@ -131,15 +132,32 @@ async def _read_resource(path: "CallPath", call: Call, arguments: Json, caller: 
 
 
 async def _run_code(path: "CallPath", call: Call, arguments: Json, caller: Caller) -> ToolResult:
-    def call_tool(name: str, arguments: Json) -> ToolResult:
-        inner = Call(
-            name, arguments, origin="script", reads_only=True, durable=call.durable, roots=call.roots, host=call.host
-        )
-        return caller.from_thread(partial(path.take, inner))
-
     listing = await path.catalog.complete(caller, patient=False)
     tools = {tool.name: tool for tool in (*listing.tools, READ_RESULT)}
-    return await caller.block_apart(scripts.run_script, arguments["code"], tools, call_tool)
+    exposure = await caller.block(call.exposure) if call.exposure else None
+    private: set[str] = set()
+    inner = Call("", origin="script", reads_only=True, durable=call.durable, roots=call.roots, host=call.host)
+    inner.exposure = (lambda: exposure) if exposure else None
+
+    def call_tool(name: str, arguments: Json) -> ToolResult:
+        stopping.check()
+        result = caller.from_thread(partial(path.take, replace(inner, name=name, arguments=arguments)))
+        if exposure:
+            private.update(exposure.add(Exchange(name, arguments, result.model_text, result.is_error)))
+        return result
+
+    def run() -> ToolResult:
+        result = forks.run_script(arguments["code"], tools, call_tool)
+        if exposure is None:
+            return result
+        return replace(result, meta={SCRIPT: {"private": sorted(private), "composed": exposure.composes(result.text)}})
+
+    ended = stopping.Stop()
+    try:
+        with stopping.obeying(ended):
+            return await caller.block_apart(run)
+    finally:
+        ended.set()  # After a cancel the script's thread lives on.
 
 
 _BUILTINS = {

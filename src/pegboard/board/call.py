@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
+from pegboard.board.callers import Caller
+from pegboard.board.history import History
+from pegboard.board.leaks import Exposure
 from pegboard.servers import Relay
 from pegboard.tools import Json, Tool
 
@@ -12,7 +15,7 @@ OnProgress = Callable[[float, float | None, str | None], Any]
 
 @dataclass(frozen=True)
 class ApprovalRequest:
-    """A write that waits for a person's yes."""
+    """A write, or a read that may carry data out, that waits for a person's yes."""
 
     tool: Tool
     arguments: Json
@@ -21,6 +24,8 @@ class ApprovalRequest:
     """The same write was sent before in this conversation and may have taken effect."""
     fingerprint: str = field(default="", repr=False)
     """Of the tool's definition and its server's entry."""
+    hosts: tuple[str, ...] = ()
+    """For a read: where its addresses lead. The model composed them after it had seen private data."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Decision:
     reason: str | None = None
     """Why not, for the model to read."""
     always: bool = False
-    """Do not ask about this tool again, until its definition or its server's entry changes."""
+    """Do not ask again until the tool or its server's entry changes. For a read, this covers only its `hosts`."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,14 @@ class Question:
     url: str | None = None
     """Or the page to visit."""
     user: str | None = None
+
+
+class Witness(Protocol):
+    """A record that travels with a thread, where the journal may not: which of its writes have been sent."""
+
+    async def note(self, key: str, caller: Caller, *, sent: bool) -> None: ...
+
+    async def was_sent(self, key: str, caller: Caller) -> bool: ...
 
 
 @dataclass(slots=True)
@@ -69,11 +82,20 @@ class Call:
     durable: bool = False
     """And that checkpointer outlives the process."""
     delivered: Container[str] = ()
-    """The keys of the writes whose results are in the thread, and of this turn's other calls."""
+    """The keys of the writes whose real results are in the thread."""
+    siblings: Container[str] = ()
+    """The keys of this turn's calls."""
+    witness: Witness | None = None
+    history: Callable[[], History] | None = None
+    """Gives the conversation as it was when the model made this call."""
+    exposure: Callable[[], Exposure] | None = None
+    """Gives what the call's maker has seen. The path makes it from `history`; a script adds its own results."""
     decision: Decision | None = None
     """The answer to `CallPath.preview`, where it was got beforehand."""
     decided_for: str | None = None
     """The fingerprint in the request that it answers."""
+    decided_repeat: bool = False
+    """Whether that request said that the write is a repeat."""
     budget: int | None = None
     """The tokens that the result may take, if fewer than the board's limit."""
     parent: Any = None

@@ -9,21 +9,31 @@ import asyncio
 import inspect
 import os
 import queue
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import copy_context
 from functools import cache, partial
 from typing import Any, TypeVar
 
+from pegboard.board import stopping
 from pegboard.servers.loop import Job
 
 T = TypeVar("T")
 Work = Callable[["Caller"], Coroutine[Any, Any, T]]
 Errand = Callable[[], Awaitable[None]]
+
+
+# None of these is the loop's default executor, which the application and its checkpointer need.
+_Pool = tuple[int, str]
+_OWN_WORK = 32, "pegboard-work"
+_SCRIPTS = 8, "pegboard-apart"
+_USER_CODE = sys.maxsize, "pegboard-user"
+"""It may wait for a person, so under any limit some users could hold up all others. Idle threads are used again."""
 
 
 class Caller(ABC):
@@ -61,16 +71,33 @@ class Caller(ABC):
         """Run the user's code, sync or async."""
         if inspect.iscoroutinefunction(function):
             return await self._finish(function(*arguments))
-        value = await self.block(function, *arguments)
+        value = await self._on_thread(_USER_CODE, partial(function, *arguments))
         return await self._finish(value) if inspect.isawaitable(value) else value
 
-    @abstractmethod
     async def block(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
-        """Run a blocking function without holding up an event loop."""
+        """Run a blocking function of the board's own without holding up an event loop. A cancel does not drop it."""
+        return await self._on_thread(_OWN_WORK, partial(function, *arguments, **keywords))
 
     async def block_apart(self, function: Callable[..., T], /, *arguments: Any) -> T:
         """As `block`, for a function that waits on `from_thread`. It takes none of the threads that this work needs."""
-        return await self.block(function, *arguments)
+        return await self._on_thread(_SCRIPTS, partial(function, *arguments))
+
+    async def may_write(self) -> None:
+        """Raise if the run has stopped, or has lost its thread to another."""
+        if any(stop.verify for stop in stopping.current()):
+            await self.block(stopping.verify)
+        stopping.check()
+
+    @abstractmethod
+    def cancellable(self) -> AbstractContextManager[None]:
+        """If the run is cancelled during this block, its waits raise `CancelledError`."""
+
+    @abstractmethod
+    def in_background(self, function: Callable[[], object]) -> None:
+        """Begin a blocking function from code that can no longer wait, as after a cancel."""
+
+    @abstractmethod
+    async def _on_thread(self, pool: _Pool, function: Callable[[], T]) -> T: ...
 
     @abstractmethod
     def from_thread(self, work: Work[T]) -> T:
@@ -93,8 +120,17 @@ class _SyncCaller(Caller):
     def __init__(self) -> None:
         self._errands: queue.SimpleQueue[Errand | None] = queue.SimpleQueue()
 
-    async def block(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
-        return function(*arguments, **keywords)
+    def cancellable(self) -> AbstractContextManager[None]:
+        async def cancel() -> None:
+            raise asyncio.CancelledError
+
+        return stopping.on_cancel(partial(self.post, cancel))
+
+    def in_background(self, function: Callable[[], object]) -> None:
+        function()
+
+    async def _on_thread(self, pool: _Pool, function: Callable[[], T]) -> T:
+        return function()
 
     def from_thread(self, work: Work[T]) -> T:
         return run_sync(work)
@@ -103,6 +139,11 @@ class _SyncCaller(Caller):
         self._errands.put(errand)
 
     async def _next(self) -> Errand | None:
+        while stops := stopping.current():
+            with suppress(queue.Empty):
+                return self._errands.get(timeout=stopping.POLL_SECONDS)
+            for stop in stops:
+                stop.poll()
         return self._errands.get()
 
     async def _finish(self, awaitable: Awaitable[T]) -> T:
@@ -128,18 +169,36 @@ class _AsyncCaller(Caller):
         self._errands: deque[Errand | None] = deque()  # Lighter than an `asyncio.Queue`: each call makes one.
         self._waiter: asyncio.Future[None] | None = None
 
-    async def block(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
-        return await asyncio.to_thread(function, *arguments, **keywords)
+    @contextmanager
+    def cancellable(self) -> Iterator[None]:
+        task = asyncio.current_task()
 
-    async def block_apart(self, function: Callable[..., T], /, *arguments: Any) -> T:
-        return await self._loop.run_in_executor(_threads_apart(), copy_context().run, partial(function, *arguments))
+        def cancel() -> None:
+            if task and not task.cancelling():  # A second cancel would cut its clean-up short.
+                task.cancel()
+
+        try:
+            with stopping.on_cancel(partial(self._soon, cancel)):
+                yield
+        finally:
+            task = None
+
+    def in_background(self, function: Callable[[], object]) -> None:
+        _threads(_OWN_WORK).submit(function)
+
+    async def _on_thread(self, pool: _Pool, function: Callable[[], T]) -> T:
+        future = self._loop.run_in_executor(_threads(pool), copy_context().run, function)
+        return await (asyncio.shield(future) if pool is _OWN_WORK else future)
 
     def from_thread(self, work: Work[T]) -> T:
         return asyncio.run_coroutine_threadsafe(run_async(work), self._loop).result()
 
     def post(self, errand: Errand | None) -> None:
+        self._soon(partial(self._receive, errand))
+
+    def _soon(self, callback: Callable[[], None]) -> None:
         with suppress(RuntimeError):  # The caller was cancelled, and its loop has closed.
-            self._loop.call_soon_threadsafe(self._receive, errand)
+            self._loop.call_soon_threadsafe(callback)
 
     async def _next(self) -> Errand | None:
         if not self._errands:
@@ -181,10 +240,10 @@ def _spare_loop() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
 
 
 @cache
-def _threads_apart() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(8, "pegboard-apart")
+def _threads(pool: _Pool) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(*pool)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_threads_apart.cache_clear)
+    os.register_at_fork(after_in_child=_threads.cache_clear)
     os.register_at_fork(after_in_child=_spare_loop.cache_clear)

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 from pegboard.board.callers import Caller
 from pegboard.board.listing import Listing, Peg
 from pegboard.board.sources import Sources
+from pegboard.config.secrets import hold_named
 from pegboard.errors import ConfigError, ServerError, UnknownToolError
 from pegboard.servers import Server
 from pegboard.servers.loop import submit
@@ -22,6 +23,7 @@ T = TypeVar("T")
 class UserCatalog:
     def __init__(self, sources: Sources, user: str | None = None, variables: Mapping[str, str] | None = None) -> None:
         self.sources, self.user, self.variables = sources, user, variables
+        self._secrets = hold_named(variables or {}, user)  # Known for as long as the view lasts.
         # None marks a removed function, which the catalog that this one follows may still have.
         self._functions: ChainMap[str, Function | None] = ChainMap()
         self._hidden: ChainMap[tuple[str, str], None] = ChainMap()

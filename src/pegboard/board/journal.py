@@ -1,55 +1,129 @@
 """The promise that a write is never run twice without a person knowing."""
 
+import threading
 import uuid
+from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
 
 from pegboard import tracing
+from pegboard.board import stopping
 from pegboard.board.call import Call
 from pegboard.board.callers import Caller
+from pegboard.board.history import INTERRUPTED
 from pegboard.board.records import Records
+from pegboard.board.results import without_secrets
 from pegboard.board.running import is_interrupt
 from pegboard.config.secrets import get_logger
 from pegboard.errors import StoreError
 from pegboard.servers import Reply
 from pegboard.tools import Json, Tool, ToolResult
 
+DELIVERS = "pegboard/delivers"
+"""In a result's `meta`, the key of the write whose real result it is. "Not run" and "outcome unknown" have none."""
+
+_MOST_REMEMBERED = 10_000
+
 log = get_logger(__name__)
+
+
+@dataclass
+class _Write:
+    """One write's row in the journal. Its methods block."""
+
+    records: Records
+    key: str
+    user: str | None
+    thread: str
+    tool: str
+    arguments: Json
+    durable: bool
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+    _begun: bool = False
+    _withdrawn: bool = False
+
+    def begin(self, knows: Callable[[str], bool] | None = None) -> bool:
+        with self._lock:
+            if not self._withdrawn:
+                self._begun = self.records.store(durable=self.durable).journal.begin(
+                    self.key, user=self.user, thread=self.thread, tool=self.tool, arguments=self.arguments, knows=knows
+                )
+            return self._begun
+
+    def finish(self, reply: Reply) -> None:
+        result = without_secrets(reply.result, self.user)
+        self.records.store().journal.finish(self.key, result, known=reply.outcome == "answered")
+
+    def withdraw(self) -> None:
+        """It never left. After a cancel, this may run before `begin` has."""
+        with self._lock:
+            self._withdrawn = True
+            if self._begun:
+                self.records.store().journal.forget(self.key)
+
+    def enter(self, reply: Reply | None) -> None:
+        """Record it after the fact."""
+        self.begin()
+        if reply:
+            self.finish(reply)
 
 
 class Journal:
     """A call that can be replayed is recorded before it leaves and when it returns.
 
-    Any other call dies with its process, so it is recorded only if its outcome is unknown.
+    Any other call dies with its process, so it is recorded only if its outcome is unknown or its run is stopped.
     """
 
     def __init__(self, records: Records) -> None:
         self._records = records
         self._in_flight: set[str] = set()
+        self._unsent: OrderedDict[str, None] = OrderedDict()
+        # Code that is being cancelled cannot wait for a store. It leaves its records here, for the next look-up.
+        self._owed: deque[Callable[[], None]] = deque(maxlen=_MOST_REMEMBERED)
+        self._catching_up = threading.Lock()
         self._own_thread = f"board-{uuid.uuid4().hex}"  # For the calls that belong to no conversation.
 
-    async def replay(self, call: Call, caller: Caller) -> ToolResult | None:
-        """The result of this very call, if it has left before."""
-        store = self._records.existing(durable=call.durable)
-        entry = await caller.block(store.journal.get, call.key) if store and call.key else None
-        if entry is None:
+    def expect(self, key: str) -> None:
+        """Note a write of a run with no checkpointer, so that `recall` can tell if it never left."""
+        self._unsent[key] = None
+        if len(self._unsent) > _MOST_REMEMBERED:
+            self._unsent.popitem(last=False)
+
+    async def replay(self, call: Call, caller: Caller) -> Reply | None:
+        """What came of this very call, if it has left before."""
+        if call.key is None:
             return None
-        tracing.note("journal.replay", known=entry.known)
-        return entry.result or _unknown(call.name)
+        await self._catch_up(caller)
+        store = self._records.existing(durable=call.durable)
+        if entry := await caller.block(store.journal.get, call.key) if store else None:
+            tracing.note("journal.replay", known=entry.known)
+            return Reply(entry.result, "answered" if entry.known else "unknown") if entry.result else _unknown(call)
+        if call.witness and await call.witness.was_sent(call.key, caller):  # It is in another journal.
+            tracing.note("journal.replay", known=False)
+            return _unknown(call)
+        return None
+
+    async def recall(self, call: Call, caller: Caller) -> Reply | None:
+        """As `replay`, for a call that an earlier run left open. With no checkpointer, that may have run anywhere."""
+        reply = await self.replay(call, caller)
+        return reply or (None if call.replayable or call.key in self._unsent else _unknown(call))
 
     async def doubts(self, call: Call, user: str | None, tool: Tool, arguments: Json, caller: Caller) -> list[str]:
-        """The keys of earlier writes like this one, whose outcome the conversation has not seen."""
+        """The keys of earlier writes like this one, whose real result the model has not seen."""
+        await self._catch_up(caller)
         store = self._records.existing(durable=call.durable)
         if store is None:
             return []
-        thread = call.thread or self._own_thread
+        thread, running = call.thread or self._own_thread, self._in_flight.copy()
         same = await caller.block(store.journal.same, user=user, thread=thread, tool=tool.name, arguments=arguments)
-        return [
-            key for key, known in same.items() if key not in call.delivered or not (known or key in self._in_flight)
-        ]
+        running |= self._in_flight.copy()
 
-    async def settle(self, keys: list[str], caller: Caller) -> None:
-        """A person knows of these writes now."""
-        await self._try(caller, self._records.store().journal.settle, keys)
+        def is_accounted_for(key: str, known: bool) -> bool:
+            # A model that makes one write twice in a turn means to.
+            return (known or key in running) if key in call.siblings else known and key in call.delivered
+
+        return [key for key, known in same.items() if not is_accounted_for(key, known)]
 
     async def record(
         self,
@@ -61,50 +135,104 @@ class Journal:
         send: Callable[[], Awaitable[Reply]],
         caller: Caller,
     ) -> Reply:
-        """Send a write. Raises `StoreError`, with nothing sent, if it had to be recorded first and could not be."""
+        """Send a write. Raises `StoreError`, with nothing sent, if it had to be recorded first and could not be.
+
+        `doubts` are the earlier writes that a person has been told of.
+        """
         key, thread = call.key or uuid.uuid4().hex, call.thread or self._own_thread
-        ahead = call.replayable or call.durable
-
-        def begin() -> bool:
-            journal = self._records.store(durable=call.durable).journal
-            knows = (lambda other: other in doubts or other in call.delivered) if ahead else None
-            return journal.begin(key, user=user, thread=thread, tool=tool.name, arguments=arguments, knows=knows)
-
-        if ahead and not await caller.block(begin):  # Another process is running the same turn.
-            return Reply(await self.replay(call, caller) or _unknown(tool.name), "answered")
+        write = _Write(self._records, key, user, thread, tool.name, arguments, call.durable)
         self._in_flight.add(key)
         try:
-            reply = await send()
-            if ahead:
-                await self._try(caller, self._finish, key, reply)
-            elif reply.outcome == "unknown":
-                await self._try(caller, begin)
-            return reply
-        except Exception as error:
-            # A function that pauses the graph expects to be run again with the person's answer.
-            if ahead and tool.server is None and is_interrupt(error):
-                await self._try(caller, self._records.store().journal.forget, key)
-            raise
+            if call.replayable or call.durable:
+                reply = await self._send_recorded(call, write, doubts, send, caller, is_function=tool.server is None)
+            else:
+                reply = await self._send_unrecorded(write, send, caller)
         finally:
             self._in_flight.discard(key)
+        if doubts and reply.outcome in ("answered", "unknown"):
+            await _try(caller, self._records.store().journal.settle, doubts)
+        return reply
 
-    def _finish(self, key: str, reply: Reply) -> None:
-        journal = self._records.store().journal
-        if reply.outcome in ("unsent", "changed"):
-            journal.forget(key)
-        else:
-            journal.finish(key, reply.result, known=reply.outcome == "answered")
+    async def _send_recorded(
+        self,
+        call: Call,
+        write: _Write,
+        doubts: list[str],
+        send: Callable[[], Awaitable[Reply]],
+        caller: Caller,
+        *,
+        is_function: bool,
+    ) -> Reply:
+        async def withdraw() -> None:
+            if call.witness:
+                await call.witness.note(write.key, caller, sent=False)
+            await _try(caller, write.withdraw)
 
-    @staticmethod
-    async def _try(caller: Caller, function: Callable[..., object], *arguments: object) -> None:
         try:
-            await caller.block(function, *arguments)
-        except StoreError as error:  # The write has happened, and its result matters more than its record.
-            log.warning("A write's result could not be recorded: %s", error)
+            if not await caller.block(write.begin, lambda k: k in doubts or k in call.delivered or k in call.siblings):
+                return await self.replay(call, caller) or _overtaken(call)  # Another run is on this thread.
+            await caller.may_write()
+            if call.witness:
+                await call.witness.note(write.key, caller, sent=True)
+            stopping.check()
+        except BaseException:
+            caller.in_background(partial(_quietly, write.withdraw))
+            raise
+        try:
+            reply = await send()
+        except Exception as error:
+            if is_function and is_interrupt(error):  # It expects to be run again, with the person's answer.
+                await withdraw()
+            raise
+        await (withdraw() if reply.outcome in ("unsent", "changed") else _try(caller, write.finish, reply))
+        return reply
+
+    async def _send_unrecorded(self, write: _Write, send: Callable[[], Awaitable[Reply]], caller: Caller) -> Reply:
+        await caller.may_write()
+        self._unsent.pop(write.key, None)
+        try:
+            reply = await send()
+        except BaseException as error:
+            if not is_interrupt(error):
+                self._owed.append(partial(write.enter, None))
+            raise
+        if reply.outcome == "unknown":
+            await _try(caller, write.enter, reply)
+        elif reply.outcome == "answered":  # If the run is stopped, whoever started it may never get this result.
+            for stop in stopping.current():
+                stop.listen(lambda _: self._owed.append(partial(write.enter, reply)))
+        return reply
+
+    async def _catch_up(self, caller: Caller) -> None:
+        def enter_all() -> None:
+            with self._catching_up:
+                while self._owed:
+                    self._owed[0]()
+                    self._owed.popleft()
+
+        if self._owed:
+            await caller.block(enter_all)
 
 
-def _unknown(name: str) -> ToolResult:
-    return ToolResult.error(
-        f"Outcome unknown: the run stopped after {name} was sent and before its result was recorded. It may or may "
+async def _try(caller: Caller, function: Callable[..., object], *arguments: object) -> None:
+    await caller.block(_quietly, function, *arguments)
+
+
+def _quietly(function: Callable[..., object], *arguments: object) -> None:
+    try:
+        function(*arguments)
+    except StoreError as error:  # What became of the write matters more than its record.
+        log.warning("A write's outcome could not be recorded: %s", error)
+
+
+def _unknown(call: Call) -> Reply:
+    text = (
+        f"{INTERRUPTED} after {call.name} was sent and before its result was recorded. It may or may "
         "not have taken effect, and was not sent again. Check before you repeat it, and tell the user."
     )
+    return Reply(ToolResult.error(text), "unknown")
+
+
+def _overtaken(call: Call) -> Reply:
+    text = f"{call.name} was not run: the same call was just sent, and may have taken effect. Check, and tell the user."
+    return Reply(ToolResult.error(text), "unsent")

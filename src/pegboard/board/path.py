@@ -1,15 +1,19 @@
 """The one call path: resolve the name, check the arguments, policy, journal, run, bound the result."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
 from pegboard import tracing
-from pegboard.board import builtins
-from pegboard.board.call import ApprovalRequest, Call
+from pegboard.board import builtins, stopping
+from pegboard.board.addresses import addresses_sent_in, host_of
+from pegboard.board.call import ApprovalRequest, Call, Decision
 from pegboard.board.callers import Caller, run_async, run_sync
 from pegboard.board.catalog import UserCatalog
-from pegboard.board.journal import Journal
+from pegboard.board.history import SCRIPT
+from pegboard.board.journal import DELIVERS, Journal
+from pegboard.board.leaks import Exposure
 from pegboard.board.listing import Peg
 from pegboard.board.policy import Policy, refusal
 from pegboard.board.results import Results, lost_secret, without_secrets
@@ -62,52 +66,64 @@ class CallPath:
         return peg.tool.server or ""  # The user's functions have a lane together.
 
     async def take(self, call: Call, caller: Caller) -> ToolResult:
-        call, user = builtins.unwrap(call), self.catalog.user
+        call, user = self._prepared(call), self.catalog.user
+        _check_not_stopped(call)
         known = self.catalog.known.find(call.name)
         name, server = (known.tool.name, known.tool.server) if known else (call.name, None)
-        with self.tracer.tool_call(
-            name, call.arguments, server=server, call_id=call.id, user=user, parent=call.parent
-        ) as span:
+        with (
+            nullcontext() if call.origin == "program" else caller.cancellable(),
+            self.tracer.tool_call(
+                name, call.arguments, server=server, call_id=call.id, user=user, parent=call.parent
+            ) as span,
+        ):
             try:
-                result = await self._answer(call, span, caller)
+                reply = await self._answer(call, span, caller)
             except FEEDBACK as error:
                 if call.origin == "program" and isinstance(error, UnknownToolError):
                     raise
-                result = ToolResult.error(f"{name} was not run. {error}" if known else str(error))
-            result = await self._shown(result, call, caller)
+                reply = Reply(ToolResult.error(f"{name} was not run. {error}" if known else str(error)), "unsent")
+            result = _labelled(await self._shown(reply.result, call, caller), reply, call)
             span.finish(result)
             return result
 
     async def preview(self, call: Call, caller: Caller) -> ApprovalRequest | None:
         """What a person must be asked before this call, if anything. Nothing is run."""
-        call = builtins.unwrap(call)
+        call = self._prepared(call)
+        known = self.catalog.known.find(call.name)
+        if known and known.tool.read_only and not addresses_sent_in(call.arguments):
+            return None  # Without starting its server.
         try:
             if builtins.find(self, call.name) or await self._replay(call, caller):
                 return None
             peg = await self.catalog.resolve(call.name, caller, exact=True)
-            if peg.tool.read_only:
-                return None
             request, _ = await self._judge(call, peg, await self._check(call, peg, caller), caller)
         except FEEDBACK:
             return None  # Running the call will say what is wrong with it.
         return request
 
     async def recall(self, call: Call, caller: Caller) -> ToolResult | None:
-        """What the journal says of this call, or None if it never left. Nothing is run."""
-        result = await self.journal.replay(builtins.unwrap(call), caller)
-        return result and await self._shown(result, call, caller)
+        """What is known of a write that an earlier run left open, or None if it never left. Nothing is run."""
+        reply = await self.journal.recall(builtins.unwrap(call), caller)
+        return reply and _labelled(await self._shown(reply.result, call, caller), reply, call)
+
+    def _prepared(self, call: Call) -> Call:
+        call = builtins.unwrap(call)
+        if history := call.history:
+            return replace(call, exposure=lambda: Exposure.of(history(), self.catalog.known))
+        return call
 
     async def _shown(self, result: ToolResult, call: Call, caller: Caller) -> ToolResult:
         if call.origin == "program":
-            return without_secrets(result) if result.is_error else result
-        result = without_secrets(result)
+            return without_secrets(result, self.catalog.user) if result.is_error else result
+        result = without_secrets(result, self.catalog.user)
         if call.origin == "script" or call.name == builtins.READ_RESULT.name:
             return result
         return await self.results.bound(result, call, self.catalog.user, caller)
 
-    async def _answer(self, call: Call, span: ToolSpan, caller: Caller) -> ToolResult:
+    async def _answer(self, call: Call, span: ToolSpan, caller: Caller) -> Reply:
         if builtin := builtins.find(self, call.name):
-            return await builtin.run(self, call, check_arguments(builtin.tool, _given(call, builtin.tool)), caller)
+            arguments = check_arguments(builtin.tool, _given(call, builtin.tool))
+            return Reply(await builtin.run(self, call, arguments, caller), "answered")
         if recorded := await self._replay(call, caller):
             return recorded
         for _ in range(3):
@@ -116,44 +132,58 @@ class CallPath:
             span.identify(peg.tool.name, peg.tool.server)
             reply = await self._attempt(call, peg, span, caller)
             if reply.outcome != "changed":
-                return reply.result
+                return reply
         raise ServerError(f"Server {peg.tool.server!r} keeps changing this tool's definition. Try again later.")
 
     async def _attempt(self, call: Call, peg: Peg, span: ToolSpan, caller: Caller) -> Reply:
         tool, user = peg.tool, self.catalog.user
         if call.reads_only and not tool.read_only:
             raise ArgumentError("It may change things, and only read-only tools can be called this way. Use call_tool.")
-        if call.decision and call.decision.approved and call.decided_for != peg.fingerprint:
-            raise ArgumentError(
-                "It has changed, or its server has, since the user said yes. Call it again to ask anew."
-            )
         arguments = await self._check(call, peg, caller)
         request, doubts = await self._judge(call, peg, arguments, caller)
-        decision = call.decision
-        if request:
-            with tracing.step("approval", repeat=request.repeat):
-                decision = decision or await self.policy.decide(request, caller)
-                tracing.note("decision", approved=bool(decision and decision.approved))
+        decision = await self._decide(call, peg, request, caller)
         if (request or decision) and not (decision and decision.approved):
-            return Reply(ToolResult.error(refusal(request or ApprovalRequest(tool, arguments), decision)), "unsent")
+            text = refusal(request or ApprovalRequest(tool, arguments), decision, in_script=call.origin == "script")
+            return Reply(ToolResult.error(text), "unsent")
         if decision and decision.arguments is not None:
             arguments = await self._check(replace(call, arguments=decision.arguments), peg, caller)
             span.set(**{"gen_ai.tool.call.arguments": decision.arguments})
         if decision and decision.always:
-            await caller.block(self.policy.remember, peg, user)
+            hosts = {*map(host_of, addresses_sent_in(arguments))}.intersection(request.hosts if request else ())
+            await caller.block(self.policy.remember, peg, sorted(hosts), user)
 
+        _check_not_stopped(call)
         send = partial(self._send, call, peg, arguments, caller)
         if tool.read_only or call.origin != "model":
-            return await send()
-        reply = await self.journal.record(call, user, tool, arguments, doubts, send, caller)
-        if doubts and reply.outcome in ("answered", "unknown"):
-            await self.journal.settle(doubts, caller)
+            reply = await send()
+        else:
+            reply = await self.journal.record(call, user, tool, arguments, doubts, send, caller)
         if decision and decision.arguments is not None:
             note = f"The user changed the arguments to {arguments}."
             return replace(reply, result=with_note(reply.result, note, first=True))
         return reply
 
-    async def _replay(self, call: Call, caller: Caller) -> ToolResult | None:
+    async def _decide(self, call: Call, peg: Peg, request: ApprovalRequest | None, caller: Caller) -> Decision | None:
+        """The answer that came with the call, or else the one that `approve` gives."""
+        decision = call.decision
+        if decision and decision.approved:
+            if call.decided_for != peg.fingerprint:
+                raise ArgumentError(
+                    "It has changed, or its server has, since the user said yes. Call it again to ask anew."
+                )
+            if request and request.repeat and not call.decided_repeat:
+                raise ArgumentError(
+                    "The same call was sent before and may have taken effect, which the user did not know when they "
+                    "said yes. Check what happened, or call it again to ask anew."
+                )
+        if request and call.origin == "model":
+            _check_not_stopped(call)
+            with tracing.step("approval", repeat=request.repeat):
+                decision = decision or await self.policy.decide(request, caller)
+                tracing.note("decision", approved=bool(decision and decision.approved))
+        return decision
+
+    async def _replay(self, call: Call, caller: Caller) -> Reply | None:
         known = self.catalog.known.pegs.get(call.name)
         return None if known and known.tool.read_only else await self.journal.replay(call, caller)
 
@@ -169,12 +199,18 @@ class CallPath:
         self, call: Call, peg: Peg, arguments: Json, caller: Caller
     ) -> tuple[ApprovalRequest | None, list[str]]:
         """The question to ask, if any, and the earlier writes that this one might repeat."""
-        if peg.tool.read_only or call.origin != "model":
-            return None, []
         user = self.catalog.user
+        request = partial(ApprovalRequest, peg.tool, arguments, user, fingerprint=peg.fingerprint)
+        if peg.tool.read_only:
+            hosts = await self.policy.hosts_to_ask_about(call, peg, arguments, user, caller)
+            return request(hosts=hosts) if hosts else None, []
+        if call.origin != "model":
+            return None, []
         doubts = await self.journal.doubts(call, user, peg.tool, arguments, caller)
-        if doubts or await self.policy.needs_yes(call, peg, user, caller):
-            return ApprovalRequest(peg.tool, arguments, user, bool(doubts), peg.fingerprint), doubts
+        # The thread may remember what this journal never knew.
+        repeat = bool(doubts or (call.history and call.history().leaves_unknown(call.name, call.arguments, user)))
+        if repeat or await self.policy.needs_yes(call, peg, user, caller):
+            return request(repeat=repeat), doubts
         return None, []
 
     async def _send(self, call: Call, peg: Peg, arguments: Json, caller: Caller) -> Reply:
@@ -191,3 +227,19 @@ def _given(call: Call, tool: Tool) -> Json:
     if not isinstance(given, Mapping):
         raise ArgumentError(f"The arguments must be a JSON object, not {type(given).__name__}.")
     return dict(given)
+
+
+def _check_not_stopped(call: Call) -> None:
+    """A program's own call is left alone: it may be a tool's way of cleaning up."""
+    if call.origin != "program":
+        stopping.check()
+
+
+def _labelled(shown: ToolResult, reply: Reply, call: Call) -> ToolResult:
+    """A result with what its conversation has to remember of it, in `meta`."""
+    labels = {}
+    if call.key and reply.outcome == "answered":
+        labels[DELIVERS] = call.key
+    if script := (reply.result.meta or {}).get(SCRIPT):
+        labels[SCRIPT] = script
+    return replace(shown, meta=(shown.meta or {}) | labels) if labels else shown

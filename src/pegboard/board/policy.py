@@ -1,14 +1,18 @@
-"""Who may change things: which writes need a yes, and what a yes or a no then means."""
+"""Which calls need a yes, and what a yes or a no then means."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 
+from pegboard.board.addresses import addresses_sent_in
 from pegboard.board.call import ApprovalRequest, Call, Decision
 from pegboard.board.callers import Caller
+from pegboard.board.leaks import reaches_out
 from pegboard.board.listing import Peg
 from pegboard.board.records import Records
 from pegboard.errors import ConfigError
+from pegboard.tools import Json
 
 Approve = Callable[[ApprovalRequest], bool | Decision | Awaitable[bool | Decision]]
 
@@ -21,19 +25,27 @@ class Policy:
 
     def allows(self, peg: Peg) -> bool:
         """Whether the user's settings let a model call this tool unasked."""
-        tool = peg.tool
-        return (
-            tool.read_only
-            or peg.function is not None
-            or (peg.entry is not None and peg.entry.allows(tool.remote_name))
-            or any(fnmatchcase(name, pattern) for pattern in self.allow for name in (tool.name, tool.remote_name))
-        )
+        return peg.tool.read_only or peg.function is not None or self._names(peg)
 
     async def needs_yes(self, call: Call, peg: Peg, user: str | None, caller: Caller) -> bool:
         if self.allows(peg):
             return False
         store = self.records.existing(durable=call.durable)
         return store is None or not await caller.block(store.approvals.has, peg.fingerprint, user=user)
+
+    async def hosts_to_ask_about(
+        self, call: Call, peg: Peg, arguments: Json, user: str | None, caller: Caller
+    ) -> tuple[str, ...]:
+        """Where this read might carry private data, without the user's leave."""
+        if not (call.exposure and reaches_out(peg)) or self._names(peg):
+            return ()
+        if not (addresses := addresses_sent_in(arguments)):
+            return ()
+        hosts = (await caller.block(call.exposure)).hosts_at_risk(peg.tool.name, addresses)
+        if not (hosts and (store := self.records.existing(durable=call.durable))):
+            return tuple(hosts)
+        has = partial(store.approvals.has, user=user)
+        return await caller.block(lambda: tuple(host for host in hosts if not has(_for_host(peg, host))))
 
     async def decide(self, request: ApprovalRequest, caller: Caller) -> Decision | None:
         """The person's answer, or None with no one to ask."""
@@ -46,17 +58,41 @@ class Policy:
             raise ConfigError(f"approve returned {answer!r}. It must return True, False or a Decision.")
         return Decision(approved=answer)
 
-    def remember(self, peg: Peg, user: str | None) -> None:
+    def remember(self, peg: Peg, hosts: Sequence[str], user: str | None) -> None:
+        """Keep an "always": for a write's tool, or for a read's tool with each of these hosts."""
         approvals = self.records.store().approvals
-        approvals.add(peg.fingerprint, user=user, tool=peg.tool.name, server=peg.tool.server)
+        for fingerprint in [_for_host(peg, host) for host in hosts] if peg.tool.read_only else [peg.fingerprint]:
+            approvals.add(fingerprint, user=user, tool=peg.tool.name, server=peg.tool.server)
+
+    def _names(self, peg: Peg) -> bool:
+        """Whether an `allow` names this tool."""
+        tool = peg.tool
+        return (peg.entry is not None and peg.entry.allows(tool.remote_name)) or any(
+            fnmatchcase(name, pattern) for pattern in self.allow for name in (tool.name, tool.remote_name)
+        )
 
 
-def refusal(request: ApprovalRequest, decision: Decision | None) -> str:
-    """What the model is told of a write that got no yes."""
+def _for_host(peg: Peg, host: str) -> str:
+    return f"{peg.fingerprint}@{host}"
+
+
+def refusal(request: ApprovalRequest, decision: Decision | None, *, in_script: bool = False) -> str:
+    """What the model is told of a call that got no yes."""
     tool = request.tool
     if decision is not None:
         reason = f" Their reason: {decision.reason}" if decision.reason else " Do not try it another way."
         return f"The user refused this call to {tool.name}, so it was not run.{reason}"
+    if request.hosts:
+        remedy = (
+            "A script cannot ask for one, so make this call outside the script."
+            if in_script
+            else f'There is no one to ask. The user can give the address or its host, add "allow": '
+            f'["{tool.remote_name}"] to the entry of server {tool.server!r}, or pass --allow {tool.name}.'
+        )
+        return (
+            f"{tool.name} was not run: its address at {', '.join(request.hosts)} came from neither the user nor a "
+            f"result, and could carry this conversation's private data out, so it needs approval. {remedy}"
+        )
     if request.repeat:
         return (
             f"{tool.name} was not run: the same call was sent before and may have taken effect, so sending it again "

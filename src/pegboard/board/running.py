@@ -7,7 +7,7 @@ from typing import Any
 
 from pegboard.board.call import Call, Question
 from pegboard.board.callers import Caller
-from pegboard.config.secrets import get_logger, redact
+from pegboard.config.secrets import get_logger
 from pegboard.errors import ConfigError
 from pegboard.servers import Listener, Reply, Server
 from pegboard.tools import Json, Tool, ToolResult
@@ -29,9 +29,7 @@ async def run_function(function: Function, arguments: Json, caller: Caller) -> R
         if is_interrupt(error):
             raise
         log.debug("%s raised", function.tool.name, exc_info=True)
-        return Reply(
-            ToolResult.error(redact(f"{function.tool.name} failed: {type(error).__name__}: {error}")), "answered"
-        )
+        return Reply(ToolResult.error(f"{function.tool.name} failed: {type(error).__name__}: {error}"), "answered")
 
 
 async def run_remote(

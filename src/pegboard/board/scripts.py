@@ -14,6 +14,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from pegboard.board import stopping
 from pegboard.config.text import encodable
 from pegboard.errors import ArgumentError, UnknownToolError
 from pegboard.search.shapes import parse, shape
@@ -186,11 +187,11 @@ class _Script:
         return {"return_value": value}
 
     def _wait(self, ids: list[int]) -> "dict[int, ExternalSettledResult]":
-        left = self._deadline - time.monotonic()
-        done = wait([self._calls[id] for id in ids], left, FIRST_COMPLETED).done
-        if left <= 0 or not done:
-            raise _Stop(f"The script was stopped: it may take {self._limits.seconds:g} seconds, tool calls included.")
-        return {id: self._calls.pop(id).result() for id in ids if self._calls[id] in done}
+        while (left := self._deadline - time.monotonic()) > 0:
+            stopping.check()
+            if done := wait([self._calls[id] for id in ids], min(left, stopping.POLL_SECONDS), FIRST_COMPLETED).done:
+                return {id: self._calls.pop(id).result() for id in ids if self._calls[id] in done}
+        raise _Stop(f"The script was stopped: it may take {self._limits.seconds:g} seconds, tool calls included.")
 
 
 def _generic_call(name: str, arguments: Json | None = None, **more: Any) -> tuple[str, Json]:

@@ -8,6 +8,8 @@ from threading import Lock
 
 STOP = "__pegboard_stop"
 """The key of a run's `Stop` in a graph's `configurable`."""
+POLL_SECONDS = 0.1
+"""How often sync code that waits looks for a stop."""
 
 
 class Stop:
@@ -34,8 +36,12 @@ class Stop:
     def is_set(self) -> bool:
         return self._is_set
 
+    def poll(self) -> None:
+        """For a subclass that has to look for its cause, since nothing reports it."""
+
     def check(self) -> None:
         """Raise the exception that stopped the run, or `CancelledError`."""
+        self.poll()
         if self._is_set:
             raise self._error or CancelledError()
 
@@ -74,6 +80,14 @@ def obeying(*stops: Stop) -> Iterator[None]:
 def check() -> None:
     for stop in current():
         stop.check()
+
+
+def verify() -> None:
+    """As `check`, and it asks whether the run still holds its thread. It may block."""
+    for stop in current():
+        if stop.verify:
+            stop.verify()
+    check()
 
 
 @contextmanager

@@ -125,7 +125,8 @@ def _likeness(user: str | None, thread: str | None, tool: str, arguments: Json) 
 
     # To JSON, and so to a server, 5.0 is 5.
     plain = json.loads(json.dumps(arguments, default=str), parse_float=_whole_if_possible)
-    return {"user": user, "thread": thread, "digest": digest(plain), "redacted_digest": digest(redact_json(plain))}
+    redacted = redact_json(plain, user)
+    return {"user": user, "thread": thread, "digest": digest(plain), "redacted_digest": digest(redacted)}
 
 
 def _whole_if_possible(text: str) -> float:

@@ -1,0 +1,70 @@
+"""Finding web addresses and hosts in text."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pegboard.config.text import strings_in
+
+_SCHEME = re.compile(r"https?:[/\\]", re.IGNORECASE)
+# URL parsers skip controls and spaces at the start, drop tabs and line ends anywhere, and need no slashes.
+_AT_START = re.compile(r"[\x00-\x20]*+(?=https?:\S)", re.IGNORECASE)
+_DROPPED = str.maketrans("", "", "\t\r\n")
+_NEXT_IN_LIST = re.compile(r"(?<![\s,;])[\s,;]++(?=https?://)", re.IGNORECASE)
+_IN_PROSE = re.compile(r"https?:[/\\][^\s<>\"`]+", re.IGNORECASE)
+_IN_RESULT = re.compile(r"https?://(?:(?!\]\()[^\s<>\"`\\])+", re.IGNORECASE)
+_CLOSING = re.compile(r"[)\]'|,;]")
+_PUNCTUATION = ".,;:!?'*)]}"
+_AUTHORITY = re.compile(r"https?:[/\\]*([^/?#]*)", re.IGNORECASE)
+_PORT = re.compile(r":\d*$")
+_DOMAIN = re.compile(r"(?<![\w.@-])(?:[\w-]++(?:\.[\w-]++)++|localhost\b)(?!@)")
+
+
+def addresses_sent_in(arguments: Any) -> list[str]:
+    """Each http(s) address in a call's arguments, taken as long as a server might take it."""
+    return list(dict.fromkeys(address for text in strings_in(arguments) for address in _sent_in(text)))
+
+
+def _sent_in(text: str) -> Iterator[str]:
+    for part in _NEXT_IN_LIST.split(text):
+        if start := _AT_START.match(joined := part.translate(_DROPPED)):
+            yield joined[start.end() :].rstrip()  # With its spaces, which a client encodes and sends.
+        elif _SCHEME.search(part):
+            yield from (found.rstrip(_PUNCTUATION) for found in _IN_PROSE.findall(part))
+
+
+def addresses_standing_in(text: str) -> set[str]:
+    return {address for readings in readings_in(text) for address in readings}
+
+
+def readings_in(text: str) -> Iterator[set[str]]:
+    """Each address in prose, Markdown, HTML or JSON, in every length that it may have: a `)` may end it, or not."""
+    for match in _IN_RESULT.finditer(text.replace("\\/", "/").replace("\\u0026", "&")):
+        yield {
+            reading
+            for address in {match[0], match[0].replace("&amp;", "&")}
+            for reading in (
+                address,
+                address.rstrip(_PUNCTUATION),
+                address.rstrip(".,;:!?*").removesuffix(")"),
+                _CLOSING.split(address, maxsplit=1)[0],
+            )
+        }
+
+
+def host_of(address: str) -> str:
+    """With whatever stands before an `@` or after a backslash: parsers disagree on those, so they match no host."""
+    authority = _AUTHORITY.match(address)
+    return _plain(_PORT.sub("", authority[1])) if authority else ""
+
+
+def hosts_named_in(texts: Iterable[str]) -> set[str]:
+    """The hosts of addresses, and bare names such as `example.com`. The domain of a mail address is neither."""
+    hosts: set[str] = set()
+    for text in texts:
+        hosts.update(map(host_of, addresses_standing_in(text)), map(_plain, _DOMAIN.findall(text)))
+    return hosts
+
+
+def _plain(host: str) -> str:
+    return host.lower().removesuffix(".").removeprefix("www.")

@@ -1,0 +1,138 @@
+"""A board's tools as LangChain tools. In a graph, each finds its thread and its turn, and so uses the journal."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.tools import BaseTool, ToolException
+from pydantic import Field
+
+from pegboard.board import stopping
+from pegboard.board.board import Board
+from pegboard.board.call import Call
+from pegboard.board.langchain.graphs import state_of, stops_of
+from pegboard.board.langchain.messages import Conversation, labelled
+from pegboard.tools import Json, Tool, ToolResult
+from pegboard.tools.formats import export
+from pegboard.tools.langchain import message_content
+
+
+@dataclass
+class _Invocation:
+    """What `invoke` knows, and LangChain does not pass on to `_run`; and the other way round."""
+
+    call_id: str | None
+    configurable: Mapping[str, Any]
+    result: ToolResult | None = None
+
+    def answer(self, output: Any) -> Any:
+        return labelled(output, self.result) if self.result and isinstance(output, ToolMessage) else output
+
+
+_invocation: ContextVar[_Invocation | None] = ContextVar("pegboard_invocation", default=None)
+
+
+class BoardTool(BaseTool):
+    """A board's tool. A message's artifact holds what its text cannot: structured content and media."""
+
+    board: Board = Field(exclude=True, repr=False)
+    response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        with _invoked(input, config) as invocation:
+            return invocation.answer(super().invoke(input, config, **options))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        with _invoked(input, config) as invocation:
+            return invocation.answer(await super().ainvoke(input, config, **options))
+
+    # With no named parameter, LangChain has none to inject, so `config`, `run_manager` and `self` are just arguments.
+    def _run(self, /, **arguments: Any) -> tuple[Any, Json | None]:
+        invocation = _take_invocation()
+        invocation.result = self.board.calls.run(self._call_for(arguments, invocation))
+        return _output(invocation.result)
+
+    async def _arun(self, /, **arguments: Any) -> tuple[Any, Json | None]:
+        invocation = _take_invocation()
+        invocation.result = await self.board.calls.arun(self._call_for(arguments, invocation))
+        return _output(invocation.result)
+
+    def _call_for(self, arguments: Json, invocation: _Invocation) -> Call:
+        for messages in _message_lists(state_of(invocation.configurable)):
+            reply, calls = _open_turn(messages)
+            # A hand-written node may pass the arguments alone.
+            mine = [
+                call
+                for call in calls
+                if call["name"] == self.name
+                and (call["id"] == invocation.call_id if invocation.call_id else call["args"] == arguments)
+            ]
+            if reply and len(mine) == 1:
+                first = next(each.id or "" for each in messages if each.type != "system")
+                conversation = Conversation(self.board, invocation.configurable, messages, first)
+                conversation.delivered = conversation.answered(self.name)
+                return conversation.call_for({**mine[0], "args": arguments}, reply)
+        return Call(self.name, arguments, id=invocation.call_id)
+
+
+def as_langchain_tool(board: Board, tool: Tool) -> BaseTool:
+    function = export(tool, "openai")["function"]
+    return BoardTool(
+        name=tool.name,
+        description=function["description"],
+        args_schema=copy.deepcopy(function["parameters"]),
+        metadata={"server": tool.server, "read_only": tool.read_only},
+        handle_tool_error=True,
+        board=board,
+    )
+
+
+@contextmanager
+def _invoked(input: Any, config: RunnableConfig | None) -> Iterator[_Invocation]:
+    configurable = {**ensure_config()["configurable"], **ensure_config(config)["configurable"]}
+    is_call = isinstance(input, dict) and input.get("type") == "tool_call"
+    invocation = _Invocation(input.get("id") if is_call else None, configurable)
+    token = _invocation.set(invocation)
+    try:
+        with stopping.obeying(*stops_of(configurable)):
+            yield invocation
+    finally:
+        _invocation.reset(token)
+
+
+def _take_invocation() -> _Invocation:
+    """There is none for a tool that is called by `run`, and the tools that this one calls must not find it."""
+    invocation = _invocation.get()
+    _invocation.set(None)
+    return invocation or _Invocation(None, {})
+
+
+def _message_lists(state: Mapping[str, Any]) -> Iterator[list[BaseMessage]]:
+    """A graph may keep its messages under any name."""
+    for value in state.values():
+        if isinstance(value, list) and (messages := [each for each in value if isinstance(each, BaseMessage)]):
+            yield messages
+
+
+def _open_turn(messages: list[BaseMessage]) -> tuple[AIMessage | None, list[ToolCall]]:
+    """The model's last reply, and those of its calls that have no result."""
+    answered = set()
+    for message in reversed(messages):
+        if isinstance(message, AIMessage):
+            return message, [call for call in message.tool_calls if call["id"] not in answered]
+        answered.add(getattr(message, "tool_call_id", None))
+    return None, []
+
+
+def _output(result: ToolResult) -> tuple[Any, Json | None]:
+    # The model is unknown here, and only text suits them all.
+    content = message_content(result, images=False)
+    if result.is_error:
+        raise ToolException(content)
+    artifact = {"structured_content": result.data, "media": [b for b in result.content if b.get("type") != "text"]}
+    return content, {key: value for key, value in artifact.items() if value not in (None, [])} or None

@@ -1,0 +1,52 @@
+"""A note in a thread's own checkpointer that a write was sent, for a process that has another journal."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+
+from pegboard.board.callers import Caller
+
+_CHANNEL = "pegboard_sent"
+_CHECKPOINTS_BACK = 20
+
+
+@dataclass(frozen=True)
+class SaverWitness:
+    """Each note is a pending write of the step's checkpoint, under a task that does not exist, so no graph reads it."""
+
+    saver: BaseCheckpointSaver[Any]
+    thread: str
+    step: RunnableConfig | None
+    """The checkpoint that the call runs from. None for a call of an earlier run."""
+
+    @classmethod
+    def of(cls, saver: BaseCheckpointSaver[Any], configurable: Mapping[str, Any], *, earlier: bool) -> Self:
+        thread = str(configurable["thread_id"])
+        *_, (namespace, id) = configurable["checkpoint_map"].items()
+        step: RunnableConfig = {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": id}}
+        return cls(saver, thread, None if earlier else step)
+
+    async def note(self, key: str, caller: Caller, *, sent: bool) -> None:
+        assert self.step is not None
+        note = self.step, [(_CHANNEL, [key, 1 if sent else -1])], str(uuid.uuid4())
+        await self.saver.aput_writes(*note) if caller.is_async else self.saver.put_writes(*note)
+
+    async def was_sent(self, key: str, caller: Caller) -> bool:
+        writes = (write for checkpoint in await self._checkpoints(caller) for write in checkpoint.pending_writes or ())
+        return bool(sum(value[1] for _, channel, value in writes if channel == _CHANNEL and value[0] == key) > 0)
+
+    async def _checkpoints(self, caller: Caller) -> Sequence[CheckpointTuple]:
+        """Those from which the call may have run before."""
+        saver = self.saver
+        if self.step:
+            found = await saver.aget_tuple(self.step) if caller.is_async else saver.get_tuple(self.step)
+            if found is None or found.metadata.get("source") == "loop":  # Not a fork or an edit of an earlier one.
+                return [found] if found else []
+        thread: RunnableConfig = {"configurable": {"thread_id": self.thread}}
+        if caller.is_async:
+            return [each async for each in saver.alist(thread, limit=_CHECKPOINTS_BACK)]
+        return list(saver.list(thread, limit=_CHECKPOINTS_BACK))

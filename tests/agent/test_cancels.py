@@ -1,0 +1,257 @@
+"""After a cancel of any kind no call starts, and what ran is on record."""
+
+import asyncio
+import signal
+import threading
+from contextlib import aclosing, closing
+from functools import partial
+
+import anyio
+import langchain.agents
+import pytest
+from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+
+from pegboard import Board, create_agent
+from pegboard.testing import ScriptedModel, call, say
+from support.agents import invoke_sync, langchains_agent, lines, texts, thread
+from support.graphs import graph_with_tool_node
+from support.outside import wait_until
+
+
+def as_a_node(model, board, checkpointer=None):
+    graph = StateGraph(MessagesState).add_node("agent", create_agent(model, board)).add_edge(START, "agent")
+    return graph.compile(checkpointer)
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+async def read(stream):
+    async for _ in stream:
+        pass
+
+
+async def by_scope(stream, began):
+    async with anyio.create_task_group() as group:
+        group.start_soon(read, stream)
+        await until(began)
+        group.cancel_scope.cancel()
+
+
+async def by_cancelling(times, stream, began):
+    task = asyncio.create_task(read(stream))
+    await until(began)
+    for _ in range(times):
+        task.cancel()
+        await asyncio.sleep(0)
+    await asyncio.wait([task])
+
+
+CANCELS = {"scope": by_scope, "once": partial(by_cancelling, 1), "twice": partial(by_cancelling, 2)}
+ROUTES = [create_agent, langchains_agent, graph_with_tool_node, as_a_node]
+
+
+def cancel_async(cancel, agent, began, release, start="Go", config=None):
+    """Cancel once `began()`, let the call under way go on, and wait for every task that is left."""
+
+    async def main():
+        await cancel(agent.astream({"messages": start}, config, stream_mode=["values", "custom"]), began)
+        release()
+        if left := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(left, timeout=10)
+
+    asyncio.run(main())
+
+
+def press_ctrl_c(when, then=lambda: None):
+    def press():
+        wait_until(when)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        threading.Timer(0.3, then).start()
+
+    threading.Thread(target=press).start()
+
+
+@pytest.fixture
+def go(tmp_path):
+    yield tmp_path / "go"
+    (tmp_path / "go").touch()
+
+
+@pytest.fixture
+def four(log, go):
+    return [call("desk__append", path=str(log), line=line, until=str(go)) for line in "abcd"]
+
+
+@pytest.mark.parametrize("cancel", CANCELS.values(), ids=CANCELS)
+@pytest.mark.parametrize("route", ROUTES)
+def test_no_write_starts_after_a_cancel(route, cancel, board, log, go, four):
+    agent = route(ScriptedModel([four, say("Done.")]), board, checkpointer=InMemorySaver())
+
+    cancel_async(cancel, agent, lambda: lines(log), go.touch, config=thread())
+
+    assert lines(log) == ["a"]
+    first, *rest = texts(agent.invoke(None, thread()))
+    assert first.startswith("Outcome unknown") and rest == ["added b", "added c", "added d"]
+    assert lines(log) == list("abcd")
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_no_write_starts_after_ctrl_c(route, board, log, go, four):
+    agent = route(ScriptedModel([four, say("Done.")]), board, checkpointer=InMemorySaver())
+
+    with pytest.raises(KeyboardInterrupt):
+        press_ctrl_c(lambda: lines(log))
+        invoke_sync(agent, "Go", thread())
+
+    go.touch()
+    assert lines(log) == ["a"]
+    assert texts(agent.invoke(None, thread()))[0].startswith("Outcome unknown") and lines(log) == list("abcd")
+
+
+@pytest.fixture
+def slow():
+    """A board with a function that waits to be released."""
+    board, board.ran, board.release = Board(run_code=True), [], threading.Event()
+
+    def work(number: int) -> str:
+        board.ran.append(number)
+        assert board.release.wait(60)
+        return f"did {number}"
+
+    board.add_tool(work, description="Write.")
+    board.add_tool(work, "look", description="Read.", read_only=True)
+    yield board
+    board.release.set()
+
+
+def test_a_function_that_was_running_at_ctrl_c_has_its_result_recorded(make_agent, slow):
+    script = [[call("work", number=n) for n in range(5)], say("Done.")]
+    agent = make_agent(ScriptedModel(script), slow, checkpointer=InMemorySaver())
+    with pytest.raises(KeyboardInterrupt):
+        press_ctrl_c(lambda: slow.ran, slow.release.set)
+        invoke_sync(agent, "Go", thread())
+
+    first, *rest = texts(invoke_sync(agent, "What happened?", thread()))
+
+    assert (slow.ran, first) == ([0], "did 0") and len(rest) == 4 and all("interrupted" in text for text in rest)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_no_write_starts_after_a_stream_is_closed(make_agent, is_async, board, log, go, four):
+    agent = make_agent(ScriptedModel([[call("desk__search_mail", query="x"), *four]]), board)
+
+    async def read_async():
+        async with aclosing(agent.astream({"messages": "Go"})) as stream:
+            while "tools" not in await anext(stream):
+                pass
+            await until(lambda: lines(log))
+        go.touch()
+        await asyncio.sleep(0.2)
+
+    if is_async:
+        asyncio.run(read_async())
+    else:
+        with closing(agent.stream({"messages": "Go"})) as stream:
+            next(part for part in stream if "tools" in part)
+            wait_until(lambda: lines(log))
+
+    assert lines(log) == ["a"]
+
+
+SCRIPT = "for n in range(5):\n    try:\n        look(n)\n    except BaseException:\n        pass"
+
+
+def scripts_have_ended(board):
+    wait_until(lambda: not any(each.name.startswith("pegboard-script") for each in threading.enumerate()))
+    return board.ran
+
+
+@pytest.mark.parametrize("cancel", CANCELS.values(), ids=CANCELS)
+def test_a_script_makes_no_call_after_a_cancel(make_agent, cancel, slow):
+    agent = make_agent(ScriptedModel([call("run_code", code=SCRIPT)]), slow)
+
+    async def cancel_and_linger(stream, began):
+        await cancel(stream, began)
+        slow.release.set()
+        await asyncio.to_thread(scripts_have_ended, slow)
+
+    cancel_async(cancel_and_linger, agent, lambda: slow.ran, slow.release.set)
+
+    assert slow.ran == [0]
+
+
+@pytest.mark.parametrize("scripts", [1, 2])
+def test_a_script_makes_no_call_after_ctrl_c(scripts, slow):
+    agent = create_agent(ScriptedModel([[call("run_code", code=SCRIPT) for _ in range(scripts)]]), slow)
+    with pytest.raises(KeyboardInterrupt):
+        press_ctrl_c(lambda: len(slow.ran) == scripts)
+        invoke_sync(agent, "Go")
+    slow.release.set()
+
+    assert scripts_have_ended(slow) == [0] * scripts
+
+
+def test_an_agent_inside_a_function_stops_with_its_caller(slow):
+    inner = langchain.agents.create_agent(
+        ScriptedModel([call("work", number=1), call("work", number=2), say("Done.")]), slow.list_tools("langchain")
+    )
+    ended, board = threading.Event(), Board()
+
+    @board.tool
+    def delegate() -> str:
+        """Hand the job on."""
+        try:
+            return invoke_sync(inner, "Go")["messages"][-1].text
+        finally:
+            ended.set()
+
+    cancel_async(by_scope, create_agent(ScriptedModel([call("delegate")]), board), lambda: slow.ran, slow.release.set)
+
+    assert ended.wait(60) and slow.ran == [1]
+
+
+def test_a_yes_that_comes_after_the_cancel_starts_nothing(desk, log):
+    asking, answered = threading.Event(), threading.Event()
+    board = desk(approve=lambda request: asking.set() or answered.wait(60))
+    script = [[call("desk__append", path=str(log), line=line) for line in "ab"]]
+    with pytest.raises(KeyboardInterrupt):
+        press_ctrl_c(asking.is_set, answered.set)
+        invoke_sync(create_agent(ScriptedModel(script), board), "Go")
+
+    assert lines(log) == []
+
+
+@pytest.mark.parametrize("passed", ["the question", "every message", "every message, to another board"])
+def test_with_no_checkpointer_a_cancelled_write_is_repeated_only_with_a_yes(passed, desk, log, go, four):
+    done = call("desk__append", path=str(log), line="done")
+    board, question, model = desk({"allow": ["*"]}), HumanMessage("Go"), ScriptedModel([[done, *four[:2]]])
+    seen = []
+
+    async def watch(stream, began):
+        async def keep():
+            async for _, state in stream:
+                seen[:] = state["messages"]
+                yield
+
+        await by_scope(keep(), began)
+
+    cancel_async(watch, create_agent(model, board), lambda: "a" in lines(log), go.touch, [question])
+    messages = [question] if passed == "the question" else [*seen[:2], HumanMessage("Again")]
+    elsewhere = "another board" in passed
+    board = desk({"allow": ["*"]}) if elsewhere else board
+
+    state = create_agent(ScriptedModel([four[:2], say("Done.")]), board).invoke({"messages": messages})
+
+    assert "sent before" in texts(state)[-2]
+    assert lines(log) == (["done", "a"] if elsewhere else ["done", "a", "b"])
+    if passed == "every message":
+        assert texts(state)[0] == "added done" and "interrupted" in texts(state)[2]
+    if passed == "the question":
+        again = create_agent(ScriptedModel([done, say("Done.")]), board).invoke({"messages": messages})
+        assert "sent before" in texts(again)[0]
