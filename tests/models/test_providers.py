@@ -11,7 +11,7 @@ from langchain_core.messages import HumanMessage
 from pydantic import BaseModel
 
 from pegboard import ConfigError, create_agent
-from pegboard.agent.models import context_window, load_model, takes_images
+from pegboard.agent.models import context_window, load_model
 from pegboard.errors import RateLimitError, UnusableModelError
 from support.asking import QUESTION, WAYS, adding_board, failure, invoked, streamed, streamed_async, two_calls
 from support.providers import KEY, Turn, call, fail, say
@@ -307,7 +307,6 @@ def test_what_is_known_of_a_model(provider, monkeypatch):
 
     # This fails if LangChain moves the table that `load_model` reads.
     assert context_window(load_model("openai:gpt-5.2")) == ChatOpenAI(model="gpt-5.2").profile["max_input_tokens"]
-    assert [takes_images(load_model(model)) for model in MODELS] == [False, True, False, False, False]
     assert context_window(load_model("openai:gpt-5.4-mini")) == 272_000
     monkeypatch.setenv("PEGBOARD_CONTEXT_TOKENS", "8000")
     assert {context_window(load_model(model)) for model in MODELS} == {8000}

@@ -2,7 +2,7 @@
 
 from langchain_core.language_models import BaseChatModel
 
-from pegboard.agent.models.kinds import provider_of, wire_format
+from pegboard.agent.models.kinds import provider_of
 from pegboard.agent.models.providers import chosen_window
 
 
@@ -16,18 +16,6 @@ def context_window(model: BaseChatModel) -> int:
     if provider_of(model) in ("openai", "azure_openai") and window >= 400_000:
         window -= profile.get("max_output_tokens") or 0
     return chosen_window() or window
-
-
-def takes_images(model: BaseChatModel) -> bool:
-    """Whether a tool's result may hold images. Chat Completions takes only text there, whatever the model."""
-    if provider_of(model) == "anthropic":
-        return True
-    profile = getattr(model, "profile", None) or {}
-    if wire_format(model) == "responses":
-        return bool(profile.get("image_inputs", True))
-    if wire_format(model) == "chat":
-        return False
-    return bool(profile.get("image_tool_message"))
 
 
 def is_small(model: BaseChatModel) -> bool:
