@@ -14,9 +14,18 @@ class ChatReply(Reply):
         super().__init__(origin)
         self._by_index: dict[object, Call] = {}
         self._by_id: dict[object, Call] = {}
+        self._doubtful: list[tuple[Call, Call]] = []
+        """A whole call, and what followed under the same name: an echo, unless it has other arguments."""
         self._signatures: Json = {}
         self._details: list[Json] = []
         self._reasoning_field: str | None = None
+
+    def finish(self) -> tuple[str, str]:
+        words = super().finish()
+        for first, second in self._doubtful:
+            if second.arguments() in ({}, first.arguments()):
+                self._calls.remove(second)
+        return words
 
     def _read(self, event: Json) -> tuple[str, str]:
         if event.get("object") == "error":  # vLLM's.
@@ -86,14 +95,15 @@ class ChatReply(Reply):
             return None if new_id and (name != call.name or not arguments) else call
         if new_id and name != call.name:
             return None
-        if not call.pieces[-1].rstrip().endswith("}") or (done := call.arguments()) is None:
+        done = call.arguments() if call.pieces[-1].rstrip().endswith("}") else None
+        if done is None:
             return call
         if new_id or name != call.name or (index is None and not id):
             return None
-        # The same name again, after whole arguments: only other whole arguments make it a second call.
-        again = Call("")
-        again.add(arguments)
-        return None if done and again.arguments() not in (None, {}, done) else call
+        if not done:  # A placeholder, and the real arguments follow.
+            return call
+        self._doubtful.append((call, second := self._start_call(None)))
+        return second
 
     def _add_detail(self, piece: Json) -> None:
         last = self._details[-1] if self._details else {}
