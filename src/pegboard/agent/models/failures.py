@@ -233,7 +233,7 @@ def _read(error: Exception) -> _Said:
         message = f"{about.get('provider_name') or 'its provider'} said: {upstream.get('message') or about['raw']}"
     codes = [details.get("code"), details.get("type")]
     statuses = [status, *codes, *(_STATUS_OF_CODE.get(str(code).lower()) for code in codes)]
-    status = next((int(s) for s in statuses if re.fullmatch(r"[45]\d\d", str(s))), None)
+    status = next((int(str(s)) for s in statuses if re.fullmatch(r"[45]\d\d", str(s))), None)
     if title := re.search(r"<title>([^<]{1,200})</title>", str(message)[:4000]):  # A proxy's page.
         message = title[1]
     others = {key: value for key, value in details.items() if key not in ("message", "failed_generation")}

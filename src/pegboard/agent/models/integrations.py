@@ -1,6 +1,5 @@
 """Models that LangChain's integration packages make. Each function has Pegboard's settings for one of them."""
 
-import math
 import os
 import re
 from importlib.util import find_spec
@@ -43,7 +42,7 @@ def anthropic(name: str, options: Json) -> BaseChatModel:
 
 def bedrock(name: str, options: Json) -> BaseChatModel:
     _require("langchain_aws", f"bedrock_converse:{name}")
-    from botocore.config import Config
+    from botocore.config import Config  # type: ignore[import-untyped]
 
     url = take_url(options, "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL")
     region = options.get("region_name") or os.environ.get("AWS_REGION") or "us-east-1"
@@ -63,8 +62,8 @@ def bedrock(name: str, options: Json) -> BaseChatModel:
 
 def gemini(name: str, options: Json) -> BaseChatModel:
     _require("langchain_google_genai", f"google_genai:{name}")
-    # Its `max_retries` counts the first try too.
-    ours: Json = {"timeout": math.ceil(options["timeout"] + 1), "max_retries": 3, "require_finish_signal": True}
+    # Its `timeout` is a deadline for the whole answer, and its `max_retries` counts the first try too.
+    ours: Json = {"timeout": max(3600, options["timeout"] + 1), "max_retries": 3, "require_finish_signal": True}
     if not (options.get("vertexai") or options.get("project") or os.environ.get("GOOGLE_GENAI_USE_VERTEXAI")):
         url = take_url(options, "GOOGLE_GEMINI_BASE_URL")
         ours |= {
@@ -100,7 +99,7 @@ def load(provider: str, name: str, options: Json, ours: Json | None = None) -> B
 
 def unusable(spec: str, error: Exception) -> ConfigError:
     """Why a model could not be made. pydantic's own message runs to many lines, and repeats the key."""
-    problems = error.errors() if hasattr(error, "errors") else [{"loc": (), "msg": str(error)}]
+    problems: Any = error.errors() if hasattr(error, "errors") else [{"loc": (), "msg": str(error)}]
     why = one_line(": ".join([*map(str, problems[0]["loc"][:1]), problems[0]["msg"].removeprefix("Value error, ")]))
     if "specify a region" in why:
         return ConfigError(f"The model {spec} needs a region. Export AWS_REGION, such as us-east-1.")

@@ -149,7 +149,8 @@ def _ollama(name: str, options: Json) -> BaseChatModel:
 
     url, key = take_ollama_url(options), take_key(options, "ollama", "OLLAMA_API_KEY", default="")
     options = {"num_ctx": chosen_window() or _OLLAMA_WINDOW} | options
-    return Ollama(**options | {"provider": "ollama", "model_name": name, "base_url": url, "api_key": SecretStr(key)})
+    options |= {"provider": "ollama", "model_name": name, "base_url": url, "api_key": SecretStr(key)}
+    return Ollama(**options)
 
 
 def _local(path: str, options: Json) -> BaseChatModel:

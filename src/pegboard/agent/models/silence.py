@@ -76,7 +76,8 @@ class Wait:
             else:
                 deadline.reschedule(loop.time())
 
-        token, timer = _current.set(self), loop.call_later(min(NOTE_AFTER_SECONDS, self._seconds), look)
+        timer: asyncio.TimerHandle = loop.call_later(min(NOTE_AFTER_SECONDS, self._seconds), look)
+        token = _current.set(self)
         try:
             async with deadline:
                 return await ask()
