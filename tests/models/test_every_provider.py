@@ -1,6 +1,8 @@
 """What holds for every model given by name, each with its real client."""
 
+import asyncio
 import socket
+import threading
 import time
 
 import pytest
@@ -9,6 +11,7 @@ from pegboard import create_agent
 from pegboard.agent.models import load_model, silence
 from pegboard.errors import ModelError, RateLimitError, UnusableModelError
 from support.asking import WAYS, adding_board, awaited, failure, invoked, streamed, streamed_async, two_calls
+from support.outside import wait_until
 from support.providers import KEY, Turn, fail, say
 
 BEDROCK, GEMINI = "bedrock_converse:us.anthropic.claude-sonnet-5-6", "google_genai:gemini-3.5-flash"
@@ -178,3 +181,18 @@ def test_another_machine_is_reached_through_the_proxy(model, provider, monkeypat
 
     assert invoked(agent_for(model))[-1].text == "Done."
     assert provider.paths[0].startswith("http://models.invalid/")
+
+
+def test_a_cancelled_request_to_bedrock_does_not_hold_up_the_loops_end(provider):
+    provider.default = Turn(silent=True)
+    model, before = load_model(BEDROCK), set(threading.enumerate())
+
+    async def ask_and_cancel():
+        task = asyncio.create_task(model.ainvoke("Hi"))
+        await asyncio.to_thread(wait_until, lambda: provider.requests)
+        task.cancel()
+
+    asyncio.run(ask_and_cancel())
+
+    assert len(provider.requests) == 1
+    assert all(thread.daemon for thread in set(threading.enumerate()) - before)

@@ -2,8 +2,11 @@
 
 import os
 import re
+import warnings
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.language_models import BaseChatModel
 
@@ -14,6 +17,8 @@ from pegboard.agent.models.kinds import NAMED
 from pegboard.config.proxies import proxy_for
 from pegboard.errors import ConfigError, MissingExtraError
 from pegboard.tools.tool import Json
+
+Model = TypeVar("Model", bound=BaseChatModel)
 
 _EXTRAS = {"langchain_anthropic": "anthropic", "langchain_aws": "bedrock", "langchain_google_genai": "gemini"}
 
@@ -44,6 +49,8 @@ def bedrock(name: str, options: Json) -> BaseChatModel:
     _require("langchain_aws", f"bedrock_converse:{name}")
     from botocore.config import Config  # type: ignore[import-untyped]
 
+    from pegboard.agent.models.bedrock import Bedrock
+
     url = take_url(options, "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL")
     region = options.get("region_name") or os.environ.get("AWS_REGION") or "us-east-1"
     proxy = proxy_for(url or f"https://bedrock-runtime.{region}.amazonaws.com")
@@ -55,9 +62,11 @@ def bedrock(name: str, options: Json) -> BaseChatModel:
         # botocore speaks no SOCKS. Given None, it reads the variables that it does know.
         proxies={} if not proxy else {"http": proxy, "https": proxy} if proxy.startswith("http") else None,
     )
-    model: Any = load("bedrock_converse", name, options, {"config": config, "base_url": url})
+    model = _make(
+        partial(Bedrock, model=name), f"bedrock_converse:{name}", options, {"config": config, "base_url": url}
+    )
     model.client.meta.events.register("before-send.bedrock-runtime", silence.stop_if_abandoned)
-    return model  # type: ignore[no-any-return]
+    return model
 
 
 def gemini(name: str, options: Json) -> BaseChatModel:
@@ -75,14 +84,23 @@ def gemini(name: str, options: Json) -> BaseChatModel:
 
 
 def load(provider: str, name: str, options: Json, ours: Json | None = None) -> BaseChatModel:
-    """The user's options win over `ours`. `timeout` is Pegboard's limit on silence, and is not passed on."""
     from langchain.chat_models import init_chat_model
 
-    spec = f"{provider}:{name}"
-    metadata = {**options.get("metadata", {}), NAMED: spec, silence.VARIABLE: options.pop("timeout")}
-    try:
-        settings = {**(ours or {}), **options, "metadata": metadata}
+    def create(**settings: Any) -> BaseChatModel:
         model: BaseChatModel = init_chat_model(name, model_provider=provider, **settings)
+        return model
+
+    return _make(create, f"{provider}:{name}", options, ours or {})
+
+
+def _make(create: Callable[..., Model], spec: str, options: Json, ours: Json) -> Model:
+    """The user's options win over `ours`. `timeout` is Pegboard's limit on silence, and is not passed on."""
+    try:
+        metadata = {**options.get("metadata", {}), NAMED: spec, silence.VARIABLE: options.pop("timeout")}
+        with warnings.catch_warnings():
+            # An option that the class does not know is passed on to the provider, which is the one to judge it.
+            warnings.filterwarnings("ignore", "WARNING! .* is not default parameter")
+            return create(**{**ours, **options, "metadata": metadata})
     except ImportError as error:
         package = re.search(r"langchain[-_][\w-]+", str(error))
         module = package[0].replace("-", "_") if package else ""
@@ -94,7 +112,6 @@ def load(provider: str, name: str, options: Json, ours: Json | None = None) -> B
         if "Unsupported provider" in str(error):
             raise UnknownProviderError from None
         raise unusable(spec, error) from None
-    return model
 
 
 def unusable(spec: str, error: Exception) -> ConfigError:

@@ -166,6 +166,7 @@ _PROVIDERS: dict[str, Callable[[str, Json], BaseChatModel]] = {
     "openai-chat": partial(_openai, responses=False),
     "anthropic": integrations.anthropic,
     "azure_openai": _azure,
+    "bedrock": integrations.bedrock,
     "bedrock_converse": integrations.bedrock,
     "google_genai": integrations.gemini,
     "groq": _groq,
