@@ -153,3 +153,14 @@ def test_an_answer_that_was_cut_off_says_so(way, provider):
     provider.script = [say("Once upon", finish="length")]
 
     assert "token limit in the middle" in way(create_agent(MODEL, adding_board()))[-1].content
+
+
+@pytest.mark.parametrize("way", [invoked, streamed])
+def test_chat_openai_gets_the_same_one_line(way, provider):
+    from langchain_openai import ChatOpenAI
+
+    provider.default = fail(200, "Slow down", code="rate_limit_exceeded")
+
+    error = failure(create_agent(ChatOpenAI(model="test", use_responses_api=True), adding_board()), way)
+
+    assert isinstance(error, RateLimitError) and ": Slow down. Try again" in str(error)

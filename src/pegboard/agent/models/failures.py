@@ -12,7 +12,7 @@ from langchain.agents.middleware.types import ModelRequest, ModelResponse
 from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
 from langchain_core.language_models import BaseChatModel
 
-from pegboard.agent.models.kinds import is_ours, name_given, name_of, provider_of
+from pegboard.agent.models.kinds import is_ours, name_given, name_of, provider_of, wire_format
 from pegboard.agent.models.silence import SilenceError
 from pegboard.config.secrets import redact
 from pegboard.config.text import visible
@@ -141,11 +141,21 @@ def _explain(error: Exception, model: BaseChatModel) -> ModelError | None:
         return UnusableModelError(f"{provider} has no usable credentials: {one_line(source)}. {_AWS_FIX}")
     if kinds & _REFUSED or isinstance(error, ContextOverflowError):
         return _refusal(_read(source), error, provider, name_of(model))
+    if wire_format(model) == "responses" and (inside := _inside_a_response(error)):
+        return _refusal(_read(inside), error, provider, name_of(model))
     # A client that is sent a web page, or half an object, fails in ways of its own.
     is_the_agents = type(error).__module__.startswith(("langgraph", "langchain."))
     if (is_ours(model) or name_given(model)) and not is_the_agents:
         what = one_line(f"{type(error).__name__}: {error}")
         return ModelError(f"The request to {provider} failed ({what}). Check the model's options and the base URL.")
+    return None
+
+
+def _inside_a_response(error: Exception) -> Refusal | None:
+    """`ChatOpenAI` raises a failed response as a `ValueError`, with its code and message as text."""
+    forms = r"ResponseError\(code='(\w+)', message=['\"](.*?)['\"](?:, \w+=|\)$)|([a-z]+(?:_[a-z]+)+): (.+)"
+    if isinstance(error, ValueError) and (match := re.match(forms, str(error), re.DOTALL)):
+        return Refusal({"code": match[1] or match[3], "message": match[2] or match[4]})
     return None
 
 

@@ -14,6 +14,7 @@ from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call
 
 from pegboard.agent.models import silence
 from pegboard.agent.models.failures import Refusal
+from pegboard.tools.coercion import decoded_arguments
 from pegboard.tools.names import new_call_id
 from pegboard.tools.tool import Json
 
@@ -41,7 +42,8 @@ class Call:
                     value = _parse(value.strip() or "{}")
                 if isinstance(value, dict | None):
                     return value or {}
-        return None
+        meant = decoded_arguments("".join(self.pieces))  # Such as a Python literal.
+        return meant if isinstance(meant, dict) else None
 
     def _readings(self) -> Iterator[str]:
         pieces = self.pieces
