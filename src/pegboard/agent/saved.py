@@ -14,7 +14,7 @@ from pegboard.agent.notes import RUN, THREAD
 from pegboard.board import Board
 from pegboard.board.callers import Caller
 from pegboard.errors import ThreadError
-from pegboard.store import Store
+from pegboard.store import Store, Thread
 
 OWNER = "pegboard_owner"
 """The key of a checkpoint's metadata that says whose thread it is, in any graph and with any checkpointer."""
@@ -55,6 +55,9 @@ class ThreadReader(NamedTuple):
 
     async def latest(self, caller: Caller) -> CheckpointTuple | None:
         return await self.saver.aget_tuple(self._root) if caller.is_async else self.saver.get_tuple(self._root)
+
+    async def listed(self, caller: Caller) -> Thread | None:
+        return await caller.block(self.store.threads.get, self.thread) if self.store else None
 
     async def state(self, caller: Caller) -> StateSnapshot:
         return await self.graph.aget_state(self._root) if caller.is_async else self.graph.get_state(self._root)

@@ -89,7 +89,7 @@ class Visit:
             return
         user, store = self.board.user, reader.store
         # Before the lease as well as under it, so that a stranger can neither make a thread busy nor learn that it is.
-        listed = store and await caller.block(store.threads.get, reader.thread)
+        listed = await reader.listed(caller)
         if not listed:
             await reader.check_owner(await reader.latest(caller), user, caller)
         elif listed.user != user:
@@ -113,7 +113,7 @@ class Visit:
             return
         latest = await self._take(reader, caller)
         self.saved = latest and await reader.describe(latest, caller)
-        listed = reader.store and await caller.block(reader.store.threads.get, reader.thread)
+        listed = await reader.listed(caller)
         self._fence(reader, await reader.owner(latest, caller), listed.user if listed else EVERYONE)
 
     async def end(self, caller: Caller) -> None:

@@ -88,8 +88,9 @@ class Conversation:
                 raise
             try:
                 outcome = self._runner.run(self._run(None, decisions=decisions, pause=outcome.pending[0]["pause"]))
-            except ArgumentError as error:  # A bad edit, after which the same calls wait.
+            except ArgumentError as error:  # A bad edit. Going on comes to the same pause.
                 note(str(error), fg="red")
+                outcome = self._runner.run(self._run(None))
         return outcome
 
     async def _run(self, question: str | None, **resume: Any) -> "Outcome":
