@@ -58,7 +58,7 @@ class Turn:
     @property
     def refused(self):
         """It was turned away at the door."""
-        return self.raised("ThreadError", "ValidationError") and not self.acted and self.expired is None
+        return self.raised("ThreadError", "ArgumentError") and not self.acted and self.expired is None
 
     @property
     def finished(self):

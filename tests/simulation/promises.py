@@ -144,7 +144,7 @@ def _is_strangers(history, turn):
 def _has_reason(history, turn):
     order = turn.order
     if turn.struck is not None:
-        return turn.raised("CancelledError", "KeyboardInterrupt", "ThreadError", "ValidationError")
+        return turn.raised("CancelledError", "KeyboardInterrupt", "ThreadError", "ArgumentError")
     if turn.raised("ThreadBusyError") and turn.rivals:
         return True
     if _is_strangers(history, turn) or turn.expired is not None:
@@ -153,5 +153,5 @@ def _has_reason(history, turn):
     if order.pending:
         shown = max(each.ended for each in earlier if each.pending and each.pending[0]["pause"] == _pause(turn)[1])
         is_late = any((each.ended is None or each.ended > shown) and not each.refused for each in earlier)
-        return turn.raised("ThreadError", "ValidationError") and (is_late or order.says == "bad edit")
+        return turn.raised("ThreadError", "ArgumentError") and (is_late or order.says == "bad edit")
     return not order.question and not any(each.acted for each in earlier)  # There was nothing to resume.
