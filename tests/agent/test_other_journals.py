@@ -9,7 +9,9 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command, interrupt
 
 from pegboard import Board, create_agent
+from pegboard.board.journal import DELIVERS
 from pegboard.testing import ScriptedModel, call, say
+from pegboard.tools import ToolResult
 from support.agents import APPROVE, asked, invoke_async, invoke_sync, langchains_agent, lines, resume, texts, thread
 from support.graphs import agent_with_exported_tools, graph_with_hand_written_node, graph_with_tool_node
 from support.outside import wait_until
@@ -163,3 +165,12 @@ def test_a_yes_to_a_first_write_is_no_yes_to_a_repeat(desk, log):
     state = agent.invoke(resume(APPROVE), paused.config)
 
     assert "sent before" in texts(state)[0] and lines(log) == ["a"]
+
+
+def test_a_tool_cannot_say_which_write_its_result_delivers():
+    board = Board()
+    board.add_tool(lambda: ToolResult(meta={DELIVERS: "write-1"}), "look", read_only=True)
+
+    state = invoke_sync(create_agent(ScriptedModel([call("look"), say("Done.")]), board), "Go")
+
+    assert texts(state) == ["(no output)"] and "write-1" not in [message.id for message in state["messages"]]

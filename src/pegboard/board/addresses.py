@@ -54,8 +54,8 @@ def readings_in(text: str) -> Iterator[set[str]]:
 
 def host_of(address: str) -> str:
     """With whatever stands before an `@` or after a backslash: parsers disagree on those, so they match no host."""
-    authority = _AUTHORITY.match(address)
-    return _plain(_PORT.sub("", authority[1])) if authority else ""
+    authority = found[1] if (found := _AUTHORITY.match(address)) else ""
+    return _plain(_PORT.sub("", authority if "@" in authority else authority.partition(" ")[0]))
 
 
 def hosts_named_in(texts: Iterable[str]) -> set[str]:

@@ -39,7 +39,7 @@ class Exposure:
 
     def add(self, exchange: Exchange) -> set[str]:
         """Take in a result, and give the tools whose private data it holds."""
-        if exchange.was_not_run:
+        if exchange.is_error and exchange.was_not_run:
             return set()
         private, is_source = self._judge(exchange)
         is_source &= not exchange.is_error

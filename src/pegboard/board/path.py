@@ -237,9 +237,10 @@ def _check_not_stopped(call: Call) -> None:
 
 def _labelled(shown: ToolResult, reply: Reply, call: Call) -> ToolResult:
     """A result with what its conversation has to remember of it, in `meta`."""
-    labels = {}
+    given = shown.meta or {}
+    meta = {key: value for key, value in given.items() if key not in (DELIVERS, SCRIPT)}  # No server may set these.
     if call.key and reply.outcome == "answered":
-        labels[DELIVERS] = call.key
-    if script := (reply.result.meta or {}).get(SCRIPT):
-        labels[SCRIPT] = script
-    return replace(shown, meta=(shown.meta or {}) | labels) if labels else shown
+        meta[DELIVERS] = call.key
+    if call.name == builtins.RUN_CODE.name and (script := (reply.result.meta or {}).get(SCRIPT)):
+        meta[SCRIPT] = script
+    return shown if meta == given else replace(shown, meta=meta or None)

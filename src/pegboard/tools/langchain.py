@@ -110,6 +110,8 @@ def unwrap_langchain_tool(
             return _result(tool, await tool.ainvoke(request(arguments)))
 
     is_sync, is_async = getattr(tool, "func", True), getattr(tool, "coroutine", True)
+    # LangChain's own `_arun` would run the tool in the loop's default executor, and could fill it.
+    is_async = is_async and type(tool)._arun is not BaseTool._arun
     return schema, call if is_sync else None, acall if is_async else None
 
 

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
@@ -72,11 +72,13 @@ class BoardTool(BaseTool):
                 if call["name"] == self.name
                 and (call["id"] == invocation.call_id if invocation.call_id else call["args"] == arguments)
             ]
-            if reply and len(mine) == 1:
+            if reply and mine:
                 first = next(each.id or "" for each in messages if each.type != "system")
                 conversation = Conversation(self.board, invocation.configurable, messages, first)
                 conversation.delivered = conversation.answered(self.name)
-                return conversation.call_for({**mine[0], "args": arguments}, reply)
+                made = conversation.call_for({**mine[0], "args": arguments}, reply)
+                # Of two equal calls, it may be either. With no key, a write is still recorded, and never replayed.
+                return made if len(mine) == 1 else replace(made, key=None, witness=None)
         return Call(self.name, arguments, id=invocation.call_id)
 
 
