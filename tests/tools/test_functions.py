@@ -12,14 +12,14 @@ from langchain_core.tools import Tool as SimpleTool
 from langchain_core.tools import tool as langchain_tool
 from pydantic import BaseModel, Field, field_validator
 
+from pegboard import Board
 from pegboard.errors import ArgumentError, ConfigError
 from pegboard.tools import ToolResult
 from pegboard.tools.arguments import check_arguments
 from pegboard.tools.formats import export, signature
 from pegboard.tools.functions import wrap_function
-from pegboard.tools.langchain import as_langchain_tool
 from pegboard.tools.result import to_result
-from support.schemas import assert_schema_is_accepted, tool_with
+from support.schemas import assert_schema_is_accepted
 
 
 def run(function, **arguments):
@@ -212,13 +212,12 @@ def test_a_langchain_tools_own_checks_are_feedback_and_its_images_are_images():
 async def test_an_exported_tool_passes_every_argument_and_reports_errors():
     arguments = {name: name for name in ("config", "run_manager", "callbacks", "runtime", "self", "args", "kwargs")}
 
-    def echo(given):
+    def echo(**given):
         return ToolResult.of("Done.", given) if given else ToolResult.error("Empty.")
 
-    async def aecho(given):
-        return echo(given)
-
-    exported = as_langchain_tool(tool_with({"properties": {name: {} for name in arguments}}), echo, aecho)
+    board = Board()
+    board.add_tool(echo, "t")
+    [exported] = board.list_tools("langchain")
     call = {"type": "tool_call", "id": "1", "name": "t", "args": arguments}
 
     for message in (exported.invoke(call), await exported.ainvoke(call)):

@@ -1,23 +1,21 @@
 """Tools and results, to and from LangChain's."""
 
-import copy
 import json
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any
 
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException
+from langchain_core.tools import BaseTool, InjectedToolCallId
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.pydantic import get_fields
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from pegboard.errors import ConfigError
 from pegboard.tools.arguments import model_refusal
-from pegboard.tools.formats import export
 from pegboard.tools.names import new_call_id
 from pegboard.tools.result import ToolResult, to_result
-from pegboard.tools.tool import Json, Tool
+from pegboard.tools.tool import Json
 
 # What every provider that takes images takes. Anything else would fail the whole request.
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -39,45 +37,6 @@ def _image(block: Json) -> Json | None:
     if holder.get("mimeType") in _IMAGE_TYPES and data and len(data) <= _LARGEST_IMAGE:
         return {"type": "image", "base64": data, "mime_type": holder["mimeType"]}
     return None
-
-
-class BoardTool(BaseTool):
-    """A board's tool. A message's artifact holds what its text cannot: structured content and media."""
-
-    run_call: Callable[[Json], ToolResult] = Field(exclude=True, repr=False)
-    arun_call: Callable[[Json], Awaitable[ToolResult]] = Field(exclude=True, repr=False)
-    response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
-
-    # With no named parameter, LangChain has none to inject, so `config`, `run_manager` and `self` are just arguments.
-    def _run(self, /, **arguments: Any) -> tuple[Any, Json | None]:
-        return _output(self.run_call(arguments))
-
-    async def _arun(self, /, **arguments: Any) -> tuple[Any, Json | None]:
-        return _output(await self.arun_call(arguments))
-
-
-def as_langchain_tool(
-    tool: Tool, run: Callable[[Json], ToolResult], arun: Callable[[Json], Awaitable[ToolResult]]
-) -> BaseTool:
-    function = export(tool, "openai")["function"]
-    return BoardTool(
-        name=tool.name,
-        description=function["description"],
-        args_schema=copy.deepcopy(function["parameters"]),
-        metadata={"server": tool.server, "read_only": tool.read_only},
-        handle_tool_error=True,
-        run_call=run,
-        arun_call=arun,
-    )
-
-
-def _output(result: ToolResult) -> tuple[Any, Json | None]:
-    # The model is unknown here, and only text suits them all.
-    content = message_content(result, images=False)
-    if result.is_error:
-        raise ToolException(content)
-    artifact = {"structured_content": result.data, "media": [b for b in result.content if b.get("type") != "text"]}
-    return content, {key: value for key, value in artifact.items() if value not in (None, [])} or None
 
 
 def unwrap_langchain_tool(
