@@ -133,7 +133,8 @@ class Life:
     def reply(self, body):
         if "<messages>" in str(body):
             self.summaries += 1
-            return self.chance.choice(["So far, sums.", "So far, sums.", say("So", finish="length"), say("")])
+            out_of_tokens = "MAX_TOKENS" if self.kind == "google" else "length"
+            return self.chance.choice(["So far, sums.", "So far, sums.", say("So", finish=out_of_tokens), say("")])
         turn = self.steps.pop(0) if self.steps else say("Done.", reasoning="That is all.")
         return replace(turn, reasoning="") if self.kind == "mistral" else turn  # It has no field for reasoning.
 

@@ -193,3 +193,37 @@ def test_an_image_fails_its_own_question_on_a_text_model_and_no_later_one(refusi
 
     assert answer(invoke_sync(agent, "Take a screenshot, then.", thread())) == "Done."
     assert len(refusing.refusals) == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "refusal"),
+    [
+        ({"type": "image_url", "image_url": {"url": "http://127.0.0.1/SPOILT"}}, "Error while downloading the link."),
+        ({"type": "file", "file": {"file_id": "SPOILT"}}, "unknown variant `file`, expected `text`"),
+        ("SPOILT", "The response was filtered due to the prompt triggering Azure OpenAI's content management policy."),
+    ],
+    ids=["an expired link", "a file", "a filter"],
+)
+def test_refused_content_fails_its_own_question_and_no_later_one(provider, board, content, refusal):
+    provider.default = lambda body: fail(400, refusal) if "SPOILT" in json.dumps(body) else "Done."
+    agent = create_agent("openai:test", board, checkpointer=True)
+    invoke_sync(agent, "Hi", thread())
+    with pytest.raises(ModelError, match=refusal[:20]):
+        agent.invoke({"messages": [HumanMessage(["This:", content])]}, thread())
+
+    for question in ("Never mind.", "And?"):
+        state = invoke_sync(agent, question, thread())
+
+    assert ["SPOILT" in json.dumps(body) for body in provider.requests] == [False, True, True, False, False]
+    assert "SPOILT" in str(state["messages"]) and provider.requests[-1]["messages"][0]["content"] == "Hi"
+
+
+@pytest.mark.filterwarnings("ignore:Tool messages were passed without toolConfig")
+@pytest.mark.parametrize("kind", SERVICES)
+def test_a_history_with_calls_goes_on_when_every_tool_is_gone(provider, kind):
+    made = AIMessage("", tool_calls=[{"name": "shot", "args": {}, "id": "call_1"}])
+    shot = ToolMessage([image_block(picture())], tool_call_id="call_1")
+    agent = create_agent(client(provider, kind), Board())
+
+    assert answer(agent.invoke({"messages": ["Look", made, shot]})) == "Done."
+    assert answer(agent.invoke({"messages": [shot]})) == "Done."

@@ -260,6 +260,8 @@ def _responses_faults(kind, body, rules):
     tools = [tool for tool in body.get("tools", []) if tool["type"] == "function"]
     yield from _tool_faults([(tool["name"], tool.get("parameters") or {"type": "object"}) for tool in tools], 128)
     items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
+    if not items:
+        yield "One of 'input' or 'previous_response_id' must be provided."
     calls = [(item["call_id"], item["name"]) for item in items if item.get("type") == "function_call"]
     yield from _call_faults(calls, 64)
     yield from _image_faults(body, most=500)
@@ -392,7 +394,8 @@ def _google_faults(kind, body, rules):
     yield from _image_faults(body, most=3000, together=20 * _MEGABYTE)
     turns, waiting = body["contents"], []
     question = max(
-        (i for i, turn in enumerate(turns) if turn["role"] == "user" and "text" in turn["parts"][0]), default=0
+        (i for i, turn in enumerate(turns) if turn["role"] == "user" and "functionResponse" not in turn["parts"][0]),
+        default=0,
     )
     if turns[-1]["role"] != "user":
         yield "Please ensure that single turn requests end with a user role."

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from langchain.agents.middleware.types import ModelRequest
 from langchain_core.language_models import BaseChatModel
@@ -10,11 +10,12 @@ from langchain_core.messages import AnyMessage
 
 from pegboard.agent.models import context_window
 from pegboard.agent.models.failures import TooLongError, explained
-from pegboard.agent.models.wire import Lessons, lesson_from, target_of
+from pegboard.agent.models.silence import SilenceError
+from pegboard.agent.models.wire import ABOUT_ONE_THREAD, Lessons, lesson_from, target_of
 from pegboard.agent.notes import ThreadNotes
 from pegboard.agent.requests import messages_of
 from pegboard.agent.sizes import media_in, size_of, size_of_tools
-from pegboard.errors import ModelError
+from pegboard.errors import ModelError, RateLimitError
 
 _SMALLEST_WINDOW = 512
 
@@ -35,18 +36,20 @@ class Memory:
         """The thread's notes with lessons that have led to an answer."""
         key, lessons = _key(model), lessons.copy()
         lessons.pop("window_for_now", None)
-        for_any_thread = lessons.copy()
-        for_any_thread.pop("reasoning_after", None)
-        self._lessons[key] = for_any_thread
+        self._lessons[key] = cast(
+            Lessons, {name: value for name, value in lessons.items() if name not in ABOUT_ONE_THREAD}
+        )
         saved = thread.get("lessons", {})
         return thread if saved.get(key) == lessons else {**thread, "lessons": {**saved, key: lessons}}
 
 
-def learn(error: Exception, refused: ModelRequest[Any], history: Sequence[AnyMessage]) -> Lessons:
+def learn(error: Exception, refused: ModelRequest[Any], history: Sequence[AnyMessage], known: Lessons) -> Lessons:
     """What the failure of a request teaches, if anything."""
     failure = _as_model_error(error, refused.model)
+    if isinstance(failure, RateLimitError | SilenceError):
+        return {}
     if not isinstance(failure, TooLongError):
-        return lesson_from(str(failure), history) if failure else {}
+        return lesson_from(str(failure), history, known) if failure else {}
     window = _real_window(failure, size_of(messages_of(refused)) + size_of_tools(refused.tools))
     if not any(map(media_in, refused.messages)):
         return {"window": window}

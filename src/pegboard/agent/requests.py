@@ -138,7 +138,7 @@ class RequestBuilder:
         if (cut := where_to_cut(history, room)) is None:
             return False
         thread = self.scene.thread
-        old = shortened(self.given.messages, thread["summary"])[:cut]
+        old = wire.without_refused(shortened(self.given.messages, thread["summary"])[:cut], self.target)
         try:
             text = await summarise(old, self._ask, self.window, room)
         except (TooLongError, SilenceError, RateLimitError):

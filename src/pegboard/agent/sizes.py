@@ -1,18 +1,17 @@
 """How much of a model's window some messages take."""
 
 import json
-import re
 from collections.abc import Callable, Iterable, Sequence
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from pegboard.agent.models.wire import is_media
 from pegboard.tools import Json
 from pegboard.tools.formats import count_tokens
 
 _MESSAGE_TOKENS = 4
-_MEDIA = re.compile(r"(input_)?(image|file|document|audio|video|media)(_url)?")
 _MEDIA_TOKENS = 1500
 _SHORTEST_RESULT = 100
 
@@ -33,9 +32,7 @@ def size_of_tools(tools: Sequence[BaseTool | Json]) -> int:
 
 def media_in(message: BaseMessage) -> int:
     """How many images, files and recordings it holds. Their size in tokens is only a guess."""
-    if isinstance(message.content, str):
-        return 0
-    return sum(isinstance(each, dict) and bool(_MEDIA.fullmatch(each.get("type", ""))) for each in message.content)
+    return 0 if isinstance(message.content, str) else sum(map(is_media, message.content))
 
 
 def room_for_history(window: int, fixed: int) -> int:

@@ -22,9 +22,9 @@ from pegboard.agent.notes import RUN, THREAD
 from pegboard.agent.replies import ToolNames, failure, tidy, unanswered
 from pegboard.agent.runs import Run
 from pegboard.agent.tool_calls import hand_on
-from pegboard.agent.writes import delivered_in
 from pegboard.board import Offer
 from pegboard.board.callers import Caller
+from pegboard.board.langchain.messages import delivered_in
 from pegboard.store.records import new_run_id
 
 _MOST_RETRIES = 8
@@ -43,6 +43,7 @@ class Steps:
     ) -> ExtendedModelResponse[Any]:
         saved = scene.thread
         scene.run = {**scene.run, "asking": {}, "decisions": {}}
+        scene.note_prompt(request.system_message)
         if arrived := delivered_in(last_turn(scene.messages)[1]):
             scene.thread = {**saved, "delivered": [*saved["delivered"], *arrived]}
         repeats = loops.repeats(scene.messages, scene.board)
@@ -77,7 +78,7 @@ class Steps:
                 response = await self._exchange(sent, handler, builder, names)
             except Exception as error:
                 refused = sent or builder.summary_request
-                lesson = learn(error, refused, request.messages) if refused else {}
+                lesson = learn(error, refused, request.messages, lessons) if refused else {}
                 if not lesson or len(refusals) == _MOST_RETRIES:
                     raise
                 lessons = {**lessons, **lesson}

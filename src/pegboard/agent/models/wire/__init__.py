@@ -1,10 +1,22 @@
 """From any history to one that a model's provider accepts. The stored thread is never changed."""
 
-from pegboard.agent.models.wire.content import is_system
+from pegboard.agent.models.wire.content import is_media, is_system
 from pegboard.agent.models.wire.formats import repair
 from pegboard.agent.models.wire.images import has_images
 from pegboard.agent.models.wire.reasoning import stamp
-from pegboard.agent.models.wire.refusals import lesson_from
-from pegboard.agent.models.wire.target import Lessons, Target, target_of
+from pegboard.agent.models.wire.refusals import lesson_from, without_refused
+from pegboard.agent.models.wire.target import ABOUT_ONE_THREAD, Lessons, Target, target_of
 
-__all__ = ["Lessons", "Target", "has_images", "is_system", "lesson_from", "repair", "stamp", "target_of"]
+__all__ = [
+    "ABOUT_ONE_THREAD",
+    "Lessons",
+    "Target",
+    "has_images",
+    "is_media",
+    "is_system",
+    "lesson_from",
+    "repair",
+    "stamp",
+    "target_of",
+    "without_refused",
+]

@@ -1,5 +1,6 @@
 """Messages of any origin as four plain kinds, none of them empty."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -19,12 +20,18 @@ from pegboard.tools import Json
 Message = TypeVar("Message", bound=BaseMessage)
 
 REASONING_BLOCKS = {"thinking", "redacted_thinking", "reasoning", "reasoning_content"}
+_MEDIA = re.compile(r"(input_)?(image|file|document|audio|video|media)(_url)?")
 _TEXT_BLOCKS = {"text", "input_text", "output_text"}
 
 
 def blocks_of(message: BaseMessage) -> list[Json]:
     parts = [message.content] if isinstance(message.content, str) else message.content
     return [text_block(part) if isinstance(part, str) else part for part in parts if part]
+
+
+def is_media(block: str | Json) -> bool:
+    """Whether it is an image, a file or a recording."""
+    return isinstance(block, dict) and bool(_MEDIA.fullmatch(block.get("type", "")))
 
 
 def text_block(text: str) -> Json:

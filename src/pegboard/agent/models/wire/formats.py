@@ -10,6 +10,7 @@ from langchain_core.messages import AnyMessage
 from pegboard.agent.models.kinds import WireFormat
 from pegboard.agent.models.wire import calls, content, images, reasoning, roles
 from pegboard.agent.models.wire.images import MEGABYTE, ImageLimits
+from pegboard.agent.models.wire.refusals import without_refused
 from pegboard.agent.models.wire.target import Target
 
 Messages = list[AnyMessage]
@@ -20,7 +21,7 @@ _CLAUDE_IMAGES = ImageLimits(number=100, side=2000, each=5 * MEGABYTE, together=
 
 def repair(history: Iterable[AnyMessage], target: Target, tools: reasoning.Tools = ()) -> Messages:
     """The messages to send beside `tools`. If there is a system message, it is the first."""
-    messages = roles.one_system_message(content.plain(history))
+    messages = roles.one_system_message(content.plain(without_refused(history, target)))
     if target.format is None:
         return calls.paired(messages, target)
     messages = calls.paired(reasoning.portable(messages, target), target)
@@ -34,7 +35,10 @@ def _chat_completions(messages: Messages, target: Target) -> Messages:
 
 
 def _responses(messages: Messages, target: Target) -> Messages:
-    return images.within_limits(messages, target, ImageLimits(number=500, each=20 * MEGABYTE, together=45 * MEGABYTE))
+    messages = images.within_limits(
+        messages, target, ImageLimits(number=500, each=20 * MEGABYTE, together=45 * MEGABYTE)
+    )
+    return messages or roles.alternating(messages, strict=False)  # Any order will do, but not an empty input.
 
 
 def _anthropic(messages: Messages, target: Target) -> Messages:

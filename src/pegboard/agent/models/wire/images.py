@@ -22,6 +22,7 @@ _MOST_PIXELS = 80_000_000
 _UNSEEN = "[An image is left out: this model takes none.]"
 _TOO_MANY = "[An image is left out, to keep within the provider's limit. The newest ones are shown.]"
 _UNREADABLE = "[An image is left out: it is damaged, far too large, or of an unknown format.]"
+_ONLY_IMAGES = "The result has no text. Its images follow."
 _MOVED = "Not written by the user. The result of {name} holds these images:"
 
 
@@ -92,7 +93,10 @@ def out_of_results(messages: list[AnyMessage], *, errors_only: bool = False) -> 
             if images := list(filter(is_image, blocks)):
                 moved += [text_block(_MOVED.format(name=message.name)), *images]
             rest = [block for block in blocks if not is_image(block)]
-            message = changed(message, content=compact(rest) or "The result is an image, which follows.")
+            message = changed(message, content=compact(rest) or _ONLY_IMAGES)
+        elif not message.text:
+            # With no tools in the request, Bedrock's client keeps only a result's text.
+            message = changed(message, content=[text_block(_ONLY_IMAGES), *message.content])
         result.append(message)
     return [*result, HumanMessage(moved)] if moved else result
 
@@ -136,16 +140,16 @@ def _shrunk(data: str, side: int, size: int) -> _Encoded | None:
         source.load()
         if source.format in _ACCEPTED and max(source.size) <= side and len(data) <= size:
             return _Encoded("", f"image/{source.format.lower()}")
-        image = ImageOps.exif_transpose(source).convert("RGBA")
+        image = ImageOps.exif_transpose(source).convert("RGBA" if source.has_transparency_data else "RGB")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         return None
-    image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    image.thumbnail((side, side))
+    image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
     format = "JPEG" if source.format in ("JPEG", "MPO") else "PNG"
     while True:
-        image.thumbnail((side, side))
         image.save(buffer := io.BytesIO(), format, quality=85)
         if len(text := base64.b64encode(buffer.getvalue()).decode()) <= size:
             return _Encoded(text, f"image/{format.lower()}")
         if format == "JPEG":
-            side = max(image.size) * 3 // 4
+            image.thumbnail((max(image.size) * 3 // 4,) * 2)
         format = "JPEG"

@@ -1,18 +1,27 @@
 """Reading a provider's refusal for the rule that the request broke."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
-from langchain_core.messages import AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
-from pegboard.agent.models.wire.target import Lessons
+from pegboard.agent.models.wire.content import blocks_of, changed, compact, is_media, is_system, text_block
+from pegboard.agent.models.wire.target import Lessons, Target
 
 _IMAGE_COUNT = re.compile(
     r"(?:at most|up to|more than|maximum of) (\d+) image|too many images\D*\d+ > (\d+)|maximum allowed of (\d+)"
 )
 _NO_IMAGES = re.compile(
-    r"image_url.{0,20}(only supported|expected)|not a multimodal|content must be a string|required for image input"
-    r"|(not|n't|no endpoints found that) support.{0,12} (image|vision)|(image|vision).{0,20} not (supported|enabled)"
+    r"image_url.{0,20}(only supported|expected .text)|not a multimodal|content must be a string"
+    r"|(not|n't|no endpoints found that) support.{0,12} (image|vision)(?!.(url|format|type))"
+    r"|(image input|images|vision)s? (is |are )?not (supported|enabled)|required for image input"
+)
+_ABOUT_MEDIA = re.compile(
+    r"\b(image|file|pdf|document|audio|video|mime)(s?\b|_)|downloading|content (type|must be|block)"
+)
+_FILTERED = re.compile(
+    r"content.(filter|management policy|policy|exists risk)|flagged|inappropriate content|data_inspection_failed"
 )
 _UNKNOWN_FIELD = re.compile(r"unsupported|not (permitted|allowed|supported)|extra_forbidden|unrecognized|unknown")
 _BAD_REASONING = re.compile(
@@ -20,13 +29,16 @@ _BAD_REASONING = re.compile(
     r"|thinking.{0,40}cannot be modified|without its required (following|.reasoning.) item"
 )
 
+_NO_MEDIA = "[A file or image is left out: the provider refused a request that held it.]"
+_WITHHELD = "[This is left out: the provider's content filter refused a request that held it.]"
 
-def lesson_from(refusal: str, history: Sequence[AnyMessage]) -> Lessons:
+
+def lesson_from(refusal: str, history: Sequence[AnyMessage], known: Lessons) -> Lessons:
     """What to do differently, or nothing if the refusal is not about the form of the history."""
     said = refusal.lower()
     if "image" in said and (count := _IMAGE_COUNT.search(said)):
         return {"most_images": int(next(filter(None, count.groups())))}
-    if _NO_IMAGES.search(said):
+    if _NO_IMAGES.search(said) and known.get("most_images") != 0:
         return {"most_images": 0}
     if re.search(r"tool call ids? (was|should be|must be).*\b9\b", said):
         return {"short_ids": True}
@@ -38,4 +50,32 @@ def lesson_from(refusal: str, history: Sequence[AnyMessage]) -> Lessons:
         return {"reasoning_after": history[-1].id}
     if re.search(r"reasoning(?![_.]effort)", said) and _UNKNOWN_FIELD.search(said):
         return {"refuses_reasoning": True, "needs_reasoning": False}
+    return _content_to_leave_out(said, history, known)
+
+
+def without_refused(messages: Iterable[AnyMessage], target: Target) -> list[AnyMessage]:
+    """Notes in place of the content that this provider has refused, and would refuse in every later request."""
+    result: list[AnyMessage] = []
+    for message in messages:
+        if message.id in target.withheld:
+            message = changed(message, content=_WITHHELD)
+        elif message.id in target.without_media:
+            blocks = [text_block(_NO_MEDIA) if is_media(block) else block for block in blocks_of(message)]
+            message = changed(message, content=compact(blocks))
+        result.append(message)
+    return result
+
+
+def _content_to_leave_out(said: str, history: Sequence[AnyMessage], known: Lessons) -> Lessons:
+    """Never the newest question's: if that is what was refused, the user needs to hear it."""
+    asked = next((index for index in reversed(range(len(history))) if isinstance(history[index], HumanMessage)), 0)
+    if _FILTERED.search(said):
+        # All that came before the model's last reply was accepted once.
+        unanswered = takewhile(lambda each: not isinstance(each, AIMessage), reversed(history[:asked]))
+        ids = [each.id for each in unanswered if each.id and not is_system(each)] if asked == len(history) - 1 else []
+        return {"withheld": sorted({*known.get("withheld", []), *ids})} if ids else {}
+    if _ABOUT_MEDIA.search(said):
+        others = [*history[:asked], *history[asked + 1 :]]
+        ids = [each.id for each in others if each.id and any(map(is_media, blocks_of(each)))]
+        return {"without_media": ids} if ids else {}
     return {}

@@ -1,6 +1,7 @@
 """What a request must suit: the model's wire format, and the rules of the service behind it."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -28,7 +29,14 @@ class Lessons(TypedDict, total=False):
     refuses_reasoning: bool
     needs_signatures: bool
     reasoning_after: str
-    """The id of the last message whose reasoning is not to be sent back. It holds for one thread only."""
+    """The id of the last message whose reasoning is not to be sent back."""
+    without_media: list[str]
+    """The ids of messages whose files or images were refused."""
+    withheld: list[str]
+    """The ids of messages that the provider's filter refused."""
+
+
+ABOUT_ONE_THREAD = {"reasoning_after", "without_media", "withheld"}
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,8 @@ class Target:
     needs_signatures: bool = False
     """Gemini wants a thought signature on the first call of each turn."""
     reasoning_after: str | None = None
+    without_media: Collection[str] = ()
+    withheld: Collection[str] = ()
 
     @property
     def is_claude(self) -> bool:
@@ -84,4 +94,6 @@ def target_of(model: BaseChatModel, lessons: Lessons | None = None) -> Target:
         refuses_reasoning=lessons.get("refuses_reasoning", False),
         needs_signatures=lessons.get("needs_signatures", bool(re.search(r"gemini|generativelanguage", maker))),
         reasoning_after=lessons.get("reasoning_after"),
+        without_media=lessons.get("without_media", ()),
+        withheld=lessons.get("withheld", ()),
     )
