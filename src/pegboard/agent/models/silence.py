@@ -68,6 +68,7 @@ class Wait:
 
     async def arun(self, ask: Callable[[], Awaitable[T]]) -> T:
         loop, deadline = asyncio.get_running_loop(), asyncio.timeout(None)
+        timer: asyncio.TimerHandle
 
         def look() -> None:
             nonlocal timer
@@ -76,7 +77,7 @@ class Wait:
             else:
                 deadline.reschedule(loop.time())
 
-        timer: asyncio.TimerHandle = loop.call_later(min(NOTE_AFTER_SECONDS, self._seconds), look)
+        timer = loop.call_later(min(NOTE_AFTER_SECONDS, self._seconds), look)
         token = _current.set(self)
         try:
             async with deadline:
