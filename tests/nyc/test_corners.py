@@ -31,6 +31,14 @@ def avenues(files):
         ]
 
     more = avenue("8 AVENUE", 0, -200) + avenue("WEST BROADWAY", 100, -200) + avenue("9 AVENUE", -100, 200)
+    # Brooklyn has a 54th Street too, and its 9th Avenue does cross it.
+    brooklyn = CORNER._replace(lat=40.64, lng=-74.0)
+    for n in range(100, 200, 7):
+        side, along = 25 if n % 2 else -25, 4 * (n - 150)
+        more += [
+            lot("BK", f"{n} 9 AVENUE", moved(brooklyn, side, along)),
+            lot("BK", f"{n} 54 STREET", moved(brooklyn, along, side)),
+        ]
     write_table(files / "lots.csv", lots() + more)
     update(files)
 
@@ -44,8 +52,14 @@ def test_a_corner_is_found_however_it_is_written(avenues, ask):
 
 
 def test_streets_that_do_not_meet_have_no_corner(avenues, refusal):
-    for typed in ("54 St and 9 Ave", "8th Ave and West Broadway", "54 St and Broadway", "54 St and 8 Ave, Queens"):
+    for typed in ("W 54 St and 9 Ave", "8th Ave and West Broadway", "54 St and Broadway", "54 St and 8 Ave, Queens"):
         assert "No address" in refusal("convert_address_to_point", address=typed), typed
+
+
+def test_a_gap_in_one_boroughs_lots_does_not_send_a_corner_to_another(avenues, ask, refusal):
+    assert "Brooklyn', or it could be in Manhattan" in refusal("convert_address_to_point", address="54 St and 9 Ave")
+    assert "No address" in refusal("convert_address_to_point", address="54 St and 9 Ave, New York, NY")
+    assert "Brooklyn" in ask("convert_address_to_point", address="54 St and 9 Ave, Brooklyn")["matched_address"]
 
 
 def test_a_corner_overrules_coordinates_that_a_model_sent_with_it(avenues, ask):

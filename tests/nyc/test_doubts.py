@@ -3,6 +3,7 @@
 import pytest
 
 from pegboard.toolkits.nyc import stations, update
+from pegboard.toolkits.nyc.addresses import ANYWHERE, parse_address
 from support.nyc import MIDTOWN, geosearch_feature, lot, lots, moved, precincts, write_table
 
 
@@ -40,6 +41,29 @@ def test_with_the_geocoder_down_a_street_in_one_borough_is_still_found(city, ser
 def test_a_number_that_only_queens_can_have_needs_no_geocoder(city, services, ask):
     assert ask("convert_address_to_point", address="37-15 Union St")["match"] == "interpolated"
     assert services.requests == []
+
+
+@pytest.mark.parametrize("comma", ["", ","])
+@pytest.mark.parametrize("remark", ["between Leonard and Manhattan", "near Flushing", "off Jamaica"])
+def test_a_cross_street_that_is_named_after_a_place_does_not_choose_the_borough(comma, remark):
+    address = parse_address(f"100 Nassau{comma} {remark}")
+
+    assert (address.street, address.boroughs, address.town) == ("NASSAU", ANYWHERE, None)
+
+
+@pytest.mark.parametrize("typed", ["306 W 54th St at Main St Hoboken NJ", "306 W 54th St (Newark, N.J.)"])
+def test_new_jersey_is_not_dropped_with_a_remark(city, refusal, typed):
+    assert "outside New York City" in refusal("convert_address_to_point", address=typed)
+
+
+@pytest.mark.parametrize("name", ["Bedford", "Water", "Forest", "Prospect", "Lincoln", "Steinway"])
+def test_a_name_that_ends_like_a_type_of_street_may_leave_its_type_off(files, ask, name):
+    write_table(files / "lots.csv", [*lots(), lot("MN", f"2 {name.upper()} AVENUE", MIDTOWN)])
+    update(files)
+
+    found = ask("convert_address_to_point", address=f"2 {name}, Manhattan")
+
+    assert found["matched_address"] == f"2 {name} Avenue, Manhattan"
 
 
 @pytest.mark.parametrize("street", ["Centre Street", "Center Street"])
@@ -88,6 +112,7 @@ def test_every_precinct_is_found_by_its_number_and_by_the_name_that_is_printed(a
 
 def test_precincts_as_people_say_them(ask, refusal):
     said = {"the 18th": 18, "MTN": 18, "18.0": 18, "#19": 19, "019": 19, "Nineteenth": 19, "NYPD 101st Pct.": 101}
+    said |= {"19th Precinct, Manhattan": 19, "the 120th in Staten Island, NY": 120}
     for typed, number in said.items():
         assert ask("get_precinct_info", precinct_number=typed)["precinct_number"] == number
     for typed in ("Midtown", "19 or 20", "1.9", "19th Street", "Midtown North (precinct 14)", "21st", ""):

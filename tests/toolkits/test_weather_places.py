@@ -4,7 +4,7 @@ import pytest
 
 pytestmark = pytest.mark.anyio
 
-COUNTRIES = {"IT": "Italy", "PH": "Philippines", "IN": "India", "US": "United States", "ES": "Spain", "AR": "Argentina"}
+COUNTRIES = {"IT": "Italy", "PH": "Philippines", "IN": "India", "US": "United States", "ES": "Spain", "MA": "Morocco"}
 UK, US = "United Kingdom", "United States of America"
 
 
@@ -34,6 +34,7 @@ def found(weather, stand_in):
         ("Goa", [GENOA, meteo("Goa", "Bicol", "PH", 0)], "Goa, Bicol, Philippines"),
         ("Goa", [GENOA, GOA, meteo("Goa", "Goa", "IN", 0)], "Goa, India"),
         ("Madras", [meteo("Chennai", "", "IN", 4_600_000), meteo("Madras", "", "US", 7000)], "Chennai, India"),
+        ("Fez", [meteo("Fes", "", "MA", 1_100_000), meteo("Fez", "", "ES", 0)], "Fes, Morocco"),
         ("Sevilla", [meteo("Seville", "", "ES", 700_000), meteo("Sevilla", "", "PH", 43_000)], "Seville, Spain"),
     ],
 )

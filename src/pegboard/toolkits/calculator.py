@@ -170,8 +170,8 @@ def _commas_group_digits(name: str, arguments: str) -> bool:
     if ", " in arguments:
         grouping, in_doubt = True, bool(re.search(r"(?<![\d.])\d+,\d", ungrouped))
     elif name == "round":
-        # Nobody rounds to hundreds of places, or a whole number to any: round(2,5) has a decimal comma.
-        grouping, in_doubt = True, bool(re.fullmatch(r"\s*-?\d+,\d+\s*\)", ungrouped))
+        # Nobody rounds to hundreds of places. round(2,5) is 2, or 3 with a decimal comma; round(7,2) is 7 either way.
+        grouping, in_doubt = True, bool(re.fullmatch(r"\s*-?\d+,[5-9]\d*\s*\)", ungrouped))
     elif FUNCTIONS[name][1] == 1:
         grouping, in_doubt = False, bool(_THOUSANDS.search(arguments))
     else:

@@ -21,6 +21,7 @@ _DOUBTS = [
             "The point in that amount of euros could mark thousands or decimals. Write 1500, or 1.5 with no sign."
         ),
         r"[/÷]\s*[\d.]+\s*[x×·]\s*10\s*\^": "That could be read in two ways. Put brackets around the divisor.",
+        r"[.,]\d+\s+\d+ ?/": "A fraction such as 1/2 can follow only a plain whole number. Write it as a decimal.",
         r"\s/\s+\d+/\d": "That could be read in two ways. Put brackets around each fraction.",
     }.items()
 ]
@@ -30,6 +31,7 @@ _SPELLINGS = [
     (re.compile(pattern.replace("<", "(?<![a-z])").replace(">", "(?![a-z])")), plain)
     for pattern, plain in {
         r"<math\.log(?=\s*\()": "ln",  # Python's log is the natural one.
+        r"<math\.(sin|cos|tan)\(\s*(-?\d+)\s*\)": r"\1(\2 rad)",  # Python's angles are radians.
         rf"{_CURRENCY.pattern}|<math\.": " ",
         r"<square root of>|√": " sqrt ",
         r"\*\*|<to the power of>": "^",
@@ -50,7 +52,8 @@ _SPELLINGS = [
         r"\]": ")",
     }.items()
 ]
-_FRACTION_OF = re.compile(r"(?<![\d.,^])(?:\d+/\d+|\d / \d+)(?=\s*off?\b)")
+# "1/3 of 90" and "1/3 off 90" are read as percentages are. The group is the 1 of "1 1/2 of 90".
+_FRACTION_OF = re.compile(r"(?<![\d.,^/])(?:(\d+)\s+)?(\d+/\d+|\d / \d+)(?=\s*off?\b)")
 # Between two numbers, spaced evenly, % is a remainder. Anywhere else it is a percentage.
 _REMAINDER = re.compile(r"%(?=[\d(.])|(?<=\s)%(?=\s+(?:-?[\d(.]|(?!of|above)[a-z]))|modulo")
 
@@ -69,4 +72,5 @@ def respell(text: str) -> str:
         raise ToolkitError(f"That mixes currencies ({' and '.join(signs)}). Convert them to one first.")
     for pattern, plain in _SPELLINGS:
         text = pattern.sub(plain, text)
-    return _REMAINDER.sub(" mod ", _FRACTION_OF.sub(r"(\g<0>)", text))
+    text = _FRACTION_OF.sub(lambda match: f"(100*({match[1] or 0}+{match[2]}))%", text)
+    return _REMAINDER.sub(" mod ", text)

@@ -90,7 +90,8 @@ def call(name: str, arguments: list[Quantity]) -> Quantity:
         angle = values[0]
         if in_degrees:
             values[0] = apply(math.radians, angle)
-        elif isinstance(angle, Fraction) and 0 < abs(angle) <= 360 and angle % 15 == 0:
+        elif isinstance(angle, Fraction) and angle.denominator == 1 and math.tau < abs(angle) <= 360:
+            # As radians this is more than a full turn, which people seldom mean.
             raise ToolkitError(f"That could mean degrees or radians. Write {name}({angle}°) or {name}({angle} rad).")
     elif in_degrees and name not in (*_KEEP_UNITS, "radians"):
         raise ToolkitError(_MIXED_ANGLES)

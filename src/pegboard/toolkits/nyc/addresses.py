@@ -45,6 +45,8 @@ _REMARK = re.compile(
     rf"^(?:{_NEARBY}|{_CROSS}|{_BETWEEN})\b|^[&@]|\b(?:BUILDING|BLDG|TOWER|TERMINAL|HOTEL|MUSEUM|LIBRARY|HOSPITAL|"
     r"THEATER|THEATRE|SCHOOL|MARKET|ENTRANCE|DOOR|LEVEL|MEZZANINE|OFFICE|FLOOR|UPSTAIRS|DOWNSTAIRS)$"
 )
+# One word in such a place is a cross street: Manhattan and Flushing are avenues in Brooklyn.
+_CROSS_STREET = re.compile(rf"(?:\b(?:{_NEARBY}|{_CROSS})|[&@]) [A-Z]+\.?$")
 _MAIN_STREET = r"(?:(?:[EW]\.? ?|EAST |WEST )?\d+(?:ST|ND|RD|TH)? (?:ST|STREET|AVE?|AVENUE)\b\.?|BROADWAY)"
 _TWO_STREETS = re.compile(rf"^({_MAIN_STREET})(?:[ ,-]+| X )(?={_MAIN_STREET})")
 _ZIP = re.compile(r"(?:\b|(?<=NY))(\d{5})(?:-\d{4})?\b")
@@ -157,11 +159,12 @@ def parse_address(typed: str) -> Address:
     if found := _HOUSE.match(line):
         line = line[found.end() :]  # A house number of five digits is no ZIP code.
 
-    town, abroad = None, False
+    # The state may follow a cross street with no comma, or stand in brackets.
+    town, abroad = None, bool(re.search(r"\bN\.?J\b", plain(typed)))
     for part in later_parts:
         if part.startswith("NOT "):
             continue
-        rest, known = _peel(_ZIP.sub("", part), keep=0)
+        rest, known = _peel_remark(part)
         # A bare unit such as 4B is no town.
         if len(rest) > 2 and not any(map(str.isdigit, rest)) and not _REMARK.search(part):
             town = town or rest
@@ -213,7 +216,8 @@ def _read_line(line: str) -> tuple[House | None, str, tuple[str, str] | None, li
     if not connector:
         return house, street, None, places
     if connector["nearby"] or connector["between"]:
-        other_house, (other, later_places) = None, _peel(_ZIP.sub("", second), keep=0)
+        other_house, (other, later_places) = None, _peel_remark(f"{connector[0]}{second}")
+        other = other.removeprefix(connector[0].strip()).strip()
     else:
         other_house, other, later_places = _read_street(second)
     places += later_places
@@ -258,6 +262,12 @@ def _peel(text: str, keep: int) -> tuple[str, list[str]]:
         else:
             start += 1
     return " ".join(words), places
+
+
+def _peel_remark(text: str) -> tuple[str, list[str]]:
+    """As `_peel`, for what follows the street."""
+    text = _ZIP.sub("", text).strip()
+    return (text, []) if _CROSS_STREET.search(text) else _peel(text, keep=0)
 
 
 def _boroughs(typed: str, places: list[str], by_zip: frozenset[Borough]) -> frozenset[Borough]:

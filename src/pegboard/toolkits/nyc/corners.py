@@ -1,6 +1,7 @@
 """Where two streets cross, judged from the lots on each."""
 
 import cmath
+from math import inf
 from statistics import fmean
 
 from pegboard.toolkits.nyc.ground import Point
@@ -8,18 +9,19 @@ from pegboard.toolkits.nyc.numbering import BLOCK_METRES, Street, unpack
 
 REACH_METRES = 120
 """Each street must have a lot this near the crossing. Otherwise it may end before it gets there."""
+MAY_CROSS_METRES = 600
+"""Streets whose lots come this near may cross, though the lots do not show where."""
 MIN_SINE = 0.25
 """Of the angle between the streets. Lots do not show where streets that are nearly parallel meet."""
 
 
-def crossing(first: Street, second: Street) -> Point | None:
-    import numpy  # Not at the top: it would slow the start of every default board.
+def may_cross(first: Street, second: Street) -> bool:
+    return _closest(_lots(first), _lots(second))[0] <= MAY_CROSS_METRES
 
-    ours, theirs = ([lot.point.flat() for lot in unpack(street.even + street.odd)] for street in (first, second))
-    if not ours or not theirs:
-        return None
-    others = numpy.array(theirs)
-    gap, near = min(((abs(others - at).min(), at) for at in ours), key=lambda pair: pair[0])
+
+def crossing(first: Street, second: Street) -> Point | None:
+    ours, theirs = _lots(first), _lots(second)
+    gap, near = _closest(ours, theirs)
     if gap > 2 * REACH_METRES or not (line := _line(first, near)) or not (other := _line(second, near)):
         return None
     (start, heading), (other_start, other_heading) = line, other
@@ -28,6 +30,19 @@ def crossing(first: Street, second: Street) -> Point | None:
     at = start + heading * _cross(other_start - start, other_heading) / sine
     reached = all(min(abs(lot - at) for lot in lots) <= REACH_METRES for lots in (ours, theirs))
     return Point.from_flat(at) if reached else None
+
+
+def _lots(street: Street) -> list[complex]:
+    return [lot.point.flat() for lot in unpack(street.even + street.odd)]
+
+
+def _closest(ours: list[complex], theirs: list[complex]) -> tuple[float, complex]:
+    """The least distance between two streets' lots, and which of our lots is that near."""
+    import numpy  # Not at the top: it would slow the start of every default board.
+
+    others = numpy.array(theirs)
+    gaps = ((abs(others - at).min(initial=inf), at) for at in ours)
+    return min(gaps, key=lambda pair: pair[0], default=(inf, 0j))
 
 
 def _line(street: Street, near: complex) -> tuple[complex, complex] | None:

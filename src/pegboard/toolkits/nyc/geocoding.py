@@ -7,7 +7,7 @@ from pegboard.toolkits.nyc import geocoders, loading
 from pegboard.toolkits.nyc.addresses import Address, House, corner_keys, parse_address, possible_keys, street_key
 from pegboard.toolkits.nyc.candidates import CORNER, Candidate, choices, only
 from pegboard.toolkits.nyc.city import City
-from pegboard.toolkits.nyc.corners import crossing
+from pegboard.toolkits.nyc.corners import crossing, may_cross
 from pegboard.toolkits.nyc.ground import NycError, checked_point
 from pegboard.toolkits.nyc.numbering import Street
 from pegboard.toolkits.nyc.results import Place
@@ -32,7 +32,7 @@ async def geocode(typed: str) -> Place:
         if address.house:
             streets, local = await _among_lots(city, address, address.house)
         elif address.corner:
-            local = await _crossings(city, address, address.corner)
+            streets, local = await _crossings(city, address, address.corner)
     if local and _is_settled(address, local):
         return _place(only(address, local), LOTS, lots_date)
 
@@ -49,7 +49,7 @@ async def geocode(typed: str) -> Place:
         return _place(best, source, None) if best in found else _place(best, LOTS, lots_date)
     if not local:
         raise _no_match(address)
-    if address.corner or _has_no_rival(address, local, streets):
+    if _has_no_rival(address, local, streets):
         return _place(only(address, local), LOTS, lots_date)
     raise _unsettled(address, local, streets)
 
@@ -72,15 +72,20 @@ async def _among_lots(city: City, address: Address, house: House) -> tuple[list[
     return streets, found
 
 
-async def _crossings(city: City, address: Address, corner: tuple[str, str]) -> list[Candidate]:
+async def _crossings(city: City, address: Address, corner: tuple[str, str]) -> tuple[list[Street], list[Candidate]]:
+    """The streets that may cross, and their corners where those can be placed."""
     keys = [{borough: corner_keys(key_of(name), borough) for borough in address.boroughs} for name in corner]
     known = await city.streets(sorted({key for each in keys for some in each.values() for key in some}))
     first, second = ([street for street in known if street.key in each.get(street.borough, ())] for each in keys)
-    return [
+    pairs = [(one, other) for one, other in product(first, second) if one.borough is other.borough]
+    pairs = [pair for pair in pairs if may_cross(*pair)]
+    pairs = [pair for pair in pairs if pair[0].borough is address.likely] or pairs
+    found = [
         Candidate(f"{one.name} and {other.name}", one.borough, point, "approximate", CORNER)
-        for one, other in product(first, second)
-        if one.borough is other.borough and (point := crossing(one, other))
+        for one, other in pairs
+        if (point := crossing(one, other))
     ]
+    return [one for one, _ in pairs], found
 
 
 def _is_settled(address: Address, local: list[Candidate]) -> bool:

@@ -11,12 +11,16 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from pegboard.config.text import shorten
+from pegboard.toolkits.nyc.boroughs import Borough
 from pegboard.toolkits.nyc.ground import NycError, Point
 from pegboard.toolkits.nyc.results import Station
 from pegboard.toolkits.nyc.streets import key_of
 
 DATE = "2026-10"
-_FILLER = re.compile(r"PRECINCT|PCT|NYPD|POLICE|STATION|HOUSE|NUMBER|\bNO\b(?=\.? ?\d)|(?<=\d)\.0$")
+_FILLER = re.compile(
+    r"PRECINCT|PCT|NYPD|POLICE|STATION|HOUSE|NUMBER|\bNO\b(?=\.? ?\d)|(?<=\d)\.0$"
+    rf"|\b(?:IN|NYC|NY|NEW YORK(?: CITY)?|{'|'.join(Borough).upper()})\b"
+)
 
 
 class StationHouse(NamedTuple):

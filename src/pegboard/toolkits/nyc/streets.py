@@ -6,7 +6,8 @@ import unicodedata
 from pegboard.toolkits.nyc.spoken import ORDINALS, in_digits
 
 _TYPES = ("ST", "AVE", "PL", "RD", "BLVD", "DR", "CT", "LN", "PKWY", "TER", "TPKE", "SQ", "PLZ", "EXPY", "HWY")
-_COMPLETE = (*_TYPES, "WAY", "BOWERY", "CONCOURSE")
+# A key that ends in ST or RD may still lack its type, as Forest and Bedford do.
+_COMPLETE = re.compile(rf"(?:\d(?:{'|'.join(_TYPES)})|AVE|PL|BLVD|PKWY|BROADWAY|BOWERY|CONCOURSE)$")
 
 # Keys use the short forms, so nobody has to decide whether ST is Street or Saint, or whether Avenue N points north.
 _SPELLINGS = {
@@ -122,5 +123,5 @@ def is_direction(word: str) -> bool:
 
 def completions(key: str, *, directions: bool) -> list[str]:
     """What a name may be short for: `W 54` lacks its Street, and `54th Street` may lack its West."""
-    typed = [] if key.endswith(_COMPLETE) else [key + kind for kind in _TYPES]
+    typed = [] if _COMPLETE.search(key) else [key + kind for kind in _TYPES]
     return typed + [side + each for side in "EW" for each in (key, *typed) if directions and key[0].isdigit()]

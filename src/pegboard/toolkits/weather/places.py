@@ -122,7 +122,7 @@ def is_near(candidate: Candidate, city: Place) -> bool:
 def _outweighs(by_alias: Candidate, named: Candidate, name: str) -> bool:
     """Whether another name for a city beats a place that has the name: Madras is Chennai, but Goa is not Genoa."""
     wanted = fold(name)
-    if len(wanted) == 3 and wanted.isascii():  # An airport's code.
+    if len(wanted) == 3 < len(by_alias.name) and wanted.isascii():  # An airport's code, unlike Fez for Fes.
         return False
     is_respelling = fold(by_alias.name)[:3] == wanted[:3]  # Sevilla for Seville.
     return by_alias.population >= named.population * (10 if is_respelling else 100)
