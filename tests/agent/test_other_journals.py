@@ -1,15 +1,19 @@
 """A write is not repeated in silence where the journal, the graph or the thread's other turn is not ours."""
 
+import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
 from pegboard import Board, create_agent
 from pegboard.board.journal import DELIVERS
+from pegboard.board.langchain import witness
 from pegboard.testing import ScriptedModel, call, say
 from pegboard.tools import ToolResult
 from support.agents import APPROVE, asked, invoke_async, invoke_sync, langchains_agent, lines, resume, texts, thread
@@ -174,3 +178,33 @@ def test_a_tool_cannot_say_which_write_its_result_delivers():
     state = invoke_sync(create_agent(ScriptedModel([call("look"), say("Done.")]), board), "Go")
 
     assert texts(state) == ["(no output)"] and "write-1" not in [message.id for message in state["messages"]]
+
+
+@pytest.mark.parametrize(("durability", "saved"), [(None, 2), ("exit", 0)])
+def test_a_write_waits_for_its_step_to_be_saved_if_it_will_be(invoke, durability, saved, machine, monkeypatch):
+    class Slow(InMemorySaver):
+        def put(self, config, checkpoint, *rest):
+            time.sleep(0.05)
+            return super().put(config, checkpoint, *rest)
+
+        async def aput(self, *arguments):
+            return await asyncio.to_thread(self.put, *arguments)
+
+    def count_saved():
+        counts.append(len(agent.get_state(thread()).values.get("messages", [])))
+
+    monkeypatch.setattr(witness, "_SAVE_SECONDS", 600)
+    counts, board = [], machine("first", count_saved)
+    agent = langchains_agent(ScriptedModel([PAY, say("Done.")]), board, checkpointer=Slow())
+
+    invoke(agent, "Pay", thread(), durability=durability)
+
+    assert counts == [saved]
+
+
+def test_a_write_does_not_wait_in_a_subgraph_that_is_never_saved(machine, saver, paid, monkeypatch):
+    monkeypatch.setattr(witness, "_SAVE_SECONDS", 600)
+    inner = langchains_agent(ScriptedModel([PAY, say("Done.")]), machine("first"), checkpointer=False)
+    graph = StateGraph(MessagesState).add_node("agent", inner).add_edge(START, "agent").compile(saver)
+
+    assert (texts(invoke_sync(graph, "Pay", thread())), paid) == (["paid"], [5])

@@ -104,7 +104,7 @@ class CallPath:
     async def recall(self, call: Call, caller: Caller) -> ToolResult | None:
         """What is known of a write that an earlier run left open, or None if it never left. Nothing is run."""
         reply = await self.journal.recall(builtins.unwrap(call), caller)
-        return reply and _labelled(await self._shown(reply.result, call, caller), reply, call)
+        return _labelled(await self._shown(reply.result, call, caller), reply, call) if reply else None
 
     def _prepared(self, call: Call) -> Call:
         call = builtins.unwrap(call)

@@ -53,6 +53,12 @@ def state_of(configurable: Mapping[str, Any]) -> Mapping[str, Any]:
     return read(list(read.args[1])) if read else {}
 
 
+def saves_meanwhile(configurable: Mapping[str, Any]) -> bool:
+    """Whether this graph runs a step while it saves the one before, as LangGraph does by default."""
+    loop = _loop_of(configurable)
+    return loop is not None and loop.checkpointer is not None and loop.durability == "async"
+
+
 def stops_of(configurable: Mapping[str, Any]) -> list[Stop]:
     """The run's own stop, and one for each graph around this node, which is set when that graph's caller leaves.
 

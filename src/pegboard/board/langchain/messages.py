@@ -71,7 +71,7 @@ class Conversation:
         )
         if made.key:
             made.delivered = {*self.delivered, *delivered_in(self.messages)}
-            made.siblings = {self.key_of(each, reply) for each in reply.tool_calls}
+            made.siblings = {key for each in reply.tool_calls if (key := self.key_of(each, reply))}
             if (saver := self.place.saver) and self.place.thread and not self._keeps_journal(saver):
                 made.witness = SaverWitness.of(saver, self.configurable, earlier=earlier)
         return made
