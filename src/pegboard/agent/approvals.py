@@ -19,6 +19,7 @@ from pegboard.tools.arguments import check_arguments
 
 _FIRST = "Tool execution requires approval"
 _REPEAT = "This write was sent before, and its result never reached the conversation. A yes may run it twice"
+_CARRIES = "This read would send an address that the model composed to {}, and the conversation holds private data"
 
 
 class _Action(TypedDict):
@@ -45,9 +46,14 @@ class _Reject(TypedDict):
 def describe(request: ApprovalRequest) -> Json:
     """A request as one of an interrupt's `action_requests`."""
     shown = visible(json.dumps(request.arguments, ensure_ascii=False, default=str))
-    description = f"{_REPEAT if request.repeat else _FIRST}\n\nTool: {request.tool.name}\nArgs: {shown}"
-    action = {"name": request.tool.name, "args": request.arguments, "description": description}
-    return {**action, "repeat": True} if request.repeat else action
+    heading = _REPEAT if request.repeat else _CARRIES.format(", ".join(request.hosts)) if request.hosts else _FIRST
+    description = f"{heading}\n\nTool: {request.tool.name}\nArgs: {shown}"
+    action: Json = {"name": request.tool.name, "args": request.arguments, "description": description}
+    if request.repeat:
+        action["repeat"] = True
+    if request.hosts:
+        action["hosts"] = list(request.hosts)
+    return action
 
 
 def pause(asking: list[Json], changed: Container[str], find_tool: Callable[[str], Tool | None]) -> list[Json]:

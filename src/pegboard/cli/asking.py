@@ -23,6 +23,9 @@ def decide(request: Json) -> Decision:
     note(json.dumps(request["arguments"], indent=2, ensure_ascii=False), bold=False)
     if request["repeat"]:
         note("The same call was sent before, and may have taken effect. A yes could run it twice.", fg="yellow")
+    if hosts := ", ".join(request.get("hosts", ())):
+        note(f"This read would send an address that the model composed to {hosts}.", fg="yellow")
+        note('It could carry this conversation\'s data there. "Always" covers only that host.', fg="yellow")
     while True:
         match _read("[y]es, [n]o, [e]dit, [a]lways: ").strip().lower():
             case "y" | "yes":

@@ -90,7 +90,7 @@ class Leases:
         row = {"thread": thread, "token": lease.token, "host": _host(), "pid": os.getpid(), "seconds": SECONDS}
         row |= {"own": lease.token, "previous": previous and previous.token, "seen": previous and previous.expires}
         _held[lease.token] = lease
-        taken = False
+        taken = 0
         try:
             taken = self.database.write(lambda connection: connection.execute(self._take, row).rowcount, synced=False)
         finally:
