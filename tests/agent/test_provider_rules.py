@@ -110,6 +110,16 @@ def test_a_service_behind_another_name_teaches_its_rule_once(refusing, board, ki
     assert len(refusing.refusals) == 1
 
 
+@pytest.mark.parametrize(("name", "path"), [("deepseek-test", "/deepseek/v1"), ("gemini-3-test", "/v1beta/openai")])
+def test_langchains_client_sends_the_fields_that_a_service_demands(provider, board, invoke, name, path):
+    from langchain_openai import ChatOpenAI
+
+    provider.script = [call("add"), "3"]
+    agent = create_agent(ChatOpenAI(model=name, base_url=provider.url + path, extra_body={"top_k": 1}), board)
+
+    assert answer(invoke(agent, "Add")) == "3" and provider.requests[1]["top_k"] == 1
+
+
 def test_a_server_that_refuses_its_own_reasoning_does_so_once(refusing, board):
     refusing.script = [thinks("First."), thinks("Second."), "3"]
 

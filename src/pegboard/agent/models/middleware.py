@@ -14,7 +14,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from pegboard.agent.models.failures import AsyncHandler, Handler, RejectedCallError
 from pegboard.agent.models.kinds import name_given, name_of, provider_of, wire_format
+from pegboard.agent.models.messages import to_wire
 from pegboard.agent.models.supervision import asupervised, needs_supervision, supervised
+from pegboard.agent.models.wire import target_of
 
 if TYPE_CHECKING:
     from pegboard.board import Board
@@ -57,11 +59,31 @@ class Supervise(Middleware):
     """Makes LangChain's provider classes behave as Pegboard's own do."""
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
-        return _with_plain_text(supervised(request.model, partial(handler, with_lenient_tools(request))), request)
+        return _with_plain_text(supervised(request.model, partial(handler, _adapted(request))), request)
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: AsyncHandler) -> ModelResponse[Any]:
-        response = await asupervised(request.model, partial(handler, with_lenient_tools(request)))
+        response = await asupervised(request.model, partial(handler, _adapted(request)))
         return _with_plain_text(response, request)
+
+
+def _adapted(request: ModelRequest[Any]) -> ModelRequest[Any]:
+    return _with_reasoning_fields(with_lenient_tools(request))
+
+
+def _with_reasoning_fields(request: ModelRequest[Any]) -> ModelRequest[Any]:
+    """Have `ChatOpenAI` and its subclasses, such as `ChatDeepSeek`, send the reasoning fields that they would drop.
+
+    Their SDK lets `extra_body` replace the messages, so no middleware that changes messages may come after this.
+    """
+    model = request.model
+    if not (hasattr(model, "root_client") and wire_format(model) == "chat"):
+        return request
+    origin = target_of(model).origin
+    if not any(origin in message.additional_kwargs.get("replay", ()) for message in request.messages):
+        return request
+    messages = [to_wire(message, origin) for message in (request.system_message, *request.messages) if message]
+    extra = request.model_settings.get("extra_body") or getattr(model, "extra_body", None) or {}
+    return request.override(model_settings={**request.model_settings, "extra_body": {**extra, "messages": messages}})
 
 
 def with_lenient_tools(request: ModelRequest[Any]) -> ModelRequest[Any]:

@@ -116,7 +116,8 @@ def _with_placeholders(reply: AIMessage, target: Target) -> AIMessage:
     replay = _replay(reply, target)
     fields, calls = replay.get("message", {}), replay.get("calls", {})
     if target.needs_reasoning and not (fields.get("reasoning_content") or fields.get("reasoning")):
-        fields = {**fields, "reasoning_content": " "}  # Kimi refuses an empty one.
+        # LangChain's own classes keep it in this other place. Kimi refuses an empty one.
+        fields = {**fields, "reasoning_content": reply.additional_kwargs.get("reasoning_content") or " "}
     if target.needs_signatures and reply.tool_calls and not calls:
         calls = {reply.tool_calls[0]["id"]: _UNSIGNED}
     replays = {target.origin: {**replay, "message": fields, "calls": calls}}
