@@ -41,6 +41,10 @@ class OtherSaver(SqliteSaver):
     async def aget_tuple(self, config):
         return await asyncio.to_thread(self.get_tuple, config)
 
+    async def alist(self, config, **options):
+        for each in await asyncio.to_thread(lambda: list(self.list(config, **options))):
+            yield each
+
     async def aput(self, *arguments):
         return await asyncio.to_thread(self.put, *arguments)
 
