@@ -221,6 +221,22 @@ def test_a_turn_that_was_taken_over_saves_nothing_more(board, pool, ours):
         assert (list(agent.checkpointer.list(thread())), paid) == (before, [])
 
 
+def test_a_turn_that_was_taken_over_starts_no_further_write(guarded, board, invoke):
+    paid = []
+
+    @board.tool
+    def pay(amount: int) -> str:
+        """Pay."""
+        paid.append(amount)
+        board.store.leases.revoke("t")
+        return "Paid."
+
+    with pytest.raises(ThreadBusyError):
+        invoke(guarded([[call("pay", amount=1), call("pay", amount=2)]]), "Go", thread())
+
+    assert paid == [1]
+
+
 @pytest.fixture
 def short_leases(monkeypatch):
     monkeypatch.setattr(leases, "SECONDS", 0.9)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pegboard.config.secrets import redact_json, remember
 from pegboard.errors import ThreadError
-from pegboard.store import Entry, Store, journal, results
+from pegboard.store import Entry, Store, journal, results, schema
 from pegboard.store.checkpoints import checkpointer
 from pegboard.tools.result import ToolResult
 from support.stores import contents, days_ago, echo_graph, on_thread, record_run
@@ -125,6 +125,7 @@ def test_results_last_while_their_thread_is_in_use(store, location):
             store.threads.claim(thread, user=None, title="")
         store.threads.set_waiting("paused", [{"tool": "send"}])
         ids = {thread: store.results.put(SENT, user=None, thread=thread) for thread in ("used", "idle", "paused", None)}
+        store.database.change(schema.threads.update().values(updated=time.time()))  # Postgres keeps its own time.
     store.threads.claim("used", user=None, title="")
 
     assert {thread for thread, id in ids.items() if store.results.get(id, user=None)} == {"used", "paused"}

@@ -29,7 +29,7 @@ from pegboard.agent.limits import Limits
 from pegboard.agent.models.failures import AsyncHandler, Handler
 from pegboard.agent.notes import RUN, THREAD, BoardState, check_owner, new_run, new_thread
 from pegboard.agent.order import Answer, Order
-from pegboard.agent.places import Place, as_mapping, board_for
+from pegboard.agent.places import as_mapping, board_for
 from pegboard.agent.replies import unanswered
 from pegboard.agent.runs import Run, Runs
 from pegboard.agent.steps import Steps
@@ -37,6 +37,7 @@ from pegboard.agent.suggestions import suggest
 from pegboard.agent.tool_calls import run_call
 from pegboard.board import Board
 from pegboard.board.callers import Caller, run_async, run_sync
+from pegboard.board.langchain.graphs import Place
 from pegboard.errors import ConfigError, ThreadError
 from pegboard.store.records import new_run_id
 from pegboard.tools import Json

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.pregel import Pregel
 from langgraph.types import Interrupt, StateSnapshot
 
@@ -83,11 +84,13 @@ class ThreadReader(NamedTuple):
         # The oldest record counts: a stranger's run may have been saved since.
         if marks := [each.owner for each in sorted(history, key=lambda each: each.id) if each.owner]:
             return marks[0]
-        ran = any(each.ran for each in history)
+        if not any(each.ran for each in history):
+            return None
         # The application may have named the owner, with `threads.claim`.
-        if ran and (listed := await caller.block((self.store or self.board.store).threads.get, self.thread)):
-            return owner_mark(listed.user)
-        return owner_mark(None) if ran else None
+        in_memory = isinstance(self.saver, InMemorySaver)
+        store = self.store or (self.board.store if in_memory else await caller.block(self.board.durable_store))
+        listed = await caller.block(store.threads.get, self.thread)
+        return owner_mark(listed.user if listed else None)
 
     async def check_owner(self, latest: CheckpointTuple | None, user: str | None, caller: Caller) -> None:
         if await self.owner(latest, caller) not in (None, owner_mark(user)):

@@ -23,11 +23,12 @@ from pegboard.agent.approvals import already_answered, waiting_requests
 from pegboard.agent.fenced_saver import INTERRUPT, FencedSaver
 from pegboard.agent.history import since_question
 from pegboard.agent.hold import HOLD, Hold
-from pegboard.agent.places import Place, is_nested, store_of
+from pegboard.agent.places import is_nested, store_of
 from pegboard.agent.runs import Run
 from pegboard.agent.saved import OWNER, Saved, ThreadReader, not_yours, owner_mark
 from pegboard.board import Board
 from pegboard.board.callers import Caller
+from pegboard.board.langchain.graphs import Place
 from pegboard.board.stopping import STOP, Stop
 from pegboard.config.secrets import EVERYONE, Whose
 from pegboard.errors import ConfigError, ThreadBusyError, ThreadError
@@ -142,6 +143,8 @@ class Visit:
     def _verify(self) -> None:
         if self._parents_stop:
             self._parents_stop.check()
+            if self._parents_stop.verify:
+                self._parents_stop.verify()
         if self._lease:
             self._lease.check()
 
