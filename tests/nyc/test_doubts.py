@@ -66,6 +66,13 @@ def test_a_name_that_ends_like_a_type_of_street_may_leave_its_type_off(files, as
     assert found["matched_address"] == f"2 {name} Avenue, Manhattan"
 
 
+def test_a_name_with_its_type_is_not_short_for_another(files, refusal):
+    write_table(files / "lots.csv", [*lots(), lot("MN", "2 WALL STREET COURT", MIDTOWN)])
+    update(files)
+
+    assert "No address" in refusal("convert_address_to_point", address="2 Wall St, Manhattan")
+
+
 @pytest.mark.parametrize("street", ["Centre Street", "Center Street"])
 def test_two_spellings_of_one_building_are_no_choice(services, ask, street):
     spellings = ("CENTER STREET", "CENTRE STREET")

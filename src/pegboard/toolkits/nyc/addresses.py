@@ -115,22 +115,19 @@ def street_key(key: str, borough: Borough, number: int) -> str:
     return manhattan_key(key, number) if borough is Borough.MANHATTAN else key
 
 
-def longer_keys(key: str, borough: Borough) -> list[str]:
-    return completions(key, directions=borough in _EAST_AND_WEST)
-
-
-def possible_keys(key: str, borough: Borough, number: int) -> set[str]:
+def possible_keys(name: str, borough: Borough, number: int) -> set[str]:
     """The streets that a name may mean."""
-    return {street_key(each, borough, number) for each in (key, *longer_keys(key, borough))}
+    return {street_key(key, borough, number) for key in completions(name, directions=borough in _EAST_AND_WEST)}
 
 
-def corner_keys(key: str, borough: Borough) -> set[str]:
+def corner_keys(name: str, borough: Borough) -> set[str]:
     """The streets that a name may mean at an intersection, where people leave off East and West more freely."""
+    key = key_of(name)
     # East and West Broadway are other streets than Broadway.
     has_sides = borough in _EAST_AND_WEST and key[:1].isalpha() and key != "BROADWAY"
-    sides = ("", "E", "W") if has_sides else ("",)
+    names = (name, f"E {name}", f"W {name}") if has_sides else (name,)
     # With no house number to go by, a street that changes its name is looked for under both.
-    return {each for side in sides for number in (0, 9999) for each in possible_keys(side + key, borough, number)}
+    return {each for one in names for number in (0, 9999) for each in possible_keys(one, borough, number)}
 
 
 def split_corner(text: str) -> tuple[str, str] | None:

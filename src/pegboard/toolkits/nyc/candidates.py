@@ -38,20 +38,25 @@ def only(address: Address, found: list[Candidate]) -> Candidate:
         found = [each for each in found if each.as_typed]
     typed_words = set(address.street.split())
     found.sort(key=lambda each: -len(typed_words.intersection(each.name.upper().split())))
-    distinct: list[Candidate] = []
-    for each in found:
-        if not any(_is_same(each, other) for other in distinct):
-            distinct.append(each)
-    if len(distinct) > 1:
-        raise NycError(f"{address.typed!r} could be {choices(distinct)}. Which one is meant?")
-    return distinct[0]
+    if len(_distinct(found)) > 1:
+        raise NycError(f"{address.typed!r} could be {choices(found)}. Which one is meant?")
+    return found[0]
 
 
 def choices(found: list[Candidate]) -> str:
+    found = _distinct(found)
     labels = [each.label for each in found]
     if len(set(labels)) < len(labels):
         labels = [f"{each.label} {each.zip_code}".strip() for each in found]
     return " or ".join(map(repr, sorted(set(labels))))
+
+
+def _distinct(found: list[Candidate]) -> list[Candidate]:
+    kept: list[Candidate] = []
+    for each in found:
+        if not any(_is_same(each, other) for other in kept):
+            kept.append(each)
+    return kept
 
 
 def _is_same(one: Candidate, other: Candidate) -> bool:

@@ -99,7 +99,7 @@ def _house(address: Address, line: str, borough: Borough, point: Point, match: M
     if not number or not address.house or number != address.house.number_in(borough):
         return None
     key, typed = street_key(key_of(street), borough, number), key_of(address.street)
-    if key not in possible_keys(typed, borough, number):
+    if key not in possible_keys(address.street, borough, number):
         return None
     return Candidate(f"{house} {title(street)}", borough, point, match, key, key == street_key(typed, borough, number))
 
@@ -107,6 +107,6 @@ def _house(address: Address, line: str, borough: Borough, point: Point, match: M
 def _is_the_corner(address: Address, name: str, borough: Borough) -> bool:
     if not address.corner or not (streets := split_corner(plain(name))):
         return False
-    first, second = (corner_keys(key_of(typed), borough) for typed in address.corner)
+    first, second = (corner_keys(typed, borough) for typed in address.corner)
     one, other = (street_key(key_of(street), borough, 9999) for street in streets)
     return (one in first and other in second) or (one in second and other in first)

@@ -58,7 +58,7 @@ async def _among_lots(city: City, address: Address, house: House) -> tuple[list[
     """The streets that may be meant, and the house on those where it can be placed."""
     typed = key_of(address.street)
     numbers = {borough: number for borough in address.boroughs if (number := house.number_in(borough))}
-    keys = {borough: possible_keys(typed, borough, number) for borough, number in numbers.items()}
+    keys = {borough: possible_keys(address.street, borough, number) for borough, number in numbers.items()}
     streets = await city.streets(sorted(set().union(*keys.values())))
     streets = [street for street in streets if street.key in keys.get(street.borough, ())]
     # If the likely borough has the street, a hit in another is not what was meant.
@@ -74,7 +74,7 @@ async def _among_lots(city: City, address: Address, house: House) -> tuple[list[
 
 async def _crossings(city: City, address: Address, corner: tuple[str, str]) -> tuple[list[Street], list[Candidate]]:
     """The streets that may cross, and their corners where those can be placed."""
-    keys = [{borough: corner_keys(key_of(name), borough) for borough in address.boroughs} for name in corner]
+    keys = [{borough: corner_keys(name, borough) for borough in address.boroughs} for name in corner]
     known = await city.streets(sorted({key for each in keys for some in each.values() for key in some}))
     first, second = ([street for street in known if street.key in each.get(street.borough, ())] for each in keys)
     pairs = [(one, other) for one, other in product(first, second) if one.borough is other.borough]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import groupby
 
-from pegboard.toolkits.nyc.addresses import longer_keys, split_house, street_key
+from pegboard.toolkits.nyc.addresses import possible_keys, split_house, street_key
 from pegboard.toolkits.nyc.boroughs import Borough
 from pegboard.toolkits.nyc.ground import Point
 from pegboard.toolkits.nyc.numbering import Lot, Street, find_odd_side, pack, unpack
@@ -52,7 +52,7 @@ def _short_forms(names: dict[StreetId, Counter[str]]) -> Iterator[tuple[StreetId
         for name in spellings:
             by_start[name[:CUT_AT], street[1]].add(street)
     for (key, borough), spellings in names.items():
-        longer = {(each, borough) for each in longer_keys(key, borough)}
+        longer = {(each, borough) for name in spellings for each in possible_keys(name, borough, 0)}
         longer.update(*(by_start[name, borough] for name in spellings if len(name) == CUT_AT))
         better = [street for street in longer if street in names and names[street].total() > spellings.total()]
         if len(better) == 1:

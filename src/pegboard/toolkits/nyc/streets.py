@@ -6,8 +6,7 @@ import unicodedata
 from pegboard.toolkits.nyc.spoken import ORDINALS, in_digits
 
 _TYPES = ("ST", "AVE", "PL", "RD", "BLVD", "DR", "CT", "LN", "PKWY", "TER", "TPKE", "SQ", "PLZ", "EXPY", "HWY")
-# A key that ends in ST or RD may still lack its type, as Forest and Bedford do.
-_COMPLETE = re.compile(rf"(?:\d(?:{'|'.join(_TYPES)})|AVE|PL|BLVD|PKWY|BROADWAY|BOWERY|CONCOURSE)$")
+_COMPLETE = (*_TYPES, "WAY", "BROADWAY", "BOWERY", "CONCOURSE")
 
 # Keys use the short forms, so nobody has to decide whether ST is Street or Saint, or whether Avenue N points north.
 _SPELLINGS = {
@@ -79,11 +78,15 @@ def plain(text: str) -> str:
 
 def key_of(name: str) -> str:
     """`W. 54th St` and `WEST 54 STREET` are both `W54ST`. Spaces go, since `Mac Dougal` is `MacDougal`."""
-    words = _WORD.findall(_ORDINAL_ENDING.sub(" ", in_digits(plain(name))))
     key = ""
-    for word in (_SHORT.get(word, word) for word in words if word not in _SILENT):
+    for word in _short_words(name):
         key += f"-{word}" if word[0].isdigit() and key[-1:].isdigit() else word  # 4 2nd Street is not 42nd Street.
     return key
+
+
+def _short_words(name: str) -> list[str]:
+    words = _WORD.findall(_ORDINAL_ENDING.sub(" ", in_digits(plain(name))))
+    return [_SHORT.get(word, word) for word in words if word not in _SILENT]
 
 
 def manhattan_key(key: str, number: int) -> str:
@@ -121,7 +124,10 @@ def is_direction(word: str) -> bool:
     return key_of(word) in ("N", "S", "E", "W")
 
 
-def completions(key: str, *, directions: bool) -> list[str]:
-    """What a name may be short for: `W 54` lacks its Street, and `54th Street` may lack its West."""
-    typed = [] if _COMPLETE.search(key) else [key + kind for kind in _TYPES]
-    return typed + [side + each for side in "EW" for each in (key, *typed) if directions and key[0].isdigit()]
+def completions(name: str, *, directions: bool) -> list[str]:
+    """The keys of a name and what it may be short for: `W 54` lacks its Street, and `54th Street` may lack its West."""
+    key = key_of(name)
+    # By the last word, since the keys of Bedford and Forest end in RD and ST too.
+    has_type = any(word in _COMPLETE for word in _short_words(name)[-1:])
+    keys = [key] if has_type else [key, *(key + kind for kind in _TYPES)]
+    return keys + [side + each for side in "EW" for each in keys if directions and key[:1].isdigit()]
