@@ -7,7 +7,7 @@ def test_a_message_to_a_thread_that_another_process_holds_is_refused(site):
     lease = site.board.store.leases.take("t")
 
     response = httpx.post(
-        f"{site.url}/chat/ask?thread=t", data={"question": "Hi"}, headers={"Authorization": f"Bearer {TOKEN}"}
+        f"{site.url}/chat/ask?thread=t", json={"question": "Hi"}, headers={"Authorization": f"Bearer {TOKEN}"}
     )
 
     lease.release()

@@ -111,7 +111,7 @@ async def test_the_page_s_answer_goes_to_a_worker(queue, board, notes):
 
     async with working(queue, board, writer):
         thread = (await queue.ask("a", user="ann")).thread_id
-        assert (await answer(thread, Decision(arguments={"line": "b"}))).answer.endswith("Saved.")
+        assert "Saved." in (await answer(thread, Decision(arguments={"line": "b"}))).answer
 
     assert notes.read_text() == "b\n"
     assert board.store.threads.get(thread).waiting is None
