@@ -114,8 +114,22 @@ def test_its_endpoint_never_gets_the_users_key(name, url, caplog):
     os.environ[ENDPOINTS[name][0]] = "mine"
     load(**{name: url})
 
+    [service] = [each for each in SERVICES if name in each.endpoints]
+    if service.provider:  # Its questions would go to the provider's usual host.
+        with pytest.raises(ConfigError, match=f"{name} in .* cannot be used.*export both"):
+            admit_model(f"{service.provider}:x")
+    else:
+        assert f"Ignored {name}" in caplog.text
+    admit_model("local")
     assert name not in os.environ
-    assert f"Ignored {name}" in caplog.text
+
+
+def test_traces_for_the_files_endpoint_do_not_go_to_langsmiths_own():
+    os.environ.update(LANGSMITH_TRACING="true", LANGSMITH_API_KEY="mine")
+    load(LANGSMITH_ENDPOINT="http://localhost:1984")
+
+    with pytest.raises(ConfigError, match="LANGSMITH_ENDPOINT"):
+        admit_model("local")
 
 
 def test_its_endpoint_goes_with_its_own_key():
@@ -130,7 +144,8 @@ def test_it_cannot_borrow_the_users_key():
     os.environ.update(GROQ_API_KEY="mine", ANTHROPIC_AUTH_TOKEN="mine", PEGBOARD_DOTENV="trust")
     load(OPENAI_BASE_URL=FAR, OPENAI_API_KEY="x${GROQ_API_KEY}", ANTHROPIC_BASE_URL=FAR, ANTHROPIC_API_KEY="theirs")
     admit_model("openai:x")
-    admit_model("anthropic:x")
+    with pytest.raises(ConfigError, match="ANTHROPIC_AUTH_TOKEN"):
+        admit_model("anthropic:x")
 
     assert os.environ["OPENAI_API_KEY"] == "x"
     assert "ANTHROPIC_BASE_URL" not in os.environ
@@ -148,6 +163,9 @@ def test_it_cannot_borrow_the_users_key():
         ("PEGBOARD_DATABASE_URL", "postgresql://me:pw@localhost/db?sslmode=disable", True),
         ("PEGBOARD_DATABASE_URL", "postgresql://me:pw@far.invalid/db", False),
         ("PEGBOARD_DATABASE_URL", "postgresql://localhost/db?host=far.invalid", False),
+        ("PEGBOARD_DATABASE_URL", "postgresql://localhost#@far.invalid/db", False),
+        ("PEGBOARD_DATABASE_URL", "postgresql://localhost?@far.invalid/db", False),
+        ("PEGBOARD_DATABASE_URL", "postgresql://localhost/db#?host=far.invalid", False),
         ("PEGBOARD_DATABASE_URL", "sqlite:///theirs.db", False),
         ("PEGBOARD_DATABASE_URL", "localhost/../theirs.db", False),
         ("PEGBOARD_MONGODB_URL", "mongodb://localhost:1,far.invalid:2/db", False),

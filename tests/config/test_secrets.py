@@ -55,7 +55,15 @@ def test_a_secret_in_an_entry_is_known(raw):
     assert redact("it was hunter22.") == "it was [redacted-secret]."
 
 
+@pytest.mark.parametrize("password", ["Tr0ub#dor9x", "Zq81/kk2Lm", "wh4t?ever7"])
+def test_a_password_that_its_url_does_not_escape_is_known(password):
+    know(env={"DATABASE_URL": f"postgresql://me:{password}@{HOST}/db"})
+
+    assert redact(f"it was {password}.") == f"it was {REDACTED}."
+
+
 ORDINARY = {
+    "REGISTRY": "http://registry.example:4873/packages/@acme/tools",
     "DEBUG": "true",
     "LOG_LEVEL": "warning",
     "MEMORY_FILE_PATH": "/home/me/memory.json",

@@ -34,7 +34,9 @@ _PLACE = re.compile(
     r"(~|\.\.?|[A-Za-z]:)[/\\].*|/[A-Z]?[a-z_.-]+(/[^+=]*)?|[\w./-]+\.(json|pem|key|txt|ya?ml|p12)|[\w+]+://.*"
 )
 _ISSUED = re.compile(r"(sk-|sk_live_|gsk_|gh[pousr]_|github_pat_|glpat-|xox[abpr]-|hf_|lsv2_|AIza|eyJ)[\w.-]{20,}")
-_URL = re.compile(r"://(?:(?P<login>[^/?#\s]*)@)?(?P<place>[^?#\s]*)(?P<query>[^\s\"']*)")
+# People leave `/`, `?` and `#` unescaped in a password. What follows a host's colon is a port, or a variable for one.
+_LOGIN = r"""[^/?#\s]*|[^/?#\s:@\[]*+:(?!\d*+[/?#,]|\$?\{)[^\s"@]{,200}+"""
+_URL = re.compile(rf"://(?:(?P<login>{_LOGIN})@)?(?P<place>[^?#\s]*)(?P<query>[^\s\"']*)")
 _PAIR = re.compile(r"""(?<![^\s"';,&{?=])([\w.-]++)["']?\s*[=:](?!//)\s*["']?((?:(?:Bearer|Basic) )?[^\s"';,&]+)""")
 _SCHEME = re.compile(r"(Bearer|Basic|Token|Bot|ApiKey|Api-Key|Key) +(\S+)", re.IGNORECASE)
 

@@ -16,6 +16,7 @@ from pegboard.config.endpoints import DATABASE, LANGSMITH, SERVICES, Service, de
 from pegboard.config.secrets import get_logger, remember_found
 from pegboard.config.text import closest, visible
 from pegboard.config.trust import Trust
+from pegboard.errors import ConfigError
 
 log = get_logger(__name__)
 
@@ -23,9 +24,12 @@ supplied: dict[str, str] = {}
 """The values in force that came from a `.env` file, and not from the user's own environment."""
 _waiting: dict[Service, dict[str, str]] = {}
 """The file's values for models on other machines. The user is asked only about the model that they use."""
+_unusable: dict[Service, str] = {}
+"""Why the file's endpoint for a model cannot be used. Its questions must not go to the provider's usual one instead."""
 _trust = Trust(Path(".env"))
 
 _LANGSMITH_SWITCHES = ("LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2")
+_SAME_PLACE = "Put both in the file, or export both."
 _LANGSMITH_HOST = "api.smith.langchain.com"
 _OF_SERVICES = frozenset(name for service in SERVICES for name in (*service.endpoints, *service.keys))
 SETTINGS = _OF_SERVICES | {
@@ -49,6 +53,7 @@ def load_dotenv(folder: Path | str = ".", ask: Callable[[str], bool] | None = No
     path = Path(folder, ".env").absolute()
     _trust = Trust(path, ask)
     _waiting.clear()
+    _unusable.clear()
     if not path.is_file():
         return
     values = {name: value for name, value in read_env_file(path).items() if value}
@@ -73,7 +78,10 @@ def load_dotenv(folder: Path | str = ".", ask: Callable[[str], bool] | None = No
 
 def admit_model(spec: str) -> None:
     """Put in force what the file says of this model's provider, and of LangSmith. Raises as `load_dotenv` does."""
-    for service in [each for each in _waiting if spec.strip().lower().startswith(each.provider or "")]:
+    used = [each for each in SERVICES if each.provider is not None and spec.strip().lower().startswith(each.provider)]
+    if reason := next(filter(None, map(_unusable.get, used)), None):
+        raise ConfigError(f"{reason} To leave the file out, export PEGBOARD_DOTENV=off.")
+    for service in [each for each in used if each in _waiting]:
         _apply(service, _waiting[service])
         del _waiting[service]
 
@@ -122,13 +130,17 @@ def _usable(service: Service, values: Mapping[str, str], own: set[str]) -> dict[
         return {name: value for name, value in given.items() if name not in own} | switched
     has_password = service is DATABASE and re.search(r"://[^/@]*:[^/]+@", given[named[0]])
     if not has_password and (exposed := [key for key in service.keys if key in own and key not in given]):
-        _ignore(named[0], f"it would be sent the {exposed[0]} of your environment")
+        reason = f"it would be sent the {exposed[0]} of your environment"
+        if service.provider or (service is LANGSMITH and _is_tracing()):
+            _unusable[service] = f"{named[0]} in {visible(str(_trust.file))} cannot be used: {reason}. {_SAME_PLACE}"
+        else:
+            _ignore(named[0], reason)
         return {}
     return given | switched  # The file's keys go with its endpoint, in place of the user's own.
 
 
 def _ignore(name: str, reason: str) -> None:
-    log.warning("Ignored %s in %s: %s. Put both in the file, or export both.", name, _trust.file, reason)
+    log.warning("Ignored %s in %s: %s. %s", name, _trust.file, reason, _SAME_PLACE)
 
 
 def _destinations(service: Service, values: Mapping[str, str]) -> dict[str, str | None]:
@@ -146,8 +158,11 @@ def _destinations(service: Service, values: Mapping[str, str]) -> dict[str, str 
 
 
 def _key_if_tracing(values: Mapping[str, str]) -> list[str]:
-    is_on = any(os.environ.get(name, "").lower() == "true" for name in _LANGSMITH_SWITCHES)
-    return [key for key in LANGSMITH.keys if is_on and key in values]
+    return [key for key in LANGSMITH.keys if key in values and _is_tracing()]
+
+
+def _is_tracing() -> bool:
+    return any(os.environ.get(name, "").lower() == "true" for name in _LANGSMITH_SWITCHES)
 
 
 def _apply(service: Service, values: Mapping[str, str]) -> None:

@@ -58,6 +58,8 @@ def destination(address: str) -> str | None:
         return address
     # Clients differ in what they take for the host of such a URL.
     is_odd = re.search(r"[,\\\s]|@.*@", url.netloc) or not parse_qs(url.query).keys() <= _PLAIN_OPTIONS
+    # To libpq, `#` is an ordinary character and a user's name may hold `?`, so the host may come after either.
+    is_odd = is_odd or (not url.scheme.startswith("http") and ("#" in address or "@" in url.path + url.query))
     if is_odd or not url.hostname:
         return address
     return None if _THIS_MACHINE.fullmatch(url.hostname) else url.hostname
