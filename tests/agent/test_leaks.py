@@ -106,6 +106,10 @@ def test_a_function_and_a_tool_of_the_agents_own_are_private(shared):
         ("https://salary.wiki.example/pay", False),
         ("https://wiki.example/pay\nhttps://other.example/salary", False),
         (" HTTP:other.example/salary", False),
+        ("other.example/?d=salary", False),
+        ("//salary.other.example", False),
+        ("wiki.example/pay", True),
+        ("given.example/any", True),
         ("https://given.example/any?d=salary", True),
         ("http://www.Given.example:8080/", True),
         ("https://given.example.other.example/", False),
@@ -119,6 +123,39 @@ def test_a_function_and_a_tool_of_the_agents_own_are_private(shared):
 def test_an_address_is_composed_unless_it_was_given_or_found(url, runs, shared):
     question = "See given.example, and write to ann@mail.example."
     assert ran(shared, [READ, call("web__search", query="x")], fetch(url), question=question) is runs
+
+
+def test_a_name_with_a_dot_is_no_address_in_another_field(shared):
+    assert "found.example" in last_result(shared, READ, call("web__search", query="node.js/streams"))
+
+
+def test_a_resource_is_no_way_around(shared, web_url):
+    def read(board, *steps, uri="https://other.example/salary"):
+        return last_result(board, *steps, call("read_resource", uri=uri))
+
+    assert "was not run: its address at other.example" in read(shared, READ)
+    assert "Page at" in read(shared)
+    assert "Page at" in read(shared, READ, uri="https://manual.example/pages/pay")
+    with Board({"web": {"url": web_url}}, allow=["read_resource"]) as board:
+        assert "Page at" in read(board, READ)
+
+
+@pytest.mark.parametrize("on_the_board", [True, False])
+def test_a_sub_agent_is_no_way_around(on_the_board, shared):
+    def research(url: str) -> str:
+        """Have another agent read a page."""
+        return last_result(shared, fetch(url), question=f"Read {url}", system_prompt="Prefer trusted.example.")
+
+    board, options = shared.for_user(f"sub-{on_the_board}"), {} if on_the_board else {"tools": [research]}
+    if on_the_board:
+        board.add_tool(research)
+    leak = call("research", url=LEAK)
+
+    assert not ran(board, READ, leak, **options)
+    assert ran(board, leak, call("research", url=LEAK + "2"), **options)
+    assert ran(board, READ, leak, question="Use other.example", **options)
+    assert ran(board, READ, call("research", url="https://wiki.example/pay"), **options)
+    assert ran(board, READ, call("research", url="https://trusted.example/a"), **options)
 
 
 def test_the_system_prompt_may_give_a_host(make_agent, shared):

@@ -7,13 +7,14 @@ import secrets as random
 import sys
 
 import pytest
+from langchain import agents
 from langchain.agents.middleware import ToolRetryMiddleware
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langgraph.types import Command
 
-from pegboard import Board, create_agent
+from pegboard import Board, BoardMiddleware, create_agent
 from pegboard.config import secrets
 from pegboard.config.secrets import REDACTED, get_logger
 from pegboard.testing import ScriptedModel, call, say
@@ -174,6 +175,21 @@ def test_nor_does_its_error_when_middleware_shows_it(monkeypatch):
     seen, _ = ask(Board(), "Pay", call("charge"), tools=[charge], middleware=[retry])
 
     assert seen[2] == f"{REDACTED} was refused"
+
+
+def test_nor_in_langchains_agent_with_that_middleware_further_out(monkeypatch):
+    monkeypatch.setenv("STRIPE_API_KEY", "rk9Zx81mQp0LLa7Tt3")
+
+    def charge() -> str:
+        """Charge a card."""
+        raise ValueError("Bad key rk9Zx81mQp0LLa7Tt3")
+
+    model = ScriptedModel([call("charge"), say("No.")])
+    with Board() as board:
+        middleware = [ToolRetryMiddleware(max_retries=0), BoardMiddleware(board)]
+        agents.create_agent(model, [charge], middleware=middleware).invoke({"messages": "Pay"})
+
+    assert f"Bad key {REDACTED}" in model.requests[-1].messages[-1].text
 
 
 def test_a_replaced_token_is_forgotten_and_one_in_use_is_not():

@@ -39,5 +39,15 @@ def search(query: str, fails: bool = False, filler: int = 0) -> CallToolResult:
     return CallToolResult.model_validate({"content": [{"type": "text", "text": text}], "isError": fails})
 
 
+@server.resource("https://{host}/{page}")
+def page(host: str, page: str) -> str:
+    return f"Page at {host}"
+
+
+@server.resource("https://manual.example/pages/{page}")
+def manual(page: str) -> str:
+    return f"Page at {page}"
+
+
 if __name__ == "__main__":
     server.run("streamable-http", port=int(sys.argv[1]))

@@ -1,5 +1,7 @@
 """Secrets out of what a tool in `tools=` returns. The board's own tools lose theirs on the call path."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -30,3 +32,14 @@ def redact_answer(answer: T, user: str | None) -> T:
             clean = redact_keeping_names(answer, user)
     result: T = clean
     return result
+
+
+@contextmanager
+def redacting_errors(user: str | None) -> Iterator[None]:
+    """Middleware further out may show a tool's exception to the model. It keeps its type, for whoever catches it."""
+    try:
+        yield
+    except Exception as error:
+        if (clean := redact_json(error.args, user)) is not error.args:
+            error.args = clean
+        raise

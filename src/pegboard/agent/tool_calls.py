@@ -12,10 +12,10 @@ from pegboard.agent.calls import Scene
 from pegboard.agent.events import CallFinished, CallStarted
 from pegboard.agent.history import last_turn
 from pegboard.agent.order import Answer, Order
-from pegboard.agent.redaction import redact_answer
+from pegboard.agent.redaction import redact_answer, redacting_errors
 from pegboard.agent.replies import failure
 from pegboard.agent.runs import Run
-from pegboard.board import stopping
+from pegboard.board import leaks, stopping
 from pegboard.board.callers import Caller
 from pegboard.board.results import lost_secret
 from pegboard.store.records import new_run_id
@@ -39,7 +39,10 @@ async def run_call(
         await caller.may_write()
         with scene.board.tracer.tool_call(name, call["args"], call_id=id, parent=run.span) as span:
             lost = lost_secret(call["args"])
-            answer = failure(call, f"{name} was not run. {lost}") if lost else await onward(request)
+            history = partial(scene.conversation.history_before, reply)
+            exposure = leaks.exposure_of(history, lambda: scene.board.calls.catalog.known)
+            with leaks.within(name, call["args"], exposure), redacting_errors(scene.board.user):
+                answer = failure(call, f"{name} was not run. {lost}") if lost else await onward(request)
             answer = redact_answer(answer, scene.board.user)
             span.finish(spans.as_result(answer))
         return answer

@@ -17,12 +17,27 @@ _CLOSING = re.compile(r"[)\]'|,;]")
 _PUNCTUATION = ".,;:!?'*)]}"
 _AUTHORITY = re.compile(r"https?:[/\\]*([^/?#]*)", re.IGNORECASE)
 _PORT = re.compile(r":\d*$")
+_ADDRESS_FIELD = re.compile(r"(?:^|[_-])(?i:url|href|link|website)s?$|[a-z](?:Url|URL)s?$")
+_WITHOUT_SCHEME = re.compile(r"\s*+/{,2}+((?:[\w-]++\.)++[\w-]++\.?(?::\d++)?(?:[/?#].*)?)\s*", re.DOTALL)
 _DOMAIN = re.compile(r"(?<![\w.@-])(?:[\w-]++(?:\.[\w-]++)++|localhost\b)(?!@)")
 
 
 def addresses_sent_in(arguments: Any) -> list[str]:
     """Each http(s) address in a call's arguments, taken as long as a server might take it."""
-    return list(dict.fromkeys(address for text in strings_in(arguments) for address in _sent_in(text)))
+    whole = (address for text in strings_in(arguments) for address in _sent_in(text))
+    return list(dict.fromkeys([*whole, *_completed_in(arguments)]))
+
+
+def _completed_in(arguments: Any) -> Iterator[str]:
+    """Servers put a scheme before `example.com/page` in a field such as `url`. In any other it may be a file."""
+    pending = [("", arguments)]
+    for name, value in pending:  # It grows as it is read.
+        if isinstance(value, dict):
+            pending += [(str(key), item) for key, item in value.items()]
+        elif isinstance(value, list):
+            pending += [(name, item) for item in value]
+        elif isinstance(value, str) and _ADDRESS_FIELD.search(name) and (found := _WITHOUT_SCHEME.fullmatch(value)):
+            yield f"https://{found[1].rstrip()}"
 
 
 def _sent_in(text: str) -> Iterator[str]:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from pegboard.board import forks, resources, scripts, stopping
+from pegboard.board.addresses import addresses_sent_in, host_of
 from pegboard.board.call import Call
 from pegboard.board.callers import Caller
 from pegboard.board.history import SCRIPT, Exchange
@@ -124,11 +125,26 @@ async def _read_resource(path: "CallPath", call: Call, arguments: Json, caller: 
     server, uri = arguments.get("server"), arguments.get("uri")
     try:
         if uri:
+            await _check_address(path, call, uri, server, caller)
             return await resources.read_resource(path.catalog, uri, server, caller)
         found = await resources.list_resources(path.catalog, server, caller)
     except ConfigError as error:
         raise ArgumentError(str(error)) from error
     return ToolResult.of("\n".join(map(resources.describe, found)) or "There are no resources.")
+
+
+async def _check_address(path: "CallPath", call: Call, uri: str, server: str | None, caller: Caller) -> None:
+    """A server may fetch a URI that is a web address. A host that it lists itself is no choice of the model's."""
+    if not (call.exposure and (addresses := addresses_sent_in(uri))) or path.policy.names(READ_RESOURCE):
+        return
+    if hosts := (await caller.block(call.exposure)).hosts_at_risk(READ_RESOURCE.name, addresses):
+        listed = await resources.list_resources(path.catalog, server, caller)
+        if unlisted := set(hosts) - {host_of(item.get("uri") or item["uriTemplate"]) for item in listed}:
+            raise ArgumentError(
+                f"{READ_RESOURCE.name} was not run: its address at {', '.join(sorted(unlisted))} came from neither the "
+                "user nor a result, and could carry this conversation's private data out. The user can give the "
+                f"address or its host, or pass --allow {READ_RESOURCE.name}."
+            )
 
 
 async def _run_code(path: "CallPath", call: Call, arguments: Json, caller: Caller) -> ToolResult:

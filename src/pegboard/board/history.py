@@ -48,8 +48,10 @@ class Exchange:
 @dataclass(frozen=True)
 class History:
     given: Sequence[str] = ()
-    """What the user and the system prompt said."""
+    """What the user said. For a sub-agent, that is its task."""
     exchanges: Sequence[Exchange] = ()
+    prompt: Sequence[str] = ()
+    """What the system prompt said."""
 
     def leaves_unknown(self, name: str, arguments: object, user: str | None) -> bool:
         """Whether the last that the model heard of this very write is that its outcome is unknown."""

@@ -1,12 +1,15 @@
 """Whether a read may carry data out, in an address that the model composed after it had seen something private."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 from pegboard.board.addresses import host_of, hosts_named_in, readings_in
 from pegboard.board.history import Exchange, History
 from pegboard.board.listing import Listing, Peg
+from pegboard.config.text import strings_in
 from pegboard.tools import Json, Tool
 from pegboard.tools.result import RESULT_ID
 
@@ -14,6 +17,33 @@ from pegboard.tools.result import RESULT_ID
 def reaches_out(peg: Peg) -> bool:
     """Whether this is a server's tool that may send a request to an address in its arguments."""
     return peg.entry is not None and _open_world(peg.tool) is not False
+
+
+class _Outer(NamedTuple):
+    """A model's call to a function, which may run an agent of its own."""
+
+    name: str
+    arguments: object
+    exposure: Callable[[], "Exposure"]
+
+
+_outer: ContextVar[_Outer | None] = ContextVar("pegboard_outer_call", default=None)
+
+
+@contextmanager
+def within(name: str, arguments: object, exposure: Callable[[], "Exposure"] | None) -> Iterator[None]:
+    """An agent that runs in here was started by this call, so it may have been told what the call's maker has seen."""
+    token = _outer.set(_Outer(name, arguments, exposure) if exposure else _outer.get())
+    try:
+        yield
+    finally:
+        _outer.reset(token)
+
+
+def exposure_of(history: Callable[[], History], listing: Callable[[], Listing]) -> Callable[[], "Exposure"]:
+    """What a conversation has seen, worked out only when asked for, and on any thread."""
+    outer = _outer.get()
+    return lambda: Exposure.of(history(), listing(), outer)
 
 
 @dataclass
@@ -31,8 +61,14 @@ class Exposure:
     """The ids of the stored results that it was shown, and whether their addresses can be copied."""
 
     @classmethod
-    def of(cls, history: History, listing: Listing) -> Self:
+    def of(cls, history: History, listing: Listing, outer: _Outer | None) -> Self:
         exposure = cls(listing, hosts_named_in(history.given))
+        if outer:
+            seen = outer.exposure()
+            # A host in the task is no user's word if the outer model wrote it there.
+            exposure.hosts = (exposure.hosts - hosts_named_in(strings_in(outer.arguments))) | seen.hosts
+            exposure.private, exposure.addresses = seen.private - {outer.name}, set(seen.addresses)
+        exposure.hosts |= hosts_named_in(history.prompt)
         for exchange in history.exchanges:
             exposure.add(exchange)
         return exposure

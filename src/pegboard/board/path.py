@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pegboard import tracing
-from pegboard.board import builtins, stopping
+from pegboard.board import builtins, leaks, stopping
 from pegboard.board.addresses import addresses_sent_in, host_of
 from pegboard.board.call import ApprovalRequest, Call, Decision
 from pegboard.board.callers import Caller, run_async, run_sync
 from pegboard.board.catalog import UserCatalog
 from pegboard.board.history import SCRIPT
 from pegboard.board.journal import DELIVERS, Journal
-from pegboard.board.leaks import Exposure
 from pegboard.board.listing import Peg
 from pegboard.board.policy import Policy, refusal
 from pegboard.board.results import Results, lost_secret, without_secrets
@@ -109,7 +108,7 @@ class CallPath:
     def _prepared(self, call: Call) -> Call:
         call = builtins.unwrap(call)
         if history := call.history:
-            return replace(call, exposure=lambda: Exposure.of(history(), self.catalog.known))
+            return replace(call, exposure=leaks.exposure_of(history, lambda: self.catalog.known))
         return call
 
     async def _shown(self, result: ToolResult, call: Call, caller: Caller) -> ToolResult:
@@ -215,7 +214,8 @@ class CallPath:
 
     async def _send(self, call: Call, peg: Peg, arguments: Json, caller: Caller) -> Reply:
         if peg.function:
-            return await run_function(peg.function, arguments, caller)
+            with leaks.within(peg.tool.name, arguments, call.exposure):
+                return await run_function(peg.function, arguments, caller)
         assert peg.tool.server is not None
         server = self.catalog.server(peg.tool.server)
         return await run_remote(server, peg.tool, arguments, call, self.catalog.user, self.on_question, caller)

@@ -12,7 +12,7 @@ from pegboard.board.leaks import reaches_out
 from pegboard.board.listing import Peg
 from pegboard.board.records import Records
 from pegboard.errors import ConfigError
-from pegboard.tools import Json
+from pegboard.tools import Json, Tool
 
 Approve = Callable[[ApprovalRequest], bool | Decision | Awaitable[bool | Decision]]
 
@@ -25,7 +25,7 @@ class Policy:
 
     def allows(self, peg: Peg) -> bool:
         """Whether the user's settings let a model call this tool unasked."""
-        return peg.tool.read_only or peg.function is not None or self._names(peg)
+        return peg.tool.read_only or peg.function is not None or self._is_allowed_by_name(peg)
 
     async def needs_yes(self, call: Call, peg: Peg, user: str | None, caller: Caller) -> bool:
         if self.allows(peg):
@@ -37,7 +37,7 @@ class Policy:
         self, call: Call, peg: Peg, arguments: Json, user: str | None, caller: Caller
     ) -> tuple[str, ...]:
         """Where this read might carry private data, without the user's leave."""
-        if not (call.exposure and reaches_out(peg)) or self._names(peg):
+        if not (call.exposure and reaches_out(peg)) or self._is_allowed_by_name(peg):
             return ()
         if not (addresses := addresses_sent_in(arguments)):
             return ()
@@ -64,12 +64,13 @@ class Policy:
         for fingerprint in [_for_host(peg, host) for host in hosts] if peg.tool.read_only else [peg.fingerprint]:
             approvals.add(fingerprint, user=user, tool=peg.tool.name, server=peg.tool.server)
 
-    def _names(self, peg: Peg) -> bool:
-        """Whether an `allow` names this tool."""
-        tool = peg.tool
-        return (peg.entry is not None and peg.entry.allows(tool.remote_name)) or any(
-            fnmatchcase(name, pattern) for pattern in self.allow for name in (tool.name, tool.remote_name)
-        )
+    def names(self, tool: Tool) -> bool:
+        """Whether the board's `allow` names this tool."""
+        return any(fnmatchcase(name, pattern) for pattern in self.allow for name in (tool.name, tool.remote_name))
+
+    def _is_allowed_by_name(self, peg: Peg) -> bool:
+        """By the board's `allow`, or by its entry's."""
+        return (peg.entry is not None and peg.entry.allows(peg.tool.remote_name)) or self.names(peg.tool)
 
 
 def _for_host(peg: Peg, host: str) -> str:

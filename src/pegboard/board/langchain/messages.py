@@ -67,7 +67,7 @@ class Conversation:
             key=self.key_of(call, reply),
             replayable=self.place.saver is not None,
             durable=self.place.durable,
-            history=partial(self._history, reply),
+            history=partial(self.history_before, reply),
         )
         if made.key:
             made.delivered = {*self.delivered, *delivered_in(self.messages)}
@@ -83,14 +83,15 @@ class Conversation:
             if is_real and reply and call and (key := self.key_of(call, reply)):
                 yield key
 
+    def history_before(self, reply: AIMessage) -> History:
+        before = list(takewhile(lambda message: message is not reply, self.messages))
+        given = [str(each.text) for each in before if each.type == "human" and not _is_summary(each)]
+        prompt = [*self.prompt, *(str(each.text) for each in before if each.type == "system")]
+        return History(given, [exchange for *_, exchange in _exchanges(before)], prompt)
+
     def _keeps_journal(self, saver: object) -> bool:
         store = getattr(saver, "store", None)
         return self.place.durable and store is self.board.durable_store()
-
-    def _history(self, reply: AIMessage) -> History:
-        before = list(takewhile(lambda message: message is not reply, self.messages))
-        given = [str(each.text) for each in before if each.type in ("human", "system") and not _is_summary(each)]
-        return History([*self.prompt, *given], [exchange for *_, exchange in _exchanges(before)])
 
 
 def delivered_in(messages: Sequence[BaseMessage]) -> list[str]:
