@@ -27,8 +27,8 @@ def either(*schemas):
     return {"anyOf": list(schemas)}
 
 
-def read(properties, arguments, **more):
-    tool = tool_with({"type": "object", "properties": properties, **more})
+def read(properties, arguments, read_only=False, **more):
+    tool = tool_with({"type": "object", "properties": properties, **more}, read_only=read_only)
     return check_arguments(tool, coerce_arguments(tool, arguments))
 
 
@@ -38,6 +38,9 @@ def read(properties, arguments, **more):
         (INTEGER, "4000", 4000),
         (INTEGER, " -3\n", -3),
         (INTEGER, "4.0", 4),
+        (INTEGER, "08", 8),
+        (either(TEXT | {"pattern": "^[0-9-]+$"}, NULL), "null", None),
+        (list_of(TEXT), """['', "it's", 'a" "b']""", ["", "it's", 'a" "b']),
         (INTEGER, "1e3", 1000),
         (INTEGER, "9007199254740993", 9007199254740993),
         (NUMBER, ".5", 0.5),
@@ -86,6 +89,13 @@ def test_a_value_with_one_reading_is_taken(schema, sent, meant):
         (either(INTEGER, BOOLEAN), "1", "a must be of type integer or boolean"),
         ({"enum": ["MB", "Mb"]}, "mb", "a must be one of"),
         *((list_of(TEXT), sent, "a must be of type array") for sent in ("a, b", "a\nb", '["a", "b', {"0": "a"}, {})),
+        *((list_of(TEXT), sent, "a must be of type array") for sent in ("a|b", "a\u3001b", '"a" "b"', "<i>a</i>")),
+        (list_of(TEXT), "['a' 'b']", "a must be of type array"),
+        (list_of(list_of(TEXT)), ["name", "age"], "a[0] must be of type array"),
+        *((INTEGER, sent, "a must be of type integer") for sent in ("0755", "4.000")),
+        (TEXT, 1234567890123456800, "a must be of type string"),
+        ({"enum": ["1d", "1M"]}, "1m", "a must be one of"),
+        ({"enum": ["3.1", "3.10"]}, 3.10, "a must be one of"),
         (list_of(INTEGER), '[1, "two"]', "a[1] must be of type integer"),
         (list_of(INTEGER), [1, ""], "a[1] must be of type integer"),
         (list_of(NUMBER), "[NaN]", "not a JSON number"),
@@ -103,7 +113,18 @@ def test_a_value_that_is_wrong_or_in_doubt_is_refused(schema, sent, feedback):
 @pytest.mark.parametrize("schema", [INTEGER, BOOLEAN, list_of(TEXT), POINT, {"enum": ["a"]}, {"pattern": "^[0-9]+$"}])
 @pytest.mark.parametrize("nothing", [None, "", "null"])
 def test_nothing_for_an_optional_argument_leaves_it_out(schema, nothing):
-    assert read({"a": {"type": "string"} | schema}, {"a": nothing}) == {}
+    assert read({"a": {"type": "string"} | schema}, {"a": nothing}, read_only=True) == {}
+
+
+@pytest.mark.parametrize("schema", [TEXT | {"minLength": 1, "default": "*"}, either(list_of(TEXT), NULL)])
+def test_a_write_does_not_take_an_empty_text_or_list_for_none(schema):
+    with pytest.raises(ArgumentError, match=r"a (is wrong|must be)"):
+        read({"a": schema}, {"a": ""})
+    assert read({"n": INTEGER, "kind": {"enum": ["a"]}}, {"n": "", "kind": ""}) == {}
+
+
+def test_null_is_not_the_choice_that_is_spelled_so():
+    assert read({"a": {"enum": ["null", "file"]}}, {"a": None}) == {}
 
 
 @given(st.one_of(st.text(), st.sampled_from(["5", "[1]", "null", "", "true", '{"a": 1}'])))

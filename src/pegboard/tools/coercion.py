@@ -26,6 +26,11 @@ _NOTHING = ("", "null", "None", "undefined")
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _INTEGER = re.compile(r"([+-]?[0-9]{1,1000})(?:\.0*)?")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.[0-9]*|\.?[0-9]+)(?:[eE][+-]?[0-9]+)?")
+_OCTAL_OR_THOUSANDS = re.compile(r"0+[1-7][0-7]+|[+-]?[1-9][0-9]{0,2}\.000")  # "0755", "4.000"
+_UNIT = re.compile(r"[0-9]*(m[a-z]?|[kgt]b)")  # A minute is not a month, nor milli mega, nor a bit a byte.
+_SEVERAL = re.compile(r"""^\s*[\[({<"']|[,;|\t\r\n\uff0c\uff1b\u3001]""")
+_STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?""")
+_LARGEST_EXACT = 2**53  # JavaScript, in a host or a model's server, rounds a larger integer.
 
 
 def coerce_arguments(tool: Tool, arguments: Any) -> Json:
@@ -36,7 +41,7 @@ def coerce_arguments(tool: Tool, arguments: Any) -> Json:
             break
         changes: dict[Path, Any] = {}
         for error in causes(validator.iter_errors(coerced)):
-            if error.instance_path and len(readings := _readings(error)) == 1:
+            if error.instance_path and len(readings := _readings(error, tool.read_only)) == 1:
                 changes.setdefault(tuple(error.instance_path), readings[0])
         if not changes:
             break
@@ -80,25 +85,37 @@ def _under_known_names(tool: Tool, arguments: Any) -> Any:
     return renamed
 
 
-def _readings(error: "ValidationError") -> list[Any]:
+def _readings(error: "ValidationError", read_only: bool) -> list[Any]:
     """What a refused value may have stood for."""
     value, types = error.instance, wanted_types(error)
     if isinstance(value, str) and RESULT_ID.fullmatch(value):
         return []  # The stored result will take its place.
-    if choices := [choice for choice in wanted_values(error) if _spelling(choice) == _spelling(value)]:
+    if value is None:
+        return []  # The check leaves it out.
+    if choices := [choice for choice in wanted_values(error) if _is_spelling_of(value, choice)]:
         return choices
+    is_property = isinstance(error.instance_path[-1], str)
     # Where text is wanted, "None" may be a wrong word rather than no word.
     if isinstance(value, str) and value.strip() in (_NOTHING if set(types) - {"null"} else ("", "null")):
-        return [None] if "null" in types else [OMIT] if isinstance(error.instance_path[-1], str) else []
+        if value.strip() == "null" and is_property:
+            return [None]
+        # To a write, an empty text or list may mean "clear it" or "match nothing", and none at all "match everything".
+        if not (read_only or value.strip()) and ("array" in types or not (types or wanted_values(error))):
+            return []
+        return [None] if "null" in types else [OMIT] if is_property else []
     exact = [reading for name in types for reading in _as_type(value, name)]
-    if not exact and "array" in types and _is_one_item(value):
+    # A flat list for a table may be one row or one column.
+    if not exact and "array" in types and is_property and _is_one_item(value):
         return [[value]]
     return list({repr(reading): reading for reading in exact}.values())
 
 
-def _spelling(value: Any) -> str:
-    """The same for values that differ only in letter case, outer spaces or quotes."""
-    return (value if isinstance(value, str) else json.dumps(value)).strip().casefold()
+def _is_spelling_of(value: Any, choice: Any) -> bool:
+    """Whether two values differ only in letter case, in outer spaces, or in that one is text."""
+    if isinstance(value, float):  # 3.10 has become 3.1 by now.
+        return False
+    sent, wanted = ((each if isinstance(each, str) else json.dumps(each)).strip() for each in (value, choice))
+    return sent == wanted or (sent.casefold() == wanted.casefold() and not _UNIT.fullmatch(sent.lower()))
 
 
 def _as_type(value: Any, name: str) -> list[Any]:
@@ -106,16 +123,18 @@ def _as_type(value: Any, name: str) -> list[Any]:
     # Not a float: 3.10 has become 3.1 by now.
     text = str(value).strip() if type(value) in (str, int) else ""
     match name:
-        case "string" if type(value) is int:
+        case "string" if type(value) is int and abs(value) < _LARGEST_EXACT:
             return [text]
         case "boolean" if text.lower() in _BOOLEANS:
             return [_BOOLEANS[text.lower()]]
+        case "integer" | "number" if _OCTAL_OR_THOUSANDS.fullmatch(text):
+            return []
         case "integer" | "number" if whole := _INTEGER.fullmatch(text):
             return [int(whole[1])]
         case "integer" | "number" if _NUMBER.fullmatch(text) and math.isfinite(number := float(text)):
             if name == "number":
                 return [number]
-            return [int(number)] if number.is_integer() and abs(number) < 2**53 else []
+            return [int(number)] if number.is_integer() and abs(number) < _LARGEST_EXACT else []
         case "array" if isinstance(decoded := _decoded(value), list):
             return [decoded]
         case "object" if isinstance(decoded := _decoded(value), dict):
@@ -129,8 +148,8 @@ def _is_one_item(value: Any) -> bool:
         case dict(fields):
             return not all(str(key).isdigit() or key in ("item", "items") for key in fields)
         case str(text):
-            return not re.search(r"^\s*[\[(]|[,;\n]", text)
-    return value is not None
+            return not _SEVERAL.search(text)
+    return True
 
 
 def _decoded(value: Any) -> Any:
@@ -148,5 +167,7 @@ def _parsed(text: str) -> Any:
     except ValueError:
         if len(text) > _LONGEST_LITERAL or not text.startswith(("[", "{")):
             raise
+    if re.search(r"'\s*'", _STRING.sub("'", text)):
+        raise ValueError("Python would join the strings of ['a' 'b'], which is how NumPy prints two.")
     with warnings.catch_warnings(action="error"):  # Such as for `\d`, whose backslash may or may not be meant.
         return json.loads(json.dumps(ast.literal_eval(text)))
