@@ -152,3 +152,11 @@ def test_binary_data_is_never_spelled_out_to_a_model(content, encode):
     shown = board_giving(ToolResult(content, {"png": png, "width": 640})).calls.run(Call("give"))
 
     assert '{"png": "[binary]", "width": 640}' in shown.model_text and png[:40] not in shown.model_text
+
+
+def test_a_long_cursor_is_not_taken_for_binary_data():
+    cursor, file = "aB3/" * 300, "cD4+" * 300
+
+    shown = ToolResult.of("One page", {"NextToken": cursor, "file": file}).model_text
+
+    assert cursor in shown and file not in shown

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pegboard.config.text import each_string
 from pegboard.tools.tool import Json
 
 BINARY = "[binary]"
@@ -13,11 +12,21 @@ BINARY = "[binary]"
 _DATA_URI = re.compile(r"data:[^,\s]{0,200};base64,")
 _BASE64 = re.compile(r"(?:[\w+/-]{60,}+(?:\r?\n)?)++[\w+/-]*+={0,2}\s*", re.ASCII)
 _SHORTEST_BINARY = 512  # Cursors, keys and ids are written in base64 too, and a model needs them.
+_CURSOR_NAME = re.compile(r"cursor|token|marker|bookmark|continu|scroll|^(next|prev|after|before)", re.IGNORECASE)
+_LONGEST_CURSOR = 8192
 _WORD = re.compile(r"-?\w+(?:[.:-]\w+)*")
 
 
-def without_binary(data: Any) -> Any:
-    return each_string(data, lambda text: BINARY if _is_binary(text) else text)
+def without_binary(data: Any, name: str = "") -> Any:
+    """A copy with a mark in place of base64. A long cursor is told from it by the name of its field."""
+    match data:
+        case dict():
+            return {key: without_binary(value, str(key)) for key, value in data.items()}
+        case list() | tuple():
+            return [without_binary(item, name) for item in data]
+        case str() if _is_binary(data) and not (len(data) <= _LONGEST_CURSOR and _CURSOR_NAME.search(name)):
+            return BINARY
+    return data
 
 
 def repeats(data: Any, texts: list[str]) -> bool:
