@@ -50,7 +50,7 @@ class EntryReader(Fields):
 
     def is_run_by_its_client(self) -> bool:
         """Such as a Zed extension's server, or one that opencode only switches on."""
-        return not (self.keys("command") or self.keys("url"))
+        return not any(self.raw[key] for key in (*self.keys("command"), *self.keys("url")))
 
     def check_keys(self) -> None:
         for key, value in self.raw.items():
