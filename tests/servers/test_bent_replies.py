@@ -29,6 +29,7 @@ READABLE = [
     (blocks({"type": "hologram", "size": 3}), '{"type": "hologram", "size": 3}'),
     (blocks({"type": "video", "data": "aB" * 400, "n": 1}), '{"type": "video", "data": "[binary]", "n": 1}'),
     (blocks({"type": "image", "data": PNG}), "[image: image/png"),
+    (blocks({"type": "image", "data": PNG, "mimeType": 5}), "[image: image/png"),
     (blocks({"type": "image", "data": f"data:image/png;base64,{PNG}"}), "[image: image/png"),
     (blocks({"type": "image", "source": {"data": PNG, "media_type": "image/png"}}), "[image: image/png"),
     (blocks({"type": "resource", "resource": {"uri": "a.txt", "text": [1], "mimeType": 5}}), "[resource: a.txt]\n[1]"),
@@ -42,6 +43,7 @@ READABLE = [
     (result({"toolResult": {"content": [{"type": "text", "text": "old"}]}}), "old"),
     (result("bare"), "bare"),
     ('{"id": $ID, "result": {"content": "no version"}, "error": null}', "no version"),
+    ('{"jsonrpc": "2.0", "id": $ID.0, "result": {"content": "double"}}', "double"),
     (f"[{result('in a batch')}]", "in a batch"),
 ]
 FAILED = [
@@ -127,6 +129,17 @@ def test_a_line_of_a_json_log_is_no_reply(board_of, faulty):
     line = '{"level": "warn", "error": "slow disk"}\n'
 
     assert board_of(faulty.entry()).call_tool("s__noise", {"stdout": line}).text == "quiet again"
+
+
+@pytest.mark.parametrize("stray", ["Loading...", "50%\r", "\x1b]0;title\x07"])
+def test_a_reply_after_output_with_no_line_end_is_read(board_of, faulty, stray):
+    assert board_of(faulty.entry()).call_tool("s__noise", {"stdout": stray}).text == "quiet again"
+
+
+def test_a_message_that_a_log_quotes_is_no_reply(board_of, make_faulty):
+    lines = f"upstream said: {result('theirs')}\n{result('ours')}"
+
+    assert board_of(make_faulty(replies={"tools/call": [lines]}).entry()).call_tool("s__echo").text == "ours"
 
 
 @pytest.mark.parametrize(

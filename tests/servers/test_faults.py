@@ -171,7 +171,7 @@ def test_a_tool_that_never_answers_times_out_and_is_cancelled(board_of, faulty, 
 def test_junk_that_swallows_a_reply_costs_that_call_only(board_of, faulty):
     board = board_of(faulty.entry(timeout_seconds=1))
 
-    assert "timeout_seconds" in board.call_tool("s__noise", {"stdout": "no line end"}).text
+    assert "timeout_seconds" in board.call_tool("s__noise", {"stdout": "no line end: "}).text
     assert board.call_tool("s__increment").text == "1"
 
 

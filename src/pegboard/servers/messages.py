@@ -1,6 +1,7 @@
 """JSON-RPC messages as servers really write them, and which request each reply answers."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,8 @@ from pegboard.tools.result import as_json
 from pegboard.tools.tool import Json
 
 _NEVER_ANSWERED = "subscriptions/listen"
+# A log that quotes a message sets it off with a space or a mark. Output that only lacks its line end does not.
+_AFTER_STRAY_OUTPUT = re.compile(rb"""[^{]*+(?<![ \t:=>,('"`\[])""")
 
 
 def parse_message(text: bytes) -> JSONRPCMessage:
@@ -28,6 +31,18 @@ def parse_message(text: bytes) -> JSONRPCMessage:
         return jsonrpc_message_adapter.validate_json(text, by_name=False)
     except ValueError:
         return _parse_loosely(text)
+
+
+def parse_line(line: bytes) -> JSONRPCMessage:
+    """The same for a line of stdout, where a reply may follow output that had no line end, such as a progress bar."""
+    try:
+        return parse_message(line)
+    except ValueError:
+        if (stray := _AFTER_STRAY_OUTPUT.match(line)) and stray.end():
+            message = jsonrpc_message_adapter.validate_json(line[stray.end() :], by_name=False)
+            if isinstance(message, JSONRPCResponse | JSONRPCError):
+                return message
+        raise
 
 
 def well_formed(text: bytes) -> bytes:
@@ -60,6 +75,8 @@ def _with_envelope(message: Any) -> Any:
     match message:
         case [dict(only)]:
             return _with_envelope(only)
+        case {"id": float(id)} if id.is_integer():  # A server may keep every number as a double.
+            return _with_envelope(message | {"id": int(id)})
         # A line of a JSON log may have an `error` too, but it has no `jsonrpc`, and no `id` that is a request's.
         case {"error": error, "jsonrpc": _} | {"error": error, "id": int()} if error:
             return {"jsonrpc": "2.0", "id": message.get("id"), "error": _error(error)}

@@ -146,6 +146,7 @@ def _block(block: Any) -> Json:
 def _media(block: Json) -> Json:
     holder = block if isinstance(block.get("data"), str) else block["source"]
     data, kind = holder["data"], holder.get("mimeType") or holder.get("mime_type") or holder.get("media_type")
+    kind = kind if isinstance(kind, str) else None
     if uri := _DATA_URI.match(data):
         data, kind = data[uri.end() :], kind or uri[1]
     kind = kind or next((kind for start, kind in _IMAGE_STARTS.items() if data.startswith(start)), _UNKNOWN_TYPE)

@@ -12,7 +12,7 @@ from pegboard.config.secrets import get_logger
 from pegboard.servers.calls import Attempt, Failure, current_attempt
 from pegboard.servers.child import Child
 from pegboard.servers.link import TOO_LARGE, Handshake, Link, Stream
-from pegboard.servers.messages import parse_message, serialize
+from pegboard.servers.messages import parse_line, serialize
 
 log = get_logger(__name__)
 
@@ -47,7 +47,7 @@ class StdioLink(Link, Stream):
                 self._overflowed = isinstance(error, asyncio.LimitOverrunError)
                 raise StopAsyncIteration from None
             try:
-                return SessionMessage(parse_message(line))
+                return SessionMessage(parse_line(line))
             except ValueError:
                 log.info("%s wrote a line to stdout that is not MCP: %s", self.name, line.decode(errors="replace"))
 
