@@ -9,12 +9,15 @@ from simulation import model, promises
 from simulation.history import Fault
 from simulation.routes import ROUTES
 
+AT_A_GATE = 10_000
+"""More rounds of the event loop than there are between two gates."""
+
 index = st.integers(0, 3)
 process = st.integers(0, 1)
 style = st.sampled_from(["async", "sync", "events"])
 says = st.sampled_from(["yes", "no", "yes", "edit", "bad edit"])
 how = st.sampled_from(["task", "scope", "twice", "close", "task", "scope", "twice", "kill"])
-fault = st.none() | st.builds(Fault, how, st.just(10_000) | st.integers(0, 80))
+fault = st.none() | st.builds(Fault, how, st.just(AT_A_GATE) | st.integers(0, 80))
 tool = st.sampled_from([model.ALLOWED_WRITE] * 3 + [model.GUARDED_WRITE, model.READ])
 call = st.tuples(tool, st.sampled_from([0] * 20 + list(range(len(model.ODD_VALUES)))))
 steps = st.lists(st.lists(call, min_size=1, max_size=4), min_size=1, max_size=2)
@@ -45,6 +48,10 @@ def machine(world, routes=tuple(ROUTES), promise=None, tally=None):
         def message(self, thread, where, steps, style, says, fault, gates):
             thread = self._thread(thread)
             self._run(where, thread, fault, gates, question=self._question(thread, steps), style=style, says=says)
+
+        @rule(thread=index, where=process, style=style, how=how, gates=st.integers(1, 2))
+        def stop_between_writes(self, thread, where, style, how, gates):
+            self.message(thread, where, [[(model.ALLOWED_WRITE, 0)] * 3], style, "yes", Fault(how, AT_A_GATE), gates)
 
         @rule(which=index, where=process, style=style, says=says, gates=gates)
         def same_message_again(self, which, where, style, says, gates):
@@ -157,9 +164,10 @@ def machine(world, routes=tuple(ROUTES), promise=None, tally=None):
             return next((each for each in (where, 1 - where) if each not in taken), None)
 
         def _paused(self, which):
-            """A turn that ended in a pause. If there is none yet, the live ones may be on their way to one."""
-            if not any(turn.pending for turn in self.history.turns):
+            """A turn that ended in a pause. If there is none yet, the user first asks for a write that needs a yes."""
+            if self.route.pauses and not any(turn.pending for turn in self.history.turns):
                 world.finish()
+                self.message(0, 0, [[(model.GUARDED_WRITE, 0), (model.ALLOWED_WRITE, 0)]], "async", "yes", None, 1)
             return _pick([turn for turn in self.history.turns if turn.pending], which // 2)
 
         def _thread(self, number):
