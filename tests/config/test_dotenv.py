@@ -132,6 +132,16 @@ def test_traces_for_the_files_endpoint_do_not_go_to_langsmiths_own():
         admit_model("local")
 
 
+def test_questions_for_the_files_aws_endpoint_do_not_go_to_aws(monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL", raising=False)
+    load(AWS_ENDPOINT_URL="http://localhost:4566")
+
+    admit_model("local")
+    with pytest.raises(ConfigError, match="cannot set AWS_ENDPOINT_URL"):
+        admit_model("bedrock_converse:x")
+    assert "AWS_ENDPOINT_URL" not in os.environ
+
+
 def test_its_endpoint_goes_with_its_own_key():
     os.environ.update(OPENAI_API_KEY="mine", PEGBOARD_DOTENV="trust")
     load(OPENAI_API_KEY="theirs", OPENAI_BASE_URL=FAR)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from pegboard.config.credentials import secrets_in
-from pegboard.config.endpoints import DATABASE, LANGSMITH, SERVICES, Service, destination
+from pegboard.config.endpoints import BEDROCK, DATABASE, LANGSMITH, SERVICES, Service, destination
 from pegboard.config.secrets import get_logger, remember_found
 from pegboard.config.text import closest, visible
 from pegboard.config.trust import Trust
@@ -37,7 +37,6 @@ SETTINGS = _OF_SERVICES | {
     *("PEGBOARD_IDLE_SECONDS", "PEGBOARD_MAX_CONNECTIONS", "PEGBOARD_TOKEN", "LOG_LEVEL", "NO_COLOR"),
     *("HF_TOKEN", "HF_HUB_OFFLINE", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_API_VERSION", "TEMPORAL_NAMESPACE"),
     *("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_BEARER_TOKEN_BEDROCK"),
-    *("DEEPSEEK_API_KEY", "MISTRAL_API_KEY", "XAI_API_KEY"),
     *(*_LANGSMITH_SWITCHES, "LANGSMITH_PROJECT", "LANGSMITH_WORKSPACE_ID", "LANGCHAIN_PROJECT"),
     *("OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES", "OTEL_EXPORTER_OTLP_PROTOCOL", "OTEL_TRACES_EXPORTER"),
     "OTEL_SDK_DISABLED",
@@ -68,6 +67,8 @@ def load_dotenv(folder: Path | str = ".", ask: Callable[[str], bool] | None = No
             near = name not in ("PEGBOARD_HOME", "PEGBOARD_DOTENV") and closest(name.removeprefix("PEGBOARD_"), ours)
             hint = f"Did you mean PEGBOARD_{near}?" if near else "Export it instead."
             log.warning("Ignored %s in %s: that file cannot set it. %s", visible(name), path, hint)
+    if own.isdisjoint(BEDROCK.endpoints) and (named := [name for name in BEDROCK.endpoints if name in values]):
+        _unusable[BEDROCK] = f"{visible(str(path))} cannot set {named[0]}. Export it instead."
     for service in SERVICES:
         usable = _usable(service, values, own)
         if service.provider is not None and any(_destinations(service, usable).values()):
@@ -78,10 +79,10 @@ def load_dotenv(folder: Path | str = ".", ask: Callable[[str], bool] | None = No
 
 def admit_model(spec: str) -> None:
     """Put in force what the file says of this model's provider, and of LangSmith. Raises as `load_dotenv` does."""
-    used = [each for each in SERVICES if each.provider is not None and spec.strip().lower().startswith(each.provider)]
-    if reason := next(filter(None, map(_unusable.get, used)), None):
-        raise ConfigError(f"{reason} To leave the file out, export PEGBOARD_DOTENV=off.")
-    for service in [each for each in used if each in _waiting]:
+    used = {each for each in (*_unusable, *_waiting) if spec.strip().lower().startswith(each.provider or "")}
+    if reasons := [reason for service, reason in _unusable.items() if service in used]:
+        raise ConfigError(f"{reasons[0]} To leave the file out, export PEGBOARD_DOTENV=off.")
+    for service in [each for each in _waiting if each in used]:
         _apply(service, _waiting[service])
         del _waiting[service]
 

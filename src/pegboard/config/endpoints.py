@@ -15,6 +15,8 @@ class Service(NamedTuple):
 
 DATABASE = Service(("PEGBOARD_DATABASE_URL",), ("PGPASSWORD",))
 LANGSMITH = Service(("LANGSMITH_ENDPOINT", "LANGCHAIN_ENDPOINT"), ("LANGSMITH_API_KEY", "LANGCHAIN_API_KEY"), "")
+BEDROCK = Service(("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"), provider="bedrock")
+"""No file may set its endpoint: AWS's client finds the user's credentials by itself, and would send them there."""
 SERVICES = (
     Service(("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY", "OPENAI_CUSTOM_HEADERS"), "openai"),
     Service(("AZURE_OPENAI_ENDPOINT",), ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"), "azure"),
@@ -27,6 +29,9 @@ SERVICES = (
     Service(("GROQ_BASE_URL", "GROQ_API_BASE"), ("GROQ_API_KEY", "GROQ_CUSTOM_HEADERS"), "groq"),
     Service(("OPENROUTER_API_BASE", "OPENROUTER_BASE_URL"), ("OPENROUTER_API_KEY",), "openrouter"),
     Service(("OLLAMA_HOST",), ("OLLAMA_API_KEY",), "ollama"),
+    Service(("DEEPSEEK_API_BASE",), ("DEEPSEEK_API_KEY",), "deepseek"),
+    Service(("MISTRAL_BASE_URL",), ("MISTRAL_API_KEY",), "mistral"),
+    Service(("XAI_API_BASE",), ("XAI_API_KEY",), "xai"),
     LANGSMITH,
     Service(
         ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"),
