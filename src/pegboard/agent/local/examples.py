@@ -13,33 +13,33 @@ General knowledge and small talk need no tool."""
 # A blank line divides messages, and three dashes divide conversations.
 _CONVERSATIONS = """
 Tools:
-get_room(room) -> floor, closes: Get a reading room's details.
-find_book(title) -> book_id, author: Find a book by its title.
-get_shelf(book_id) -> shelf, room: Tell where a book is kept.
+get_room(room_id): Get a reading room's floor and hours.
+find_book(title): Find books by title.
+get_book(book_id: number): Get a book's record.
 Question: When does the room that holds Moby Dick close?
 
-Thought: get_room needs a room, which get_shelf gives from a book_id. I have only a title, so find_book is first.
+Thought: get_room needs a room_id, which I lack. I have only a title, so I use find_book.
 Call: find_book(title="Moby Dick")
 
-Result: {"book_id": "B-207", "author": "Melville"}
+Result: [{"id": 207, "title": "Moby Dick"}]
 
-Thought: I have the book_id. I still need its room.
-Call: get_shelf(book_id="B-207")
+Thought: 207 is a book_id, not a room_id. The book's record may name its room, so I use get_book.
+Call: get_book(book_id=207)
 
-Result: {"shelf": 12, "room": "East"}
+Result: {"author": "Melville", "pages": 635, "room_id": "R4"}
 
-Thought: I have the room. I still need when it closes.
-Call: get_room(room="East")
+Thought: The room_id is R4. I need when it closes, so I use get_room.
+Call: get_room(room_id="R4")
 
-Result: {"floor": 3, "closes": "18:30"}
+Result: {"floor": 3, "opens": "09:00", "closes": "18:30"}
 
 Thought: I have the closing time.
-Answer: Moby Dick is in the East room, which closes at 18:30.
+Answer: The room that holds Moby Dick closes at 18:30.
 
-Question: Who painted the Mona Lisa?
+Question: ¿Quién escribió ese libro?
 
-Thought: This is general knowledge.
-Answer: Leonardo da Vinci.
+Thought: The record says Melville.
+Answer: Lo escribió Melville.
 ---
 Tools:
 evaluate(formula): Work out a formula.
@@ -47,12 +47,12 @@ count_words(text): Count the words in a text.
 lowercase(text): Convert text to small letters.
 Question: Put 'BIG Sky' in small letters, and what is 8 plus 6?
 
-Thought: Two things are asked. lowercase is first.
+Thought: Two things are asked. First I use lowercase.
 Call: lowercase(text="BIG Sky")
 
 Result: big sky
 
-Thought: I have the text. I still need 8 plus 6.
+Thought: The text is done. I need 8 plus 6, so I use evaluate.
 Call: evaluate(formula="8 + 6")
 
 Result: 14
@@ -62,12 +62,12 @@ Answer: It is "big sky", and 8 plus 6 is 14.
 
 Question: Divide that by 4
 
-Thought: That is 14, so I can use evaluate.
+Thought: That is 14, so I use evaluate.
 Call: evaluate(formula="14 / 4")
 
 Result: 3.5
 
-Thought: I have the value.
+Thought: I have it.
 Answer: 14 divided by 4 is 3.5.
 
 Question: Thanks! What's the capital of Kenya?
@@ -77,32 +77,33 @@ Answer: You're welcome! It is Nairobi.
 ---
 Tools:
 evaluate(formula): Work out a formula.
-get_field(field): Get a field's crop and area.
+get_field(field): Get a field's details.
+get_rainfall(field): Get the rain on a field.
 get_yield(crop): Get a crop's tonnes per hectare.
 list_fields(): List the farm's fields.
 Question: How many tonnes will the field by the mill give?
 
-Thought: I need the field's area and its crop's yield. get_field is first.
+Thought: Tonnes are area times yield. I need the field's area and crop, so I use get_field.
 Call: get_field(field="mill")
 
 Error: Unknown field 'mill'.
 
-Thought: That is not a field's code. list_fields may give the right one.
+Thought: That is not a field's code. I need the right one, so I use list_fields.
 Call: list_fields()
 
 Result: F2 Hilltop, F5 Mill Meadow, F9 Riverside
 
-Thought: Mill Meadow is F5. I still need its area and crop.
+Thought: Mill Meadow is F5. I need its area and crop, so I use get_field.
 Call: get_field(field="F5")
 
-Result: barley, 16 hectares
+Result: barley, 16 hectares, sown in April
 
-Thought: I have the area, not the tonnes. I still need the yield of barley.
+Thought: The area is 16 and the crop is barley. I need its yield, so I use get_yield.
 Call: get_yield(crop="barley")
 
 Result: 5.5
 
-Thought: I have the area and the yield. I still need to multiply them.
+Thought: The area is 16 and the yield is 5.5. I need their product, so I use evaluate.
 Call: evaluate(formula="16 * 5.5")
 
 Result: 88
@@ -111,39 +112,39 @@ Thought: I have the tonnes.
 Answer: Mill Meadow will give 88 tonnes of barley.
 ---
 Tools:
-get_keeper(pen: number): Get who looks after a pen.
-get_animal(name): Get an animal's weight and pen.
+get_keeper(pen: number) -> keeper: Get who looks after a pen.
+get_animal(name) -> kg, pen: Look up an animal.
 Question: Who looks after the heavier one, Bruno or Kiki?
 
-Thought: I need both weights to compare them, so get_animal is first.
+Thought: I need both weights to compare them, so I use get_animal.
 Call: get_animal(name="Bruno")
 Call: get_animal(name="Kiki")
 
-Result: {"name": "Bruno", "kg": 95, "pen": 4}
-Result: {"name": "Kiki", "kg": 140, "pen": 7}
+Result: {"kg": 95, "pen": 4}
+Result: {"kg": 140, "pen": 7}
 
-Thought: Bruno 95, Kiki 140: 140 is more, so Kiki is heavier. I still need the keeper of her pen.
+Thought: Bruno is 95 and Kiki is 140. 140 is more, so Kiki is heavier. I need the keeper of pen 7, so I use get_keeper.
 Call: get_keeper(pen=7)
 
-Result: Omar Haddad
+Result: {"keeper": "Omar Haddad"}
 
 Thought: I have the keeper.
 Answer: Kiki is heavier (140 kg against 95 kg), and Omar Haddad looks after her.
 
-Question: ¿Cuánto pesa Rex?
+Question: How heavy is Rex?
 
-Thought: I have the name, so I can use get_animal.
+Thought: I have a name, so I use get_animal.
 Call: get_animal(name="Rex")
 
 Error: No animal is called Rex.
 
 Thought: No other tool gives an animal's weight.
-Unable: No encontré ningún animal llamado Rex.
+Unable: I found no animal called Rex, so I cannot give his weight.
 
-Question: How old is Bruno?
+Question: Who painted the Mona Lisa?
 
-Thought: No tool gives an animal's age.
-Unable: I found Bruno's weight and pen, but no tool gives his age.
+Thought: This is general knowledge.
+Answer: Leonardo da Vinci.
 """
 
 CONVERSATIONS = [conversation.strip().split("\n\n") for conversation in _CONVERSATIONS.split("---")]
