@@ -1,14 +1,15 @@
 """Whether a step that the model proposes may count, and if not, what to tell the model."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from pegboard.agent.local.conversation import Exchange
+from pegboard.agent.local.conversation import Exchange, Result
 from pegboard.agent.local.grounding import Sources, is_setting
 from pegboard.agent.local.menu import Menu
 from pegboard.config.text import shorten
-from pegboard.search.words import spell_out
+from pegboard.search.words import spell_out, terms
 from pegboard.tools.tool import Json
 
 
@@ -16,7 +17,7 @@ class Checks:
     """The checks of one step, over all of its tries."""
 
     def __init__(self, history: Sequence[Exchange], instructions: str, menu: Menu) -> None:
-        self._menu, self._results = menu, history[-1].results
+        self._menu, self._question, self._results = menu, history[-1].question, history[-1].results
         self._said = [instructions]
         for exchange in history:
             self._said += [exchange.question, *(result.text for result in exchange.results)]
@@ -47,6 +48,8 @@ class Checks:
                 self.barred |= {name} if self._doubted else set()
             elif not self._doubted and (doubtful := sources.unheard_of(schema, arguments)):
                 self._lacks(doubtful)
+            elif not self._doubted and (mixed_up := self._other_kind_of_id(arguments)):
+                self.reason = mixed_up
             else:
                 sound.append((name, arguments))
         self._doubted = True
@@ -59,6 +62,32 @@ class Checks:
         if new:
             self.reason = f"No result says {shorten(new[0], 60)}. Get it with a tool, or leave it out."
         return not new
+
+    def may_give_up(self, tools: Sequence[str]) -> bool:
+        """In the middle of a chain, the model is first reminded of the tools that it has not tried."""
+        tried = {result.tool for result in self._results}
+        untried = [self._menu.label(name) for name in tools if name not in tried]
+        if self.reason or not untried or all(result.failed for result in self._results):
+            return True
+        self.reason = f"Do not give up yet. One of these may give what is missing: {', '.join(untried)}."
+        return False
+
+    def _other_kind_of_id(self, arguments: Json) -> str:
+        """Small numbers are ids in every table, so an employee's id given as a department's may well find one."""
+        for name, value in arguments.items():
+            *kind, last = spell_out(name).lower().split() or [""]
+            if last != "id" or not kind or str(value) in self._question:
+                continue
+            holders = [r for r in self._results if not r.failed and re.search(rf"\b{re.escape(str(value))}\b", r.text)]
+            is_bare = re.compile(rf'"id": ?"?{re.escape(str(value))}\b').search
+            if holders and all(is_bare(r.text) and not self._mentions(r, kind[-1]) for r in holders):
+                giver = self._menu.label(holders[0].tool)
+                return f"{value} is an id from {giver}, not a {name}. First call a tool that gives the {name}."
+        return ""
+
+    def _mentions(self, result: Result, word: str) -> bool:
+        about = tool.description if (tool := self._menu.tools.get(result.tool)) else ""
+        return set(terms(word)) <= set(terms(f"{result.tool} {about} {result.text}"))
 
     def _lacks(self, arguments: Json) -> None:
         name, value = next(iter(arguments.items()))

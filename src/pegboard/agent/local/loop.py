@@ -130,7 +130,7 @@ class _Step:
                 return self._unfinished("My next step was too long to write.")
             elif reply.unable and not sent_back and self._offer(self._menu.for_need(reply.thought, 3)):
                 continue
-            elif checks.is_sound_answer(reply.words):
+            elif (not reply.unable or checks.may_give_up([*tools.values()])) and checks.is_sound_answer(reply.words):
                 return self._answer(reply, cut_off=was_cut_off(written))
             sent_back += [prompts.message("assistant", str(reply)), prompts.message("user", f"Error: {checks.reason}")]
         if not self._now.results:
@@ -214,7 +214,7 @@ class _Step:
 
     def _verbatim(self, result: Result) -> str:
         call = shorten(as_call(self._menu.label(result.tool), result.arguments), 200)
-        text = result.text.strip() or "(nothing)"
+        text = result.text.strip().removeprefix(f"{result.tool} failed: ") or "(nothing)"
         gap = "\n" if "\n" in text else " "
         return f"{call} {'failed' if result.failed else 'gave'}:{gap}{text}"
 

@@ -21,13 +21,6 @@ QUIET: Json = {"disable_streaming": True, "tags": ["nostream"]}
 class LocalModel(ChatCompletions):
     engine: Engine = Field(exclude=True, repr=False)
 
-    def _access(self) -> Json:
-        return super()._access() | {"timeout": None, "max_retries": 0}
-
-    def _pool_options(self) -> Json:
-        # The environment's proxy must see neither the key nor the prompts.
-        return super()._pool_options() | {"trust_env": False}
-
 
 def load(file: str, window: int | None, **options: Any) -> LocalModel:
     """Start the model in `file`, or with none the embedded one, which is downloaded on first use."""
@@ -42,7 +35,8 @@ def load(file: str, window: int | None, **options: Any) -> LocalModel:
         from pegboard.agent.local.weights import CHAT_TEMPLATE, fetch
 
         path, template, window = fetch(), CHAT_TEMPLATE, window and min(window, _EMBEDDED_WINDOW)
-    window, options = window or _WINDOW, {"temperature": 0, "max_tokens": 400} | options
+    window, options = window or _WINDOW, {"temperature": 0, "max_tokens": 400, "max_retries": 0} | options
+    options["extra_body"] = options.get("extra_body", {}) | {"id_slot": ANSWERING}
     engine = engine_for(path, window, template)
     return LocalModel(
         provider="local",
@@ -51,7 +45,6 @@ def load(file: str, window: int | None, **options: Any) -> LocalModel:
         base_url=f"{engine.url}/v1",
         api_key=SecretStr(engine.key),
         profile={"max_input_tokens": window},
-        extra_body={"id_slot": ANSWERING},
         **QUIET | options,
     )
 

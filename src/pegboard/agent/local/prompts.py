@@ -63,6 +63,8 @@ class Prompt:
                 messages.append(message("user", "\n".join([*lines, *latest])))
                 messages.append(message("assistant", str(self._reply(step))))
                 lines, latest = [], [_result(result) for result in step.results]
+                # Without it, the model soon follows wherever the last result leads.
+                latest += [f"(The question is: {shorten(exchange.question, 300)})"] if latest else []
             lines += latest if exchange.steps else []  # It was stopped before its answer.
         return messages[:-1]
 
