@@ -164,6 +164,10 @@ def test_words_that_nobody_said_are_questioned_once(ask):
     assert ask("Reverse Japan's capital", tokyo, tokyo, answer("oykoT")) == ("oykoT", [("reverse", {"text": "Tokyo"})])
 
 
+def test_a_number_goes_as_text_to_a_tool_that_takes_text(ask):
+    assert ask("Reverse 120", call("reverse(text=120)"), answer("021"))[1] == [("reverse", {"text": "120"})]
+
+
 def test_a_call_is_not_repeated(ask, provider):
     assert ask(QUESTION, CHAIN[0], CHAIN[0], *CHAIN[1:])[1] == MADE
     assert "already" in provider.shown[2]
@@ -200,6 +204,27 @@ def test_it_goes_on_after_a_failed_call(ask, provider):
 
     assert text == "It is 212-452-0600."
     assert provider.shown[1].startswith("Error: ")
+
+
+def test_it_is_reminded_of_untried_tools_before_it_gives_up_a_chain(ask, provider):
+    assert ask(QUESTION, CHAIN[0], answer("I have no phone.", "Unable"), *CHAIN[1:])[1] == MADE
+    assert "phone_of" in provider.shown[2]
+    assert "find_precinct" not in provider.shown[2]
+
+
+def test_an_id_of_another_kind_is_questioned(ask, provider):
+    board = Board()
+    board.add_tool(lambda name: [{"id": 12}], name="find_employee")
+    board.add_tool(lambda employee_id: {"department_id": 5}, name="get_employee")
+    board.add_tool(lambda department_id: "Sales", name="get_department")
+    calls = ['find_employee(name="Jon")', "get_department(department_id=12)", "get_employee(employee_id=12)"]
+
+    _, made = ask(
+        "Where is Jon?", *map(call, calls), call("get_department(department_id=5)"), answer("In Sales."), board=board
+    )
+
+    assert [arguments for _, arguments in made[1:]] == [{"employee_id": 12}, {"department_id": 5}]
+    assert "not a department_id" in provider.shown[2]
 
 
 def test_a_last_failure_is_given_in_the_tools_words(ask):

@@ -11,12 +11,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from pegboard.search.words import spell_out
 from pegboard.tools.tool import Json
 
 _MOST_CALLS = 4
 _DEEPEST = 4
 _VALUES = r"""
 string ::= "\"" ([^"\\\x00-\x1F] | "\\" ["\\nt])* "\""
+id ::= "\"" [^"\\\x00-\x1F]{1,120} "\""
 integer ::= "-"? ("0" | [1-9] [0-9]*)
 number ::= integer ("." [0-9]+)?
 boolean ::= "true" | "false"
@@ -76,9 +78,23 @@ def parse(text: str) -> Reply:
     return reply
 
 
+def as_typed(schema: Json, arguments: Json) -> Json:
+    """The arguments, with a number as text where the tool takes only text."""
+
+    def takes_text(name: str) -> bool:
+        return all(kind.get("type") == "string" for kind in alternatives(schema["properties"].get(name), schema))
+
+    return {k: str(v) if isinstance(v, int | float) and takes_text(k) else v for k, v in arguments.items()}
+
+
+def is_id(argument: str) -> bool:
+    return bool(re.search(r"\b(?:id|uuid|sku|sha|hash)s?$", spell_out(argument), re.IGNORECASE))
+
+
 def alternatives(schema: Any, root: Json) -> list[Json]:
     """The plain schemas that a value may fit, null aside, with references followed."""
-    found, pending = [], [schema]
+    found: list[Json] = []
+    pending = [schema]
     for _ in range(50):  # References may form a circle.
         if not pending:
             break
@@ -98,9 +114,14 @@ def alternatives(schema: Any, root: Json) -> list[Json]:
 
 def _members(schema: Json, root: Json, depth: int) -> str:
     """The required members in order, then any others: a call's arguments, or below them an object's fields."""
-    required, optional = [], []
+    required: list[str] = []
+    optional: list[str] = []
     for name, child in schema.get("properties", {}).items():
-        member = f"{_text(f'{_json(name)}: ' if depth else f'{name}=')} {_value(child, root, depth + 1)}"
+        value = _value(child, root, depth + 1)
+        if value == "(string)" and not depth:
+            # A model that is forced to open a quotation where it meant a number may never close it.
+            value = f"({'id' if is_id(name) else 'string'} | number)"
+        member = f"{_text(f'{_json(name)}: ' if depth else f'{name}=')} {value}"
         (required if name in schema.get("required", ()) else optional).append(member)
     start = ' ", " '.join(required)
     if not optional:

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from pegboard.agent.local.grammar import alternatives
-from pegboard.search.words import spell_out, terms
+from pegboard.agent.local.grammar import alternatives, is_id
+from pegboard.search.words import terms
 from pegboard.tools.tool import Json
 
 PATH_ARGUMENT = re.compile(r"(?:^|_)(?:file|path|dir|directory|folder|filename)s?$|[a-z](?:Path|File|Dir)s?$")
 
-_ID_ARGUMENT = re.compile(r"\b(?:id|uuid|sku|sha|hash)s?$", re.IGNORECASE)
 _ID = re.compile(r"\w+(?:[-.+]\w+)*@[\w.-]*\w|\w+://[^\s\"']*[\w/]|\b[^\W\d]+[-_]?\d[\w-]*|\d+(?:-\d+){2,}")
 _NUMBER = re.compile(r"(?:(?<![\w)])[-−])?\d+(?:[.,]\d+)*")
 _FORMULA = re.compile(r"[\d)] ?[-+*/^×÷]+ ?[\d(]")
@@ -73,7 +72,7 @@ class Sources:
             return Decimal(str(value)) in self._numbers
         if PATH_ARGUMENT.search(name):  # A path may join a folder to a name from its listing.
             return all(self._has(part) for part in re.split(r"[/\\]", value) if part not in ("", "."))
-        if _ID_ARGUMENT.search(spell_out(name)):
+        if is_id(name):
             return self._has(value)
         constants = _CONSTANTS if _FORMULA.search(value) else set()
         numbers = (number for number in _NUMBER.findall(value) if not _readings(number) & constants)
@@ -91,7 +90,7 @@ class Sources:
 def is_setting(schema: Json, name: str, value: Any) -> bool:
     """Whether an argument is an optional number, such as a limit, that a call means the same without."""
     is_optional = name not in schema.get("required", ())
-    return is_optional and isinstance(value, int | float) and not _ID_ARGUMENT.search(spell_out(name))
+    return is_optional and isinstance(value, int | float) and not is_id(name)
 
 
 def _readings(number: str) -> set[Decimal]:

@@ -19,7 +19,7 @@ from pegboard.agent.local import prompts
 from pegboard.agent.local.checks import Checks
 from pegboard.agent.local.conversation import OFFERED, Result, exchanges
 from pegboard.agent.local.engine import PREPARING
-from pegboard.agent.local.grammar import Reply, as_call, grammar, parse
+from pegboard.agent.local.grammar import Reply, as_call, as_typed, grammar, parse
 from pegboard.agent.local.menu import Menu
 from pegboard.agent.local.model import LocalModel
 from pegboard.agent.models.failures import AsyncHandler, Handler, TooLongError
@@ -120,7 +120,7 @@ class _Step:
             self._thought = reply.thought
             self._request.runtime.stream_writer(Reasoning(reply.thought))
 
-            if calls := [(tools[label], arguments) for label, arguments in reply.calls if label in tools]:
+            if calls := [(tools[name], as_typed(schemas[name], given)) for name, given in reply.calls if name in tools]:
                 if not self._menu.allows(calls[0][0]):
                     return self._message(_NOT_ALLOWED.format(tool=calls[0][0]))
                 if sound := checks.sound_calls(calls):
@@ -201,7 +201,7 @@ class _Step:
         # The model's account of a failure may be wrong, so the tool's own words follow it.
         failures = [result for result in self._now.steps[-1].results if result.failed] if results else []
         text = "\n\n".join([reply.words, *map(self._verbatim, failures)])
-        return self._message(text, **{"finish_reason": "length"} if cut_off else {})
+        return self._message(text, cut_off=cut_off)
 
     def _servers_down(self) -> str:
         """The tool for a question may be on a server that is down, and a guess would pass for its answer."""
@@ -218,12 +218,14 @@ class _Step:
         gap = "\n" if "\n" in text else " "
         return f"{call} {'failed' if result.failed else 'gave'}:{gap}{text}"
 
-    def _message(self, text: str = "", calls: list[tuple[str, Json]] | None = None, **metadata: Any) -> AIMessage:
+    def _message(
+        self, text: str = "", calls: list[tuple[str, Json]] | None = None, *, cut_off: bool = False
+    ) -> AIMessage:
         return AIMessage(
             text,
             id=str(uuid4()),
             tool_calls=[{"name": name, "args": arguments, "id": new_call_id()} for name, arguments in calls or ()],
             additional_kwargs={"reasoning_content": self._thought} if self._thought else {},
-            response_metadata={OFFERED: self._offered, **metadata},
+            response_metadata={OFFERED: self._offered, "finish_reason": "length" if cut_off else "stop"},
             usage_metadata=self._usage,
         )
