@@ -118,6 +118,18 @@ def test_no_write_starts_after_ctrl_c(route, board, log, go, four):
     assert texts(agent.invoke(None, thread()))[0].startswith("Outcome unknown") and lines(log) == list("abcd")
 
 
+@pytest.mark.parametrize("method", ["batch", "batch_as_completed"])
+@pytest.mark.parametrize("route", [create_agent, as_a_node])
+def test_no_write_starts_after_ctrl_c_in_a_batch(route, method, board, log, go, four):
+    agent = route(ScriptedModel(lambda sent: four if sent[-1].text == "Go" else say("Done.")), board)
+
+    with pytest.raises(KeyboardInterrupt):
+        press_ctrl_c(lambda: lines(log), then=go.touch)
+        list(getattr(agent, method)([{"messages": "Go"}, {"messages": "Hi"}]))
+
+    assert lines(log) == ["a"]
+
+
 @pytest.fixture
 def slow():
     """A board with a function that waits to be released."""

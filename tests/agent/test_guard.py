@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint
 from langgraph.graph import MessagesState, StateGraph
 from pydantic import BaseModel
 
@@ -14,6 +15,7 @@ from pegboard.errors import ConfigError, ThreadError
 from pegboard.store.checkpoints import checkpointer
 from pegboard.testing import ScriptedModel, call, say
 from support.agents import APPROVE, answer, invoke_sync, langchains_agent, lines, resume, thread
+from support.graphs import agent_with_exported_tools
 
 
 def recall(sent):
@@ -148,3 +150,85 @@ def test_a_guarded_graph_keeps_its_own_state_and_output():
 def test_only_a_compiled_graph_can_be_guarded():
     with pytest.raises(ConfigError, match="compile"):
         guard(StateGraph(MessagesState), Board())
+
+
+async def history_of(graph, config):
+    return [state async for state in graph.aget_state_history(config)]
+
+
+@pytest.mark.parametrize(
+    "reach",
+    [
+        lambda graph: graph.get_state(thread()),
+        lambda graph: list(graph.get_state_history(thread())),
+        lambda graph: graph.update_state(thread(), {"messages": "More"}),
+        lambda graph: asyncio.run(graph.aget_state(thread())),
+        lambda graph: asyncio.run(history_of(graph, thread())),
+        lambda graph: asyncio.run(graph.aupdate_state(thread(), {"messages": "More"})),
+    ],
+)
+def test_an_agent_on_a_view_reads_and_edits_only_that_users_threads(board, saver, reach):
+    boards = board.for_user("ann"), board.for_user("bob"), board
+    anns, bobs, applications = (create_agent(ScriptedModel(recall), each, checkpointer=saver) for each in boards)
+    invoke_sync(anns, "Hi", thread())
+
+    with pytest.raises(ThreadError, match="not started by this user"):
+        reach(bobs)
+
+    assert len(anns.get_state(thread()).values["messages"]) == 2
+    assert reach(anns) and reach(applications)
+
+
+def test_a_thread_that_was_seeded_on_a_view_is_that_users(board, saver):
+    anns = create_agent(ScriptedModel(recall), board.for_user("ann"), checkpointer=saver)
+    anns.update_state(thread(), {"messages": "Private"})
+
+    with pytest.raises(ThreadError):
+        invoke_sync(anns, "Hi", thread(), **user(board, "bob"))
+    assert answer(invoke_sync(anns, "Hi", thread())) == "Private Hi"
+
+
+def test_a_views_exported_tools_need_a_guard_too(board, invoke):
+    ann, model = board.for_user("ann"), ScriptedModel([call("desk__process_id")] * 2 + [say("Done.")])
+    graph = agent_with_exported_tools(model, ann, checkpointer=InMemorySaver())
+
+    with pytest.raises(ConfigError, match=r"pegboard\.guard"):
+        invoke(graph, "Hi", thread("1"))
+    assert answer(invoke(guard(graph, ann), "Hi", thread("2"))) == "Done."
+
+
+@pytest.mark.parametrize("make", [create_agent, langchains_agent])
+def test_a_guard_for_a_user_that_the_graph_would_not_run_as_is_refused(make, board):
+    graph = make(ScriptedModel(recall), board, checkpointer=InMemorySaver())
+
+    with pytest.raises(ConfigError, match="context="):
+        invoke_sync(guard(graph, board.for_user("ann")), "Hi", thread())
+
+
+def test_an_entrypoint_is_guarded_as_a_node(board):
+    agent = create_agent(ScriptedModel(recall), board)
+
+    @entrypoint()
+    def flow(state):
+        return agent.invoke(state)
+
+    with pytest.raises(ConfigError, match="Make it a node"):
+        guard(flow, board)
+    graph = StateGraph(MessagesState).add_node("flow", flow).set_entry_point("flow").compile(InMemorySaver())
+    assert answer(invoke_sync(guard(graph, board), "Hi", thread(), **user(board, "ann"))) == "Hi"
+
+
+@pytest.mark.parametrize("make", [langchains_agent, agent_with_exported_tools])
+def test_with_no_guard_a_result_that_langgraph_cannot_save_has_text_in_its_artifact(make):
+    def balance() -> dict:
+        """The balance."""
+        return {"wei": 2**100, "coins": 2}
+
+    model = ScriptedModel([call("balance"), say("Done.")])
+    (board := Board()).tool(balance)
+    graph = make(model, board, checkpointer=InMemorySaver())
+    invoke_sync(graph, "Hi", thread())
+
+    result = graph.get_state(thread()).values["messages"][2]
+    assert str(2**100) in result.text
+    assert result.artifact == {"structured_content": {"wei": str(2**100), "coins": 2}}

@@ -303,3 +303,37 @@ def test_a_turns_checkpointer_passes_on_all_that_a_running_graph_uses():
     left = {name for name in vars(BaseCheckpointSaver) if name not in vars(FencedSaver) and not name.startswith("_")}
 
     assert left == {"serde", "config_specs", *unused, *(f"a{name}" for name in unused)}
+
+
+@pytest.mark.anyio
+async def test_an_agent_that_a_tool_leaves_in_the_background_can_write_after_the_turn(desk, log):
+    board = desk({"allow": ["*"]})
+    script = [call("desk__append", path=str(log), line="late"), say("Done.")]
+    worker, ended, jobs = create_agent(ScriptedModel(script), board, checkpointer=True), asyncio.Event(), []
+
+    async def work():
+        await ended.wait()
+        return await worker.ainvoke({"messages": "Work"}, thread("job"))
+
+    async def start() -> str:
+        """Start a job."""
+        jobs.append(asyncio.create_task(work()))
+        return "Started."
+
+    agent = create_agent(ScriptedModel([call("start"), say("Started.")]), board, tools=[start], checkpointer=True)
+    await agent.ainvoke({"messages": "Go"}, thread())
+    ended.set()
+
+    assert (await jobs[0])["messages"][2].text == "added late"
+
+
+def test_a_thread_that_is_deleted_during_a_turn_stays_deleted(board, invoke):
+    def delete(_):
+        board.store.threads.delete("gone")
+        return say("Done.")
+
+    agent = create_agent(ScriptedModel([delete]), board, checkpointer=True)
+
+    with pytest.raises(ThreadBusyError, match="deleted"):
+        invoke(agent, "Private", thread("gone"))
+    assert not agent.get_state(thread("gone")).values

@@ -77,7 +77,7 @@ class Scene:
             status="error" if result.is_error else "success",
             artifact=None if result.data is None else {"structured_content": result.data},
         )
-        return labelled(message, result)
+        return labelled(message, result, self.configurable)
 
     async def questions(self, calls: Sequence[ToolCall], reply: AIMessage, caller: Caller) -> dict[str, Json]:
         """The calls that need a yes, by id."""

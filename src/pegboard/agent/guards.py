@@ -9,6 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.runtime import get_runtime
+from langgraph.types import StateSnapshot
 
 from pegboard.agent.places import board_for, store_of
 from pegboard.agent.saved import Saved, ThreadReader
@@ -85,6 +86,33 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         for part in last:
             yield part
 
+    # These check after they have read, since another user may begin the thread at any moment.
+
+    def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        state = super().get_state(config, subgraphs=subgraphs)
+        run_sync(Visit(self, self.board, config, {}).check_access)
+        return state
+
+    async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        state = await super().aget_state(config, subgraphs=subgraphs)
+        await run_async(Visit(self, self.board, config, {}).check_access)
+        return state
+
+    def get_state_history(self, config: RunnableConfig, **query: Any) -> Iterator[StateSnapshot]:
+        history = super().get_state_history(config, **query)
+        if newest := next(history, None):
+            run_sync(Visit(self, self.board, config, {}).check_access)
+            yield newest
+            yield from history
+
+    async def aget_state_history(self, config: RunnableConfig, **query: Any) -> AsyncIterator[StateSnapshot]:
+        history = super().aget_state_history(config, **query)
+        if newest := await anext(history, None):
+            await run_async(Visit(self, self.board, config, {}).check_access)
+            yield newest
+            async for state in history:
+                yield state
+
     def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
         visit = Visit(self, self.board, config, {})
         try:
@@ -126,14 +154,17 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
 def guard(graph: Graph, board: Board) -> GuardedGraph:
     """A copy of your compiled graph that keeps each thread to its user, and to one turn at a time.
 
-    Guard the outermost graph, which has the checkpointer. A run's user is that of `context={"board": view}`, or else
-    of `board`. An agent from Pegboard's `create_agent` is guarded already.
+    Guard the outermost graph, which has the checkpointer, with the board that it was built on. A run's user is that of
+    `context={"board": view}`, or else of `board`. An agent from Pegboard's `create_agent` is guarded already.
     """
     if not isinstance(graph, CompiledStateGraph):
-        raise ConfigError(f"guard() takes a compiled StateGraph, not a {type(graph).__name__}. Call .compile() first.")
+        remedy = "Call .compile() first." if hasattr(graph, "compile") else "Make it a node of one, and guard that."
+        raise ConfigError(f"guard() takes a compiled StateGraph, not a {type(graph).__name__}. {remedy}")
     if not isinstance(board, Board):
         raise ConfigError(f"guard() takes the graph and then a Board, not a {type(board).__name__}.")
     if isinstance(graph, GuardedGraph):
+        if board.user != graph.board.user:
+            raise ConfigError('This graph is guarded already. To run it as another user, pass context={"board": view}.')
         return graph
     guarded = GuardedGraph(**vars(graph))
     vars(guarded).update(vars(graph), board=board)

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from pegboard.board.langchain.graphs import HOLD
+
 if TYPE_CHECKING:
     from pegboard.store.leases import Lease
-
-HOLD = "__pegboard_hold"
-"""Its key in a run's `configurable`."""
 
 
 @dataclass

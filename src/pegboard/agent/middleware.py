@@ -1,6 +1,6 @@
 """A board inside LangChain's agent."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from itertools import takewhile
@@ -24,7 +24,6 @@ from langgraph.runtime import Runtime
 from pegboard.agent import approvals, spans
 from pegboard.agent.calls import Scene
 from pegboard.agent.history import last_turn, since_question
-from pegboard.agent.hold import Hold
 from pegboard.agent.limits import Limits
 from pegboard.agent.models.failures import AsyncHandler, Handler
 from pegboard.agent.notes import RUN, THREAD, BoardState, check_owner, new_run, new_thread
@@ -37,7 +36,7 @@ from pegboard.agent.suggestions import suggest
 from pegboard.agent.tool_calls import run_call
 from pegboard.board import Board
 from pegboard.board.callers import Caller, run_async, run_sync
-from pegboard.board.langchain.graphs import Place
+from pegboard.board.langchain.graphs import require_guard
 from pegboard.errors import ConfigError, ThreadError
 from pegboard.store.records import new_run_id
 from pegboard.tools import Json
@@ -180,20 +179,10 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         board, configurable = board_for(context, self.board), get_config()["configurable"]
         state = as_mapping(state)
         check_owner(state.get(THREAD), board.user, configurable.get("thread_id"))
-        _require_guard(configurable, board)
+        require_guard(configurable, board.user)
         messages = state.get("messages", [])
         thread, run = state.get(THREAD) or new_thread(board.user, messages), state.get(RUN) or new_run("")
         return Scene(board, configurable, messages, thread, run)
 
     def _join(self, scene: Scene) -> AbstractContextManager[Run]:
         return self.runs.join(scene.run["id"], scene.configurable, scene.board, scene.messages)
-
-
-def _require_guard(configurable: Mapping[str, Any], board: Board) -> None:
-    """LangGraph loads a thread, and can show it, before any node may object. Only the outermost graph can refuse."""
-    is_guarded = (hold := Hold.of(configurable)) is not None and hold.user is not None
-    if board.user is not None and not is_guarded and Place.of(configurable).saver is not None:
-        raise ConfigError(
-            "This graph saves threads and runs as a user, but nothing checks whose thread it loads. Wrap the outermost "
-            'graph, as in graph = pegboard.guard(graph, board), and run that with context={"board": view}.'
-        )

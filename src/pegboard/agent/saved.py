@@ -61,7 +61,9 @@ class ThreadReader(NamedTuple):
         return await caller.block(self.store.threads.get, self.thread) if self.store else None
 
     async def state(self, caller: Caller) -> StateSnapshot:
-        return await self.graph.aget_state(self._root) if caller.is_async else self.graph.get_state(self._root)
+        """By LangGraph's own methods, since a guarded graph's check its board's user, who may not be the run's."""
+        graph, root = self.graph, self._root
+        return await Pregel.aget_state(graph, root) if caller.is_async else Pregel.get_state(graph, root)
 
     async def describe(self, latest: CheckpointTuple, caller: Caller) -> Saved:
         interrupts = (await self.state(caller)).interrupts if latest.pending_writes else ()

@@ -22,13 +22,13 @@ from langgraph.types import Command
 from pegboard.agent.approvals import already_answered, waiting_requests
 from pegboard.agent.fenced_saver import INTERRUPT, FencedSaver
 from pegboard.agent.history import since_question
-from pegboard.agent.hold import HOLD, Hold
+from pegboard.agent.hold import Hold
 from pegboard.agent.places import is_nested, store_of
 from pegboard.agent.runs import Run
 from pegboard.agent.saved import OWNER, Saved, ThreadReader, not_yours, owner_mark
 from pegboard.board import Board
 from pegboard.board.callers import Caller
-from pegboard.board.langchain.graphs import Place
+from pegboard.board.langchain.graphs import HOLD, Place
 from pegboard.board.stopping import STOP, Stop
 from pegboard.config.secrets import EVERYONE, Whose
 from pegboard.errors import ConfigError, ThreadBusyError, ThreadError
@@ -72,7 +72,7 @@ class Visit:
         self._reader: ThreadReader | None = None
         self._lease: Lease | None = None
         self._saver: FencedSaver | None = None
-        self._is_reader_away = False
+        self._is_reader_away = self._has_ended = False
         self._heartbeat: asyncio.TimerHandle | None = None
 
         if is_nested(self.configurable):
@@ -90,11 +90,7 @@ class Visit:
             return
         user, store = self.board.user, reader.store
         # Before the lease as well as under it, so that a stranger can neither make a thread busy nor learn that it is.
-        listed = await reader.listed(caller)
-        if not listed:
-            await reader.check_owner(await reader.latest(caller), user, caller)
-        elif listed.user != user:
-            raise not_yours(reader.thread, user)
+        await self._check_user(reader, caller)
         latest = await self._take(reader, caller)
         await reader.check_owner(latest, user, caller)
         self.saved = latest and await reader.describe(latest, caller)
@@ -109,15 +105,26 @@ class Visit:
         self.options = {**self.options, "durability": self.options.get("durability") or "sync"}
 
     async def begin_update(self, caller: Caller) -> None:
-        """Take the thread for `update_state`, which is the application's own act and has no user."""
+        """Take the thread for `update_state`. On a board with no user, that is the application's own act."""
         if not (reader := self._reader):
             return
+        await self.check_access(caller)
         latest = await self._take(reader, caller)
         self.saved = latest and await reader.describe(latest, caller)
-        listed = await reader.listed(caller)
-        self._fence(reader, await reader.owner(latest, caller), listed.user if listed else EVERYONE)
+        if (user := self.board.user) is not None:
+            await reader.check_owner(latest, user, caller)
+            self._fence(reader, owner_mark(user), user)
+        else:
+            listed = await reader.listed(caller)
+            self._fence(reader, await reader.owner(latest, caller), listed.user if listed else EVERYONE)
+
+    async def check_access(self, caller: Caller) -> None:
+        """Outside a run, a graph on a user's view reaches only that user's threads. The application's reaches all."""
+        if self._reader and self.board.user is not None:
+            await self._check_user(self._reader, caller)
 
     async def end(self, caller: Caller) -> None:
+        self._has_ended = True
         try:
             # A bad answer to a pause raises, and leaves the thread paused.
             if self._saver and (self._saver.was_interrupted or (self.saved and self.saved.interrupts)):
@@ -145,8 +152,19 @@ class Visit:
             self._parents_stop.check()
             if self._parents_stop.verify:
                 self._parents_stop.verify()
-        if self._lease:
-            self._lease.check()
+        try:
+            if self._lease:
+                self._lease.check()
+        except ThreadBusyError:
+            if not self._has_ended:  # Work that a tool has left running in the background outlives the turn.
+                raise
+
+    async def _check_user(self, reader: ThreadReader, caller: Caller) -> None:
+        listed = await reader.listed(caller)
+        if not listed:
+            await reader.check_owner(await reader.latest(caller), self.board.user, caller)
+        elif listed.user != self.board.user:
+            raise not_yours(reader.thread, self.board.user)
 
     def ends_with(self, part: Any) -> bool:
         """Whether a part of the stream shows a pause. Its reader may answer at once, so the thread must be free."""

@@ -60,8 +60,8 @@ class Lease:
 
     def _lost(self) -> ThreadBusyError:
         return ThreadBusyError(
-            f"This turn has lost thread {self.thread!r}, so it was stopped. Another turn may have taken the thread "
-            "over while this one was stalled. Read the thread again to see where it stands."
+            f"This turn has lost thread {self.thread!r}, so it was stopped. The thread was deleted, or another turn "
+            "took it over while this one was stalled. Read the thread again to see where it stands."
         )
 
 

@@ -37,11 +37,20 @@ def for_any_checkpointer(value: Any) -> Any:
     """The value with each odd part in a form that LangGraph's own serialiser reads back, by calling `JSON_LOADS`."""
 
     def to_call(part: Any) -> Any:
-        if isinstance(part, dict | list | tuple) or _is_too_large(part):
+        if _cannot_be_packed(part):
             return ormsgpack.Ext(EXT_CONSTRUCTOR_SINGLE_ARG, ormsgpack.packb([*JSON_LOADS, json.dumps(part)]))
         return part
 
     return _replace(value, to_call)
+
+
+def as_text(value: Any) -> Any:
+    """The value with JSON text in place of each part that is too large or too deep. It is not read back."""
+    return _replace(value, lambda part: json.dumps(part) if _cannot_be_packed(part) else part)
+
+
+def _cannot_be_packed(part: Any) -> bool:
+    return isinstance(part, dict | list | tuple) or _is_too_large(part)
 
 
 def _is_too_large(value: Any) -> bool:

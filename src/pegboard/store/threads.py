@@ -9,7 +9,7 @@ from pegboard.config.secrets import redact
 from pegboard.errors import ThreadError
 from pegboard.store.database import Database, owned_by
 from pegboard.store.records import ANYONE, Thread, Whose
-from pegboard.store.schema import checkpoints, journal, messages, results, runs, spans, threads, writes
+from pegboard.store.schema import checkpoints, journal, leases, messages, results, runs, spans, threads, writes
 from pegboard.tools.tool import Json
 
 MAX_ID_LENGTH = 255
@@ -62,6 +62,7 @@ class Threads:
         id = str(id)
         return (
             self._database.change(
+                leases.delete().where(leases.c.thread == id),  # Or a turn that is running would save the thread again.
                 threads.delete().where(threads.c.id == id),
                 spans.delete().where(spans.c.run_id.in_(sa.select(runs.c.id).where(runs.c.thread == id))),
                 *(

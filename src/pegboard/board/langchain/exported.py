@@ -15,7 +15,7 @@ from pydantic import Field
 from pegboard.board import stopping
 from pegboard.board.board import Board
 from pegboard.board.call import Call
-from pegboard.board.langchain.graphs import state_of, stops_of
+from pegboard.board.langchain.graphs import require_guard, state_of, stops_of
 from pegboard.board.langchain.messages import Conversation, labelled
 from pegboard.tools import Json, Tool, ToolResult
 from pegboard.tools.formats import export
@@ -31,7 +31,9 @@ class _Invocation:
     result: ToolResult | None = None
 
     def answer(self, output: Any) -> Any:
-        return labelled(output, self.result) if self.result and isinstance(output, ToolMessage) else output
+        if self.result and isinstance(output, ToolMessage):
+            return labelled(output, self.result, self.configurable)
+        return output
 
 
 _invocation: ContextVar[_Invocation | None] = ContextVar("pegboard_invocation", default=None)
@@ -63,6 +65,8 @@ class BoardTool(BaseTool):
         return _output(invocation.result)
 
     def _call_for(self, arguments: Json, invocation: _Invocation) -> Call:
+        if self.board.user is not None:  # A board with no user may serve every user's threads.
+            require_guard(invocation.configurable, self.board.user)
         for messages in _message_lists(state_of(invocation.configurable)):
             reply, calls = _open_turn(messages)
             # A hand-written node may pass the arguments alone.

@@ -5,6 +5,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Mapping
+from types import FrameType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, ref
 
@@ -14,6 +15,11 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from pegboard.board.running import is_interrupt
 from pegboard.board.stopping import STOP, Stop
+from pegboard.errors import ConfigError
+from pegboard.store import Store
+
+HOLD = "__pegboard_hold"
+"""The key in `configurable` of what a guard has established about the turn, such as the thread's `user`."""
 
 _marks: WeakKeyDictionary[InMemorySaver, str] = WeakKeyDictionary()
 _stops: WeakKeyDictionary[Any, Stop] = WeakKeyDictionary()
@@ -45,6 +51,30 @@ class Place(NamedTuple):
             # Thread "1" of a new saver is a new conversation, as when a notebook's cell is run again.
             return f"{_marks.setdefault(self.saver, secrets.token_hex(4))}:{self.thread}"
         return self.thread
+
+
+def require_guard(configurable: Mapping[str, Any], user: str | None) -> None:
+    """LangGraph loads a thread, and can show it, before any node may object. Only the outermost graph can refuse."""
+    owner = getattr(configurable.get(HOLD), "user", None)
+    is_sub_agent = "|" in configurable.get("checkpoint_ns", "")  # It may act as another user than its caller.
+    if owner == user or (owner is not None and is_sub_agent) or Place.of(configurable).saver is None:
+        return
+    if owner is not None:
+        raise ConfigError(
+            "This graph was guarded for one user, and has a board for another or for none. Give guard() the board that "
+            'the graph was built on, and run it with context={"board": view}.'
+        )
+    raise ConfigError(
+        "This graph saves threads and runs as a user, but nothing checks whose thread it loads. Wrap the outermost "
+        'graph, as in graph = pegboard.guard(graph, board), and run that with context={"board": view}.'
+    )
+
+
+def saves_any_value(configurable: Mapping[str, Any]) -> bool:
+    """False where LangGraph's own serialiser gets the state as it is, and would fail on 2**100."""
+    saver = Place.of(configurable).saver
+    is_ours = isinstance(getattr(saver, "store", None), Store)
+    return saver is None or is_ours or saver is not configurable["__pregel_checkpointer"]  # The hold has wrapped it.
 
 
 def state_of(configurable: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -98,10 +128,19 @@ class _GraphStop(Stop, BaseCallbackHandler):
             self.set(error)
 
     def poll(self) -> None:
-        """See Ctrl-C while `ToolNode` holds it back from the graph, waiting for its own threads."""
+        """See Ctrl-C while `ToolNode` or `batch` holds it back from the graph, waiting for its own threads."""
         handled: Any = sys._current_exceptions().get(threading.main_thread().ident or 0)
         error = handled[1] if isinstance(handled, tuple) else handled  # A tuple before Python 3.12.
         if isinstance(error, KeyboardInterrupt | SystemExit) and error.__traceback__ and (loop := self._loop()):
             around = traceback.walk_stack(error.__traceback__.tb_frame)
-            if any(frame.f_locals.get("loop") is loop for frame, _ in around):
+            if any(_waits_for(loop, frame) for frame, _ in around):
                 self.set(error)
+
+
+def _waits_for(loop: Any, frame: FrameType) -> bool:
+    """Whether this is the frame of the `stream` that runs the loop, or of a `batch` that has it as one of its runs."""
+    names = frame.f_locals
+    if frame.f_code.co_name in ("batch", "batch_as_completed"):
+        is_same_graph = getattr(names.get("self"), "nodes", None) is loop.nodes
+        return is_same_graph and any(each is loop.input for each in names.get("inputs", ()))
+    return names.get("loop") is loop

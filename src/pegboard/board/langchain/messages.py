@@ -14,9 +14,10 @@ from pegboard.board.builtins import RESERVED
 from pegboard.board.call import Call
 from pegboard.board.history import SCRIPT, Exchange, History
 from pegboard.board.journal import DELIVERS
-from pegboard.board.langchain.graphs import Place
+from pegboard.board.langchain.graphs import Place, saves_any_value
 from pegboard.board.langchain.witness import SaverWitness
 from pegboard.config.secrets import redact_json
+from pegboard.store.odd_values import as_text
 from pegboard.tools import ToolResult
 
 if TYPE_CHECKING:
@@ -98,8 +99,10 @@ def delivered_in(messages: Sequence[BaseMessage]) -> list[str]:
     return [message.id for message in messages if message.id and message.id.startswith(_PREFIX)]
 
 
-def labelled(message: ToolMessage, result: ToolResult) -> ToolMessage:
-    """A result's message, with what later calls need to know of it. No provider is sent either part."""
+def labelled(message: ToolMessage, result: ToolResult, configurable: Mapping[str, Any]) -> ToolMessage:
+    """A result's message, fit to be saved, with what later calls need to know of it. No provider is sent that."""
+    if message.artifact and not saves_any_value(configurable):
+        message.artifact = as_text(message.artifact)
     meta = result.meta or {}
     message.id = meta.get(DELIVERS)
     if SCRIPT in meta:
