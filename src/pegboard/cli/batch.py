@@ -65,6 +65,7 @@ def batch(
         if queue:
             runner = stack.enter_context(asyncio.Runner())
             workers = queued.connect(runner)
+            answers.bind_store("the workers' store (--queue)")
 
             async def run(job: "Job") -> "Outcome":
                 return await (await workers.start(job)).result()
@@ -72,6 +73,7 @@ def batch(
             allowed = options.allowed(allow, yes)
             board = stack.enter_context(options.open_board(config, server, toolkit, trace=True, allow=allowed))
             board.store.threads.latest()  # A store that cannot be used fails once, and not for each question.
+            answers.bind_store(f"the store at {board.store}")
 
             from pegboard.cli.conversation import make_agent
 
@@ -88,6 +90,8 @@ def batch(
             runner.run(
                 run_batch(questions, answers, run, concurrency=concurrency or (100 if queue else 8), on_line=on_line)
             )
+        if not tally["failed"]:
+            answers.unbind_store()
     raise typer.Exit(1 if tally["failed"] else 0)
 
 

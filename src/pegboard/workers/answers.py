@@ -58,6 +58,24 @@ class Answers:
         with self._writing():
             self._held.close()
 
+    def bind_store(self, store: str) -> None:
+        """Keep an unfinished batch to the store that it began on. No other has a record of its writes."""
+        aside = self._beside("store")
+        with self._writing():
+            batch, _, began_on = (aside.read_text("utf-8") if aside.exists() else "").partition(" ")
+            if batch != self._batch:
+                aside.write_text(f"{self._batch} {store}", "utf-8")
+            elif began_on != store:
+                raise ConfigError(
+                    f"This batch began on {began_on}, so on {store} it could repeat its writes. Finish it there. "
+                    f"If that store has only moved, or the batch makes no writes, delete {aside} and run again."
+                )
+
+    def unbind_store(self) -> None:
+        """For a batch in which every question has its answer."""
+        with self._writing():
+            self._beside("store").unlink(missing_ok=True)
+
     def thread_of(self, question: Question) -> str:
         return f"batch-{self._batch}-{question.key}"
 
