@@ -9,15 +9,16 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AnyMessage
 
 from pegboard.agent.models import context_window
-from pegboard.agent.models.failures import TooLongError, explained
+from pegboard.agent.models.failures import RefusedRequestError, TooLongError, explained
 from pegboard.agent.models.silence import SilenceError
-from pegboard.agent.models.wire import ABOUT_ONE_THREAD, Lessons, lesson_from, target_of
+from pegboard.agent.models.wire import ABOUT_ONE_THREAD, Lessons, lesson_from, suspects, target_of, withhold_more
 from pegboard.agent.notes import ThreadNotes
 from pegboard.agent.requests import messages_of
 from pegboard.agent.sizes import media_in, size_of, size_of_tools
 from pegboard.errors import ModelError, RateLimitError
 
 _SMALLEST_WINDOW = 512
+_SMALLEST_LIKELY_WINDOW = 4000
 
 
 class Memory:
@@ -46,15 +47,33 @@ class Memory:
 def learn(error: Exception, refused: ModelRequest[Any], history: Sequence[AnyMessage], known: Lessons) -> Lessons:
     """What the failure of a request teaches, if anything."""
     failure = _as_model_error(error, refused.model)
-    if isinstance(failure, RateLimitError | SilenceError):
+    if failure is None or isinstance(failure, RateLimitError | SilenceError):
         return {}
     if not isinstance(failure, TooLongError):
-        return lesson_from(str(failure), history, known) if failure else {}
-    window = _real_window(failure, size_of(messages_of(refused)) + size_of_tools(refused.tools))
+        lesson = lesson_from(str(failure), history, known)
+        return lesson or (_guess(refused, history, known) if isinstance(failure, RefusedRequestError) else {})
+    window = _real_window(failure, _size(refused))
     if not any(map(media_in, refused.messages)):
         return {"window": window}
     # One huge file would otherwise shrink the window of every later conversation.
     return {"window_for_now": window, "window": failure.window} if failure.window else {"window_for_now": window}
+
+
+def _guess(refused: ModelRequest[Any], history: Sequence[AnyMessage], known: Lessons) -> Lessons:
+    """For a thread that is refused twice running, with no reason that says what to mend. Else it would stay so."""
+    if "window_for_now" in known or not (groups := suspects(history)):
+        return {}
+    if lesson := withhold_more(history, known):
+        return lesson
+    if (size := _size(refused)) < _SMALLEST_LIKELY_WINDOW:
+        return {}
+    # The suspects were not the cause, so they go back, and the length is tried.
+    withheld = sorted(set(known.get("withheld", [])).difference(*groups))
+    return {"withheld": withheld, "window_for_now": size * 2 // 3}
+
+
+def _size(request: ModelRequest[Any]) -> int:
+    return size_of(messages_of(request)) + size_of_tools(request.tools)
 
 
 def _as_model_error(error: Exception, model: BaseChatModel) -> ModelError | None:

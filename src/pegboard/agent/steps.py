@@ -18,6 +18,7 @@ from pegboard.agent.lessons import Memory, learn
 from pegboard.agent.limits import Limits, tokens_used
 from pegboard.agent.models import is_small, wire
 from pegboard.agent.models.failures import AsyncHandler, Handler
+from pegboard.agent.models.middleware import with_reasoning_fields
 from pegboard.agent.notes import RUN, THREAD
 from pegboard.agent.replies import ToolNames, failure, tidy, unanswered
 from pegboard.agent.runs import Run
@@ -105,7 +106,7 @@ class Steps:
         """The model's response, with its reply tidied and a result for each call that cannot be run."""
         scene = builder.scene
         with spans.start_request(scene.board.tracer, request, builder.run_span) as span:
-            response: ModelResponse[Any] = await hand_on(handler, request, builder.caller)
+            response: ModelResponse[Any] = await hand_on(handler, with_reasoning_fields(request), builder.caller)
             reply, after = last_turn(response.result)
             if reply is None:
                 return response

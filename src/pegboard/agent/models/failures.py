@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -27,6 +28,8 @@ _URL_VARIABLES = {
     "azure_openai": "AZURE_OPENAI_ENDPOINT",
     "google_genai": "GOOGLE_GEMINI_BASE_URL",
     "bedrock_converse": "AWS_REGION or AWS_ENDPOINT_URL",
+    "deepseek": "DEEPSEEK_API_BASE",
+    "mistralai": "MISTRAL_BASE_URL",
 }
 _KEY_VARIABLES = {"google_genai": "GOOGLE_API_KEY", "mistralai": "MISTRAL_API_KEY"}
 _AWS_FIX = "Log in to AWS, or set AWS_PROFILE, AWS_BEARER_TOKEN_BEDROCK, or AWS_ACCESS_KEY_ID and its secret."
@@ -48,14 +51,22 @@ _NO_CREDIT = re.compile(r"insufficient_quota|credit_balance_exhausted|credit bal
 _TOO_LONG = re.compile(
     r"context[ _](length|window|size)|(prompt|input) is too long|input token count.{0,20} exceeds|maximum prompt length"
     r"|input tokens exceed|maximum model length|request too large|request_too_large|reduce the length of the messages"
+    r"|max_tokens must be at least 1, got -|range of input length|max_new_tokens. must be <=|too many total text bytes"
+)
+# The many other wordings. A rate limit reads much the same, so these count only under another status.
+_PROBABLY_TOO_LONG = re.compile(
+    r"\b(prompt|inputs?|messages?|conversation|request)\b[^.:]{0,40}\bexceed[^.:]{0,40}(token|length|limit of \d)"
+    r"|\b(prompt|input|conversation|request|payload) (is |was )?too (long|large|big)|too many (input )?tokens"
+    r"|token limit exceeded|messages'?: array too long"
 )
 _WINDOW = re.compile(
-    r"(?:context (?:length|window|size)|(?:prompt|model) length|configured limit|tokens allowed|context limit.*>"
-    r"|\(tpm\): limit|n_ctx'?)(?: is| of only| of|:)? ?\(?(\d+)|(\d+) maximum"
+    r"(?:context (?:length|window|size)|(?:prompt|model|allowed input) length|(?:configured|token|the|while) limit"
+    r"|tokens allowed|context limit.*>|\(tpm\): limit|n_ctx'?|should be \[1,|must be <=|cannot exceed)"
+    r"(?: is| of|:)?(?: only)? ?\(?(\d+)|(\d+) maximum"
 )
 _USED = re.compile(
     r"(?:requested(?: about)?|resulted in|too long:|token count|contains(?: at least)?|request has|request"
-    r"|n_prompt_tokens':) \(?(\d+)(?!\d| output)"
+    r"|n_prompt_tokens':|you passed|requested:|token count of|current length is|given:) \(?(\d+)(?!\d| output)"
 )
 # Some services give a 400 for a wrong key, model or setting, and OpenRouter a 403 or a 404 for one request's content.
 _WRONG_KEY = re.compile(r"valid api key|api key not valid|api key expired|security token|signature we calculated")
@@ -82,6 +93,10 @@ class TooLongError(ModelError, ContextOverflowError):
         """`window` is the tokens that the provider takes and `used` those that it counted, if it says."""
         self.window, self.used = window, used
         super().__init__(message)
+
+
+class RefusedRequestError(ModelError):
+    """The provider would not take this request, though it may take another."""
 
 
 class RejectedCallError(ModelError):
@@ -143,12 +158,23 @@ def _explain(error: Exception, model: BaseChatModel) -> ModelError | None:
         return _refusal(_read(source), error, provider, name_of(model))
     if wire_format(model) == "responses" and (inside := _inside_a_response(error)):
         return _refusal(_read(inside), error, provider, name_of(model))
+    is_the_clients = bool(provider_of(model)) and _raised_by_a_client(error)
+    if is_the_clients and isinstance(error, ValueError) and error.args and isinstance(error.args[0], dict):
+        return _refusal(_read(Refusal(error.args[0])), error, provider, name_of(model))  # An error inside a 200.
     # A client that is sent a web page, or half an object, fails in ways of its own.
     is_the_agents = type(error).__module__.startswith(("langgraph", "langchain."))
-    if (is_ours(model) or name_given(model)) and not is_the_agents:
+    if (is_ours(model) or name_given(model) or is_the_clients) and not is_the_agents:
         what = one_line(f"{type(error).__name__}: {error}")
         return ModelError(f"The request to {provider} failed ({what}). Check the model's options and the base URL.")
     return None
+
+
+def _raised_by_a_client(error: Exception) -> bool:
+    """Whether it comes from LangChain's model class, and not from the user's subclass, callback or middleware."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if "langchain_core.language_models.chat_models" not in modules or "langchain_core.callbacks.manager" in modules:
+        return False
+    return bool(modules[-1].startswith(("langchain_", "json.", "pydantic.", "httpx_sse.")))
 
 
 def _inside_a_response(error: Exception) -> Refusal | None:
@@ -182,7 +208,7 @@ def _refusal(said: _Said, error: Exception, provider: str, name: str) -> ModelEr
         return UnusableModelError(f"{provider} refused the key{shown}. {_AWS_FIX if is_aws else fix}")
     if cause := _about_money(said, provider):
         return UnusableModelError(cause)
-    if status == 413 or isinstance(error, ContextOverflowError) or _TOO_LONG.search(everything):
+    if isinstance(error, ContextOverflowError) or _is_too_long(said):
         fix = "Send a shorter message, or use a model with a larger window."
         sizes = (_number(pattern, everything) for pattern in (_WINDOW, _USED))
         return TooLongError(f"The conversation is too long for {name}: {message}. {fix}", *sizes)
@@ -200,8 +226,17 @@ def _refusal(said: _Said, error: Exception, provider: str, name: str) -> ModelEr
         fix = f"Use openai-responses:{name}."
     elif re.search(r"un(supported|known)_(parameter|value)", everything):
         fix = "Check the model's options."
-    kind = UnusableModelError if _is_about_the_setup(status, everything) else ModelError
-    return kind(f"{provider} answered with an error{shown}: {message}. {fix}")
+    line = f"{provider} answered with an error{shown}: {message}. {fix}"
+    if _is_about_the_setup(status, everything):
+        return UnusableModelError(line)
+    return RefusedRequestError(line) if status in (400, 403, 406, 422, 451) else ModelError(line)
+
+
+def _is_too_long(said: _Said) -> bool:
+    if said.status == 413 or _TOO_LONG.search(said.everything):
+        return True
+    is_about_another_limit = said.status == 429 or re.search(r"rate.?limit|quota|image|\btools?\b", said.everything)
+    return not is_about_another_limit and bool(_PROBABLY_TOO_LONG.search(said.everything))
 
 
 def _about_money(said: _Said, provider: str) -> str | None:

@@ -15,7 +15,7 @@ from pegboard.agent.models.access import take_key, take_url
 from pegboard.agent.models.failures import one_line
 from pegboard.agent.models.kinds import NAMED
 from pegboard.config.proxies import proxy_for
-from pegboard.errors import ConfigError, MissingExtraError
+from pegboard.errors import ConfigError, MissingExtraError, PegboardError
 from pegboard.tools.tool import Json
 
 Model = TypeVar("Model", bound=BaseChatModel)
@@ -83,6 +83,51 @@ def gemini(name: str, options: Json) -> BaseChatModel:
     return load("google_genai", name, options, ours)
 
 
+def deepseek(name: str, options: Json) -> BaseChatModel:
+    _require("langchain_deepseek", f"deepseek:{name}")
+    from openai import DefaultAsyncHttpxClient, DefaultHttpxClient
+
+    from pegboard.agent.models.connections import Connections, timeout
+
+    ours: Json = {
+        "api_key": take_key(options, "deepseek", "DEEPSEEK_API_KEY"),
+        "timeout": timeout(options["timeout"]),
+        "stream_chunk_timeout": None,
+        "http_client": DefaultHttpxClient(transport=Connections()),
+        "http_async_client": DefaultAsyncHttpxClient(transport=Connections()),
+    }
+    if url := take_url(options, "DEEPSEEK_API_BASE"):
+        ours["api_base"] = url
+    return load("deepseek", name, options, ours)
+
+
+def mistral(name: str, options: Json) -> BaseChatModel:
+    _require("langchain_mistralai", f"mistralai:{name}")
+    import httpx
+
+    from pegboard.config.transports import certificates
+
+    url = take_url(options, "MISTRAL_BASE_URL") or "https://api.mistral.ai/v1"
+    key = take_key(options, "mistralai", "MISTRAL_API_KEY")
+    # Its own clients would send loopback to the proxy, and give up after two minutes.
+    settings: Json = {
+        "base_url": url,
+        "headers": {"Authorization": f"Bearer {key}", "Accept": "application/json"},
+        "timeout": httpx.Timeout(options["timeout"] + 1, connect=5),
+        "verify": certificates(),
+        "proxy": proxy_for(url),
+        "trust_env": False,
+    }
+    ours: Json = {
+        "api_key": key,
+        "base_url": url,
+        "max_retries": 3,  # It counts the first try too.
+        "client": httpx.Client(**settings, event_hooks={"request": [lambda _: silence.stop_if_abandoned()]}),
+        "async_client": httpx.AsyncClient(**settings),
+    }
+    return load("mistralai", name, options, ours)
+
+
 def load(provider: str, name: str, options: Json, ours: Json | None = None) -> BaseChatModel:
     from langchain.chat_models import init_chat_model
 
@@ -103,11 +148,7 @@ def _make(create: Callable[..., Model], spec: str, options: Json, ours: Json) ->
             return create(**{**ours, **options, "metadata": metadata})
     except ImportError as error:
         package = re.search(r"langchain[-_][\w-]+", str(error))
-        module = package[0].replace("-", "_") if package else ""
-        if module in _EXTRAS:
-            raise MissingExtraError(f"The model {spec}", _EXTRAS[module]) from None
-        needs = module.replace("_", "-") or error.name
-        raise ConfigError(f"The model {spec} needs the package {needs}. Run: pip install {needs}") from None
+        raise _missing(package[0].replace("-", "_") if package else str(error.name), spec) from None
     except Exception as error:
         if "Unsupported provider" in str(error):
             raise UnknownProviderError from None
@@ -125,4 +166,11 @@ def unusable(spec: str, error: Exception) -> ConfigError:
 
 def _require(package: str, spec: str) -> None:
     if not find_spec(package):
-        raise MissingExtraError(f"The model {spec}", _EXTRAS[package])
+        raise _missing(package, spec)
+
+
+def _missing(module: str, spec: str) -> PegboardError:
+    if module in _EXTRAS:
+        return MissingExtraError(f"The model {spec}", _EXTRAS[module])
+    package = module.replace("_", "-")
+    return ConfigError(f"The model {spec} needs the package {package}. Run: pip install {package}")

@@ -1,22 +1,27 @@
 """What a model needs between the board's middleware and itself."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from langchain.agents.factory import FALLBACK_MODELS_WITH_STRUCTURED_OUTPUT
 from langchain.agents.middleware.types import AgentMiddleware, ModelRequest, ModelResponse
 from langchain.agents.structured_output import AutoStrategy, ProviderStrategy
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.runnables.config import merge_configs
+from langchain_core.tools import BaseTool
+from pydantic import ValidationError
 
 from pegboard.agent.models.failures import AsyncHandler, Handler, RejectedCallError
 from pegboard.agent.models.kinds import name_given, name_of, provider_of, wire_format
 from pegboard.agent.models.messages import to_wire
 from pegboard.agent.models.supervision import asupervised, needs_supervision, supervised
 from pegboard.agent.models.wire import target_of
+from pegboard.tools.tool import Json
 
 if TYPE_CHECKING:
     from pegboard.board import Board
@@ -59,31 +64,82 @@ class Supervise(Middleware):
     """Makes LangChain's provider classes behave as Pegboard's own do."""
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
-        return _with_plain_text(supervised(request.model, partial(handler, _adapted(request))), request)
+        def ask() -> ModelResponse[Any]:
+            with _unless_arguments_are_no_object():
+                return handler(sent)
+            return handler(_streamed(sent))
+
+        sent = _adapted(request)
+        return _with_plain_text(supervised(request.model, ask), request)
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: AsyncHandler) -> ModelResponse[Any]:
-        response = await asupervised(request.model, partial(handler, _adapted(request)))
-        return _with_plain_text(response, request)
+        async def ask() -> ModelResponse[Any]:
+            with _unless_arguments_are_no_object():
+                return await handler(sent)
+            return await handler(_streamed(sent))
+
+        sent = _adapted(request)
+        return _with_plain_text(await asupervised(request.model, ask), request)
+
+
+@contextmanager
+def _unless_arguments_are_no_object() -> Iterator[None]:
+    """LangChain loses a whole reply whose call has arguments encoded twice. From a stream, it keeps their text."""
+    try:
+        yield
+    except ValidationError as error:
+        if error.title != "AIMessage" or not all(each["loc"][-1:] == ("args",) for each in error.errors()):
+            raise
+
+
+def _streamed(request: ModelRequest[Any]) -> ModelRequest[Any]:
+    return request.override(model_settings={**request.model_settings, "stream": True})
 
 
 def _adapted(request: ModelRequest[Any]) -> ModelRequest[Any]:
-    return _with_reasoning_fields(with_lenient_tools(request))
+    if wire_format(request.model) == "google":
+        return request.override(tools=[_for_gemini(tool) for tool in request.tools])
+    return with_lenient_tools(request)
 
 
-def _with_reasoning_fields(request: ModelRequest[Any]) -> ModelRequest[Any]:
+def _for_gemini(tool: BaseTool | Json) -> BaseTool | Json:
+    """Without the keys of its schema that LangChain would drop, with a warning for each tool on every step."""
+    if not (isinstance(tool, dict) and (schema := tool.get("function", {}).get("parameters"))):
+        return tool
+    kept = {key: value for key, value in schema.items() if key not in ("additionalProperties", "$schema")}
+    return {**tool, "function": {**tool["function"], "parameters": kept}}
+
+
+def with_reasoning_fields(request: ModelRequest[Any]) -> ModelRequest[Any]:
     """Have `ChatOpenAI` and its subclasses, such as `ChatDeepSeek`, send the reasoning fields that they would drop.
 
-    Their SDK lets `extra_body` replace the messages, so no middleware that changes messages may come after this.
+    Their SDK lets `extra_body` replace the messages. It is filled as the model starts, since later middleware may
+    change the messages, and is set on a copy of the model, since that middleware may choose another.
     """
-    model = request.model
+    model, settings = request.model, request.model_settings
     if not (hasattr(model, "root_client") and wire_format(model) == "chat"):
         return request
     origin = target_of(model).origin
     if not any(origin in message.additional_kwargs.get("replay", ()) for message in request.messages):
         return request
-    messages = [to_wire(message, origin) for message in (request.system_message, *request.messages) if message]
-    extra = request.model_settings.get("extra_body") or getattr(model, "extra_body", None) or {}
-    return request.override(model_settings={**request.model_settings, "extra_body": {**extra, "messages": messages}})
+    writer = _MessageWriter(origin)
+    extra = {**(settings.get("extra_body") or getattr(model, "extra_body", None) or {}), "messages": writer.messages}
+    callbacks = merge_configs({"callbacks": model.callbacks}, {"callbacks": [writer]})["callbacks"]
+    return request.override(
+        model=model.model_copy(update={"extra_body": extra, "callbacks": callbacks}),
+        model_settings={name: value for name, value in settings.items() if name != "extra_body"},
+    )
+
+
+class _MessageWriter(BaseCallbackHandler):
+    run_inline = raise_error = True
+
+    def __init__(self, origin: str) -> None:
+        self._origin = origin
+        self.messages: list[Json] = []
+
+    def on_chat_model_start(self, serialized: Json, messages: list[list[BaseMessage]], **_: Any) -> None:
+        self.messages[:] = [to_wire(message, self._origin) for message in messages[0]]
 
 
 def with_lenient_tools(request: ModelRequest[Any]) -> ModelRequest[Any]:

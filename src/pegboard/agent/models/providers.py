@@ -73,7 +73,7 @@ def chosen_window() -> int | None:
 
 
 def _no_model(spec: str, provider: str, name: str) -> ConfigError:
-    near = _OTHER_NAMES.get(provider) or closest(provider, [*_PROVIDERS, "mistralai"])
+    near = _OTHER_NAMES.get(provider) or closest(provider, [*_PROVIDERS])
     hint = f"Did you mean {near}:{name or 'NAME'}? " if near else ""
     return ConfigError(
         f"{spec!r} does not name a model. {hint}Write provider:name, such as openai:gpt-6-luna; "
@@ -169,6 +169,8 @@ _PROVIDERS: dict[str, Callable[[str, Json], BaseChatModel]] = {
     "bedrock": integrations.bedrock,
     "bedrock_converse": integrations.bedrock,
     "google_genai": integrations.gemini,
+    "deepseek": integrations.deepseek,
+    "mistralai": integrations.mistral,
     "groq": _groq,
     "openrouter": _openrouter,
     "ollama": _ollama,

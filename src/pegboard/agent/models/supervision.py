@@ -19,6 +19,8 @@ from pegboard.agent.models.temperature import leave_out_temperature, refuses_tem
 
 T = TypeVar("T")
 
+_MOST_IDLE_CONNECTIONS = 100
+
 
 class _Listener(BaseCallbackHandler):
     run_inline = True
@@ -55,11 +57,22 @@ async def asupervised(model: BaseChatModel, ask: Callable[[], Awaitable[T]]) -> 
 
     async def ask_again_if_refused() -> T:
         with _unless_temperature_is_refused(model):
-            return await ask()
-        return await ask()
+            return await _on_this_loop(ask)
+        return await _on_this_loop(ask)
 
     with _listening(), explained(model):
         return await _wait_for(model).arun(ask_again_if_refused)
+
+
+async def _on_this_loop(ask: Callable[[], Awaitable[T]]) -> T:
+    """LangChain's clients keep the connections of an earlier `asyncio.run`. Each fails once, and is then dropped."""
+    for _ in range(_MOST_IDLE_CONNECTIONS):
+        try:
+            return await ask()
+        except Exception as error:
+            if "Event loop is closed" not in (str(error), str(error.__cause__)):
+                raise
+    return await ask()
 
 
 @contextmanager

@@ -38,6 +38,18 @@ def paired(messages: list[AnyMessage], target: Target) -> list[AnyMessage]:
     return result
 
 
+def one_in_a_turn(messages: list[AnyMessage]) -> list[AnyMessage]:
+    """Paired calls that were made together, as if each had waited for the result of the one before."""
+    result: list[AnyMessage] = []
+    for message, results in _turns(messages):
+        if isinstance(message, AIMessage) and len(message.tool_calls) > 1:
+            for position, call in enumerate(message.tool_calls):
+                result += [AIMessage("" if position else str(message.text), tool_calls=[call]), results[position]]
+        else:
+            result += [message, *results.values()]
+    return result
+
+
 def _turns(messages: list[AnyMessage]) -> list[_Turn]:
     turns: list[_Turn] = []
     # Some servers use one id many times. A result belongs to the latest turn that has its id.

@@ -25,7 +25,12 @@ def repair(history: Iterable[AnyMessage], target: Target, tools: reasoning.Tools
     if target.format is None:
         return calls.paired(messages, target)
     messages = calls.paired(reasoning.portable(messages, target), target)
-    return reasoning.without_stale_thinking(_FORMATS[target.format](messages, target), target, tools)
+    if target.single_calls:
+        messages = calls.one_in_a_turn(messages)
+    messages = _FORMATS[target.format](messages, target)
+    if target.no_system_role:
+        messages = roles.without_system_role(messages)
+    return reasoning.without_stale_thinking(messages, target, tools)
 
 
 def _chat_completions(messages: Messages, target: Target) -> Messages:

@@ -22,15 +22,21 @@ _ABOUT_MEDIA = re.compile(
 )
 _FILTERED = re.compile(
     r"content.(filter|management policy|policy|exists risk)|flagged|inappropriate content|data_inspection_failed"
+    r"|sensitive (content|words)|considered high risk"
 )
 _UNKNOWN_FIELD = re.compile(r"unsupported|not (permitted|allowed|supported)|extra_forbidden|unrecognized|unknown")
 _BAD_REASONING = re.compile(
     r"invalid .?signature|(corrupted|invalid) thought.signature|thought.signature is not valid|encrypted.content"
     r"|thinking.{0,40}cannot be modified|without its required (following|.reasoning.) item"
+    r"|item with id .{1,100} not found|invalid .input\[\d+\]\.id"
+)
+_NO_SYSTEM_ROLE = re.compile(
+    r"system (role|messages?) (is |are )?not supported|developer instruction is not enabled"
+    r"|(not|n't) support .?system\b|only user and assistant roles"
 )
 
 _NO_MEDIA = "[A file or image is left out: the provider refused a request that held it.]"
-_WITHHELD = "[This is left out: the provider's content filter refused a request that held it.]"
+_WITHHELD = "[This is left out: the provider refused a request that held it.]"
 
 
 def lesson_from(refusal: str, history: Sequence[AnyMessage], known: Lessons) -> Lessons:
@@ -46,6 +52,10 @@ def lesson_from(refusal: str, history: Sequence[AnyMessage], known: Lessons) -> 
         return {"needs_reasoning": True}
     if re.search(r"missing a .?thought_signature", said):
         return {"needs_signatures": True}
+    if re.search(r"only supports? (a )?single tool.call|only one tool.call", said):
+        return {"single_calls": True}
+    if _NO_SYSTEM_ROLE.search(said):
+        return {"no_system_role": True}
     if _BAD_REASONING.search(said) and history and history[-1].id:
         return {"reasoning_after": history[-1].id}
     if re.search(r"reasoning(?![_.]effort)", said) and _UNKNOWN_FIELD.search(said):
@@ -53,11 +63,34 @@ def lesson_from(refusal: str, history: Sequence[AnyMessage], known: Lessons) -> 
     return _content_to_leave_out(said, history, known)
 
 
+def suspects(history: Sequence[AnyMessage]) -> list[list[str]]:
+    """The ids of what may have spoilt a thread whose last request failed, likeliest first. Never the new question's.
+
+    They are all that the model has not answered, and then its last reply. What came before that was accepted once.
+    """
+    if not (history and isinstance(history[-1], HumanMessage)):
+        return []
+    earlier = [each for each in reversed(history[:-1]) if not is_system(each)]
+    unanswered = list(takewhile(lambda each: not isinstance(each, AIMessage), earlier))
+    reply = earlier[len(unanswered) : len(unanswered) + 1]
+    return [[each.id for each in group if each.id] for group in (unanswered, reply)] if unanswered else []
+
+
+def withhold_more(history: Sequence[AnyMessage], known: Lessons) -> Lessons:
+    """The next of the suspects to leave out, if any is left."""
+    withheld = set(known.get("withheld", []))
+    ids = next((group for group in suspects(history) if not withheld.issuperset(group)), None)
+    return {"withheld": sorted({*withheld, *ids})} if ids else {}
+
+
 def without_refused(messages: Iterable[AnyMessage], target: Target) -> list[AnyMessage]:
     """Notes in place of the content that this provider has refused, and would refuse in every later request."""
     result: list[AnyMessage] = []
     for message in messages:
-        if message.id in target.withheld:
+        if message.id in target.withheld and isinstance(message, AIMessage):
+            calls = [{**call, "args": {}} for call in message.tool_calls]
+            message = AIMessage(_WITHHELD, tool_calls=calls, id=message.id)
+        elif message.id in target.withheld:
             message = changed(message, content=_WITHHELD)
         elif message.id in target.without_media:
             blocks = [text_block(_NO_MEDIA) if is_media(block) else block for block in blocks_of(message)]
@@ -70,10 +103,7 @@ def _content_to_leave_out(said: str, history: Sequence[AnyMessage], known: Lesso
     """Never the newest question's: if that is what was refused, the user needs to hear it."""
     asked = next((index for index in reversed(range(len(history))) if isinstance(history[index], HumanMessage)), 0)
     if _FILTERED.search(said):
-        # All that came before the model's last reply was accepted once.
-        unanswered = takewhile(lambda each: not isinstance(each, AIMessage), reversed(history[:asked]))
-        ids = [each.id for each in unanswered if each.id and not is_system(each)] if asked == len(history) - 1 else []
-        return {"withheld": sorted({*known.get("withheld", []), *ids})} if ids else {}
+        return withhold_more(history, known)
     if _ABOUT_MEDIA.search(said):
         others = [*history[:asked], *history[asked + 1 :]]
         ids = [each.id for each in others if each.id and any(map(is_media, blocks_of(each)))]

@@ -18,6 +18,14 @@ def one_system_message(messages: list[AnyMessage]) -> list[AnyMessage]:
     return [*system, *(each for each in messages if not isinstance(each, SystemMessage))]
 
 
+def without_system_role(messages: list[AnyMessage]) -> list[AnyMessage]:
+    """The system message as the opening of the user's first."""
+    match messages:
+        case [SystemMessage() as system, HumanMessage() as first, *rest]:
+            return [HumanMessage(compact([*blocks_of(system), *blocks_of(first)]), id=first.id), *rest]
+    return messages
+
+
 def alternating(messages: list[AnyMessage], *, strict: bool) -> list[AnyMessage]:
     """The user speaks first, the two sides take turns, and it is the model's turn at the end.
 

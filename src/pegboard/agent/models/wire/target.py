@@ -28,12 +28,14 @@ class Lessons(TypedDict, total=False):
     needs_reasoning: bool
     refuses_reasoning: bool
     needs_signatures: bool
+    single_calls: bool
+    no_system_role: bool
     reasoning_after: str
     """The id of the last message whose reasoning is not to be sent back."""
     without_media: list[str]
     """The ids of messages whose files or images were refused."""
     withheld: list[str]
-    """The ids of messages that the provider's filter refused."""
+    """The ids of messages that the provider refused, as its filter or firewall may."""
 
 
 ABOUT_ONE_THREAD = {"reasoning_after", "without_media", "withheld"}
@@ -58,6 +60,10 @@ class Target:
     """Some servers send a field for reasoning that they do not take back."""
     needs_signatures: bool = False
     """Gemini wants a thought signature on the first call of each turn."""
+    single_calls: bool = False
+    """Llama's templates take one call in a turn."""
+    no_system_role: bool = False
+    """Gemma's and some older templates have none."""
     reasoning_after: str | None = None
     without_media: Collection[str] = ()
     withheld: Collection[str] = ()
@@ -93,6 +99,8 @@ def target_of(model: BaseChatModel, lessons: Lessons | None = None) -> Target:
         needs_reasoning=lessons.get("needs_reasoning", bool(_KEEPS_REASONING.search(maker))),
         refuses_reasoning=lessons.get("refuses_reasoning", False),
         needs_signatures=lessons.get("needs_signatures", bool(re.search(r"gemini|generativelanguage", maker))),
+        single_calls=lessons.get("single_calls", False),
+        no_system_role=lessons.get("no_system_role", False),
         reasoning_after=lessons.get("reasoning_after"),
         without_media=lessons.get("without_media", ()),
         withheld=lessons.get("withheld", ()),
