@@ -226,6 +226,8 @@ def test_an_id_of_another_kind_is_questioned(ask, provider):
     assert [arguments for _, arguments in made[1:]] == [{"employee_id": 12}, {"department_id": 5}]
     assert "not a department_id" in provider.shown[2]
 
+    assert ask("Where is employee 12?", call(calls[1]), call(calls[2]), answer("Hm."), board=board)[1] == made[1:2]
+
 
 def test_a_last_failure_is_given_in_the_tools_words(ask):
     text, _ = ask("Phone of precinct 99?", call("phone_of(precinct=99)"), answer("It is closed.", "Unable"))

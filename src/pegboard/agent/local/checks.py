@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pegboard.agent.local.conversation import Exchange, Result
+from pegboard.agent.local.grammar import is_id
 from pegboard.agent.local.grounding import Sources, is_setting
 from pegboard.agent.local.menu import Menu
 from pegboard.config.text import shorten
@@ -67,7 +68,8 @@ class Checks:
         """In the middle of a chain, the model is first reminded of the tools that it has not tried."""
         tried = {result.tool for result in self._results}
         untried = [self._menu.label(name) for name in tools if name not in tried]
-        if self.reason or not untried or all(result.failed for result in self._results):
+        in_a_chain = any(not result.failed or any(map(is_id, result.arguments)) for result in self._results)
+        if self.reason or not untried or not in_a_chain:
             return True
         self.reason = f"Do not give up yet. One of these may give what is missing: {', '.join(untried)}."
         return False
@@ -75,12 +77,19 @@ class Checks:
     def _other_kind_of_id(self, arguments: Json) -> str:
         """Small numbers are ids in every table, so an employee's id given as a department's may well find one."""
         for name, value in arguments.items():
-            *kind, last = spell_out(name).lower().split() or [""]
-            if last != "id" or not kind or str(value) in self._question:
+            kind, pattern = _kind_of_id(name), rf"\b{re.escape(str(value))}\b"
+            if not kind:
                 continue
-            holders = [r for r in self._results if not r.failed and re.search(rf"\b{re.escape(str(value))}\b", r.text)]
-            is_bare = re.compile(rf'"id": ?"?{re.escape(str(value))}\b').search
-            if holders and all(is_bare(r.text) and not self._mentions(r, kind[-1]) for r in holders):
+            if named := re.search(rf"(\w+) #?{pattern}", self._question):
+                schemas = (tool.input_schema for tool in self._menu.tools.values())
+                kinds = {_kind_of_id(argument) for schema in schemas for argument in schema.get("properties", {})}
+                if (word := named[1].lower()) != kind and word in kinds:
+                    return f"{value} is the {word}'s id, not a {name}. First call a tool that takes the {word}'s id."
+                continue
+            holders = [r for r in self._results if not r.failed and re.search(pattern, r.text)]
+            if holders and all(
+                re.search(f'"id": ?"?{pattern}', r.text) and not self._mentions(r, kind) for r in holders
+            ):
                 giver = self._menu.label(holders[0].tool)
                 return f"{value} is an id from {giver}, not a {name}. First call a tool that gives the {name}."
         return ""
@@ -94,3 +103,9 @@ class Checks:
         self.missing = spell_out(name)
         guess = shorten(json.dumps(value, ensure_ascii=False), 60)
         self.reason = f"{name}={guess} is a guess. First call a tool that gives what it needs."
+
+
+def _kind_of_id(argument: str) -> str:
+    """`order` for `order_id` or `orderId`; nothing for any other argument."""
+    words = spell_out(argument).lower().split()
+    return words[-2] if len(words) > 1 and words[-1] == "id" else ""

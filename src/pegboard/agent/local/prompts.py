@@ -65,6 +65,7 @@ class Prompt:
                 lines, latest = [], [_result(result) for result in step.results]
                 # Without it, the model soon follows wherever the last result leads.
                 latest += [f"(The question is: {shorten(exchange.question, 300)})"] if latest else []
+                latest += ["(In a comparison, answer with the main figure of each.)"] if len(step.results) > 1 else []
             lines += latest if exchange.steps else []  # It was stopped before its answer.
         return messages[:-1]
 
