@@ -3,7 +3,7 @@
     python benchmarks/evaluate.py [-m MODEL] [--questions FILE] [--only 1-10,14] [--nyc DIR]
 
 Weather comes from the tests' stand-in, so that the right figures are known. Files are real, and are read through the
-reference filesystem server, which needs Node. The exit status is 1 under 90%.
+reference servers, which need Node, uv and git. The exit status is 1 under 90%.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import asyncio
 import os
 import re
 import runpy
+import subprocess
 import sys
 import tempfile
 import time
@@ -36,6 +37,8 @@ from support.weather import WeatherServices  # noqa: E402
 
 SERVERS = {
     "filesystem": {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-filesystem@2026.8.31", "."]},
+    "git": {"command": "uvx", "args": ["mcp-server-git@2026.10.19"]},
+    "memory": {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-memory@2026.8.31"]},
 }
 BOARDS = {
     "default": {"toolkits": toolkits.DEFAULT},
@@ -65,7 +68,8 @@ def faults(case: dict, outcome: Outcome, weather: WeatherServices) -> list[str]:
 
 def make_board(spec: dict, functions: dict[str, list]) -> Board:
     """A board as a question file describes it: `servers`, `toolkits`, sets of `functions`, and tools to `remove`."""
-    servers = {name: SERVERS[name] for name in spec.get("servers", [])}
+    common = {"env": {"MEMORY_FILE_PATH": str(Path("memory.jsonl").resolve())}, "startup_timeout_seconds": 240}
+    servers = {name: SERVERS[name] | common for name in spec.get("servers", [])}
     board = Board(servers, toolkits=spec.get("toolkits", []))
     for function in (function for name in spec.get("functions", []) for function in functions[name]):
         board.add_tool(function, read_only=True)
@@ -108,6 +112,22 @@ async def evaluate(
     return right
 
 
+def fill(folder: Path, suite: dict) -> None:
+    """Make a question file's `commit`s, and write its `files`."""
+
+    def write(files: dict[str, str]) -> None:
+        for name, text in files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_text(text, encoding="utf-8")
+
+    for commit in suite.get("commit", []):
+        write(commit["files"])
+        author = ["-c", f"user.name={commit['author']}", "-c", "user.email=dev@example.test"]
+        for command in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", commit["message"]]):
+            subprocess.run(["git", *command], cwd=folder, check=True)
+    write(suite["files"])
+
+
 def numbers(text: str) -> set[int]:
     ranges = (part.split("-") for part in text.split(","))
     return {number for ends in ranges for number in range(int(ends[0]), int(ends[-1]) + 1)}
@@ -138,9 +158,7 @@ def main() -> None:
         if any(case.get("city_data") for case in cases.values()) and not (home / "nyc.zip").exists():
             nyc.update(options.nyc)
         (folder := Path(scratch, "project")).mkdir()
-        for name, text in suite["files"].items():
-            (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).write_text(text, encoding="utf-8")
+        fill(folder, suite)
         with chdir(folder), ExitStack() as stack:
             names = {case.get("board", "default") for case in cases.values()}
             boards = {name: stack.enter_context(make_board(specs[name], functions)) for name in names}
