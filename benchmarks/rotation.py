@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from pegboard import Board
-from pegboard.config.secrets import redact
+from pegboard.redaction.secrets import redact
 
 USERS = 50
 ENTRY = {"url": "http://127.0.0.1:9/mcp", "headers": {"Authorization": "Bearer ${user:TOKEN}"}}

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import sysconfig
 
 import pytest
@@ -41,6 +42,8 @@ def pytest_configure():
     os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
     os.environ.update(dict.fromkeys(LOOPBACK, CLOSED))
     os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1", FASTMCP_CHECK_FOR_UPDATES="off")
+    # A shell starts a background job with Ctrl-C ignored, and the tests that press it would then fail.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # So that boto3 looks for credentials neither in the user's files nor on the network.
     os.environ.update(AWS_ACCESS_KEY_ID="made-up-id-0123456789", AWS_SECRET_ACCESS_KEY="made-up-0123456789")
     os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)

@@ -7,8 +7,8 @@ from langgraph.types import Command, interrupt
 from pydantic import ValidationError
 
 from pegboard import Board, Decision, create_agent
-from pegboard.config.secrets import remember
 from pegboard.errors import ThreadError
+from pegboard.redaction.secrets import remember
 from pegboard.testing import ScriptedModel, call, say
 from support.agents import APPROVE, DESK, answer, asked, invoke_sync, lines, resume, statuses, texts, thread
 

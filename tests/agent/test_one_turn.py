@@ -6,18 +6,18 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
 
 import anyio
 import pytest
 from langchain_core.tools import tool
 from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
+from langgraph.checkpoint.base.id import UUID
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import MessagesState, StateGraph
 
 from pegboard import Board, create_agent, guard
-from pegboard.agent import visit
+from pegboard.agent import invocation
 from pegboard.agent.fenced_saver import FencedSaver
 from pegboard.agent.turns import run_turn
 from pegboard.errors import ThreadBusyError, ThreadError
@@ -240,7 +240,7 @@ def test_a_turn_that_was_taken_over_starts_no_further_write(guarded, board, invo
 @pytest.fixture
 def short_leases(monkeypatch):
     monkeypatch.setattr(leases, "SECONDS", 0.9)
-    monkeypatch.setattr(visit, "STALLED_SECONDS", 1.2)
+    monkeypatch.setattr(invocation, "STALLED_SECONDS", 1.2)
 
 
 @pytest.mark.usefixtures("short_leases")
@@ -288,13 +288,28 @@ def test_a_sub_agent_runs_under_its_callers_hold(board, invoke, config):
     assert not any(map(board.store.leases.is_held, ["t", "own"]))
 
 
-def test_a_checkpointer_that_orders_by_clocks_is_refused_a_turn_that_it_would_lose(board):
+def saver_with_a_checkpoint_from(seconds_ahead):
+    checkpoint = empty_checkpoint()
+    ticks = f"{UUID(checkpoint['id']).time + int(seconds_ahead * 10**7):015x}"
+    checkpoint["id"] = f"{ticks[:8]}-{ticks[8:12]}-6{ticks[12:]}{checkpoint['id'][18:]}"
     saver = InMemorySaver()
-    ahead = {"id": "2" + empty_checkpoint()["id"][1:], "ts": (datetime.now(UTC) + timedelta(minutes=2)).isoformat()}
-    saver.put({"configurable": {"thread_id": "t", "checkpoint_ns": ""}}, empty_checkpoint() | ahead, {"step": 0}, {})
+    saver.put({"configurable": {"thread_id": "t", "checkpoint_ns": ""}}, checkpoint, {"step": 0}, {})
+    return saver
+
+
+def test_a_checkpointer_that_orders_by_clocks_is_refused_a_turn_that_it_would_lose(board):
+    agent = create_agent(ScriptedModel(recall), board, checkpointer=saver_with_a_checkpoint_from(130))
 
     with pytest.raises(ThreadError, match=r"1\d\d s ahead"):
-        invoke_sync(create_agent(ScriptedModel(recall), board, checkpointer=saver), "one", thread())
+        invoke_sync(agent, "one", thread())
+
+
+def test_a_turn_waits_for_a_clock_that_is_a_little_behind(board):
+    agent = create_agent(ScriptedModel([say("Kept.")]), board, checkpointer=saver_with_a_checkpoint_from(1))
+
+    invoke_sync(agent, "one", thread())
+
+    assert answer(agent.get_state(thread()).values) == "Kept."
 
 
 def test_a_turns_checkpointer_passes_on_all_that_a_running_graph_uses():

@@ -7,7 +7,7 @@ from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-import pegboard.agent.order
+import pegboard.agent.write_order
 from pegboard import Board, create_agent
 from pegboard.testing import ScriptedModel, call, say
 from support.agents import DESK, invoke_sync, langchains_agent, lines, statuses, texts, thread
@@ -16,7 +16,7 @@ from support.outside import wait_until
 
 @pytest.fixture(autouse=True)
 def little_patience(monkeypatch):
-    monkeypatch.setattr(pegboard.agent.order, "ARRIVAL_SECONDS", 0.5)
+    monkeypatch.setattr(pegboard.agent.write_order, "ARRIVAL_SECONDS", 0.5)
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def first_is_slow(line):
 
 
 def test_writes_keep_the_models_order_however_they_are_scheduled(make_agent, invoke, board, log, writing, monkeypatch):
-    monkeypatch.setattr(pegboard.agent.order, "ARRIVAL_SECONDS", 60)
+    monkeypatch.setattr(pegboard.agent.write_order, "ARRIVAL_SECONDS", 60)
     numbers = [str(number) for number in range(12)]
     earliest_is_slowest = Before(lambda line: time.sleep(0.1 / (1 + int(line))))
 

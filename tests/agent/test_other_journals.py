@@ -13,7 +13,7 @@ from langgraph.types import Command, interrupt
 
 from pegboard import Board, create_agent
 from pegboard.board.journal import DELIVERS
-from pegboard.board.langchain import witness
+from pegboard.board.langchain import sent_marks
 from pegboard.testing import ScriptedModel, call, say
 from pegboard.tools import ToolResult
 from support.agents import APPROVE, asked, invoke_async, invoke_sync, langchains_agent, lines, resume, texts, thread
@@ -193,7 +193,7 @@ def test_a_write_waits_for_its_step_to_be_saved_if_it_will_be(invoke, durability
     def count_saved():
         counts.append(len(agent.get_state(thread()).values.get("messages", [])))
 
-    monkeypatch.setattr(witness, "_SAVE_SECONDS", 600)
+    monkeypatch.setattr(sent_marks, "_SAVE_SECONDS", 600)
     counts, board = [], machine("first", count_saved)
     agent = langchains_agent(ScriptedModel([PAY, say("Done.")]), board, checkpointer=Slow())
 
@@ -203,7 +203,7 @@ def test_a_write_waits_for_its_step_to_be_saved_if_it_will_be(invoke, durability
 
 
 def test_a_write_does_not_wait_in_a_subgraph_that_is_never_saved(machine, saver, paid, monkeypatch):
-    monkeypatch.setattr(witness, "_SAVE_SECONDS", 600)
+    monkeypatch.setattr(sent_marks, "_SAVE_SECONDS", 600)
     inner = langchains_agent(ScriptedModel([PAY, say("Done.")]), machine("first"), checkpointer=False)
     graph = StateGraph(MessagesState).add_node("agent", inner).add_edge(START, "agent").compile(saver)
 

@@ -15,8 +15,8 @@ from langchain_core.tools import tool
 from langgraph.types import Command
 
 from pegboard import Board, BoardMiddleware, create_agent
-from pegboard.config import secrets
-from pegboard.config.secrets import REDACTED, get_logger
+from pegboard.redaction import secrets
+from pegboard.redaction.secrets import REDACTED, get_logger
 from pegboard.testing import ScriptedModel, call, say
 
 SERVER = """

@@ -11,8 +11,8 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from pegboard import Board, Decision, create_agent
-from pegboard.agent.spans import finish_request
-from pegboard.config.secrets import remember
+from pegboard.agent.model_spans import finish_request
+from pegboard.redaction.secrets import remember
 from pegboard.testing import ScriptedModel, call, say
 from support import providers
 from support.agents import APPROVE, invoke_sync, resume, thread

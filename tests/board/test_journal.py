@@ -4,7 +4,7 @@ import pytest
 
 from pegboard import Board
 from pegboard.board import Call
-from pegboard.board.callers import run_sync
+from pegboard.board.sync_async import run_sync
 from support.notes_server import entry
 
 

@@ -12,7 +12,7 @@ from langchain_core.tools import BaseTool
 
 from pegboard import Board, Decision
 from pegboard.board import Call
-from pegboard.board.callers import run_sync
+from pegboard.board.sync_async import run_sync
 from pegboard.tools.result import RESULT_ID
 from support.notes_server import entry
 

@@ -2,7 +2,7 @@
 
 import json
 
-from pegboard.config.secrets import REDACTED
+from pegboard.redaction.secrets import REDACTED
 from support.notes_server import entry
 from support.providers import call, say
 from support.terminal import pegboard

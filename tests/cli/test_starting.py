@@ -5,7 +5,7 @@ PROGRAM = """
 import gc
 from pydantic import BaseModel
 from pegboard import Board
-from pegboard.cli.starting import head_start
+from pegboard.cli.startup import head_start
 
 with head_start(Board(), "Hello"):
     assert not gc.isenabled()

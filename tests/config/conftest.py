@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from pegboard.config import dotenv, secrets
+from pegboard.config import dotenv
+from pegboard.redaction import secrets
 
 
 @pytest.fixture(autouse=True)

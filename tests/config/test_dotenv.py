@@ -8,8 +8,8 @@ import pytest
 from pegboard.config.dotenv import SETTINGS, admit_model, load_dotenv
 from pegboard.config.endpoints import SERVICES
 from pegboard.config.entries import parse_entries
-from pegboard.config.secrets import redact
 from pegboard.errors import ConfigError
+from pegboard.redaction.secrets import redact
 from support.outside import ROOT
 
 # Nothing here connects: these tests only look at which variables are set.

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pegboard.config.secrets import REDACTED, redact, redact_json, remember
+from pegboard.redaction.secrets import REDACTED, redact, redact_json, remember
 
 AS_CREDENTIAL = [
     "MYSQL_PASSWORD=%s",

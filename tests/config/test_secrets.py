@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pegboard._text import visible
 from pegboard.config.entries import parse_entries
-from pegboard.config.secrets import REDACTED, get_logger, redact, redact_json, remember
-from pegboard.config.text import visible
+from pegboard.redaction.secrets import REDACTED, get_logger, redact, redact_json, remember
 
 SECRET = 'p@ss w0rd/"é+&x'
 HOST = "127.0.0.1:9"

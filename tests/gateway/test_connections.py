@@ -9,7 +9,7 @@ import uvicorn
 from starlette.responses import Response
 from uvicorn.server import ServerState
 
-from pegboard.gateway.connections import Connection
+from pegboard.gateway.http_connections import Connection
 
 
 @pytest.mark.anyio

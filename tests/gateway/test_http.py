@@ -126,7 +126,7 @@ async def test_a_server_that_is_slow_to_start_holds_up_no_list_and_is_announced(
     with Board.from_file(path) as board:
         board.list_tools()
     gate.touch()
-    hasty = "import pegboard.gateway.front as f; f.LISTING_SECONDS = 0; from pegboard.cli import main; main()"
+    hasty = "import pegboard.gateway.board_view as f; f.LISTING_SECONDS = 0; from pegboard.cli import main; main()"
 
     async def hear(message):
         heard.append(message.method)

@@ -6,9 +6,9 @@ import pytest
 from typer.testing import CliRunner
 
 from pegboard.cli.app import app
-from pegboard.cli.clients import rules
-from pegboard.cli.clients.known import CLIENTS
 from pegboard.config.files import parse_document, read_entries, read_text
+from pegboard.install import permissions
+from pegboard.install.clients import CLIENTS
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +22,7 @@ def project(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(user / name.lower()))
     for name in ("CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(rules, "system_folder", lambda _, name: tmp_path / "system" / name)
+    monkeypatch.setattr(permissions, "system_folder", lambda _, name: tmp_path / "system" / name)
     monkeypatch.chdir(project)
     return project
 

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pegboard.cli.clients import saving
-from pegboard.cli.clients.json_text import JsonText
 from pegboard.config.files import without_comments
 from pegboard.errors import ConfigError
+from pegboard.install import saving
+from pegboard.install.jsonc import JsonText
 from support.terminal import on_terminal, pegboard
 
 KEY = "ghp_0123456789abcdefghijABCDEFGHIJ"

@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from pegboard import Board, create_agent
 from pegboard.agent.events import CallStarted, Reasoning, Text
 from pegboard.agent.local.model import QUIET
-from pegboard.agent.models.completions import ChatCompletions
+from pegboard.agent.models.chat_completions import ChatCompletions
 from pegboard.agent.turns import stream_turn
 from support.providers import KEY, say
 

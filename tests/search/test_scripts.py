@@ -6,7 +6,7 @@ from contextvars import ContextVar
 import pytest
 
 from pegboard import Board, Tool, ToolResult
-from pegboard.board.scripts import Limits, run_script
+from pegboard.board.run_code import Limits, run_script
 from support.search import as_model
 
 

@@ -90,7 +90,7 @@ def test_json_that_is_labelled_as_text_is_read(board_of, make_faulty):
 
 
 def test_a_compressed_reply_is_repaired_and_limited_like_any_other(board_of, make_faulty, monkeypatch):
-    monkeypatch.setattr("pegboard.servers.bodies.MAX_MESSAGE_BYTES", 100_000)
+    monkeypatch.setattr("pegboard.servers.http_bodies.MAX_MESSAGE_BYTES", 100_000)
     board = board_of(make_faulty(gzip=True).entry("http"))
 
     assert board.call_tool("s__verbatim", {"result": r'{"content": "half \ud83d"}'}).text == "half ?"

@@ -11,7 +11,7 @@ import pytest
 
 from pegboard import Decision, UnknownToolError
 from pegboard.board import Call
-from pegboard.servers.listing import Lister
+from pegboard.servers.refresh import Lister
 from support.outside import wait_until
 from support.servers import SDK_SERVER
 
@@ -100,7 +100,7 @@ def test_a_stale_stored_catalog_is_replaced_and_policy_judges_the_live_tool(boar
 
 @pytest.mark.parametrize("notify", [True, False])
 def test_a_change_by_a_call_is_followed(board_of, faulty, transport, notify, monkeypatch):
-    monkeypatch.setattr("pegboard.servers.listing.MIN_TRUST_SECONDS", 60)
+    monkeypatch.setattr("pegboard.servers.refresh.MIN_TRUST_SECONDS", 60)
     board = board_of(faulty.entry(transport, read_only=["change"] if notify else []))
 
     board.call_tool("s__change", {"to": {"hide": ["pid"], "extra": [NEW, ECHO_THAT_WRITES]}, "notify": notify})
@@ -113,7 +113,7 @@ def test_a_change_by_a_call_is_followed(board_of, faulty, transport, notify, mon
 
 
 def test_a_silent_change_is_seen_before_the_next_call_is_sent(board_of, faulty, monkeypatch):
-    monkeypatch.setattr("pegboard.servers.listing.MAX_TRUST_SECONDS", 0)
+    monkeypatch.setattr("pegboard.servers.refresh.MAX_TRUST_SECONDS", 0)
     board = board_of(faulty.entry())
     assert not board.calls.run(Call("s__echo", origin="model")).is_error
     faulty.set(extra=[ECHO_THAT_WRITES])
@@ -123,7 +123,7 @@ def test_a_silent_change_is_seen_before_the_next_call_is_sent(board_of, faulty, 
 
 
 def test_a_listing_after_any_call_shows_a_silent_change(board_of, faulty, monkeypatch):
-    monkeypatch.setattr("pegboard.servers.listing.MIN_TRUST_SECONDS", 60)
+    monkeypatch.setattr("pegboard.servers.refresh.MIN_TRUST_SECONDS", 60)
     monkeypatch.setattr("pegboard.servers.session.CATCH_UP_SECONDS", 60)
     board = board_of(faulty.entry())
     board.list_tools()
@@ -221,7 +221,7 @@ def test_a_change_made_before_the_subscription_began_is_followed(board_of, monke
         await listen(lister, subscribed)
 
     monkeypatch.setattr(Lister, "_listen", late)
-    monkeypatch.setattr("pegboard.servers.listing.MIN_TRUST_SECONDS", 60)
+    monkeypatch.setattr("pegboard.servers.refresh.MIN_TRUST_SECONDS", 60)
     board = board_of(SDK_SERVER)
     board.call_tool("s__grow", {"name": "new"})
 

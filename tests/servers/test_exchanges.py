@@ -53,7 +53,7 @@ def test_progress_and_log_messages_reach_the_caller(modern):
 
 
 def test_progress_extends_the_timeout_up_to_a_ceiling(board_of, faulty, monkeypatch):
-    monkeypatch.setattr("pegboard.servers.calls.TIMEOUT_CEILING", 3)
+    monkeypatch.setattr("pegboard.servers.request.TIMEOUT_CEILING", 3)
     board = board_of(faulty.entry(timeout_seconds=1))
 
     assert board.call_tool("s__work", {"steps": 12, "seconds": 0.1}).text == "worked"

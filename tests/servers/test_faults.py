@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from pegboard.servers.calls import MAX_MESSAGE_BYTES
+from pegboard.servers.request import MAX_MESSAGE_BYTES
 from support.outside import free_port, wait_until
 from support.servers import alive, said
 
@@ -60,7 +60,7 @@ def test_a_write_is_not_sent_again(board_of, faulty, transport):
 
 
 def test_a_write_that_a_dead_server_never_read_is_sent_again(board_of, make_faulty, threads, monkeypatch):
-    monkeypatch.setattr("pegboard.servers.listing.MIN_TRUST_SECONDS", 60)
+    monkeypatch.setattr("pegboard.servers.refresh.MIN_TRUST_SECONDS", 60)
     faulty = make_faulty(deaf_after="last words")
     board = board_of(faulty.entry())
     board.call_tool("s__echo", {"text": "last words"})
@@ -92,7 +92,7 @@ def test_a_restarted_http_server_is_connected_again(board_of, faulty, transport)
 def test_calls_refused_for_a_forgotten_session_are_sent_again(
     board_of, faulty, threads, transport, status, monkeypatch
 ):
-    monkeypatch.setattr("pegboard.servers.listing.MIN_TRUST_SECONDS", 60)
+    monkeypatch.setattr("pegboard.servers.refresh.MIN_TRUST_SECONDS", 60)
     board = board_of(faulty.entry(transport, parallel=True))
     board.list_tools()
     faulty.set(forget=faulty.lines("sessions"), forgotten_status=status)

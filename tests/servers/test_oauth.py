@@ -6,8 +6,8 @@ import pytest
 
 from pegboard import Board, ConfigError
 from pegboard.config.entries import parse_entries
-from pegboard.config.secrets import redact
 from pegboard.errors import ServerError
+from pegboard.redaction.secrets import redact
 from pegboard.servers import login, logout
 from support.issuer import Issuer, browse
 from support.outside import free_port

@@ -22,6 +22,7 @@ from multiprocessing.connection import Client
 
 import anyio
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.checkpoint.base import id as checkpoint_ids
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 
@@ -246,6 +247,8 @@ class Process:
 
     def _obey(self, command, subject, *details):
         if command == "skew":
+            if subject != self.skew:  # It stands for another machine now, whose ids owe nothing to the last one's.
+                checkpoint_ids._last_v6_timestamp = None
             self.skew = subject
         elif command == "start":
             self.turns[subject.id] = turn = Turn(self, subject)

@@ -9,9 +9,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.types import Command
 
-from pegboard.config.redactor import Redactor
-from pegboard.config.secrets import remember
 from pegboard.errors import StoreError
+from pegboard.redaction.redactor import Redactor
+from pegboard.redaction.secrets import remember
 from pegboard.store import Store, checkpoints, packed, schema
 from pegboard.store.checkpoints import checkpointer
 from support.outside import wait_until

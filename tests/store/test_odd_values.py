@@ -12,7 +12,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Interrupt, Send
 
 from pegboard import Board, create_agent
-from pegboard.config.secrets import REDACTED, remember
+from pegboard.redaction.secrets import REDACTED, remember
 from pegboard.store.checkpoints import checkpointer
 from pegboard.testing import ScriptedModel, call, say
 from support.agents import APPROVE, answer, asked, invoke_async, invoke_sync, results, resume, thread

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pegboard.config.secrets import redact_json, remember
 from pegboard.errors import ThreadError
+from pegboard.redaction.secrets import redact_json, remember
 from pegboard.store import Entry, Store, journal, results, schema
 from pegboard.store.checkpoints import checkpointer
 from pegboard.tools.result import ToolResult

@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from pegboard.config.secrets import remember
+from pegboard.redaction.secrets import remember
 from pegboard.tools.result import ToolResult
 from pegboard.tracing import Tracer
 from support.outside import free_port, listening, program, wait_until

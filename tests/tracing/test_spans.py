@@ -10,8 +10,8 @@ import pytest
 from langgraph.errors import GraphInterrupt
 
 from pegboard import tracing
-from pegboard.config.secrets import remember
 from pegboard.errors import ConfigError
+from pegboard.redaction.secrets import remember
 from pegboard.store import Store
 from pegboard.tools.result import ToolResult
 from pegboard.tracing import Tracer, background

@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from pegboard import Board, create_agent
-from pegboard.config.secrets import remember
 from pegboard.errors import ConfigError, ModelError
+from pegboard.redaction.secrets import remember
 from pegboard.testing import ScriptedModel, call, say
 from support import notes_server
 from support.pages import HOSTILE, fits_a_phone

@@ -11,8 +11,8 @@ from pydantic import AfterValidator, Discriminator, Field, ValidationError, crea
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict
 
+from pegboard._text import visible
 from pegboard.board import ApprovalRequest, Decision
-from pegboard.config.text import visible
 from pegboard.errors import ArgumentError, ThreadBusyError, ThreadError
 from pegboard.tools import Json, Tool
 from pegboard.tools.arguments import check_arguments

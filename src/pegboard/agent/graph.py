@@ -10,15 +10,15 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from pegboard.agent.guards import GuardedGraph
-from pegboard.agent.history import since_question
+from pegboard.agent.invocation import Invocation, question_of
+from pegboard.agent.messages import since_question
 from pegboard.agent.middleware import BoardMiddleware
+from pegboard.agent.model_spans import model_name
 from pegboard.agent.models import is_small, load_model, model_middleware
 from pegboard.agent.runs import Run, Runs
-from pegboard.agent.spans import model_name
-from pegboard.agent.visit import Visit, question_of
 from pegboard.agent.wiring import streamlined, wraps_tools
 from pegboard.board import Board
-from pegboard.board.callers import Caller
+from pegboard.board.sync_async import Caller
 
 
 class Agent(GuardedGraph):
@@ -31,7 +31,7 @@ class Agent(GuardedGraph):
     def is_small(self) -> bool:
         return is_small(self._model)
 
-    async def _begin(self, visit: Visit, input: Any, caller: Caller) -> None:
+    async def _begin(self, visit: Invocation, input: Any, caller: Caller) -> None:
         await visit.begin(input, caller)
         question, saved, board = question_of(input), visit.saved, visit.board
         run = visit.configurable.get(self.runs.key)
@@ -51,7 +51,7 @@ class Agent(GuardedGraph):
         run.id = run.span.id
         visit.run = visit.config["configurable"][self.runs.key] = run
 
-    async def _end(self, visit: Visit, error: BaseException | None, caller: Caller) -> None:
+    async def _end(self, visit: Invocation, error: BaseException | None, caller: Caller) -> None:
         try:
             await visit.end(caller)
         finally:

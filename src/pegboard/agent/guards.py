@@ -11,12 +11,12 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.runtime import get_runtime
 from langgraph.types import StateSnapshot
 
-from pegboard.agent.places import board_for, store_of
-from pegboard.agent.saved import Saved, ThreadReader
+from pegboard.agent.invocation import Graph, Invocation
+from pegboard.agent.run_config import board_for, store_of
+from pegboard.agent.saved_threads import Saved, ThreadReader
 from pegboard.agent.shielding import in_own_task, run_to_end
-from pegboard.agent.visit import Graph, Visit
 from pegboard.board import Board
-from pegboard.board.callers import Caller, run_async, run_sync
+from pegboard.board.sync_async import Caller, run_async, run_sync
 from pegboard.errors import ConfigError
 from pegboard.tools import Json
 
@@ -90,31 +90,31 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
         state = super().get_state(config, subgraphs=subgraphs)
-        run_sync(Visit(self, self.board, config, {}).check_access)
+        run_sync(Invocation(self, self.board, config, {}).check_access)
         return state
 
     async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
         state = await super().aget_state(config, subgraphs=subgraphs)
-        await run_async(Visit(self, self.board, config, {}).check_access)
+        await run_async(Invocation(self, self.board, config, {}).check_access)
         return state
 
     def get_state_history(self, config: RunnableConfig, **query: Any) -> Iterator[StateSnapshot]:
         history = super().get_state_history(config, **query)
         if newest := next(history, None):
-            run_sync(Visit(self, self.board, config, {}).check_access)
+            run_sync(Invocation(self, self.board, config, {}).check_access)
             yield newest
             yield from history
 
     async def aget_state_history(self, config: RunnableConfig, **query: Any) -> AsyncIterator[StateSnapshot]:
         history = super().aget_state_history(config, **query)
         if newest := await anext(history, None):
-            await run_async(Visit(self, self.board, config, {}).check_access)
+            await run_async(Invocation(self, self.board, config, {}).check_access)
             yield newest
             async for state in history:
                 yield state
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
-        visit = Visit(self, self.board, config, {})
+        visit = Invocation(self, self.board, config, {})
         try:
             run_sync(visit.begin_update)
             return CompiledStateGraph.bulk_update_state(visit.graph, config, supersteps)
@@ -122,7 +122,7 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             run_sync(visit.end)
 
     async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
-        visit = Visit(self, self.board, config, {})
+        visit = Invocation(self, self.board, config, {})
 
         async def update(caller: Caller) -> RunnableConfig:
             try:
@@ -133,13 +133,13 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
         return await run_to_end(run_async(update))
 
-    def _visit(self, config: RunnableConfig | None, options: Json) -> Visit:
-        return Visit(self, board_for(options.get("context") or _inherited_context(), self.board), config, options)
+    def _visit(self, config: RunnableConfig | None, options: Json) -> Invocation:
+        return Invocation(self, board_for(options.get("context") or _inherited_context(), self.board), config, options)
 
-    async def _begin(self, visit: Visit, input: Any, caller: Caller) -> None:
+    async def _begin(self, visit: Invocation, input: Any, caller: Caller) -> None:
         await visit.begin(input, caller)
 
-    async def _end(self, visit: Visit, error: BaseException | None, caller: Caller) -> None:
+    async def _end(self, visit: Invocation, error: BaseException | None, caller: Caller) -> None:
         await visit.end(caller)
 
     async def _read(self, thread: str, board: Board, caller: Caller) -> Saved | None:

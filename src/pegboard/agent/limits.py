@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from pegboard.agent.loops import STOP_AFTER
-from pegboard.agent.notes import RunNotes
-from pegboard.agent.sizes import size_of
+from pegboard.agent.repeated_writes import STOP_AFTER
+from pegboard.agent.state import RunState
+from pegboard.agent.token_counts import size_of
 from pegboard.config.settings import check_limits
 
 LIMIT = "pegboard_limit"
@@ -23,7 +23,7 @@ class Limits:
     def __post_init__(self) -> None:
         check_limits(1, **{name: value for name, value in vars(self).items() if value is not None})
 
-    def before_request(self, run: RunNotes, repeats: int) -> AIMessage | None:
+    def before_request(self, run: RunState, repeats: int) -> AIMessage | None:
         """The run's last message, if it may not ask the model again. `repeats` counts steps with the same write."""
         if repeats >= STOP_AFTER:
             text = f"Stopped: the model made the same write {repeats} steps running, with the same result each time."
@@ -34,7 +34,7 @@ class Limits:
             return _stop("max_run_tokens", self.max_run_tokens, "tokens")
         return None
 
-    def before_calls(self, run: RunNotes) -> AIMessage | None:
+    def before_calls(self, run: RunState) -> AIMessage | None:
         """The run's last message, if the calls that were just counted are too many."""
         if self.max_tool_calls and run["tool_calls"] > self.max_tool_calls:
             return _stop("max_tool_calls", self.max_tool_calls, "tool calls")

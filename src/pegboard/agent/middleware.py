@@ -21,22 +21,22 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt import ToolNode
 from langgraph.runtime import Runtime
 
-from pegboard.agent import approvals, spans
-from pegboard.agent.calls import Scene
-from pegboard.agent.history import last_turn, since_question
+from pegboard.agent import approvals, model_spans
 from pegboard.agent.limits import Limits
+from pegboard.agent.messages import last_turn, since_question
 from pegboard.agent.models.failures import AsyncHandler, Handler
-from pegboard.agent.notes import RUN, THREAD, BoardState, check_owner, new_run, new_thread
-from pegboard.agent.order import Answer, Order
-from pegboard.agent.places import as_mapping, board_for
+from pegboard.agent.node_context import NodeContext
 from pegboard.agent.replies import unanswered
+from pegboard.agent.run_config import as_mapping, board_for
 from pegboard.agent.runs import Run, Runs
+from pegboard.agent.state import RUN, THREAD, BoardState, check_owner, new_run, new_thread
 from pegboard.agent.steps import Steps
 from pegboard.agent.suggestions import suggest
 from pegboard.agent.tool_calls import run_call
+from pegboard.agent.write_order import Answer, WriteOrder
 from pegboard.board import Board
-from pegboard.board.callers import Caller, run_async, run_sync
-from pegboard.board.langchain.graphs import require_guard
+from pegboard.board.langchain.langgraph_internals import require_guard
+from pegboard.board.sync_async import Caller, run_async, run_sync
 from pegboard.errors import ConfigError, ThreadError
 from pegboard.store.records import new_run_id
 from pegboard.tools import Json
@@ -68,10 +68,10 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         self.board = board
         self.runs = Runs()
         self._steps = Steps(Limits(max_steps, max_tool_calls, max_run_tokens), summarize=summarize, pause=pause)
-        self.order = Order(board)
+        self.order = WriteOrder(board)
         self.suggests = True
         """Off for a small model, whose own middleware chooses its tools."""
-        spans.keep_secrets_from_langsmith()
+        model_spans.keep_secrets_from_langsmith()
 
     def tool_node(self, tools: Sequence[BaseTool] = ()) -> ToolNode:
         """A node for a graph of your own. It runs `tools`, and the board's in order and through the journal."""
@@ -174,7 +174,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         with self._join(scene) as run:
             return await run_call(request, handler, scene, run, self.order, caller)
 
-    def _scene(self, state: Any, context: Any) -> Scene:
+    def _scene(self, state: Any, context: Any) -> NodeContext:
         """Every node starts here, since a resumed run may start at any of them."""
         board, configurable = board_for(context, self.board), get_config()["configurable"]
         state = as_mapping(state)
@@ -182,7 +182,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         require_guard(configurable, board.user)
         messages = state.get("messages", [])
         thread, run = state.get(THREAD) or new_thread(board.user, messages), state.get(RUN) or new_run("")
-        return Scene(board, configurable, messages, thread, run)
+        return NodeContext(board, configurable, messages, thread, run)
 
-    def _join(self, scene: Scene) -> AbstractContextManager[Run]:
+    def _join(self, scene: NodeContext) -> AbstractContextManager[Run]:
         return self.runs.join(scene.run["id"], scene.configurable, scene.board, scene.messages)

@@ -7,13 +7,13 @@ from uuid import uuid4
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.messages.tool import tool_call
 
-from pegboard.agent import garbled
+from pegboard.agent import garbled_calls
 from pegboard.agent.limits import LIMIT
-from pegboard.board import Board, Offer, builtins
+from pegboard.board import Board, Offer, meta_tools
 from pegboard.tools.coercion import decoded_arguments
 from pegboard.tools.names import new_call_id
 
-CALL_TOOL = builtins.CALL_TOOL.name
+CALL_TOOL = meta_tools.CALL_TOOL.name
 
 _BROKEN = "Not run: the arguments were not one valid JSON object. Call {name} again. You sent: {sent}"
 _CUT_OFF = "Not run: the reply reached its token limit before this call was complete. Send a shorter call."
@@ -42,13 +42,13 @@ class ToolNames:
     """None for the embedded model, whose calls are held to a grammar."""
 
     def resolve(self, written: str) -> str | None:
-        return garbled.real_name(written, self._find, self._all)
+        return garbled_calls.real_name(written, self._find, self._all)
 
     def is_generic(self, name: str) -> bool:
-        return name in builtins.GENERIC and name not in self.own
+        return name in meta_tools.GENERIC and name not in self.own
 
     def _find(self, name: str) -> str | None:
-        if name in self.own or name in builtins.RESERVED:
+        if name in self.own or name in meta_tools.RESERVED:
             return name
         # A bare name would slip past middleware that watches for the full one.
         if tool := self.board.find_tool(name):
@@ -62,10 +62,10 @@ class ToolNames:
 
 def tidy(reply: AIMessage, names: ToolNames, history: Sequence[BaseMessage]) -> tuple[AIMessage, list[ToolMessage]]:
     """Give each call its own id and its real tool's name, and answer those that cannot be run."""
-    calls = [_resolved(call, names) for bundle in reply.tool_calls for call in garbled.unbundled(bundle)]
+    calls = [_resolved(call, names) for bundle in reply.tool_calls for call in garbled_calls.unbundled(bundle)]
     if not calls and not reply.invalid_tool_calls:
         question = next((each.text for each in reversed(history) if isinstance(each, HumanMessage)), "")
-        name = garbled.called_in_text(reply.text, question, names.resolve) if names.offer else None
+        name = garbled_calls.called_in_text(reply.text, question, names.resolve) if names.offer else None
         if name is None or was_cut_off(reply):
             return _explain_ending(reply), []
         if history and history[-1].content == _AS_TEXT:
@@ -97,7 +97,7 @@ def _resolved(call: ToolCall, names: ToolNames) -> tuple[ToolCall, str | None]:
     """The call under its real name, and what is wrong with it."""
     # Kimi's servers may leave the name in the id alone.
     name, arguments = names.resolve(call["name"] or call["id"] or "") or call["name"] or "unknown", call["args"]
-    if names.is_generic(name) and (target := builtins.target_of(arguments)):
+    if names.is_generic(name) and (target := meta_tools.target_of(arguments)):
         name, arguments = names.resolve(target[0]) or target[0], target[1]
     return {**call, "name": name, "args": arguments}, _NO_TARGET if names.is_generic(name) else None
 

@@ -10,24 +10,24 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.constants import TAG_NOSTREAM
 
-from pegboard.agent import spans
-from pegboard.agent.calls import Scene
-from pegboard.agent.history import last_turn, since_question, through_call_tool, with_notes
+from pegboard.agent import model_spans
 from pegboard.agent.limits import tokens_used
+from pegboard.agent.messages import last_turn, since_question, through_call_tool, with_notes
 from pegboard.agent.models import context_window, wire
 from pegboard.agent.models.failures import TooLongError
 from pegboard.agent.models.middleware import with_lenient_tools
 from pegboard.agent.models.silence import SilenceError
 from pegboard.agent.models.supervision import asupervised, supervised
-from pegboard.agent.sizes import room_for_history, size_at_most, size_of, size_of_tools, with_results_cut
+from pegboard.agent.node_context import NodeContext
 from pegboard.agent.suggestions import suggest
 from pegboard.agent.summaries import shortened, summarise, where_to_cut
+from pegboard.agent.token_counts import room_for_history, size_at_most, size_of, size_of_tools, with_results_cut
 from pegboard.board import Offer
-from pegboard.board.builtins import RUN_CODE
-from pegboard.board.callers import Caller
+from pegboard.board.meta_tools import RUN_CODE
 from pegboard.board.offer import make_offer
-from pegboard.config.secrets import get_logger
+from pegboard.board.sync_async import Caller
 from pegboard.errors import RateLimitError
+from pegboard.redaction.secrets import get_logger
 from pegboard.tools import Json
 from pegboard.tools.formats import count_tokens, export, tool_tokens
 from pegboard.tracing import Span
@@ -66,7 +66,7 @@ class RequestBuilder:
     """Makes one step's request, for what is known of the model so far. A new summary goes to the scene's notes."""
 
     given: ModelRequest[Any]
-    scene: Scene
+    scene: NodeContext
     lessons: wire.Lessons
     run_span: Span
     caller: Caller
@@ -157,11 +157,11 @@ class RequestBuilder:
         model, messages = self.given.model, wire.repair([HumanMessage(prompt)], self.target)
         request = self.summary_request = self.given.override(messages=messages, system_message=None, tools=[])
         config: RunnableConfig = {"tags": [TAG_NOSTREAM], "metadata": {"lc_source": "summarization"}}
-        with spans.start_request(self.scene.board.tracer, request, self.run_span) as span:
+        with model_spans.start_request(self.scene.board.tracer, request, self.run_span) as span:
             if self.caller.is_async:
                 reply = await asupervised(model, partial(model.ainvoke, messages, config))
             else:
                 reply = supervised(model, partial(model.invoke, messages, config))
-            spans.finish_request(span, reply)
+            model_spans.finish_request(span, reply)
         self.scene.run["tokens"] += tokens_used(messages, reply)
         return reply

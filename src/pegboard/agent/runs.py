@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from pegboard.agent.history import since_question
+from pegboard.agent.messages import since_question
 from pegboard.board import Board
 from pegboard.tracing import RunSpan
 

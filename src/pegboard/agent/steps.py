@@ -11,21 +11,21 @@ from langchain.agents.middleware.types import (
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
-from pegboard.agent import loops, requests, spans
-from pegboard.agent.calls import Scene
-from pegboard.agent.history import last_turn
-from pegboard.agent.lessons import Memory, learn
+from pegboard.agent import model_spans, repeated_writes, requests
+from pegboard.agent.learnt_limits import Memory, learn
 from pegboard.agent.limits import Limits, tokens_used
+from pegboard.agent.messages import last_turn
 from pegboard.agent.models import is_small, wire
 from pegboard.agent.models.failures import AsyncHandler, Handler
 from pegboard.agent.models.middleware import with_reasoning_fields
-from pegboard.agent.notes import RUN, THREAD
+from pegboard.agent.node_context import NodeContext
 from pegboard.agent.replies import ToolNames, failure, tidy, unanswered
 from pegboard.agent.runs import Run
+from pegboard.agent.state import RUN, THREAD
 from pegboard.agent.tool_calls import hand_on
 from pegboard.board import Offer
-from pegboard.board.callers import Caller
-from pegboard.board.langchain.messages import delivered_in
+from pegboard.board.langchain.conversation import delivered_in
+from pegboard.board.sync_async import Caller
 from pegboard.store.records import new_run_id
 
 _MOST_RETRIES = 8
@@ -40,16 +40,16 @@ class Steps:
         self._memory = Memory()
 
     async def take(
-        self, request: ModelRequest[Any], handler: Handler | AsyncHandler, scene: Scene, run: Run, caller: Caller
+        self, request: ModelRequest[Any], handler: Handler | AsyncHandler, scene: NodeContext, run: Run, caller: Caller
     ) -> ExtendedModelResponse[Any]:
         saved = scene.thread
         scene.run = {**scene.run, "asking": {}, "decisions": {}}
         scene.note_prompt(request.system_message)
         if arrived := delivered_in(last_turn(scene.messages)[1]):
             scene.thread = {**saved, "delivered": [*saved["delivered"], *arrived]}
-        repeats = loops.repeats(scene.messages, scene.board)
-        if repeats >= loops.TELL_AFTER and (id := scene.messages[-1].id):
-            told = {**scene.thread["suggestions"], id: loops.NOTE.format(count=repeats)}
+        repeats = repeated_writes.repeats(scene.messages, scene.board)
+        if repeats >= repeated_writes.TELL_AFTER and (id := scene.messages[-1].id):
+            told = {**scene.thread["suggestions"], id: repeated_writes.NOTE.format(count=repeats)}
             scene.thread = {**scene.thread, "suggestions": told}
         if stop := self._limits.before_request(scene.run, repeats):
             response: ModelResponse[Any] = ModelResponse([stop])
@@ -63,7 +63,7 @@ class Steps:
         return ExtendedModelResponse(response, Command(update=update))
 
     async def _ask(
-        self, request: ModelRequest[Any], handler: Handler | AsyncHandler, scene: Scene, run: Run, caller: Caller
+        self, request: ModelRequest[Any], handler: Handler | AsyncHandler, scene: NodeContext, run: Run, caller: Caller
     ) -> ModelResponse[Any]:
         """Send the request. If the refusal shows how to mend it, as when the window is smaller, send it again."""
         model, lessons = request.model, self._memory.recall(request.model, scene.thread)
@@ -105,7 +105,7 @@ class Steps:
     ) -> ModelResponse[Any]:
         """The model's response, with its reply tidied and a result for each call that cannot be run."""
         scene = builder.scene
-        with spans.start_request(scene.board.tracer, request, builder.run_span) as span:
+        with model_spans.start_request(scene.board.tracer, request, builder.run_span) as span:
             response: ModelResponse[Any] = await hand_on(handler, with_reasoning_fields(request), builder.caller)
             reply, after = last_turn(response.result)
             if reply is None:
@@ -118,7 +118,7 @@ class Steps:
             if reply.tool_calls or response.structured_response is None:
                 reply, mistakes = tidy(reply, names, scene.messages)
             reply = wire.stamp(reply, builder.target, request.tools, requests.messages_of(request))
-            spans.finish_request(span, reply)
+            model_spans.finish_request(span, reply)
         if self._limits.max_run_tokens:
             scene.run["tokens"] += tokens_used(request.messages, reply)
         return replace(response, result=[*before, reply, *after, *mistakes])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pegboard.board import Board, Offer
-from pegboard.board.callers import Caller
+from pegboard.board.sync_async import Caller
 from pegboard.tools import Tool
 from pegboard.tools.derived import per_tool
 from pegboard.tools.formats import count_tokens, signature

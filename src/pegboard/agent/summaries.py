@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
 from pegboard.agent.models.wire import is_system
-from pegboard.agent.notes import Summary
 from pegboard.agent.replies import is_whole
-from pegboard.agent.sizes import media_in, size_of
+from pegboard.agent.state import Summary
+from pegboard.agent.token_counts import media_in, size_of
 from pegboard.errors import ModelError
 from pegboard.tools.formats import count_tokens
 

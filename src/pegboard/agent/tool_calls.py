@@ -7,22 +7,27 @@ from typing import Any
 from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import AIMessage
 
-from pegboard.agent import spans
-from pegboard.agent.calls import Scene
+from pegboard.agent import model_spans
 from pegboard.agent.events import CallFinished, CallStarted
-from pegboard.agent.history import last_turn
-from pegboard.agent.order import Answer, Order
-from pegboard.agent.redaction import redact_answer, redacting_errors
+from pegboard.agent.messages import last_turn
+from pegboard.agent.node_context import NodeContext
 from pegboard.agent.replies import failure
 from pegboard.agent.runs import Run
-from pegboard.board import leaks, stopping
-from pegboard.board.callers import Caller
-from pegboard.board.results import lost_secret
+from pegboard.agent.tool_redaction import redact_answer, redacting_errors
+from pegboard.agent.write_order import Answer, WriteOrder
+from pegboard.board import cancellation, exfiltration
+from pegboard.board.large_results import lost_secret
+from pegboard.board.sync_async import Caller
 from pegboard.store.records import new_run_id
 
 
 async def run_call(
-    request: ToolCallRequest, handler: Callable[..., Any], scene: Scene, run: Run, order: Order, caller: Caller
+    request: ToolCallRequest,
+    handler: Callable[..., Any],
+    scene: NodeContext,
+    run: Run,
+    order: WriteOrder,
+    caller: Caller,
 ) -> Answer:
     """Run a call to one of the board's tools, or to one of the agent's own, which LangChain runs as ever."""
     call = request.tool_call
@@ -31,7 +36,7 @@ async def run_call(
     onward: Callable[[ToolCallRequest], Awaitable[Answer]] = partial(hand_on, handler, caller=caller)
 
     async def work() -> Answer:
-        stopping.check()
+        cancellation.check()
         if run.watched:
             write(CallStarted(id, name, call["args"]))
         if request.tool is None:
@@ -40,19 +45,19 @@ async def run_call(
         with scene.board.tracer.tool_call(name, call["args"], call_id=id, parent=run.span) as span:
             lost = lost_secret(call["args"])
             history = partial(scene.conversation.history_before, reply)
-            exposure = leaks.exposure_of(history, lambda: scene.board.calls.catalog.known)
-            with leaks.within(name, call["args"], exposure), redacting_errors(scene.board.user):
+            exposure = exfiltration.exposure_of(history, lambda: scene.board.calls.catalog.known)
+            with exfiltration.within(name, call["args"], exposure), redacting_errors(scene.board.user):
                 answer = failure(call, f"{name} was not run. {lost}") if lost else await onward(request)
             answer = redact_answer(answer, scene.board.user)
-            span.finish(spans.as_result(answer))
+            span.finish(model_spans.as_result(answer))
         return answer
 
     if request.tool is None:
         scene.expect(call, reply)
-    with stopping.obeying(*scene.stops), caller.cancellable():
+    with cancellation.obeying(*scene.stops), caller.cancellable():
         answer = await order.run(request, work, caller)
     if run.watched:
-        result = spans.as_result(answer)
+        result = model_spans.as_result(answer)
         write(CallFinished(id, name, call["args"], result.text, result.is_error))
     return answer
 

@@ -11,8 +11,8 @@ from langgraph.types import Command
 from pegboard.agent.approvals import answers_for, waiting_requests
 from pegboard.agent.events import CallFinished, CallStarted, Event, Outcome, Progress, Reasoning, Text, Waiting
 from pegboard.agent.graph import Agent
-from pegboard.agent.history import since_question
 from pegboard.agent.limits import LIMIT
+from pegboard.agent.messages import since_question
 from pegboard.agent.runs import Run
 from pegboard.board import Board, Decision
 from pegboard.errors import ThreadError

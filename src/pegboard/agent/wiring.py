@@ -11,7 +11,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
 
 from pegboard.agent.middleware import BoardMiddleware
-from pegboard.agent.notes import RUN, THREAD
+from pegboard.agent.state import RUN, THREAD
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 

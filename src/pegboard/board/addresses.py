@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pegboard.config.text import strings_in
+from pegboard._text import strings_in
 
 _SCHEME = re.compile(r"https?:[/\\]", re.IGNORECASE)
 # URL parsers skip controls and spaces at the start, drop tabs and line ends anywhere, and need no slashes.

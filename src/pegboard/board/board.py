@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from pegboard.board import resources
-from pegboard.board.builtins import RESERVED
 from pegboard.board.call import Call, OnProgress
-from pegboard.board.callers import Caller, run_async, run_sync
-from pegboard.board.catalog import UserCatalog
+from pegboard.board.call_path import CallPath
+from pegboard.board.execution import OnQuestion
 from pegboard.board.journal import Journal
-from pegboard.board.listing import Listing
+from pegboard.board.large_results import LargeResults
+from pegboard.board.meta_tools import RESERVED
 from pegboard.board.offer import Offer, make_offer
-from pegboard.board.path import CallPath
 from pegboard.board.policy import Approve, Policy
-from pegboard.board.records import Records
-from pegboard.board.results import Results
-from pegboard.board.running import OnQuestion
+from pegboard.board.registry import Registry
+from pegboard.board.snapshot import Snapshot
 from pegboard.board.sources import Sources
+from pegboard.board.store_choice import StoreChoice
+from pegboard.board.sync_async import Caller, run_async, run_sync
 from pegboard.config.entries import parse_entries
 from pegboard.config.settings import check_callbacks, check_limits
 from pegboard.errors import ConfigError, UnknownToolError
@@ -69,14 +69,14 @@ class Board:
         check_callbacks(approve=approve, on_question=on_question)
         check_limits(0, max_tools=max_tools, max_tool_tokens=max_tool_tokens)
         check_limits(1, max_result_tokens=max_result_tokens)
-        self._records = Records(store)
+        self._records = StoreChoice(store)
         self._limits = max_tools, max_tool_tokens
         self._is_view = False
         self.calls = CallPath(
-            UserCatalog(Sources(parse_entries({} if servers is None else servers), _listed(toolkits))),
+            Registry(Sources(parse_entries({} if servers is None else servers), _listed(toolkits))),
             Policy(approve, _listed(allow), self._records),
             Journal(self._records),
-            Results(self._records, max_result_tokens),
+            LargeResults(self._records, max_result_tokens),
             Tracer(self.durable_store() if trace else None),
             on_question,
             run_code,
@@ -250,7 +250,7 @@ class Board:
         offer = self.offer_of(await catalog.complete(caller, patient=False))
         return offer.awaiting([server.name for server in late]) if (late := catalog.late) else offer
 
-    def offer_of(self, listing: Listing) -> Offer:
+    def offer_of(self, listing: Snapshot) -> Offer:
         if listing.offer is None:
             listing.offer = make_offer(listing, *self._limits, self.calls.run_code)
         return listing.offer

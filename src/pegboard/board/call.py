@@ -4,9 +4,9 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Protocol
 
-from pegboard.board.callers import Caller
-from pegboard.board.history import History
-from pegboard.board.leaks import Exposure
+from pegboard.board.exfiltration import Exposure
+from pegboard.board.sync_async import Caller
+from pegboard.board.transcript import History
 from pegboard.servers import Relay
 from pegboard.tools import Json, Tool
 

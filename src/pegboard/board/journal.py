@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from pegboard import tracing
-from pegboard.board import stopping
+from pegboard.board import cancellation
 from pegboard.board.call import Call
-from pegboard.board.callers import Caller
-from pegboard.board.history import INTERRUPTED
-from pegboard.board.records import Records
-from pegboard.board.results import without_secrets
-from pegboard.board.running import is_interrupt
-from pegboard.config.secrets import get_logger
+from pegboard.board.execution import is_interrupt
+from pegboard.board.large_results import without_secrets
+from pegboard.board.store_choice import StoreChoice
+from pegboard.board.sync_async import Caller
+from pegboard.board.transcript import INTERRUPTED
 from pegboard.errors import StoreError
+from pegboard.redaction.secrets import get_logger
 from pegboard.servers import Reply
 from pegboard.tools import Json, Tool, ToolResult
 
@@ -32,7 +32,7 @@ log = get_logger(__name__)
 class _Write:
     """One write's row in the journal. Its methods block."""
 
-    records: Records
+    records: StoreChoice
     key: str
     user: str | None
     thread: str
@@ -75,7 +75,7 @@ class Journal:
     Any other call dies with its process, so it is recorded only if its outcome is unknown or its run is stopped.
     """
 
-    def __init__(self, records: Records) -> None:
+    def __init__(self, records: StoreChoice) -> None:
         self._records = records
         self._in_flight: set[str] = set()
         self._unsent: OrderedDict[str, None] = OrderedDict()
@@ -174,7 +174,7 @@ class Journal:
             await caller.may_write()
             if call.witness:
                 await call.witness.note(write.key, caller, sent=True)
-            stopping.check()
+            cancellation.check()
         except BaseException:
             caller.in_background(partial(_quietly, write.withdraw))
             raise
@@ -199,7 +199,7 @@ class Journal:
         if reply.outcome == "unknown":
             await _try(caller, write.enter, reply)
         elif reply.outcome == "answered":  # If the run is stopped, whoever started it may never get this result.
-            for stop in stopping.current():
+            for stop in cancellation.current():
                 stop.listen(lambda _: self._owed.append(partial(write.enter, reply)))
         return reply
 

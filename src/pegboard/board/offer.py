@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Self
 
-from pegboard.board.builtins import CALL_TOOL, READ_RESOURCE, READ_RESULT, RUN_CODE, SEARCH_TOOLS
-from pegboard.board.listing import Listing
+from pegboard.board.meta_tools import CALL_TOOL, READ_RESOURCE, READ_RESULT, RUN_CODE, SEARCH_TOOLS
+from pegboard.board.snapshot import Snapshot
 from pegboard.tools import Tool
 from pegboard.tools.formats import count_tokens, tool_tokens
 
@@ -17,7 +17,7 @@ class Offer:
     searching: bool
     instructions: str
     """The servers' instructions. When searching, they come with their tools instead."""
-    listing: Listing = field(repr=False)
+    listing: Snapshot = field(repr=False)
 
     def awaiting(self, servers: Sequence[str]) -> Self:
         """The same, with word of the servers that are still starting and a way to wait for them."""
@@ -29,7 +29,7 @@ class Offer:
         return replace(self, tools=tools, instructions=f"{self.instructions}\n\n{note}".strip())
 
 
-def make_offer(listing: Listing, max_tools: int, max_tokens: int, run_code: bool | None) -> Offer:
+def make_offer(listing: Snapshot, max_tools: int, max_tokens: int, run_code: bool | None) -> Offer:
     instructions = listing.instructions(listing.catalogs)
     costs = accumulate(map(tool_tokens, listing.tools), initial=count_tokens(instructions))
     searching = len(listing.tools) > max_tools or any(cost > max_tokens for cost in costs)

@@ -7,10 +7,10 @@ from functools import partial
 
 from pegboard.board.addresses import addresses_sent_in
 from pegboard.board.call import ApprovalRequest, Call, Decision
-from pegboard.board.callers import Caller
-from pegboard.board.leaks import reaches_out
-from pegboard.board.listing import Peg
-from pegboard.board.records import Records
+from pegboard.board.exfiltration import reaches_out
+from pegboard.board.snapshot import Registered
+from pegboard.board.store_choice import StoreChoice
+from pegboard.board.sync_async import Caller
 from pegboard.errors import ConfigError
 from pegboard.tools import Json, Tool
 
@@ -21,20 +21,20 @@ Approve = Callable[[ApprovalRequest], bool | Decision | Awaitable[bool | Decisio
 class Policy:
     approve: Approve | None
     allow: Sequence[str]
-    records: Records
+    records: StoreChoice
 
-    def allows(self, peg: Peg) -> bool:
+    def allows(self, peg: Registered) -> bool:
         """Whether the user's settings let a model call this tool unasked."""
         return peg.tool.read_only or peg.function is not None or self._is_allowed_by_name(peg)
 
-    async def needs_yes(self, call: Call, peg: Peg, user: str | None, caller: Caller) -> bool:
+    async def needs_yes(self, call: Call, peg: Registered, user: str | None, caller: Caller) -> bool:
         if self.allows(peg):
             return False
         store = self.records.existing(durable=call.durable)
         return store is None or not await caller.block(store.approvals.has, peg.fingerprint, user=user)
 
     async def hosts_to_ask_about(
-        self, call: Call, peg: Peg, arguments: Json, user: str | None, caller: Caller
+        self, call: Call, peg: Registered, arguments: Json, user: str | None, caller: Caller
     ) -> tuple[str, ...]:
         """Where this read might carry private data, without the user's leave."""
         if not (call.exposure and reaches_out(peg)) or self._is_allowed_by_name(peg):
@@ -58,7 +58,7 @@ class Policy:
             raise ConfigError(f"approve returned {answer!r}. It must return True, False or a Decision.")
         return Decision(approved=answer)
 
-    def remember(self, peg: Peg, hosts: Sequence[str], user: str | None) -> None:
+    def remember(self, peg: Registered, hosts: Sequence[str], user: str | None) -> None:
         """Keep an "always": for a write's tool, or for a read's tool with each of these hosts."""
         approvals = self.records.store().approvals
         for fingerprint in [_for_host(peg, host) for host in hosts] if peg.tool.read_only else [peg.fingerprint]:
@@ -68,12 +68,12 @@ class Policy:
         """Whether the board's `allow` names this tool."""
         return any(fnmatchcase(name, pattern) for pattern in self.allow for name in (tool.name, tool.remote_name))
 
-    def _is_allowed_by_name(self, peg: Peg) -> bool:
+    def _is_allowed_by_name(self, peg: Registered) -> bool:
         """By the board's `allow`, or by its entry's."""
         return (peg.entry is not None and peg.entry.allows(peg.tool.remote_name)) or self.names(peg.tool)
 
 
-def _for_host(peg: Peg, host: str) -> str:
+def _for_host(peg: Registered, host: str) -> str:
     return f"{peg.fingerprint}@{host}"
 
 

@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from pegboard.board.callers import Caller
-from pegboard.board.catalog import UserCatalog
-from pegboard.config.secrets import get_logger
+from pegboard.board.registry import Registry
+from pegboard.board.sync_async import Caller
 from pegboard.errors import ConfigError, ServerError
+from pegboard.redaction.secrets import get_logger
 from pegboard.servers import Server
 from pegboard.tools import Json, ToolResult
 
@@ -15,18 +15,18 @@ log = get_logger(__name__)
 Fetch = Callable[[Server], Awaitable[list[Json]]]
 
 
-async def list_resources(catalog: UserCatalog, server: str | None, caller: Caller) -> list[Json]:
+async def list_resources(catalog: Registry, server: str | None, caller: Caller) -> list[Json]:
     async def fetch(server: Server) -> list[Json]:
         return [*await server.list_resources(), *await server.list_resource_templates()]
 
     return await _gather(catalog, "resources", server, fetch, caller)
 
 
-async def list_prompts(catalog: UserCatalog, server: str | None, caller: Caller) -> list[Json]:
+async def list_prompts(catalog: Registry, server: str | None, caller: Caller) -> list[Json]:
     return await _gather(catalog, "prompts", server, Server.list_prompts, caller)
 
 
-async def owner(catalog: UserCatalog, uri: str, caller: Caller) -> str:
+async def owner(catalog: Registry, uri: str, caller: Caller) -> str:
     """The server that has this resource, or this template."""
 
     def matches(item: Json) -> bool:
@@ -45,13 +45,13 @@ async def owner(catalog: UserCatalog, uri: str, caller: Caller) -> str:
     return _only(offering, f"the resource {uri!r}")
 
 
-async def read_resource(catalog: UserCatalog, uri: str, server: str | None, caller: Caller) -> ToolResult:
+async def read_resource(catalog: Registry, uri: str, server: str | None, caller: Caller) -> ToolResult:
     server = server or await owner(catalog, uri, caller)
     contents = await caller.on_board_loop(catalog.server(server).read_resource(uri))
     return ToolResult([{"type": "resource", "resource": content} for content in contents])
 
 
-async def get_prompt(catalog: UserCatalog, name: str, arguments: Json, server: str | None, caller: Caller) -> Json:
+async def get_prompt(catalog: Registry, name: str, arguments: Json, server: str | None, caller: Caller) -> Json:
     if server is None:
         owners = [item["server"] for item in await list_prompts(catalog, None, caller) if item["name"] == name]
         server = _only(owners, f"the prompt {name!r}")
@@ -74,12 +74,12 @@ def describe(resource: Json) -> str:
     return f"{resource.get('uri') or resource['uriTemplate']} (server {resource['server']}): {about}"
 
 
-async def _offering(catalog: UserCatalog, capability: str, caller: Caller) -> list[str]:
+async def _offering(catalog: Registry, capability: str, caller: Caller) -> list[str]:
     listing = await catalog.complete(caller, patient=False)
     return listing.offering(capability)
 
 
-async def _gather(catalog: UserCatalog, kind: str, only: str | None, fetch: Fetch, caller: Caller) -> list[Json]:
+async def _gather(catalog: Registry, kind: str, only: str | None, fetch: Fetch, caller: Caller) -> list[Json]:
     servers = [catalog.server(name) for name in ([only] if only else await _offering(catalog, kind, caller))]
 
     async def everything() -> list[Json]:

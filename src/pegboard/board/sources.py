@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from pegboard import toolkits
-from pegboard.board.listing import Hidden, Listing
+from pegboard.board.snapshot import Hidden, Snapshot
 from pegboard.config.entry import ServerEntry
 from pegboard.errors import ConfigError
 from pegboard.servers import Catalog, Pool, Server
@@ -25,7 +25,7 @@ class Sources:
             if name in entries or name in self.toolkits:
                 raise ConfigError(f"Two servers or toolkits are named {name!r}. Rename the server, or leave one out.")
             self.toolkits[name] = self.pool.toolkit(spec, partial(toolkits.load, spec), toolkits.stamp(spec))
-        self._recent: deque[tuple[object, Listing]] = deque(maxlen=16)
+        self._recent: deque[tuple[object, Snapshot]] = deque(maxlen=16)
 
     def changed(self) -> None:
         self.version = object()
@@ -35,12 +35,12 @@ class Sources:
         self.entries = {name: entry for name, entry in self.entries.items() if name != server}
         self.changed()
 
-    def listing(self, functions: list[Function], catalogs: dict[str, Catalog], hidden: Hidden) -> Listing:
+    def listing(self, functions: list[Function], catalogs: dict[str, Catalog], hidden: Hidden) -> Snapshot:
         """The listing of these parts. An equal one is reused, and with it all that is cached on its tools."""
         parts = (list(map(id, functions)), catalogs, hidden)
         for known, listing in list(self._recent):
             if known == parts:
                 return listing
-        listing = Listing(functions, catalogs, self.entries, hidden)
+        listing = Snapshot(functions, catalogs, self.entries, hidden)
         self._recent.appendleft((parts, listing))
         return listing

@@ -50,9 +50,9 @@ def start(
     """Give an LLM agent its tools: functions and MCP servers on one board."""
     import logging
 
+    from pegboard._text import visible
     from pegboard.config.dotenv import load_dotenv
-    from pegboard.config.secrets import redact_record
-    from pegboard.config.text import visible
+    from pegboard.redaction.secrets import redact_record
 
     class Formatter(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:

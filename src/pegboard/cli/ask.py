@@ -41,7 +41,7 @@ def ask(
     import asyncio
 
     from pegboard.cli.conversation import Conversation, board_options, choose_thread, make_agent
-    from pegboard.cli.starting import head_start
+    from pegboard.cli.startup import head_start
 
     settings = options.model_options(option)
     if queue:

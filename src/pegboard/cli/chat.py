@@ -76,7 +76,7 @@ def _typed_lines() -> Iterator[str]:
     from prompt_toolkit.history import FileHistory
 
     from pegboard.config.folders import data_folder, make_private
-    from pegboard.config.secrets import redact
+    from pegboard.redaction.secrets import redact
 
     class History(FileHistory):
         def store_string(self, string: str) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from pegboard.board import Board, Decision
-from pegboard.cli import asking
+from pegboard.cli import prompts
 from pegboard.cli.options import allowed, watch_servers
 from pegboard.cli.terminal import can_prompt, note
 from pegboard.errors import ArgumentError, ThreadError
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def board_options(allow: list[str] | None, yes: bool) -> dict[str, Any]:
-    on_question = asking.answer_question if can_prompt() else None
+    on_question = prompts.answer_question if can_prompt() else None
     return {"trace": True, "allow": allowed(allow, yes), "on_question": on_question}
 
 
@@ -67,7 +67,7 @@ def decide(request: dict[str, Any], command: str) -> Decision:
     """Ask about a write. With no one there, the error gives the command that comes back to it."""
     if can_prompt():
         with suppress(EOFError):
-            return asking.decide(request)
+            return prompts.decide(request)
     raise ThreadError(f"{request['name']} waits for a yes. On a terminal, run: {command}")
 
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from pegboard._text import unstyled, visible
 from pegboard.cli.options import Configs, Servers, Toolkits
 from pegboard.cli.terminal import note, say
-from pegboard.config.text import unstyled, visible
 
 if TYPE_CHECKING:
-    from pegboard.cli.clients.known import Client
-    from pegboard.cli.clients.plans import Plan
+    from pegboard.install.clients import Client
+    from pegboard.install.plan import Plan
 
 NAMES = "claude-code, claude-desktop, cursor, vscode, codex, gemini or windsurf"
 
@@ -47,9 +47,9 @@ def install(
     yes: Annotated[bool, Option("--yes", "-y", help="Make the change without asking.")] = False,
 ) -> None:
     """Add the gateway to a coding agent or desktop client."""
-    from pegboard.cli.clients.launch import board_options, is_gateway
-    from pegboard.cli.clients.plans import Plan, Request
-    from pegboard.config.secrets import redact
+    from pegboard.install.gateway_entry import board_options, is_gateway
+    from pegboard.install.plan import Plan, Request
+    from pegboard.redaction.secrets import redact
 
     if undo and (move or also or command or config or server or toolkit):
         raise typer.BadParameter("It goes only with --scope, --file, --dry-run and --yes.", param_hint="--undo")
@@ -84,7 +84,7 @@ def install(
 
 
 def _client(name: str) -> "Client":
-    from pegboard.cli.clients.known import CLIENTS
+    from pegboard.install.clients import CLIENTS
 
     for client in CLIENTS.values():
         if unstyled(name) in (unstyled(client.name), unstyled(client.title)):
@@ -94,8 +94,8 @@ def _client(name: str) -> "Client":
 
 def _carry_out(shown: "Plan") -> dict[Path, Path]:
     """A running client rewrites its file often, so the change is made afresh, as long as it is the one shown."""
-    from pegboard.cli.clients.plans import Plan
-    from pegboard.cli.clients.saving import ChangedError, save
+    from pegboard.install.plan import Plan
+    from pegboard.install.saving import ChangedError, save
 
     for _ in range(3):
         if (plan := Plan(shown.request)).lines != shown.lines:

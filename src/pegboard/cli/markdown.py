@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.markdown import Markdown
 
-from pegboard.config.text import visible
+from pegboard._text import visible
 
 # HTML stays text; Rich would drop it, and `List<int>` with it.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable(["entity", "image"])

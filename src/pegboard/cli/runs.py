@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from pegboard._text import closest, visible
 from pegboard.cli.options import AsJson
 from pegboard.cli.terminal import count, note, one_line, say_json, table
-from pegboard.config.text import closest, visible
 from pegboard.errors import ConfigError, PegboardError
 from pegboard.web import words
 
 if TYPE_CHECKING:
-    from pegboard.store import Run
+    from pegboard.store import RunRecord
     from pegboard.web.outline import Row
 
 BAR = 16
@@ -77,14 +77,14 @@ def runs(
     return note("There are older runs. --limit shows more.") if len(found) > limit else None
 
 
-def _cells(run: "Run") -> list[str]:
+def _cells(run: "RunRecord") -> list[str]:
     calls = f"{len(run.tools)}{f' ({run.failed_calls} failed)' if run.failed_calls else ''}"
     tokens = words.number(run.input_tokens + run.output_tokens)
     figures = [words.duration(run.duration), calls, tokens, words.money(run.cost)]
     return [run.id, words.minute(run.started), run.status, *figures, one_line(run.question, 200)]
 
 
-def _tree(run: "Run", full: bool) -> Iterator[str]:
+def _tree(run: "RunRecord", full: bool) -> Iterator[str]:
     from pegboard.web.outline import extent, outline
 
     tokens = run.input_tokens + run.output_tokens

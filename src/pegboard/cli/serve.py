@@ -37,15 +37,15 @@ def serve(
     ] = 60,
 ) -> None:
     """Serve the board as one MCP server."""
-    from pegboard.gateway import loops
+    from pegboard.gateway import cycles
 
     if not http:
         refuse(context, FOR_HTTP, "It needs --http.")
     with (
         open_board(config, server, toolkit, trace=True) as board,
-        loops.outermost(board.calls.catalog.sources.entries),
+        cycles.outermost(board.calls.catalog.sources.entries),
     ):
-        from pegboard.gateway.front import Options
+        from pegboard.gateway.board_view import Options
 
         options = Options(
             all_tools=all_tools,

@@ -81,7 +81,7 @@ def _entry(name: str, config: Configs, server: Servers) -> "ServerEntry":
 
 def _report(board: "Board", name: str) -> dict[str, Any]:
     from pegboard.board import Call
-    from pegboard.board.callers import Caller, run_sync
+    from pegboard.board.sync_async import Caller, run_sync
     from pegboard.tools.formats import tool_tokens
 
     server = board.calls.catalog.server(name)

@@ -9,7 +9,7 @@ from typing import Any
 
 import typer
 
-from pegboard.config.text import shorten, visible
+from pegboard._text import shorten, visible
 
 
 def say(text: str) -> None:
@@ -29,7 +29,7 @@ def note(text: str, **style: Any) -> None:
 
 
 def complain(text: str) -> None:
-    from pegboard.config.secrets import redact
+    from pegboard.redaction.secrets import redact
 
     note(f"Error: {redact(text)}", fg="red")
 

@@ -55,9 +55,9 @@ def call(
     toolkit: Toolkits = None,
 ) -> None:
     """Call one tool, and print its result."""
-    from pegboard.board.callers import run_sync
-    from pegboard.cli.asking import answer_question
-    from pegboard.cli.starting import validators_built_on_first_use
+    from pegboard.board.sync_async import run_sync
+    from pegboard.cli.prompts import answer_question
+    from pegboard.cli.startup import validators_built_on_first_use
     from pegboard.tools.derived import portable_form
 
     on_question = answer_question if can_prompt() else None

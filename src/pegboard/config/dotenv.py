@@ -11,12 +11,12 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from pegboard.config.credentials import secrets_in
+from pegboard._text import closest, visible
+from pegboard.config.dotenv_trust import Trust
 from pegboard.config.endpoints import BEDROCK, DATABASE, LANGSMITH, SERVICES, Service, destination
-from pegboard.config.secrets import get_logger, remember_found
-from pegboard.config.text import closest, visible
-from pegboard.config.trust import Trust
 from pegboard.errors import ConfigError
+from pegboard.redaction.credentials import secrets_in
+from pegboard.redaction.secrets import get_logger, remember_found
 
 log = get_logger(__name__)
 

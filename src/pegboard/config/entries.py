@@ -10,8 +10,8 @@ from typing import Any
 from pegboard.config.command_lines import server_name, split_command
 from pegboard.config.dialects import Dialect
 from pegboard.config.entry import ServerEntry
+from pegboard.config.entry_reader import EntryReader
 from pegboard.config.fields import kind_of
-from pegboard.config.reader import EntryReader
 from pegboard.errors import ConfigError
 
 

@@ -13,11 +13,11 @@ from typing import Literal, Self
 from urllib.parse import urlsplit
 
 from pegboard.config import dotenv
-from pegboard.config.credentials import names_a_secret, secrets_in, secrets_in_arguments
 from pegboard.config.environment import inherited, matches, steers_programs
-from pegboard.config.secrets import Hold, hold
 from pegboard.config.variables import Variables
 from pegboard.errors import ConfigError
+from pegboard.redaction.credentials import names_a_secret, secrets_in, secrets_in_arguments
+from pegboard.redaction.secrets import Hold, hold
 
 Transport = Literal["stdio", "http", "sse", "auto"]
 

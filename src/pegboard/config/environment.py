@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from pegboard.config.credentials import names_a_secret
+from pegboard.redaction.credentials import names_a_secret
 
 # What `npx`, `uvx`, `docker` and their like need in order to find, fetch and start a server.
 _LAUNCHERS_NEED = re.compile(

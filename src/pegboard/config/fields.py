@@ -8,8 +8,8 @@ from typing import Any
 
 from pegboard.config import dialects
 from pegboard.config.dialects import Dialect
-from pegboard.config.secrets import redact
 from pegboard.errors import ConfigError
+from pegboard.redaction.secrets import redact
 
 
 class EntryError(ConfigError):

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pegboard._text import closest
 from pegboard.config.dialects import Dialect
 from pegboard.config.entries import parse_entries
 from pegboard.config.entry import ServerEntry
 from pegboard.config.fields import EntryError
 from pegboard.config.opencode import translate_entry
-from pegboard.config.text import closest
 from pegboard.errors import ConfigError
 
 ROOT_KEYS = ("mcpServers", "servers", "mcp_servers", "context_servers")

@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from pegboard._text import each_string
 from pegboard.config.entry import absolute
-from pegboard.config.text import each_string
 from pegboard.config.variables import literal
 
 _VARIABLE = re.compile(r"(?<!\$)\{(env|file):([^{}]+)\}")

@@ -7,8 +7,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from pegboard.config import dotenv
-from pegboard.config.credentials import secrets_in
 from pegboard.errors import ConfigError
+from pegboard.redaction.credentials import secrets_in
 
 # Anything else in braces, such as a shell's `${1}` or `${name%.txt}`, is left for whoever reads it next.
 _VARIABLE = re.compile(

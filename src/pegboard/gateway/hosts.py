@@ -12,8 +12,8 @@ from mcp.shared.message import ServerMessageMetadata
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import TypeAdapter, ValidationError
 
-from pegboard.config.secrets import get_logger
-from pegboard.servers.inbox import to_wire
+from pegboard.redaction.secrets import get_logger
+from pegboard.servers.incoming import to_wire
 from pegboard.tools import Json
 
 Context = ServerRequestContext[Any, Any]

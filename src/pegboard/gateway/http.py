@@ -16,13 +16,13 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from pegboard.board import Board
-from pegboard.config.secrets import remember
 from pegboard.errors import ConfigError
-from pegboard.gateway import loops
-from pegboard.gateway.connections import Connection
-from pegboard.gateway.front import Options, leave_out
-from pegboard.gateway.running import first_of, run_until_stopped
+from pegboard.gateway import cycles
+from pegboard.gateway.board_view import Options, leave_out
+from pegboard.gateway.http_connections import Connection
 from pegboard.gateway.server import Gateway
+from pegboard.gateway.signals import first_of, run_until_stopped
+from pegboard.redaction.secrets import remember
 
 LAST_BYTES_SECONDS = 3
 # Longer than clients and proxies keep a quiet connection, so that none sends a call just as it closes.
@@ -51,10 +51,10 @@ def serve_http(board: Board, options: Options, address: Address, ready: Callable
     """Serve until a signal comes. Raises `ConfigError`, before listening, if that would not be safe."""
     token = _token()
     open_to_all = not (token or address.trust_platform)
-    if open_to_all and not loops.is_loopback(address.host):
+    if open_to_all and not cycles.is_loopback(address.host):
         raise ConfigError(f"Other machines could use the tools on {address.host}. {NEEDS_TOKEN}")
     for name, entry in board.calls.catalog.sources.entries.items():
-        if loops.points_at(entry, address.host, address.port):
+        if cycles.points_at(entry, address.host, address.port):
             leave_out(board, name)
     if open_to_all and (writes := [tool.name for tool in board.list_tools() if not tool.read_only]):
         some = ", ".join(writes[:3]) + (f" and {len(writes) - 3} more" if len(writes) > 3 else "")
@@ -104,7 +104,7 @@ class _Door:
     def __init__(self, gateway: Gateway, sessions: StreamableHTTPSessionManager, token: bytes, address: Address):
         self._gateway, self._sessions, self._token = gateway, sessions, token
         self._posts = 0
-        local = loops.is_loopback(address.host)
+        local = cycles.is_loopback(address.host)
         names = [*address.names, "localhost", "127.0.0.1", "[::1]", address.in_url]
         hosts = [form for name in names for form in (name, f"{name}:*")]
         self._security = TransportSecurityMiddleware(

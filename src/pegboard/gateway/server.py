@@ -14,14 +14,14 @@ from mcp.shared.exceptions import MCPError
 
 from pegboard import __version__
 from pegboard.board import Board, Call
-from pegboard.board.builtins import RUN_CODE, unwrap
-from pegboard.gateway import loops
-from pegboard.gateway.front import HANDSHAKE_SECONDS, LISTING_SECONDS, Front, Options
+from pegboard.board.meta_tools import RUN_CODE, unwrap
+from pegboard.gateway import cycles
+from pegboard.gateway.board_view import HANDSHAKE_SECONDS, LISTING_SECONDS, BoardView, Options
+from pegboard.gateway.host_request import HostRequest
 from pegboard.gateway.hosts import Context, Host
-from pegboard.gateway.notices import Notices
-from pegboard.gateway.rounds import EVERY_SERVER, Rounds
-from pegboard.gateway.shelves import Shelves
-from pegboard.gateway.visits import Visit
+from pegboard.gateway.input_relay import EVERY_SERVER, InputRelay
+from pegboard.gateway.notifications import Notifications
+from pegboard.gateway.resources import Resources
 from pegboard.servers.loop import detach
 from pegboard.tools import Json, ToolResult
 from pegboard.tools.coercion import decoded_arguments
@@ -42,10 +42,10 @@ class Gateway(Server[Any]):
         self.closing = False
         self._in_flight: set[anyio.CancelScope] = set()
         self._indexed: object = None
-        self._front = Front(board, options)
-        self._rounds = Rounds(board.calls, options)
-        self._shelves = shelves = Shelves(self._front, self._rounds, prefix=options.prefix)
-        self._notices = notices = Notices(self._front, shelves)
+        self._front = BoardView(board, options)
+        self._rounds = InputRelay(board.calls, options)
+        self._shelves = shelves = Resources(self._front, self._rounds, prefix=options.prefix)
+        self._notices = notices = Notifications(self._front, shelves)
         super().__init__("pegboard", version=__version__, get_tool_input_schema=self._input_schema)
         self.middleware = [self._admit]  # In place of the SDK's spans: the call path makes its own.
         page = types.PaginatedRequestParams
@@ -71,7 +71,7 @@ class Gateway(Server[Any]):
 
     def get_capabilities(self, *_: Any, protocol_version: str | None = None, **__: Any) -> types.ServerCapabilities:
         told = not self.options.stateless
-        mark = {loops.CAPABILITY: {"boards": self._front.boards}}
+        mark = {cycles.CAPABILITY: {"boards": self._front.boards}}
         return super().get_capabilities(NotificationOptions(told, told, told), mark, protocol_version=protocol_version)
 
     async def drain(self, seconds: float) -> None:
@@ -137,7 +137,7 @@ class Gateway(Server[Any]):
             return _failure(refusal, ctx)
         server = tool.server if tool else EVERY_SERVER if call.name == RUN_CODE.name else None
 
-        async def run(visit: Visit) -> Json:
+        async def run(visit: HostRequest) -> Json:
             result = await visit.calls.arun(visit.on_behalf(call))
             if tool and tool.server:
                 self._shelves.note_links(tool.server, result.content)

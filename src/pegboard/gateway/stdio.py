@@ -12,10 +12,10 @@ from mcp.server.runner import serve_dual_era_loop
 from mcp.server.stdio import stdio_server
 
 from pegboard.board import Board
-from pegboard.gateway.front import Options
-from pegboard.gateway.running import first_of, run_until_stopped
+from pegboard.gateway.board_view import Options
 from pegboard.gateway.server import Gateway
-from pegboard.servers.calls import MAX_MESSAGE_BYTES
+from pegboard.gateway.signals import first_of, run_until_stopped
+from pegboard.servers.request import MAX_MESSAGE_BYTES
 
 LAST_CALLS_SECONDS = 1.5
 """A host that closes stdin sends SIGTERM some two seconds later."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pegboard.config.folders import make_private
-from pegboard.config.secrets import get_logger
+from pegboard.redaction.secrets import get_logger
 from pegboard.search.model import MAX_TOKENS, REVISION
 
 Halves = NDArray[np.float16]

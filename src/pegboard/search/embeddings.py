@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pegboard.config.folders import cache_folder
-from pegboard.config.secrets import get_logger
+from pegboard.redaction.secrets import get_logger
 from pegboard.search import model
 from pegboard.search.bm25 import Fields
 from pegboard.search.cache import VectorCache

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pegboard.config.text import encodable
+from pegboard._text import encodable
 
 Floats = NDArray[np.float32]
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from pegboard.config.entry import ServerEntry
 from pegboard.config.folders import cache_folder, make_private
-from pegboard.config.secrets import get_logger
+from pegboard.redaction.secrets import get_logger
 from pegboard.tools.schemas import schema_problem
 from pegboard.tools.tool import Json
 
@@ -56,7 +56,7 @@ def _tidy(tool: Json) -> Json:
     return kept
 
 
-class Shelf:
+class CatalogCache:
     """Where one catalog is stored. A copy under another `stamp` is out of date; trouble with the file costs a start."""
 
     def __init__(self, key: object, stamp: str) -> None:

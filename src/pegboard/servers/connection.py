@@ -14,13 +14,13 @@ from mcp_types import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_E
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from pegboard.config.secrets import get_logger, redact
-from pegboard.config.text import shorten
-from pegboard.servers.calls import NO_ONE, TIMEOUT_CEILING, Attempt, Failure, Listener, Timeout, current_attempt
-from pegboard.servers.inbox import Inbox
-from pegboard.servers.link import Link
+from pegboard._text import shorten
+from pegboard.redaction.secrets import get_logger, redact
+from pegboard.servers.incoming import Incoming
 from pegboard.servers.loop import detach
 from pegboard.servers.relay import relay_round, spare_plain_requests
+from pegboard.servers.request import NO_ONE, TIMEOUT_CEILING, Attempt, Listener, RequestFailed, Timeout, current_attempt
+from pegboard.servers.transport import ServerTransport
 from pegboard.tools.result import as_json
 from pegboard.tools.tool import Json
 
@@ -42,10 +42,12 @@ class Connection:
 
     client: Client
 
-    def __init__(self, link: Link, inbox: Inbox, on_end: Callable[[Any], None], *, probe_seconds: float) -> None:
+    def __init__(
+        self, link: ServerTransport, inbox: Incoming, on_end: Callable[[Any], None], *, probe_seconds: float
+    ) -> None:
         self._probe_seconds = probe_seconds
         self.link, self.inbox, self._on_end = link, inbox, on_end
-        self._opened: asyncio.Future[Failure | None] = asyncio.get_running_loop().create_future()
+        self._opened: asyncio.Future[RequestFailed | None] = asyncio.get_running_loop().create_future()
         self._ending = asyncio.Event()
         self._attached: set[asyncio.Task[None]] = set()
         self._task = detach(self._live())
@@ -76,9 +78,9 @@ class Connection:
         return task
 
     async def request(self, send: Callable[[Attempt], Awaitable[T]], seconds: float, listener: Listener = NO_ONE) -> T:
-        """Make one request, without retrying. Whatever goes wrong is a `Failure`."""
+        """Make one request, without retrying. Whatever goes wrong is a `RequestFailed`."""
         if not self.usable:
-            raise Failure(self.link.name, "closed the connection.", passing=True)
+            raise RequestFailed(self.link.name, "closed the connection.", passing=True)
         attempt = Attempt(listener, seconds, self.inbox.user)
         token = current_attempt.set(attempt)
         self.inbox.attempts.append(attempt)
@@ -97,11 +99,11 @@ class Connection:
             if self.link.broken:
                 self._end_when_quiet()
 
-    async def _explain(self, error: BaseException, attempt: Attempt) -> Failure:
+    async def _explain(self, error: BaseException, attempt: Attempt) -> RequestFailed:
         name = self.link.name
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        if isinstance(error, Failure):
+        if isinstance(error, RequestFailed):
             return error
         if attempt.clock.expired():
             self.inbox.abandon(attempt)
@@ -115,19 +117,21 @@ class Connection:
         if failure := await self.link.explain(error, attempt):
             return failure
         if isinstance(error, ConnectionClosedError):
-            return Failure(name, "closed the connection without an answer.", "unknown", passing=True)
+            return RequestFailed(name, "closed the connection without an answer.", "unknown", passing=True)
         if isinstance(error, MCPError):
             # An error with no id may be about something else, while the call goes on.
             is_certain = attempt.stray_error != error.message or error.code in REFUSALS
             problem = f"answered with error {error.code}: {_with_data(error, self.inbox.user)}"
-            return Failure(name, problem, "answered" if is_certain else "unknown", user=self.inbox.user)
+            return RequestFailed(name, problem, "answered" if is_certain else "unknown", user=self.inbox.user)
         if isinstance(error, ValidationError):
             first = error.errors(include_input=False)[0]
             place = ".".join(map(str, first["loc"]))
             # A write may well have run, and an error that seemed its own would invite a second one.
-            return Failure(name, f"sent an answer that breaks the protocol, at {place}: {first['msg']}.", "unknown")
+            return RequestFailed(
+                name, f"sent an answer that breaks the protocol, at {place}: {first['msg']}.", "unknown"
+            )
         log.debug("A request to %s failed", name, exc_info=error)
-        return Failure(name, f"failed: {type(error).__name__}: {error}", "unknown")
+        return RequestFailed(name, f"failed: {type(error).__name__}: {error}", "unknown")
 
     def _end_when_quiet(self) -> None:
         # Requests under way get their own answers first; each learns from its own whether it was taken.
@@ -149,7 +153,7 @@ class Connection:
 
     async def _live(self) -> None:
         attempt = Attempt(NO_ONE, 0)
-        failure = Failure(self.link.name, "was closed while it started.")
+        failure = RequestFailed(self.link.name, "was closed while it started.")
         try:
             async with asyncio.timeout(None) as goodbye, AsyncExitStack() as stack:
 

@@ -15,12 +15,20 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp_types import PARSE_ERROR
 
 from pegboard.config.entry import ServerEntry
-from pegboard.config.secrets import redact
-from pegboard.config.transports import AsyncTransport
-from pegboard.servers import bodies
-from pegboard.servers.calls import MAX_MESSAGE_BYTES, Attempt, Failure, NoFault, Outcome, Unreachable, current_attempt
-from pegboard.servers.credentials import Credentials
-from pegboard.servers.link import TOO_LARGE, Handshake, Link
+from pegboard.config.proxy_transports import AsyncTransport
+from pegboard.redaction.secrets import redact
+from pegboard.servers import http_bodies
+from pegboard.servers.oauth_client import Credentials
+from pegboard.servers.request import (
+    MAX_MESSAGE_BYTES,
+    Attempt,
+    NeedsAction,
+    Outcome,
+    RequestFailed,
+    Unreachable,
+    current_attempt,
+)
+from pegboard.servers.transport import TOO_LARGE, Handshake, ServerTransport
 
 MAX_EVENT_BYTES = 2 * MAX_MESSAGE_BYTES  # The limit on a line speaks first, unless an event has many lines.
 NEVER_LEFT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError, OAuthError)
@@ -28,7 +36,7 @@ NEVER_LEFT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, ht
 FORGOTTEN = re.compile(r"session|not initialized", re.IGNORECASE)
 
 
-class HttpLink(Link):
+class HttpTransport(ServerTransport):
     def __init__(self, entry: ServerEntry, credentials: Credentials) -> None:
         super().__init__(entry.name)
         self._entry, self._credentials = entry, credentials
@@ -69,13 +77,13 @@ class HttpLink(Link):
         )
         return await handshake(self.watch(transport), "legacy")
 
-    async def explain(self, error: BaseException, attempt: Attempt) -> Failure | None:
+    async def explain(self, error: BaseException, attempt: Attempt) -> RequestFailed | None:
         outcome: Outcome = "unknown" if attempt.delivered else "unsent"
         cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__
         if isinstance(error, OAuthError):
-            return NoFault(self.name, await self._credentials.explain(error), outcome)
-        if isinstance(cause, bodies.TooLarge) or self._http.overflowed:
-            return Failure(self.name, TOO_LARGE, "unknown")
+            return NeedsAction(self.name, await self._credentials.explain(error), outcome)
+        if isinstance(cause, http_bodies.TooLarge) or self._http.overflowed:
+            return RequestFailed(self.name, TOO_LARGE, "unknown")
         if attempt.refusal or isinstance(error, SessionNotFoundError):
             return self._explain_refusal(error, attempt.refusal or (404, ""), outcome)
         if isinstance(cause, NEVER_LEFT):
@@ -85,20 +93,20 @@ class HttpLink(Link):
             return Unreachable(self.name, problem, outcome, passing=True)
         if isinstance(error, ConnectionClosedError) or isinstance(cause, httpx2.HTTPError):
             detail = f" ({_words(cause)})" if cause else ""
-            return Failure(self.name, f"closed the connection without an answer{detail}.", outcome, passing=True)
+            return RequestFailed(self.name, f"closed the connection without an answer{detail}.", outcome, passing=True)
         if isinstance(error, MCPError) and (error.code == PARSE_ERROR or _is_made_up(error)):
-            return Failure(self.name, f"at {self._place} did not answer in MCP: {error}", outcome)
+            return RequestFailed(self.name, f"at {self._place} did not answer in MCP: {error}", outcome)
         return None
 
-    def _explain_refusal(self, error: BaseException, refusal: tuple[int, str], outcome: Outcome) -> Failure:
+    def _explain_refusal(self, error: BaseException, refusal: tuple[int, str], outcome: Outcome) -> RequestFailed:
         status, words = refusal
         if self.stateful and (status == 404 or (status == 400 and FORGOTTEN.search(words))):
             self.break_off()
-            return Failure(self.name, f"no longer knows this session (HTTP {status}).", outcome, passing=True)
+            return RequestFailed(self.name, f"no longer knows this session (HTTP {status}).", outcome, passing=True)
         phrase = HTTPStatus(status).phrase if status in set(HTTPStatus) else ""
         advice = {401: " Check the entry's credentials.", 404: " Check the entry's `url`."}.get(status, "")
         said = f" It said: {words}" if words else ""
-        return Failure(self.name, f"answered HTTP {status} {phrase}.{advice}{said}", outcome)
+        return RequestFailed(self.name, f"answered HTTP {status} {phrase}.{advice}{said}", outcome)
 
     @property
     def _place(self) -> str:
@@ -160,8 +168,8 @@ class _Client(httpx2.AsyncClient):
     async def _send(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
         response = await self._credentials.send(request, super().send, options)
         if response.status_code == HTTPStatus.OK and options.get("stream"):
-            return bodies.repaired(response, self._note_overflow)
-        bodies.limit(response, self._note_overflow)
+            return http_bodies.repaired(response, self._note_overflow)
+        http_bodies.limit(response, self._note_overflow)
         return response
 
     def _note_overflow(self) -> None:

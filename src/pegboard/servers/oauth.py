@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, TypeVar
 
 from pegboard.config.entry import ServerEntry
 from pegboard.errors import ConfigError, ServerError
-from pegboard.servers.calls import Failure, Unreachable
 from pegboard.servers.loop import submit
 from pegboard.servers.pool import Pool
+from pegboard.servers.request import RequestFailed, Unreachable
 
 if TYPE_CHECKING:
-    from pegboard.servers.credentials import Credentials
+    from pegboard.servers.oauth_client import Credentials
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ def _run(
         raise ConfigError(f"Server {entry.name!r} is a command. A login is for a server with a `url`.")
     from mcp.client.oauth import OAuthError
 
-    from pegboard.servers.credentials import Credentials, describe
+    from pegboard.servers.oauth_client import Credentials, describe
 
     async def run() -> T:
         return await work(Credentials(resolved, owner))
@@ -75,6 +75,6 @@ def _run(
     try:
         return future.result()
     except OAuthError as error:
-        raise Failure(entry.name, f"{failed}: {describe(error)}") from None
+        raise RequestFailed(entry.name, f"{failed}: {describe(error)}") from None
     finally:
         future.cancel()  # After Ctrl-C, this closes the callback's port.

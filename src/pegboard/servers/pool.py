@@ -14,19 +14,19 @@ from typing import TYPE_CHECKING
 from pegboard.config.entry import ServerEntry
 from pegboard.errors import ConfigError
 from pegboard.servers import loop
-from pegboard.servers.calls import Failure
-from pegboard.servers.keeper import Keeper
+from pegboard.servers.connection_limiter import ConnectionLimiter
+from pegboard.servers.request import RequestFailed
 from pegboard.servers.server import Server
 from pegboard.servers.source import EntrySource, ToolkitSource
 
 if TYPE_CHECKING:
-    from pegboard.servers.rate import RateLimit
+    from pegboard.servers.rate_limit import RateLimit
 
 MAX_REMEMBERED = 2_000
 """Past this many servers, those that have been closed the longest are forgotten. Their catalogs stay on disk."""
 
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
-_keepers: "weakref.WeakSet[Keeper]" = weakref.WeakSet()
+_keepers: "weakref.WeakSet[ConnectionLimiter]" = weakref.WeakSet()
 
 
 class Pool:
@@ -81,7 +81,7 @@ class Pool:
         self._lock = threading.Lock()
         self._limits.clear()
         # Connections hold their keeper and not the pool, so that a board which is dropped can be collected.
-        self._keeper = Keeper(partial(_tell, weakref.ref(self)))
+        self._keeper = ConnectionLimiter(partial(_tell, weakref.ref(self)))
         _keepers.add(self._keeper)
         for server in self._servers.values():
             server.reset(self._keeper)
@@ -103,13 +103,13 @@ class Pool:
 
 
 async def _take_quota(limits: "dict[Hashable, RateLimit]", entry: ServerEntry, patience: float) -> None:
-    from pegboard.servers.rate import RateLimit
+    from pegboard.servers.rate_limit import RateLimit
 
     if entry.name not in limits:
         try:
             limits[entry.name] = RateLimit(entry)
         except ConfigError as error:
-            raise Failure(None, str(error)) from None
+            raise RequestFailed(None, str(error)) from None
     await limits[entry.name].take(patience)
 
 
@@ -118,7 +118,7 @@ def _tell(pool: "weakref.ref[Pool]") -> None:
         living._on_change()
 
 
-def _close(keepers: list[Keeper], *, wait: bool) -> None:
+def _close(keepers: list[ConnectionLimiter], *, wait: bool) -> None:
     async def close() -> None:
         await asyncio.gather(*(keeper.close() for keeper in keepers))
 

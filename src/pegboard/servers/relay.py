@@ -8,7 +8,7 @@ from mcp.client import MCPMessage, SendNext
 from mcp.shared.exceptions import MCPError
 from mcp_types import CLIENT_CAPABILITIES_META_KEY, INVALID_PARAMS
 
-from pegboard.servers.calls import current_attempt
+from pegboard.servers.request import current_attempt
 from pegboard.tools.tool import Json
 
 _EMPTY: dict[str, Json] = {

@@ -8,16 +8,16 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from pegboard import tracing
-from pegboard.config.secrets import redact_keeping_names
-from pegboard.servers.calls import NO_ONE, Failure, Listener, Reply, Unreachable
+from pegboard.redaction.secrets import redact_keeping_names
 from pegboard.servers.catalog import Catalog
+from pegboard.servers.request import NO_ONE, Listener, Reply, RequestFailed, Unreachable
 from pegboard.servers.source import Source
 from pegboard.servers.supervisor import Supervisor
 from pegboard.tools.result import ToolResult, with_note
 from pegboard.tools.tool import Json
 
 if TYPE_CHECKING:
-    from pegboard.servers.keeper import Keeper
+    from pegboard.servers.connection_limiter import ConnectionLimiter
     from pegboard.servers.session import Session
 
 T = TypeVar("T")
@@ -29,12 +29,12 @@ class Server(Supervisor):
     """A supervised server that is never sent a write twice."""
 
     def __init__(
-        self, source: Source, keeper: "Keeper", take_quota: Callable[[float], Awaitable[None]] | None = None
+        self, source: Source, keeper: "ConnectionLimiter", take_quota: Callable[[float], Awaitable[None]] | None = None
     ) -> None:
         super().__init__(source, keeper)
         self._take_quota = take_quota
 
-    def reset(self, keeper: "Keeper") -> None:
+    def reset(self, keeper: "ConnectionLimiter") -> None:
         super().reset(keeper)
         self._writing = asyncio.Lock()
 
@@ -70,7 +70,7 @@ class Server(Supervisor):
             nonlocal take_quota
             if (live := self._tools.get(name)) is not definition and live != definition:
                 what = "has changed its" if live else "no longer has the"
-                raise Failure(self.name, f"{what} tool {name!r}, so the call was not sent.", "changed")
+                raise RequestFailed(self.name, f"{what} tool {name!r}, so the call was not sent.", "changed")
             if take_quota:
                 await take_quota(self.source.timeout)
                 take_quota = None
@@ -78,7 +78,7 @@ class Server(Supervisor):
 
         try:
             return Reply(self._noted(await self._use(send, listener, read_only=read_only)), "answered")
-        except Failure as failure:
+        except RequestFailed as failure:
             if failure.outcome == "answered":
                 return Reply(self._noted(ToolResult.error(str(failure))), "answered")
             unknown = failure.outcome == "unknown" and not read_only
@@ -113,7 +113,7 @@ class Server(Supervisor):
         if others := [watcher for watcher in self._watchers.pop(uri, ()) if watcher != on_update]:
             self._watchers[uri] = others
         elif self._session:
-            with suppress(Failure):
+            with suppress(RequestFailed):
                 await self._session.unwatch(uri)
 
     async def _fetch(self, send: Callable[["Session"], Awaitable[T]], listener: Listener = NO_ONE) -> T:
@@ -142,12 +142,12 @@ class Server(Supervisor):
         while True:
             try:
                 if closings != self._closings:
-                    raise Failure(self.name, "was closed before the call was sent.")
+                    raise RequestFailed(self.name, "was closed before the call was sent.")
                 answer = await send(await self._ready(listener))
-            except Failure as failure:
+            except RequestFailed as failure:
                 tries, resends = tries - 1, resends - (failure.outcome != "unsent")
                 if closings != self._closings and failure.outcome == "unknown":
-                    raise Failure(self.name, "was closed during the call.", "unknown") from None
+                    raise RequestFailed(self.name, "was closed during the call.", "unknown") from None
                 if not failure.passing or not tries or resends < 0:
                     self.error = str(failure) if isinstance(failure, Unreachable) else self.error
                     raise

@@ -10,14 +10,14 @@ import mcp_types as types
 from mcp import Client
 from mcp.shared.exceptions import MCPError
 
-from pegboard.servers.calls import NO_ONE, Attempt, Failure, Listener, Timeout
 from pegboard.servers.catalog import Catalog
 from pegboard.servers.connection import Connection
-from pegboard.servers.inbox import Inbox, to_wire
-from pegboard.servers.link import Link
-from pegboard.servers.listing import Lister, read_pages
+from pegboard.servers.incoming import Incoming, to_wire
 from pegboard.servers.loop import detach
+from pegboard.servers.refresh import Lister, read_pages
+from pegboard.servers.request import NO_ONE, Attempt, Listener, RequestFailed, Timeout
 from pegboard.servers.source import Source
+from pegboard.servers.transport import ServerTransport
 from pegboard.tools.result import ToolResult
 from pegboard.tools.tool import Json
 
@@ -36,12 +36,12 @@ class Session(Connection):
     def __init__(
         self,
         source: Source,
-        link: Link,
+        link: ServerTransport,
         roots: Sequence[str],
         publish: Callable[[Catalog], None],
         on_end: Callable[[Any], None],
     ) -> None:
-        inbox = Inbox(source.name, roots, shared=source.shared, user=source.user)
+        inbox = Incoming(source.name, roots, shared=source.shared, user=source.user)
         super().__init__(link, inbox, on_end, probe_seconds=source.startup_timeout / 3)
         self._source = source
         self._lister = Lister(self, max(source.startup_timeout, source.timeout), publish)
@@ -81,7 +81,7 @@ class Session(Connection):
         elif self._lister.stale and not self._source.fixed:
             await asyncio.wait([detach(self._lister.refresh())], timeout=min(self._source.timeout, PULSE_SECONDS))
         if self.usable and (roots := self._source.roots_for(listener)) not in (None, self.inbox.roots):
-            with suppress(Failure):
+            with suppress(RequestFailed):
                 change = partial(self.inbox.change_roots, self.client, roots or (), modern=self.modern)
                 await self.request(lambda _: change(), PULSE_SECONDS)
 
@@ -92,7 +92,7 @@ class Session(Connection):
             await self.request(lambda _: self.client.list_tools(), min(self._source.timeout, PULSE_SECONDS))
         except Timeout:
             self.link.break_off()
-        except Failure:
+        except RequestFailed:
             return
 
     async def call(self, name: str, arguments: Json, listener: Listener, *, read_only: bool) -> ToolResult:
@@ -103,7 +103,7 @@ class Session(Connection):
         self._calls += 1
         try:
             wire = to_wire(await self.request(send, self._source.timeout, listener))
-        except Failure as failure:
+        except RequestFailed as failure:
             self._silent |= isinstance(failure, Timeout) and not self._source.fixed
             self._calls -= failure.outcome == "unsent" or failure.passing
             self._lister.expire()
@@ -174,7 +174,7 @@ class Session(Connection):
         await asyncio.wait([begun, task], timeout=self._source.timeout, return_when=asyncio.FIRST_COMPLETED)
         if not begun.done():
             task.cancel()
-            raise Failure(self.link.name, f"does not report changes of {uri}.", "answered")
+            raise RequestFailed(self.link.name, f"does not report changes of {uri}.", "answered")
         self._watches[uri] = task
 
     async def unwatch(self, uri: str) -> None:

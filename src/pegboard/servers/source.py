@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 from pegboard.config.entry import ServerEntry
 from pegboard.errors import ConfigError
-from pegboard.servers.calls import Listener
-from pegboard.servers.catalog import Shelf, stamp_of
-from pegboard.servers.child import Child
+from pegboard.servers.catalog import CatalogCache, stamp_of
+from pegboard.servers.process import Process
+from pegboard.servers.request import Listener
 
 if TYPE_CHECKING:
-    from pegboard.servers.link import Link
+    from pegboard.servers.transport import ServerTransport
 
 _importing = threading.Lock()
 _imported: set[str] = set()
@@ -25,8 +25,8 @@ class Source:
     """What supervising a server needs to know of it."""
 
     name: str
-    shelf: Shelf | None = None
-    child: Child | None = None
+    shelf: CatalogCache | None = None
+    child: Process | None = None
     fault: str | None = None
     """Why it can never start."""
     user: str | None = None
@@ -42,7 +42,7 @@ class Source:
     probe = True
     """Whether to ask a command for the newest revision first."""
 
-    async def open(self) -> "Link":
+    async def open(self) -> "ServerTransport":
         raise NotImplementedError
 
     def roots_for(self, listener: Listener) -> Sequence[str] | None:
@@ -63,23 +63,23 @@ class EntrySource(Source):
         except ConfigError as error:
             self.entry, self.fault = entry, str(error)
             return
-        self.shelf = Shelf([entry.fingerprint, user], stamp_of(self.entry))
+        self.shelf = CatalogCache([entry.fingerprint, user], stamp_of(self.entry))
         self._roots = roots or tuple(Path(root).as_uri() for root in self.entry.roots)
         if entry.transport != "stdio":
             self.longest_back_off = 5  # Another try costs one request, not a process.
 
-    async def open(self) -> "Link":
+    async def open(self) -> "ServerTransport":
         if self.entry.transport == "stdio":
-            self.child = child = await Child.spawn(self.entry)
+            self.child = child = await Process.spawn(self.entry)
             await load("stdio")
-            from pegboard.servers.stdio import StdioLink
+            from pegboard.servers.stdio import StdioTransport
 
-            return StdioLink(child, probe=self.probe)
+            return StdioTransport(child, probe=self.probe)
         await load("http")
-        from pegboard.servers.credentials import Credentials
-        from pegboard.servers.http import HttpLink
+        from pegboard.servers.http import HttpTransport
+        from pegboard.servers.oauth_client import Credentials
 
-        return HttpLink(self.entry, Credentials(self.entry, self.user))
+        return HttpTransport(self.entry, Credentials(self.entry, self.user))
 
     def roots_for(self, listener: Listener) -> Sequence[str] | None:
         if self._roots or self.shared:  # One user's folders are not for a connection that others use.
@@ -94,13 +94,13 @@ class ToolkitSource(Source):
 
     def __init__(self, spec: str, build: Callable[[], object], stamp: str) -> None:
         self.name, self._build = spec.partition(":")[0], build
-        self.shelf = Shelf(["toolkit", spec], stamp)
+        self.shelf = CatalogCache(["toolkit", spec], stamp)
 
-    async def open(self) -> "Link":
+    async def open(self) -> "ServerTransport":
         await load("link")
-        from pegboard.servers.link import Link
+        from pegboard.servers.transport import ServerTransport
 
-        return Link(self.name, await asyncio.to_thread(_alone, self._build))
+        return ServerTransport(self.name, await asyncio.to_thread(_alone, self._build))
 
 
 async def load(module: str) -> None:

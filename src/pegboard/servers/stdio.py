@@ -8,19 +8,19 @@ from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
 
-from pegboard.config.secrets import get_logger
-from pegboard.servers.calls import Attempt, Failure, current_attempt
-from pegboard.servers.child import Child
-from pegboard.servers.link import TOO_LARGE, Handshake, Link, Stream
-from pegboard.servers.messages import parse_line, serialize
+from pegboard.redaction.secrets import get_logger
+from pegboard.servers.jsonrpc import parse_line, serialize
+from pegboard.servers.process import Process
+from pegboard.servers.request import Attempt, RequestFailed, current_attempt
+from pegboard.servers.transport import TOO_LARGE, Handshake, ServerTransport, Stream
 
 log = get_logger(__name__)
 
 
-class StdioLink(Link, Stream):
+class StdioTransport(ServerTransport, Stream):
     """One JSON message a line. It is both streams of its own transport, so a call passes through no other task."""
 
-    def __init__(self, child: Child, *, probe: bool) -> None:
+    def __init__(self, child: Process, *, probe: bool) -> None:
         super().__init__(child.name)
         self._child, self._mode = child, "auto" if probe else "legacy"
         self._overflowed = False
@@ -53,15 +53,15 @@ class StdioLink(Link, Stream):
 
     __anext__ = receive
 
-    async def explain(self, error: BaseException, attempt: Attempt) -> Failure | None:
+    async def explain(self, error: BaseException, attempt: Attempt) -> RequestFailed | None:
         if not isinstance(error, ConnectionClosedError):
             return None
         self.break_off()
         await self.close()
         if self._overflowed:
-            return Failure(self.name, TOO_LARGE, "unknown")
+            return RequestFailed(self.name, TOO_LARGE, "unknown")
         sent = attempt.offset is not None and self._child.may_have_read(attempt.offset)
-        return Failure(
+        return RequestFailed(
             self.name, f"{self._child.fate}.{self._child.last_words}", "unknown" if sent else "unsent", passing=True
         )
 

@@ -8,16 +8,16 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from pegboard import tracing
-from pegboard.config.secrets import get_logger
 from pegboard.errors import PegboardError, ServerError
-from pegboard.servers.calls import Failure, Listener, NoFault
+from pegboard.redaction.secrets import get_logger
 from pegboard.servers.catalog import Catalog
 from pegboard.servers.loop import detach
+from pegboard.servers.request import Listener, NeedsAction, RequestFailed
 from pegboard.servers.source import Source
 from pegboard.tools.tool import Json
 
 if TYPE_CHECKING:
-    from pegboard.servers.keeper import Keeper
+    from pegboard.servers.connection_limiter import ConnectionLimiter
     from pegboard.servers.session import Session
 
 log = get_logger(__name__)
@@ -29,7 +29,7 @@ FIRST_PROBED_REVISION = "2026-07-28"
 class Supervisor:
     """Attributes may be read from any thread. Coroutines run on the private loop."""
 
-    def __init__(self, source: Source, keeper: "Keeper") -> None:
+    def __init__(self, source: Source, keeper: "ConnectionLimiter") -> None:
         self.name, self.source = source.name, source
         self.catalog = source.shelf.read() if source.shelf else None
         source.probe = not self.catalog or self.catalog.protocol >= FIRST_PROBED_REVISION
@@ -37,7 +37,7 @@ class Supervisor:
         """Told, on the private loop, when the list of "resources" or of "prompts" has changed."""
         self.reset(keeper)
 
-    def reset(self, keeper: "Keeper") -> None:
+    def reset(self, keeper: "ConnectionLimiter") -> None:
         """Begin with no connection. After a fork, this leaves the parent's to the parent."""
         self._keeper = keeper
         self.error, self.source.child = self.source.fault, None
@@ -100,7 +100,7 @@ class Supervisor:
                 return session
         if self._starting is None and not (self._session and self._session.usable):
             if self.source.fault or time.monotonic() < self._rests_until:
-                raise Failure(None, str(self.error))
+                raise RequestFailed(None, str(self.error))
             self._forget_session()
             self._starting = detach(self._start(listener))
             self._starting.add_done_callback(self._started)
@@ -109,11 +109,11 @@ class Supervisor:
             with tracing.step(f"{'reconnect' if self._tools else 'start'} {self.name}", server=self.name):
                 await asyncio.wait([starting])  # One caller's cancellation leaves the start to the others.
                 if starting.cancelled():
-                    raise Failure(self.name, "was closed while it started.")
+                    raise RequestFailed(self.name, "was closed while it started.")
                 if failure := starting.result():
-                    raise Failure(None, str(failure)) from failure
+                    raise RequestFailed(None, str(failure)) from failure
         if self._session is None:
-            raise Failure(self.name, "closed the connection.", passing=True)
+            raise RequestFailed(self.name, "closed the connection.", passing=True)
         return self._session
 
     async def _start(self, listener: Listener) -> ServerError | None:
@@ -123,7 +123,7 @@ class Supervisor:
             async with asyncio.timeout(source.startup_timeout):
                 try:
                     self._session = await self._connect(listener)
-                except Failure as failure:
+                except RequestFailed as failure:
                     if not source.child or failure.outcome == "unsent":
                         raise
                     # It read our greeting and failed. Servers on early SDKs die of the probe for a newer revision.
@@ -147,7 +147,7 @@ class Supervisor:
             session.inbox.on_list_changed = lambda kind: self.on_list_changed(kind)
             await session.start()
             for uri in list(self._watchers):
-                with suppress(Failure):
+                with suppress(RequestFailed):
                     await session.watch(uri)
         except BaseException:
             if source.child:
@@ -165,14 +165,14 @@ class Supervisor:
         source, self.hung = self.source, isinstance(error, TimeoutError)
         if self.hung:
             problem = f"did not start within its `startup_timeout_seconds` of {source.startup_timeout:g}."
-            error = Failure(self.name, problem + (source.child.last_words if source.child else ""))
-        elif not isinstance(error, Failure):
+            error = RequestFailed(self.name, problem + (source.child.last_words if source.child else ""))
+        elif not isinstance(error, RequestFailed):
             log.debug("Server %s could not start", self.name, exc_info=error)
             cause = error if isinstance(error, PegboardError) else f"{type(error).__name__}: {error}"
-            error = Failure(self.name, f"could not start: {cause}")
+            error = RequestFailed(self.name, f"could not start: {cause}")
         self.error = str(error)
         log.info("%s", error)
-        if not isinstance(error, NoFault):
+        if not isinstance(error, NeedsAction):
             rest = min(FIRST_BACK_OFF_SECONDS * 2 ** min(self._failures, 10), source.longest_back_off)
             self._failures, self._rests_until = self._failures + 1, time.monotonic() + rest
         return error

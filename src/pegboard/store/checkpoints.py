@@ -30,8 +30,8 @@ from langgraph.checkpoint.base import (
     get_serializable_checkpoint_metadata,
 )
 
-from pegboard.config.secrets import EVERYONE, Whose, redact_keeping_names
 from pegboard.errors import StoreError
+from pegboard.redaction.secrets import EVERYONE, Whose, redact_keeping_names
 from pegboard.store import odd_values, schema
 from pegboard.store.leases import Lease
 from pegboard.store.packed import redact_packed

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pegboard.config.secrets import redact, redact_keeping_names
+from pegboard.redaction.secrets import redact, redact_keeping_names
 
 # Postgres refuses NUL, and neither driver takes a lone surrogate. Each is stored as a noncharacter and four hex digits.
 _UNSAFE = re.compile("[\0\ud800-\udfff\ufdd0]")

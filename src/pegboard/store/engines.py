@@ -8,8 +8,8 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from pegboard.config.folders import make_private
-from pegboard.config.secrets import redact
 from pegboard.errors import ConfigError, MissingExtraError
+from pegboard.redaction.secrets import redact
 from pegboard.store.location import MEMORY, Location
 
 BUSY_SECONDS = 60

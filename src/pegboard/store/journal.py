@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pegboard.config.secrets import redact_json
+from pegboard.redaction.secrets import redact_json
 from pegboard.store.database import DAY, Database
 from pegboard.store.records import Entry
 from pegboard.store.schema import checkpoints, journal, threads

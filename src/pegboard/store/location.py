@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Self
 
 from pegboard.config.folders import data_folder
-from pegboard.config.secrets import remember
 from pegboard.errors import ConfigError
+from pegboard.redaction.secrets import remember
 
 MEMORY = ":memory:"
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9]+)(\+\w+)?://(?P<rest>.*)", re.IGNORECASE | re.DOTALL)

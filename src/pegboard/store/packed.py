@@ -8,8 +8,8 @@ from typing import Any
 
 import ormsgpack
 
-from pegboard.config.redactor import Redactor
-from pegboard.config.secrets import EVERYONE, Whose, redactor_for
+from pegboard.redaction.redactor import Redactor
+from pegboard.redaction.secrets import EVERYONE, Whose, redactor_for
 
 _OPTIONS = ormsgpack.OPT_NON_STR_KEYS
 

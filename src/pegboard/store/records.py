@@ -65,7 +65,7 @@ class Thread:
 
 
 @dataclass(frozen=True)
-class Span:
+class SpanRecord:
     id: str
     parent_id: str | None
     name: str
@@ -86,7 +86,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunRecord:
     id: str
     status: str
     """`running`, `ok`, `error`, `waiting`, `resumed`, `cancelled` or `interrupted`."""
@@ -109,7 +109,7 @@ class Run:
     tools: list[str] = field(default_factory=list)
     """The tool of each call, in order."""
     failed_calls: int = 0
-    spans: list[Span] = field(default_factory=list)
+    spans: list[SpanRecord] = field(default_factory=list)
     """In the order of their start. A listing leaves them out."""
 
     @property

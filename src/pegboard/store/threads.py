@@ -5,8 +5,8 @@ import time
 
 import sqlalchemy as sa
 
-from pegboard.config.secrets import redact
 from pegboard.errors import ThreadError
+from pegboard.redaction.secrets import redact
 from pegboard.store.database import Database, owned_by
 from pegboard.store.records import ANYONE, Thread, Whose
 from pegboard.store.schema import checkpoints, journal, leases, messages, results, runs, spans, threads, writes

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 from pegboard.errors import StoreError
 from pegboard.store.database import Database, owned_by
 from pegboard.store.prices import cost_of
-from pegboard.store.records import ANYONE, Run, Span, ToolUse, Whose
+from pegboard.store.records import ANYONE, RunRecord, SpanRecord, ToolUse, Whose
 from pegboard.store.schema import runs, spans
 
 STATUSES = ("running", "ok", "error", "waiting", "resumed", "cancelled", "interrupted")
@@ -47,7 +47,7 @@ class Traces:
         changed_after: float | None = None,
         before: str | None = None,
         limit: int = 50,
-    ) -> list[Run]:
+    ) -> list[RunRecord]:
         """Runs, newest first, without their spans.
 
         Each word of `search` must be in the question, the answer, the error or the name of a tool that was called.
@@ -86,7 +86,7 @@ class Traces:
                 steps[step.run_id].append(step)
         return [_run(row, steps[row.id]) for row in found]
 
-    def get(self, id: str, *, user: Whose = ANYONE) -> Run | None:
+    def get(self, id: str, *, user: Whose = ANYONE) -> RunRecord | None:
         """A run with its spans, by its id or the start of it. `StoreError` if several ids start that way."""
         self._mark_dead_runs()
         starts = (runs.c.id >= id) & (runs.c.id < id + "\U0010ffff")
@@ -134,10 +134,10 @@ def _is_dead(run: Any) -> bool:
     return False
 
 
-def _run(row: Any, steps: Sequence[Any]) -> Run:
+def _run(row: Any, steps: Sequence[Any]) -> RunRecord:
     requests = [step for step in steps if step.input_tokens is not None]
     calls = [step for step in steps if step.tool is not None]
-    return Run(
+    return RunRecord(
         **row._mapping,
         input_tokens=sum(request.input_tokens for request in requests),
         output_tokens=sum(request.output_tokens or 0 for request in requests),
@@ -148,8 +148,8 @@ def _run(row: Any, steps: Sequence[Any]) -> Run:
     )
 
 
-def _span(row: Any, run_status: str) -> Span:
+def _span(row: Any, run_status: str) -> SpanRecord:
     status = "interrupted" if row.status == "running" and run_status != "running" else row.status
     detail = json.loads(row.detail)
     cost = None if row.input_tokens is None else cost_of([row])
-    return Span(row.id, row.parent_id, row.name, row.kind, status, row.started, row.ended, **detail, cost=cost)
+    return SpanRecord(row.id, row.parent_id, row.name, row.kind, status, row.started, row.ended, **detail, cost=cost)

@@ -12,8 +12,8 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from pegboard.config.secrets import get_logger
 from pegboard.errors import ConfigError
+from pegboard.redaction.secrets import get_logger
 
 PATIENCE_SECONDS = 0.2
 RECHECK_SECONDS = 5.0

@@ -15,8 +15,8 @@ from urllib.parse import quote_plus
 
 import httpx2
 
-from pegboard.config.secrets import get_logger
-from pegboard.config.transports import AsyncTransport
+from pegboard.config.proxy_transports import AsyncTransport
+from pegboard.redaction.secrets import get_logger
 from pegboard.toolkits.cache import cached, per_loop
 from pegboard.toolkits.serving import ToolkitError
 

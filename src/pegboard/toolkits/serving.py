@@ -11,7 +11,7 @@ from mcp.server.mcpserver import Context
 from mcp_types import CallToolResult, InputRequiredResult, TextContent, ToolAnnotations
 from pydantic import BaseModel
 
-from pegboard.config.text import shorten
+from pegboard._text import shorten
 from pegboard.errors import PegboardError
 from pegboard.tools.result import TEXT_IS_COMPLETE
 

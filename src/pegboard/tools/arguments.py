@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from pegboard.config.text import closest, encodable, shorten
+from pegboard._text import closest, encodable, shorten
 from pegboard.errors import ArgumentError
 from pegboard.tools.derived import portable_form
 from pegboard.tools.formats import call_form

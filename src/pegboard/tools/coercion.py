@@ -8,7 +8,7 @@ import warnings
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from pegboard.config.text import unstyled
+from pegboard._text import unstyled
 from pegboard.tools.arguments import plain_arguments
 from pegboard.tools.derived import portable_form
 from pegboard.tools.problems import OMIT, Path, causes, changed, wanted_types, wanted_values

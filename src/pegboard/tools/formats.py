@@ -4,7 +4,7 @@ import json
 import string
 from typing import Any
 
-from pegboard.config.text import shorten
+from pegboard._text import shorten
 from pegboard.tools.derived import per_tool, portable_form
 from pegboard.tools.tool import Json, Tool, ToolFormat
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-from pegboard.config.text import each_string
+from pegboard._text import each_string
 from pegboard.tools.structured import BINARY, adds_to, repeats, without_binary
 from pegboard.tools.tool import Json
 

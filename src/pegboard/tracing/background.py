@@ -8,7 +8,7 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 
-from pegboard.config.secrets import get_logger
+from pegboard.redaction.secrets import get_logger
 from pegboard.tracing.spans import Span
 
 MAX_WAITING = 20_000

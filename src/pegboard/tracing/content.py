@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pegboard.config.secrets import redact, redact_keeping_names
-from pegboard.config.text import each_string, encodable, strings_in
+from pegboard._text import each_string, encodable, strings_in
+from pegboard.redaction.secrets import redact, redact_keeping_names
 from pegboard.tools.tool import Json
 
 MAX_CHARACTERS = 16_000

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context, trace
 
-from pegboard.config.text import encodable
+from pegboard._text import encodable
 from pegboard.tracing.content import clean, clean_all, fit, for_opentelemetry
 
 if TYPE_CHECKING:

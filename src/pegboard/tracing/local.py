@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pegboard.config import settings
-from pegboard.config.secrets import redact_json
+from pegboard.redaction.secrets import redact_json
 from pegboard.store import Store
 from pegboard.tools.tool import Json
 from pegboard.tracing.background import Destination

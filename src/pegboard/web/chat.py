@@ -9,11 +9,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from pegboard._text import visible
 from pegboard.board import Board, Decision
-from pegboard.config.secrets import REDACTED
-from pegboard.config.text import visible
 from pegboard.errors import ArgumentError, ThreadBusyError
-from pegboard.store import Run, Thread
+from pegboard.redaction.secrets import REDACTED
+from pegboard.store import RunRecord, Thread
 from pegboard.store.records import new_thread_id
 from pegboard.tools import Json
 from pegboard.web import transcript
@@ -107,7 +107,7 @@ class ChatPages:
         turn = self.turns.failed.get(id)
         return turn if turn and turn.used_after == (thread and thread.updated) else None
 
-    def _last_run(self, id: str) -> Run | None:
+    def _last_run(self, id: str) -> RunRecord | None:
         return next(iter(self.board.store.traces.list(thread=id, limit=1)), None) if id else None
 
     async def _check_free(self, id: str) -> None:

@@ -7,8 +7,8 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from pegboard.config.secrets import redact
-from pegboard.config.text import visible
+from pegboard._text import visible
+from pegboard.redaction.secrets import redact
 
 
 class _Parser(MarkdownIt):

@@ -4,13 +4,13 @@ from collections import defaultdict
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from pegboard.store import Run, Span
+from pegboard.store import RunRecord, SpanRecord
 from pegboard.tools import Json
 
 
 @dataclass(frozen=True)
 class Row:
-    span: Span
+    span: SpanRecord
     label: str
     lineage: tuple[bool, ...]
     """For each ancestor below the root, and then the span itself: whether it is the last of its parent's."""
@@ -43,7 +43,7 @@ class Row:
         return [part for part in parts if isinstance(part, dict) and part.get("type") == kind]
 
 
-def outline(run: Run) -> list[Row]:
+def outline(run: RunRecord) -> list[Row]:
     """Each span, followed by those inside it. A run that went on after a pause or a crash has a root for each part."""
     ids = {span.id for span in run.spans}
     children = defaultdict(list)
@@ -52,8 +52,8 @@ def outline(run: Run) -> list[Row]:
     rows: list[Row] = []
     worked = 0.0
     for root in children[None]:
-        family: list[tuple[Span, tuple[bool, ...]]] = []
-        stack: list[tuple[Span, tuple[bool, ...]]] = [(root, ())]
+        family: list[tuple[SpanRecord, tuple[bool, ...]]] = []
+        stack: list[tuple[SpanRecord, tuple[bool, ...]]] = [(root, ())]
         while stack:
             family.append(stack.pop())
             span, lineage = family[-1]
@@ -76,14 +76,14 @@ def extent(rows: list[Row]) -> float:
     return max([1e-6, *(row.start + row.seconds for row in rows)])
 
 
-def as_json(run: Run) -> Json:
+def as_json(run: RunRecord) -> Json:
     """A run as `--json` and the page's export give it. One from a listing has no `spans`."""
     plain = {**asdict(run), "duration": run.duration}
     spans = [{**each, "duration": span.duration} for each, span in zip(plain.pop("spans"), run.spans, strict=True)]
     return {**plain, "spans": spans} if spans else plain
 
 
-def _label(span: Span, *, resumed: bool) -> str:
+def _label(span: SpanRecord, *, resumed: bool) -> str:
     if span.kind == "run":
         return "agent, resumed" if resumed else "agent"
     key = {"tool": "gen_ai.tool.name", "model": "gen_ai.request.model"}.get(span.kind)

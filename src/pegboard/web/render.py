@@ -13,8 +13,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
-from pegboard.config.secrets import redact
-from pegboard.config.text import shorten, visible
+from pegboard._text import shorten, visible
+from pegboard.redaction.secrets import redact
 from pegboard.store import Store
 from pegboard.web import words
 from pegboard.web.markdown import markdown

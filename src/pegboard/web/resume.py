@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from pegboard.board import Board, Decision
-from pegboard.board.callers import run_async
+from pegboard.board.sync_async import run_async
 from pegboard.errors import ServerError, ThreadError, UnknownToolError
 from pegboard.store import Thread
 from pegboard.workers.jobs import QUEUED

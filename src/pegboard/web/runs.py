@@ -8,8 +8,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from pegboard.config.secrets import redact_json
-from pegboard.store import ANYONE, Run, Store
+from pegboard.redaction.secrets import redact_json
+from pegboard.store import ANYONE, RunRecord, Store
 from pegboard.store.traces import STATUSES
 from pegboard.web import transcript
 from pegboard.web.outline import as_json, extent, outline
@@ -41,7 +41,7 @@ class RunPages:
             before=before,
             limit=PAGE + 1,
         )
-        threads: dict[object, list[Run]] = {}
+        threads: dict[object, list[RunRecord]] = {}
         for run in found[:PAGE]:
             threads.setdefault(run.thread or (run.id,), []).append(run)
         older = found[PAGE - 1].id if len(found) > PAGE else None

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from pegboard.board import Board
-from pegboard.board.callers import run_async, run_sync
+from pegboard.board.sync_async import run_async, run_sync
 from pegboard.errors import ServerError
 from pegboard.servers import submit
 from pegboard.store import ToolUse

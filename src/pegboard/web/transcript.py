@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from pegboard.agent.events import CallFinished, CallStarted, Progress, Reasoning, Text
-from pegboard.store import Run, Store
+from pegboard.store import RunRecord, Store
 from pegboard.web.outline import Row
 from pegboard.web.words import progress
 
@@ -33,7 +33,7 @@ class Step:
 Item = Words | Step
 
 
-def of_run(run: Run, rows: list[Row]) -> list[Item]:
+def of_run(run: RunRecord, rows: list[Row]) -> list[Item]:
     asked = any(row.span.kind == "run" for row in rows)  # Or else it is one call, with no agent.
     items: list[Item] = [Words("question", run.question)] if asked else []
     for row in rows:

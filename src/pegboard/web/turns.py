@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from cachetools import LRUCache
 
 from pegboard.board import Board, Decision
-from pegboard.config.secrets import get_logger
 from pegboard.errors import PegboardError, ThreadBusyError
+from pegboard.redaction.secrets import get_logger
 from pegboard.store import Thread
 from pegboard.web import transcript
 from pegboard.web.resume import resume

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from pegboard.board import Decision
-from pegboard.config.secrets import redact
 from pegboard.errors import PegboardError, RateLimitError, UnusableModelError
+from pegboard.redaction.secrets import redact
 
 QUEUED = "queued"
 """The key that marks a thread's waiting requests as a worker's."""

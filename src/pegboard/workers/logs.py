@@ -6,7 +6,7 @@ from functools import cache
 from cachetools import TTLCache
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 
-from pegboard.config.secrets import get_logger
+from pegboard.redaction.secrets import get_logger
 
 QUIET_SECONDS = 30
 

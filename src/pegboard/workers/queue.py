@@ -15,7 +15,6 @@ from temporalio.service import RetryConfig, RPCError
 
 from pegboard.agent.events import Outcome
 from pegboard.board import Decision
-from pegboard.config.secrets import redact, redact_json
 from pegboard.errors import (
     ArgumentError,
     ConfigError,
@@ -27,6 +26,7 @@ from pegboard.errors import (
     ThreadError,
     UnusableModelError,
 )
+from pegboard.redaction.secrets import redact, redact_json
 from pegboard.store.records import new_run_id, new_thread_id
 from pegboard.tools import Json
 from pegboard.workers.jobs import Job, QueueDownError, QueueError

@@ -12,12 +12,12 @@ from pegboard.agent.approvals import waiting_requests
 from pegboard.agent.graph import Agent
 from pegboard.agent.limits import LIMIT
 from pegboard.agent.middleware import BoardMiddleware
-from pegboard.agent.places import store_of
-from pegboard.agent.saved import Saved
+from pegboard.agent.run_config import store_of
+from pegboard.agent.saved_threads import Saved
 from pegboard.agent.turns import Outcome, run_turn
 from pegboard.board import Board
-from pegboard.config.secrets import get_logger, redact
 from pegboard.errors import RateLimitError, ThreadError
+from pegboard.redaction.secrets import get_logger, redact
 from pegboard.store.pool import in_pool
 from pegboard.workers.jobs import Job, stops_every_job
 

@@ -14,8 +14,8 @@ from pegboard.agent.approvals import waiting_requests
 from pegboard.agent.events import Outcome
 from pegboard.agent.graph import Agent
 from pegboard.board import Board
-from pegboard.config.secrets import get_logger, redact_keeping_names
 from pegboard.errors import ConfigError, PegboardError, RateLimitError, StoreError, ThreadError
+from pegboard.redaction.secrets import get_logger, redact_keeping_names
 from pegboard.store.checkpoints import StoreSaver
 from pegboard.tools import Json
 from pegboard.workers.jobs import QUEUED, Job, QueueError, explain

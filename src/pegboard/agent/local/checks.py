@@ -5,11 +5,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from pegboard._text import shorten
 from pegboard.agent.local.conversation import Exchange, Result
 from pegboard.agent.local.grammar import is_id
 from pegboard.agent.local.grounding import Sources, is_setting
 from pegboard.agent.local.menu import Menu
-from pegboard.config.text import shorten
 from pegboard.search.words import spell_out, terms
 from pegboard.tools.tool import Json
 

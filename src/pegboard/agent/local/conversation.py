@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from pegboard.agent.spans import reasoning_of
+from pegboard.agent.model_spans import reasoning_of
 from pegboard.tools.result import RESULT_ID
 from pegboard.tools.tool import Json
 

@@ -15,8 +15,8 @@ import psutil
 
 from pegboard.config import settings
 from pegboard.config.folders import cache_folder, make_private
-from pegboard.config.secrets import get_logger, remember
 from pegboard.errors import ModelError
+from pegboard.redaction.secrets import get_logger, remember
 from pegboard.tools.tool import Json
 
 ANSWERING, PREPARING = 0, 1

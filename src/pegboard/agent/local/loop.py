@@ -14,6 +14,7 @@ from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages
 from langchain_core.messages.ai import add_usage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from pegboard._text import shorten
 from pegboard.agent.events import Reasoning
 from pegboard.agent.local import prompts
 from pegboard.agent.local.checks import Checks
@@ -24,10 +25,9 @@ from pegboard.agent.local.menu import Menu
 from pegboard.agent.local.model import LocalModel
 from pegboard.agent.models.failures import AsyncHandler, Handler, TooLongError
 from pegboard.agent.models.traits import context_window
-from pegboard.agent.places import board_for
 from pegboard.agent.replies import was_cut_off
+from pegboard.agent.run_config import board_for
 from pegboard.board import Board
-from pegboard.config.text import shorten
 from pegboard.errors import ConfigError
 from pegboard.tools.names import new_call_id
 from pegboard.tools.tool import Json

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
+from pegboard._text import shorten
 from pegboard.agent.local.grammar import alternatives
 from pegboard.board import Board
-from pegboard.config.text import shorten
 from pegboard.search.tools import is_deprecated
 from pegboard.search.words import spell_out, terms
 from pegboard.tools import Json, Tool

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field, SecretStr
 
 from pegboard.agent.local.engine import ANSWERING, Engine, engine_for
-from pegboard.agent.models.completions import ChatCompletions
+from pegboard.agent.models.chat_completions import ChatCompletions
 from pegboard.errors import ConfigError
 from pegboard.tools.tool import Json
 

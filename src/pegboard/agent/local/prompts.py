@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pegboard._text import shorten
 from pegboard.agent.local.conversation import Exchange, Result, Step
 from pegboard.agent.local.examples import CONVERSATIONS, RULES
 from pegboard.agent.local.grammar import Reply
 from pegboard.agent.local.grounding import PATH_ARGUMENT
 from pegboard.agent.local.menu import Menu
-from pegboard.config.text import shorten
 from pegboard.search.shapes import parse
 from pegboard.tools.formats import count_tokens
 from pegboard.tools.tool import Json

@@ -9,8 +9,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from huggingface_hub import constants
 
-from pegboard.config.secrets import redact
 from pegboard.errors import ModelError
+from pegboard.redaction.secrets import redact
 
 PUBLISHED = "SmolLM3-Q4_K_M.gguf"
 _PUBLISHED_AT = "ggml-org/SmolLM3-3B-GGUF", "4965cb60b150737b68a0408c36aeefb65078f894"

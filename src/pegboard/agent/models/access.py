@@ -3,8 +3,8 @@
 import os
 from urllib.parse import urlsplit
 
-from pegboard.config.secrets import redact, remember
 from pegboard.errors import ConfigError
+from pegboard.redaction.secrets import redact, remember
 from pegboard.tools.tool import Json
 
 

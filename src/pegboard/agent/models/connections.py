@@ -5,7 +5,7 @@ import asyncio
 import httpx2
 
 from pegboard.agent.models import silence
-from pegboard.config.transports import AsyncTransport, Transport
+from pegboard.config.proxy_transports import AsyncTransport, Transport
 
 # The SDKs' own. httpx2 would hold a large batch to 100 requests at a time.
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)

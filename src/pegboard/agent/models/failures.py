@@ -13,11 +13,11 @@ from langchain.agents.middleware.types import ModelRequest, ModelResponse
 from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
 from langchain_core.language_models import BaseChatModel
 
+from pegboard._text import visible
 from pegboard.agent.models.kinds import is_ours, name_given, name_of, provider_of, wire_format
 from pegboard.agent.models.silence import SilenceError
-from pegboard.config.secrets import redact
-from pegboard.config.text import visible
 from pegboard.errors import ModelError, PegboardError, RateLimitError, UnusableModelError
+from pegboard.redaction.secrets import redact
 
 Handler = Callable[[ModelRequest[Any]], ModelResponse[Any]]
 AsyncHandler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]

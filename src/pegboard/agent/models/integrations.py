@@ -105,7 +105,7 @@ def mistral(name: str, options: Json) -> BaseChatModel:
     _require("langchain_mistralai", f"mistralai:{name}")
     import httpx
 
-    from pegboard.config.transports import certificates
+    from pegboard.config.proxy_transports import certificates
 
     url = take_url(options, "MISTRAL_BASE_URL") or "https://api.mistral.ai/v1"
     key = take_key(options, "mistralai", "MISTRAL_API_KEY")

@@ -16,9 +16,9 @@ from langchain_core.runnables.config import merge_configs
 from langchain_core.tools import BaseTool
 from pydantic import ValidationError
 
+from pegboard.agent.models.chat_messages import to_wire
 from pegboard.agent.models.failures import AsyncHandler, Handler, RejectedCallError
 from pegboard.agent.models.kinds import name_given, name_of, provider_of, wire_format
-from pegboard.agent.models.messages import to_wire
 from pegboard.agent.models.supervision import asupervised, needs_supervision, supervised
 from pegboard.agent.models.wire import target_of
 from pegboard.tools.tool import Json

@@ -12,13 +12,13 @@ from urllib.parse import urlsplit
 from langchain_core.language_models import BaseChatModel, ModelProfile
 from pydantic import SecretStr, ValidationError
 
+from pegboard._text import closest
 from pegboard.agent.imports import lightly
 from pegboard.agent.models import integrations, silence
 from pegboard.agent.models.access import take_key, take_ollama_url, take_url
 from pegboard.agent.models.kinds import is_openai_host
 from pegboard.agent.models.temperature import leave_out_temperature
 from pegboard.config import dotenv, settings
-from pegboard.config.text import closest
 from pegboard.errors import ConfigError
 from pegboard.tools.tool import Json
 
@@ -134,7 +134,7 @@ def _compatible(
     provider: str, name: str, url: str, key: str, options: Json, *, responses: bool = False
 ) -> BaseChatModel:
     with lightly():
-        from pegboard.agent.models.completions import ChatCompletions
+        from pegboard.agent.models.chat_completions import ChatCompletions
         from pegboard.agent.models.responses import Responses
 
     if "provider" in options:  # OpenRouter's routing, which has the name of one of our fields.

@@ -5,8 +5,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_openai_messages
 
-from pegboard.agent.models.base import HttpModel
 from pegboard.agent.models.failures import Refusal
+from pegboard.agent.models.http_model import HttpModel
 from pegboard.agent.models.reply import Reply, as_json
 from pegboard.tools.tool import Json
 

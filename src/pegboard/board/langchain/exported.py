@@ -12,11 +12,11 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import Field
 
-from pegboard.board import stopping
+from pegboard.board import cancellation
 from pegboard.board.board import Board
 from pegboard.board.call import Call
-from pegboard.board.langchain.graphs import require_guard, state_of, stops_of
-from pegboard.board.langchain.messages import Conversation, labelled
+from pegboard.board.langchain.conversation import Conversation, labelled
+from pegboard.board.langchain.langgraph_internals import require_guard, state_of, stops_of
 from pegboard.tools import Json, Tool, ToolResult
 from pegboard.tools.formats import export
 from pegboard.tools.langchain import message_content
@@ -105,7 +105,7 @@ def _invoked(input: Any, config: RunnableConfig | None) -> Iterator[_Invocation]
     invocation = _Invocation(input.get("id") if is_call else None, configurable)
     token = _invocation.set(invocation)
     try:
-        with stopping.obeying(*stops_of(configurable)):
+        with cancellation.obeying(*stops_of(configurable)):
             yield invocation
     finally:
         _invocation.reset(token)

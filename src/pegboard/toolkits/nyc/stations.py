@@ -10,7 +10,7 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from pegboard.config.text import shorten
+from pegboard._text import shorten
 from pegboard.toolkits.nyc.boroughs import Borough
 from pegboard.toolkits.nyc.ground import NycError, Point
 from pegboard.toolkits.nyc.results import Station

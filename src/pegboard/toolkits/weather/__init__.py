@@ -9,8 +9,8 @@ from typing import Annotated
 from mcp.server import MCPServer
 from pydantic import Field
 
-from pegboard.config.secrets import get_logger
 from pegboard.errors import PegboardError
+from pegboard.redaction.secrets import get_logger
 from pegboard.toolkits.services import ServiceError, setting
 from pegboard.toolkits.serving import ToolkitError, make_server
 from pegboard.toolkits.weather import areas, places, reports, results

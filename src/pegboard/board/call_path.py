@@ -1,0 +1,248 @@
+"""The one call path: resolve the name, check the arguments, policy, journal, run, bound the result."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+
+from pegboard import tracing
+from pegboard.board import cancellation, exfiltration, meta_tools
+from pegboard.board.addresses import addresses_sent_in, host_of
+from pegboard.board.call import ApprovalRequest, Call, Decision
+from pegboard.board.execution import OnQuestion, run_function, run_remote
+from pegboard.board.journal import DELIVERS, Journal
+from pegboard.board.large_results import LargeResults, lost_secret, without_secrets
+from pegboard.board.policy import Policy, refusal
+from pegboard.board.registry import Registry
+from pegboard.board.snapshot import Registered
+from pegboard.board.sync_async import Caller, run_async, run_sync
+from pegboard.board.transcript import SCRIPT
+from pegboard.errors import ArgumentError, ServerError, StoreError, UnknownToolError
+from pegboard.servers import Reply
+from pegboard.tools import Json, Tool, ToolResult
+from pegboard.tools.arguments import check_arguments
+from pegboard.tools.coercion import coerce_arguments
+from pegboard.tools.result import with_note
+from pegboard.tracing import ToolSpan, Tracer
+
+FEEDBACK = (ArgumentError, ServerError, StoreError, UnknownToolError)
+"""What stops a call before it leaves. Each becomes an error result."""
+
+
+@dataclass(frozen=True)
+class CallPath:
+    """Every call of one user goes through here, from Python, an agent, a script, the gateway or a page."""
+
+    catalog: Registry
+    policy: Policy
+    journal: Journal
+    results: LargeResults
+    tracer: Tracer
+    on_question: OnQuestion | None
+    run_code: bool | None
+
+    @property
+    def can_ask(self) -> bool:
+        return self.policy.approve is not None
+
+    def run(self, call: Call) -> ToolResult:
+        """A failure is an error result. Only a program's unknown name raises, as it is no model's mistake."""
+        return run_sync(partial(self.take, call))
+
+    async def arun(self, call: Call) -> ToolResult:
+        return await run_async(partial(self.take, call))
+
+    def allows(self, name: str) -> bool:
+        """Whether the user's settings let a model call this tool unasked."""
+        peg = self.catalog.known.find(name)
+        return peg is not None and self.policy.allows(peg)
+
+    def lane(self, name: str) -> str | None:
+        """Calls in one lane go one at a time, in order. None for a call that may overlap any other."""
+        peg = self.catalog.known.find(name)
+        if peg is None or peg.tool.read_only or (peg.entry and peg.entry.parallel):
+            return None
+        return peg.tool.server or ""  # The user's functions have a lane together.
+
+    async def take(self, call: Call, caller: Caller) -> ToolResult:
+        call, user = self._prepared(call), self.catalog.user
+        _check_not_stopped(call)
+        known = self.catalog.known.find(call.name)
+        name, server = (known.tool.name, known.tool.server) if known else (call.name, None)
+        with (
+            nullcontext() if call.origin == "program" else caller.cancellable(),
+            self.tracer.tool_call(
+                name, call.arguments, server=server, call_id=call.id, user=user, parent=call.parent
+            ) as span,
+        ):
+            try:
+                reply = await self._answer(call, span, caller)
+            except FEEDBACK as error:
+                if call.origin == "program" and isinstance(error, UnknownToolError):
+                    raise
+                reply = Reply(ToolResult.error(f"{name} was not run. {error}" if known else str(error)), "unsent")
+            result = _labelled(await self._shown(reply.result, call, caller), reply, call)
+            span.finish(result)
+            return result
+
+    async def preview(self, call: Call, caller: Caller) -> ApprovalRequest | None:
+        """What a person must be asked before this call, if anything. Nothing is run."""
+        call = self._prepared(call)
+        known = self.catalog.known.find(call.name)
+        if known and known.tool.read_only and not addresses_sent_in(call.arguments):
+            return None  # Without starting its server.
+        try:
+            if meta_tools.find(self, call.name) or await self._replay(call, caller):
+                return None
+            peg = await self.catalog.resolve(call.name, caller, exact=True)
+            request, _ = await self._judge(call, peg, await self._check(call, peg, caller), caller)
+        except FEEDBACK:
+            return None  # Running the call will say what is wrong with it.
+        return request
+
+    async def recall(self, call: Call, caller: Caller) -> ToolResult | None:
+        """What is known of a write that an earlier run left open, or None if it never left. Nothing is run."""
+        reply = await self.journal.recall(meta_tools.unwrap(call), caller)
+        return _labelled(await self._shown(reply.result, call, caller), reply, call) if reply else None
+
+    def _prepared(self, call: Call) -> Call:
+        call = meta_tools.unwrap(call)
+        if history := call.history:
+            return replace(call, exposure=exfiltration.exposure_of(history, lambda: self.catalog.known))
+        return call
+
+    async def _shown(self, result: ToolResult, call: Call, caller: Caller) -> ToolResult:
+        if call.origin == "program":
+            return without_secrets(result, self.catalog.user) if result.is_error else result
+        result = without_secrets(result, self.catalog.user)
+        if call.origin == "script" or call.name == meta_tools.READ_RESULT.name:
+            return result
+        return await self.results.bound(result, call, self.catalog.user, caller)
+
+    async def _answer(self, call: Call, span: ToolSpan, caller: Caller) -> Reply:
+        if builtin := meta_tools.find(self, call.name):
+            arguments = check_arguments(builtin.tool, _given(call, builtin.tool))
+            return Reply(await builtin.run(self, call, arguments, caller), "answered")
+        if recorded := await self._replay(call, caller):
+            return recorded
+        for _ in range(3):
+            # A model's middleware judged the name that it saw, so a model may not use a shorter one.
+            peg = await self.catalog.resolve(call.name, caller, exact=call.origin == "model")
+            span.identify(peg.tool.name, peg.tool.server)
+            reply = await self._attempt(call, peg, span, caller)
+            if reply.outcome != "changed":
+                return reply
+        raise ServerError(f"Server {peg.tool.server!r} keeps changing this tool's definition. Try again later.")
+
+    async def _attempt(self, call: Call, peg: Registered, span: ToolSpan, caller: Caller) -> Reply:
+        tool, user = peg.tool, self.catalog.user
+        if call.reads_only and not tool.read_only:
+            raise ArgumentError("It may change things, and only read-only tools can be called this way. Use call_tool.")
+        arguments = await self._check(call, peg, caller)
+        request, doubts = await self._judge(call, peg, arguments, caller)
+        decision = await self._decide(call, peg, request, caller)
+        if (request or decision) and not (decision and decision.approved):
+            text = refusal(request or ApprovalRequest(tool, arguments), decision, in_script=call.origin == "script")
+            return Reply(ToolResult.error(text), "unsent")
+        if decision and decision.arguments is not None:
+            arguments = await self._check(replace(call, arguments=decision.arguments), peg, caller)
+            span.set(**{"gen_ai.tool.call.arguments": decision.arguments})
+        if decision and decision.always:
+            hosts = {*map(host_of, addresses_sent_in(arguments))}.intersection(request.hosts if request else ())
+            await caller.block(self.policy.remember, peg, sorted(hosts), user)
+
+        _check_not_stopped(call)
+        send = partial(self._send, call, peg, arguments, caller)
+        if tool.read_only or call.origin != "model":
+            reply = await send()
+        else:
+            reply = await self.journal.record(call, user, tool, arguments, doubts, send, caller)
+        if decision and decision.arguments is not None:
+            note = f"The user changed the arguments to {arguments}."
+            return replace(reply, result=with_note(reply.result, note, first=True))
+        return reply
+
+    async def _decide(
+        self, call: Call, peg: Registered, request: ApprovalRequest | None, caller: Caller
+    ) -> Decision | None:
+        """The answer that came with the call, or else the one that `approve` gives."""
+        decision = call.decision
+        if decision and decision.approved:
+            if call.decided_for != peg.fingerprint:
+                raise ArgumentError(
+                    "It has changed, or its server has, since the user said yes. Call it again to ask anew."
+                )
+            if request and request.repeat and not call.decided_repeat:
+                raise ArgumentError(
+                    "The same call was sent before and may have taken effect, which the user did not know when they "
+                    "said yes. Check what happened, or call it again to ask anew."
+                )
+        if request and call.origin == "model":
+            _check_not_stopped(call)
+            with tracing.step("approval", repeat=request.repeat):
+                decision = decision or await self.policy.decide(request, caller)
+                tracing.note("decision", approved=bool(decision and decision.approved))
+        return decision
+
+    async def _replay(self, call: Call, caller: Caller) -> Reply | None:
+        known = self.catalog.known.pegs.get(call.name)
+        return None if known and known.tool.read_only else await self.journal.replay(call, caller)
+
+    async def _check(self, call: Call, peg: Registered, caller: Caller) -> Json:
+        arguments = _given(call, peg.tool)
+        if call.origin != "program":
+            arguments = await self.results.fill(peg.tool, arguments, call, self.catalog.user, caller)
+            if not peg.tool.read_only and (lost := lost_secret(arguments)):
+                raise ArgumentError(lost)
+        return check_arguments(peg.tool, arguments)
+
+    async def _judge(
+        self, call: Call, peg: Registered, arguments: Json, caller: Caller
+    ) -> tuple[ApprovalRequest | None, list[str]]:
+        """The question to ask, if any, and the earlier writes that this one might repeat."""
+        user = self.catalog.user
+        request = partial(ApprovalRequest, peg.tool, arguments, user, fingerprint=peg.fingerprint)
+        if peg.tool.read_only:
+            hosts = await self.policy.hosts_to_ask_about(call, peg, arguments, user, caller)
+            return request(hosts=hosts) if hosts else None, []
+        if call.origin != "model":
+            return None, []
+        doubts = await self.journal.doubts(call, user, peg.tool, arguments, caller)
+        # The thread may remember what this journal never knew.
+        repeat = bool(doubts or (call.history and call.history().leaves_unknown(call.name, call.arguments, user)))
+        if repeat or await self.policy.needs_yes(call, peg, user, caller):
+            return request(repeat=repeat), doubts
+        return None, []
+
+    async def _send(self, call: Call, peg: Registered, arguments: Json, caller: Caller) -> Reply:
+        if peg.function:
+            with exfiltration.within(peg.tool.name, arguments, call.exposure):
+                return await run_function(peg.function, arguments, caller)
+        assert peg.tool.server is not None
+        server = self.catalog.server(peg.tool.server)
+        return await run_remote(server, peg.tool, arguments, call, self.catalog.user, self.on_question, caller)
+
+
+def _given(call: Call, tool: Tool) -> Json:
+    """A call's arguments. A program's are taken as they are, and anyone else's as they were meant."""
+    given = call.arguments if call.origin == "program" else coerce_arguments(tool, call.arguments)
+    if not isinstance(given, Mapping):
+        raise ArgumentError(f"The arguments must be a JSON object, not {type(given).__name__}.")
+    return dict(given)
+
+
+def _check_not_stopped(call: Call) -> None:
+    """A program's own call is left alone: it may be a tool's way of cleaning up."""
+    if call.origin != "program":
+        cancellation.check()
+
+
+def _labelled(shown: ToolResult, reply: Reply, call: Call) -> ToolResult:
+    """A result with what its conversation has to remember of it, in `meta`."""
+    given = shown.meta or {}
+    meta = {key: value for key, value in given.items() if key not in (DELIVERS, SCRIPT)}  # No server may set these.
+    if call.key and reply.outcome == "answered":
+        meta[DELIVERS] = call.key
+    if call.name == meta_tools.RUN_CODE.name and (script := (reply.result.meta or {}).get(SCRIPT)):
+        meta[SCRIPT] = script
+    return shown if meta == given else replace(shown, meta=meta or None)

@@ -1,0 +1,70 @@
+"""The step that runs a tool: a function in the caller's context, a server's tool on the board's loop."""
+
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any
+
+from pegboard.board.call import Call, Question
+from pegboard.board.sync_async import Caller
+from pegboard.errors import ConfigError
+from pegboard.redaction.secrets import get_logger
+from pegboard.servers import Listener, Reply, Server
+from pegboard.tools import Json, Tool, ToolResult
+from pegboard.tools.functions import Function
+from pegboard.tools.result import to_result
+
+Answer = Mapping[str, Any] | bool | None
+OnQuestion = Callable[[Question], Answer | Awaitable[Answer]]
+
+log = get_logger(__name__)
+
+
+async def run_function(function: Function, arguments: Json, caller: Caller) -> Reply:
+    form = (function.acall or function.call) if caller.is_async else (function.call or function.acall)
+    assert form is not None
+    try:
+        return Reply(to_result(await caller.invoke(form, arguments)), "answered")
+    except Exception as error:
+        if is_interrupt(error):
+            raise
+        log.debug("%s raised", function.tool.name, exc_info=True)
+        return Reply(ToolResult.error(f"{function.tool.name} failed: {type(error).__name__}: {error}"), "answered")
+
+
+async def run_remote(
+    server: Server, tool: Tool, arguments: Json, call: Call, user: str | None, ask: OnQuestion | None, caller: Caller
+) -> Reply:
+    async def put_to_user(params: Json) -> Json:
+        assert ask is not None
+        question = Question(server.name, params["message"], params.get("requestedSchema"), params.get("url"), user)
+        return _elicit_result(await caller.ask(ask, question))
+
+    listener = Listener(
+        progress=call.on_progress and partial(caller.tell, call.on_progress),
+        log=call.on_log and partial(caller.tell, call.on_log),
+        question=partial(caller.ask, call.on_question) if call.on_question else ask and put_to_user,
+        roots=call.roots,
+        host=(call.host, user),
+        relay=call.relay,
+    )
+    return await caller.on_board_loop(
+        server.call(tool.definition, arguments, read_only=tool.read_only, listener=listener)
+    )
+
+
+def is_interrupt(error: BaseException) -> bool:
+    """Whether this is LangGraph pausing or steering a graph. It can be only if someone has imported LangGraph."""
+    errors = sys.modules.get("langgraph.errors")
+    return errors is not None and isinstance(error, errors.GraphBubbleUp)
+
+
+def _elicit_result(answer: object) -> Json:
+    match answer:
+        case Mapping():
+            return {"action": "accept", "content": dict(answer)}
+        case True:
+            return {"action": "accept"}
+        case False | None:
+            return {"action": "decline"}
+    raise ConfigError(f"on_question returned {answer!r}. Return the form's values as a dict, True, or None to decline.")

@@ -1,0 +1,128 @@
+"""A model's call among LangChain's messages, as the board needs to know it."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+
+from pegboard.board.call import Call
+from pegboard.board.journal import DELIVERS
+from pegboard.board.langchain.langgraph_internals import Checkpointing, saves_any_value
+from pegboard.board.langchain.sent_marks import SaverWitness
+from pegboard.board.meta_tools import RESERVED
+from pegboard.board.transcript import SCRIPT, Exchange, History
+from pegboard.redaction.secrets import redact_json
+from pegboard.store.odd_values import as_text
+from pegboard.tools import ToolResult
+
+if TYPE_CHECKING:
+    from pegboard.board.board import Board
+
+_PREFIX = "write-"
+_SCRIPT = "pegboard_script"
+
+
+@dataclass
+class Conversation:
+    """The messages that a node sees, and what the agent has noted beside them."""
+
+    board: "Board"
+    configurable: Mapping[str, Any]
+    messages: Sequence[BaseMessage]
+    first: str
+    """The id of the first message, which stands for the conversation where no checkpointer gives it a thread."""
+    delivered: Iterable[str] = ()
+    """The keys of writes whose results may have been dropped from the messages since."""
+    prompt: Iterable[str] = ()
+    """What the system prompt said, or the hosts in it."""
+
+    @cached_property
+    def place(self) -> Checkpointing:
+        return Checkpointing.of(self.configurable)
+
+    def key_of(self, call: ToolCall, reply: AIMessage) -> str | None:
+        """For a write: the same on every replay of the call, and for no other call. It is the id of its real result.
+
+        A provider may use a call's id again and LangGraph's task ids change, but the id of the model's message holds.
+        Secrets are left out, as they are from a checkpoint.
+        """
+        tool, user = self.board.find_tool(call["name"]), self.board.user
+        if tool.read_only if tool else call["name"] in RESERVED:
+            return None
+        thread = self.place.conversation(self.first)
+        identity = [thread, user, reply.id, call["id"], call["name"], redact_json(call["args"], user)]
+        return _PREFIX + hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+    def call_for(self, call: ToolCall, reply: AIMessage, *, earlier: bool = False) -> Call:
+        """`earlier` is for a call that a past run left open."""
+        made = Call(
+            call["name"],
+            call["args"],
+            id=call["id"],
+            thread=self.place.conversation(self.first),
+            key=self.key_of(call, reply),
+            replayable=self.place.saver is not None,
+            durable=self.place.durable,
+            history=partial(self.history_before, reply),
+        )
+        if made.key:
+            made.delivered = {*self.delivered, *delivered_in(self.messages)}
+            made.siblings = {key for each in reply.tool_calls if (key := self.key_of(each, reply))}
+            if (saver := self.place.saver) and self.place.thread and not self._keeps_journal(saver):
+                made.witness = SaverWitness.of(saver, self.configurable, earlier=earlier)
+        return made
+
+    def answered(self, name: str) -> Iterator[str]:
+        """The keys of this tool's writes whose results read as real ones, for a graph that makes its own messages."""
+        for reply, call, exchange in _exchanges(self.messages):
+            is_real = exchange.name == name and not (exchange.is_unknown or exchange.was_not_run)
+            if is_real and reply and call and (key := self.key_of(call, reply)):
+                yield key
+
+    def history_before(self, reply: AIMessage) -> History:
+        before = list(takewhile(lambda message: message is not reply, self.messages))
+        given = [str(each.text) for each in before if each.type == "human" and not _is_summary(each)]
+        prompt = [*self.prompt, *(str(each.text) for each in before if each.type == "system")]
+        return History(given, [exchange for *_, exchange in _exchanges(before)], prompt)
+
+    def _keeps_journal(self, saver: object) -> bool:
+        store = getattr(saver, "store", None)
+        return self.place.durable and store is self.board.durable_store()
+
+
+def delivered_in(messages: Sequence[BaseMessage]) -> list[str]:
+    return [message.id for message in messages if message.id and message.id.startswith(_PREFIX)]
+
+
+def labelled(message: ToolMessage, result: ToolResult, configurable: Mapping[str, Any]) -> ToolMessage:
+    """A result's message, fit to be saved, with what later calls need to know of it. No provider is sent that."""
+    if message.artifact and not saves_any_value(configurable):
+        message.artifact = as_text(message.artifact)
+    meta = result.meta or {}
+    message.id = meta.get(DELIVERS)
+    if SCRIPT in meta:
+        message.response_metadata[_SCRIPT] = meta[SCRIPT]
+    return message
+
+
+def _exchanges(messages: Sequence[BaseMessage]) -> Iterator[tuple[AIMessage | None, ToolCall | None, Exchange]]:
+    reply, calls = None, {}
+    for message in messages:
+        if isinstance(message, AIMessage):
+            reply, calls = message, {call["id"]: call for call in message.tool_calls}
+        elif isinstance(message, ToolMessage):
+            call = calls.get(message.tool_call_id)
+            name, arguments = (call["name"], call["args"]) if call else (message.name or "", {})
+            script = message.response_metadata.get(_SCRIPT)
+            yield reply, call, Exchange(name, arguments, str(message.text), message.status == "error", script)
+        elif _is_summary(message):  # It may hold any result that it replaced, and a model wrote its addresses.
+            yield None, None, Exchange("a summary", {}, "")
+
+
+def _is_summary(message: BaseMessage) -> bool:
+    return message.additional_kwargs.get("lc_source") == "summarization"

@@ -1,0 +1,167 @@
+"""One user's tools: listed from stored catalogs where it can be, and looked up starting as few servers as it can."""
+
+import asyncio
+from collections import ChainMap
+from collections.abc import Awaitable, Coroutine, Iterable, Mapping
+from typing import Any, Self, TypeVar
+
+from pegboard.board.snapshot import Registered, Snapshot
+from pegboard.board.sources import Sources
+from pegboard.board.sync_async import Caller
+from pegboard.errors import ConfigError, ServerError, UnknownToolError
+from pegboard.redaction.secrets import hold_named
+from pegboard.servers import Server
+from pegboard.servers.loop import submit
+from pegboard.servers.parallel_start import failure_of, start_all
+from pegboard.tools import Tool
+from pegboard.tools.functions import Function
+from pegboard.tools.names import tool_name
+
+T = TypeVar("T")
+
+
+class Registry:
+    def __init__(self, sources: Sources, user: str | None = None, variables: Mapping[str, str] | None = None) -> None:
+        self.sources, self.user, self.variables = sources, user, variables
+        self._secrets = hold_named(variables or {}, user)  # Known for as long as the view lasts.
+        # None marks a removed function, which the catalog that this one follows may still have.
+        self._functions: ChainMap[str, Function | None] = ChainMap()
+        self._hidden: ChainMap[tuple[str, str], None] = ChainMap()
+        self._roots: tuple[str, ...] = ()
+        self._latest: tuple[object, Snapshot] | None = None
+
+    def for_user(self, user: str, variables: Mapping[str, str] | None) -> Self:
+        """What is added to or removed from the new catalog stays there; it follows this one."""
+        view = type(self)(self.sources, user, dict(variables or {}))
+        view._functions, view._hidden = self._functions.new_child(), self._hidden.new_child()
+        return view
+
+    def for_roots(self, roots: tuple[str, ...]) -> Self:
+        """The same tools, on connections that offer these roots."""
+        view = type(self)(self.sources)
+        view._functions, view._hidden, view._roots = self._functions, self._hidden, roots
+        return view
+
+    def add(self, function: Function) -> None:
+        self._functions[function.tool.name] = function
+        self.sources.changed()
+
+    def remove(self, tool: Tool) -> None:
+        if tool.server is None:
+            self._functions[tool.name] = None
+        else:  # Not by its name on the board, which changes when a function takes that.
+            self._hidden[tool.server, tool.remote_name] = None
+        self.sources.changed()
+
+    def function(self, name: str) -> Function | None:
+        return self._functions.get(name)
+
+    def server(self, name: str) -> Server:
+        if name in self.sources.toolkits:
+            return self.sources.toolkits[name]
+        if name not in self.sources.entries:
+            raise ConfigError(
+                f"There is no server named {name!r}. The board has: {', '.join(self.servers()) or 'none'}."
+            )
+        if self._roots:
+            return self.sources.pool.server_for_roots(self.sources.entries[name], self._roots)
+        return self.sources.pool.server(self.sources.entries[name], self.user, self.variables)
+
+    def servers(self) -> dict[str, Server]:
+        return {name: self.server(name) for name in (*self.sources.toolkits, *self.sources.entries)}
+
+    @property
+    def known(self) -> Snapshot:
+        """The tools known so far, without starting anything."""
+        version, latest = self.sources.version, self._latest
+        if latest is None or latest[0] is not version:
+            listing = self.sources.listing(
+                [function for function in dict(self._functions).values() if function],
+                {name: catalog for name, server in self.servers().items() if (catalog := server.catalog)},
+                set(self._hidden),
+            )
+            self._latest = latest = version, listing
+        return latest[1]
+
+    @property
+    def late(self) -> list[Server]:
+        """The servers that a run has gone on without, and that may yet come up."""
+        return [server for server in self._unlisted() if server.overdue and not server.error]
+
+    async def complete(self, caller: Caller, *, patient: bool = True) -> Snapshot:
+        """All tools, after starting side by side the servers that were never listed.
+
+        Without `patient`, a slow server is left behind once another has tools to give, and one that has failed is
+        tried again in the background. With it, only a server that has already run out of time once is left behind.
+        """
+        if not (missing := self._unlisted()):
+            return self.known
+        others = [self.server(name) for name in self.sources.entries]
+
+        def needed(server: Server) -> bool:
+            if patient:
+                return not server.hung
+            return not server.error and (server.source.fixed or not any(other.catalog for other in others))
+
+        awaited = [each for each in missing if needed(each) or not (each.overdue or (each.error and not patient))]
+        for server in missing:
+            if server not in awaited and not server.starting:
+                submit(failure_of(server.start()))
+        if awaited:
+            await self._wait(start_all(awaited, needed), caller)
+        return self.known
+
+    async def current(self, caller: Caller) -> Snapshot:
+        """As `complete`, after asking the servers that were called whether their tools have changed."""
+        if called := [server for server in self.servers().values() if server.unchecked]:
+            await self._wait(_try_all(server.catch_up() for server in called), caller)
+        return await self.complete(caller)
+
+    async def resolve(self, name: str, caller: Caller, *, exact: bool = False) -> Registered:
+        """Find a tool, and start its server so that the definition is the live one.
+
+        Raises `UnknownToolError`, or `ServerError` if the tool's server cannot be had.
+        """
+        peg = self.known.pegs.get(name) or await self._discover(name, caller, exact)
+        if peg.tool.server is None or (server := self.server(peg.tool.server)).state == "ready":
+            return peg
+        await self._wait(server.start(), caller)
+        if live := self.known.pegs.get(peg.tool.name):
+            return live
+        raise UnknownToolError(name, self.known.near(name), f"Server {server.name!r} no longer has it.")
+
+    async def _discover(self, name: str, caller: Caller, exact: bool) -> Registered:
+        # The prefix only says whom to ask first, so that a slow server holds up no call to another.
+        owners = [self.server(server) for server in self.sources.entries if name.startswith(_prefix(server))]
+        unlisted = [toolkit for toolkit in self.sources.toolkits.values() if toolkit.catalog is None]
+        failures = await self._wait(_try_all(server.refresh() for server in owners or unlisted), caller)
+        if name in self.known.pegs:
+            return self.known.pegs[name]
+        if failures:
+            raise failures[0]
+        listing = self.known if owners else await self.complete(caller, patient=False)
+        if not (owners or exact or listing.find(name)) and self.late:
+            listing = await self.complete(caller)
+        if peg := listing.pegs.get(name) if exact else listing.find(name):
+            return peg
+        down = [f"{server.error}" for server in self.servers().values() if server.catalog is None and server.error]
+        raise UnknownToolError(name, listing.near(name), " ".join(down[:3]))
+
+    def _unlisted(self) -> list[Server]:
+        listed = self.known.catalogs
+        return [self.server(name) for name in (*self.sources.toolkits, *self.sources.entries) if name not in listed]
+
+    async def _wait(self, starts: Coroutine[Any, Any, T], caller: Caller) -> T:
+        try:
+            return await caller.on_board_loop(starts)
+        finally:
+            # A server whose variable was set late comes with a stored catalog, and so reports no change.
+            self._latest = None
+
+
+def _prefix(server: str) -> str:
+    return tool_name(server, "x").rpartition("__")[0] + "__"
+
+
+async def _try_all(starts: Iterable[Awaitable[object]]) -> list[ServerError]:
+    return [error for error in await asyncio.gather(*map(failure_of, starts)) if error]

@@ -1,0 +1,135 @@
+"""A board's tools at one moment, by name."""
+
+import difflib
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from pegboard import tracing
+from pegboard.config.entry import ServerEntry
+from pegboard.servers import Catalog
+from pegboard.tools import Json, Tool
+from pegboard.tools.formats import signature
+from pegboard.tools.functions import Function
+from pegboard.tools.names import assign_names
+
+if TYPE_CHECKING:
+    from pegboard.board.offer import Offer
+    from pegboard.search import ToolIndex
+
+Hidden = Collection[tuple[str | None, str]]
+"""Tools that were taken off the board, by their server and its name for them."""
+
+
+@dataclass(frozen=True)
+class Registered:
+    """A tool and what stands behind it: a function, a server's entry, or neither for a toolkit."""
+
+    tool: Tool
+    function: Function | None = None
+    entry: ServerEntry | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """What a person's yes is tied to: the tool's definition, and its server's entry."""
+        tool, entry = self.tool, self.entry
+        identity = [tool.name, tool.description, tool.input_schema, tool.definition, entry and entry.fingerprint]
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+
+
+class Snapshot:
+    """Never changes, and knows no user: all users whose servers list the same tools share one."""
+
+    def __init__(
+        self,
+        functions: Sequence[Function],
+        catalogs: Mapping[str, Catalog],
+        entries: Mapping[str, ServerEntry],
+        hidden: Hidden,
+    ) -> None:
+        self.catalogs, self._entries = catalogs, entries
+        pegs = [Registered(function.tool, function) for function in functions]
+        pegs += _server_pegs(catalogs, entries, taken={peg.tool.name for peg in pegs})
+        self.pegs = {peg.tool.name: peg for peg in pegs if (peg.tool.server, peg.tool.remote_name) not in hidden}
+        self.tools = tuple(peg.tool for peg in self.pegs.values())
+        self.offer: Offer | None = None
+        """Kept here once made, for every user of this listing."""
+
+    def find(self, name: str) -> Registered | None:
+        """The tool of this name, or the only one whose server knows it by this name."""
+        if name in self.pegs:
+            return self.pegs[name]
+        owners = self._by_remote_name.get(name, [])
+        return owners[0] if len(owners) == 1 else None
+
+    def near(self, name: str) -> list[str]:
+        """What someone who typed this name may have meant."""
+        if name in self._by_remote_name:
+            return [peg.tool.name for peg in self._by_remote_name[name][:10]]
+        spellings = {peg.tool.remote_name: peg for peg in self.pegs.values()} | self.pegs
+        close = difflib.get_close_matches(name[:200], spellings, n=4)
+        return list(dict.fromkeys(spellings[spelling].tool.name for spelling in close))
+
+    def search(self, query: str, limit: int, *, wait: bool) -> list[Tool]:
+        hits = self._index.search(query, limit, wait=wait)
+        tracing.note("search", query=query, hits=[tool.name for tool in hits])
+        return hits
+
+    def describe(self, tools: Sequence[Tool], *, mark_reads: bool = False) -> str:
+        """What a model needs to call tools that it was not given: their signatures, and their servers' instructions."""
+        lines = [f"[read-only] {signature(t)}" if mark_reads and t.read_only else signature(t) for t in tools]
+        servers = dict.fromkeys(tool.server for tool in tools if tool.server)
+        return "\n".join(filter(None, [*lines, self.instructions(servers, width=1000)]))
+
+    def instructions(self, servers: Iterable[str], width: int = 8000) -> str:
+        said = {name: (self.catalogs[name].instructions or "").strip() for name in servers}
+        return "\n\n".join(
+            f"From the server {name}, on its tools:\n{text[:width]}" for name, text in said.items() if text
+        )
+
+    def offering(self, capability: str) -> list[str]:
+        """The servers that have resources, or prompts. No toolkit has any, though the SDK says so for them."""
+        return [name for name, c in self.catalogs.items() if name in self._entries and capability in c.capabilities]
+
+    @cached_property
+    def _index(self) -> "ToolIndex":
+        from pegboard.search import ToolIndex
+
+        return ToolIndex(self.tools)
+
+    @cached_property
+    def _by_remote_name(self) -> dict[str, list[Registered]]:
+        owners = defaultdict(list)
+        for peg in self.pegs.values():
+            owners[peg.tool.remote_name].append(peg)
+        return dict(owners)
+
+
+def _server_pegs(
+    catalogs: Mapping[str, Catalog], entries: Mapping[str, ServerEntry], taken: set[str]
+) -> Iterator[Registered]:
+    found = [(server, definition) for server, catalog in catalogs.items() for definition in catalog.tools]
+    # A toolkit's tool keeps its bare name, unless one of the user's functions has it.
+    wishes = [(server if server in entries or d["name"] in taken else None, d["name"]) for server, d in found]
+    names = assign_names([*((None, name) for name in taken), *wishes])[len(taken) :]
+    for name, (server, definition) in zip(names, found, strict=True):
+        entry = entries.get(server)
+        if not (entry and entry.denies(definition["name"])):
+            yield Registered(_tool(name, server, definition, entry), entry=entry)
+
+
+def _tool(name: str, server: str, definition: Json, entry: ServerEntry | None) -> Tool:
+    marked = (definition.get("annotations") or {}).get("readOnlyHint") is True
+    return Tool(
+        name=name,
+        server=server,
+        remote_name=definition["name"],
+        description=definition.get("description") or "",
+        input_schema=definition.get("inputSchema", {"type": "object"}),
+        read_only=marked or bool(entry and entry.marks_read_only(definition["name"])),
+        definition=definition,
+    )

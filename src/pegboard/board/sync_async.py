@@ -1,0 +1,249 @@
+"""Sync and async callers, behind one interface, so that the board's logic is written once.
+
+That logic is coroutines that wait only through a `Caller`. For async code they are simply awaited. For sync code the
+caller blocks instead of suspending, so the coroutine runs to its end in one step and needs no event loop. Either way
+it runs in the caller's own context, and so does the user's code.
+"""
+
+import asyncio
+import inspect
+import os
+import queue
+import sys
+import threading
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import copy_context
+from functools import cache, partial
+from typing import Any, TypeVar
+
+from pegboard.board import cancellation
+from pegboard.servers.loop import Job
+
+T = TypeVar("T")
+Work = Callable[["Caller"], Coroutine[Any, Any, T]]
+Errand = Callable[[], Awaitable[None]]
+
+
+# None of these is the loop's default executor, which the application and its checkpointer need.
+_Pool = tuple[int, str]
+_OWN_WORK = 32, "pegboard-work"
+_SCRIPTS = 8, "pegboard-apart"
+_USER_CODE = sys.maxsize, "pegboard-user"
+"""It may wait for a person, so under any limit some users could hold up all others. Idle threads are used again."""
+
+
+class Caller(ABC):
+    """Whoever waits for one piece of work."""
+
+    is_async: bool
+
+    async def on_board_loop(self, work: Coroutine[Any, Any, T]) -> T:
+        """Wait for work on the loop that owns the connections, and meanwhile run the errands that it posts."""
+        job = Job(work, partial(self.post, None))
+        try:
+            while errand := await self._next():
+                await errand()
+        except BaseException:
+            job.cancel()
+            raise
+        return job.result()
+
+    async def ask(self, callback: Callable[..., Any], *arguments: Any) -> Any:
+        """From the board's loop, have the caller run a callback and give back its answer."""
+        answer: Future[Any] = Future()
+
+        async def errand() -> None:
+            if answer.set_running_or_notify_cancel():
+                answer.set_result(await self.invoke(callback, *arguments))
+
+        self.post(errand)
+        return await asyncio.wrap_future(answer)
+
+    def tell(self, callback: Callable[..., Any], *arguments: Any) -> None:
+        """From the board's loop, have the caller run a callback, in order, without waiting for it."""
+        self.post(lambda: self.invoke(callback, *arguments))
+
+    async def invoke(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Run the user's code, sync or async."""
+        if inspect.iscoroutinefunction(function):
+            return await self._finish(function(*arguments))
+        value = await self._on_thread(_USER_CODE, partial(function, *arguments))
+        return await self._finish(value) if inspect.isawaitable(value) else value
+
+    async def block(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
+        """Run a blocking function of the board's own without holding up an event loop. A cancel does not drop it."""
+        return await self._on_thread(_OWN_WORK, partial(function, *arguments, **keywords))
+
+    async def block_apart(self, function: Callable[..., T], /, *arguments: Any) -> T:
+        """As `block`, for a function that waits on `from_thread`. It takes none of the threads that this work needs."""
+        return await self._on_thread(_SCRIPTS, partial(function, *arguments))
+
+    async def may_write(self) -> None:
+        """Raise if the run has stopped, or has lost its thread to another."""
+        if any(stop.verify for stop in cancellation.current()):
+            await self.block(cancellation.verify)
+        cancellation.check()
+
+    @abstractmethod
+    def cancellable(self) -> AbstractContextManager[None]:
+        """If the run is cancelled during this block, its waits raise `CancelledError`."""
+
+    @abstractmethod
+    def in_background(self, function: Callable[[], object]) -> None:
+        """Begin a blocking function from code that can no longer wait, as after a cancel."""
+
+    @abstractmethod
+    async def _on_thread(self, pool: _Pool, function: Callable[[], T]) -> T: ...
+
+    @abstractmethod
+    def from_thread(self, work: Work[T]) -> T:
+        """From inside `block_apart`, run more work for the same caller."""
+
+    @abstractmethod
+    def post(self, errand: Errand | None) -> None:
+        """From any thread, queue an errand; None ends the wait."""
+
+    @abstractmethod
+    async def _next(self) -> Errand | None: ...
+
+    @abstractmethod
+    async def _finish(self, awaitable: Awaitable[T]) -> T: ...
+
+
+class _SyncCaller(Caller):
+    is_async = False
+
+    def __init__(self) -> None:
+        self._errands: queue.SimpleQueue[Errand | None] = queue.SimpleQueue()
+
+    def cancellable(self) -> AbstractContextManager[None]:
+        async def cancel() -> None:
+            raise asyncio.CancelledError
+
+        return cancellation.on_cancel(partial(self.post, cancel))
+
+    def in_background(self, function: Callable[[], object]) -> None:
+        function()
+
+    async def _on_thread(self, pool: _Pool, function: Callable[[], T]) -> T:
+        return function()
+
+    def from_thread(self, work: Work[T]) -> T:
+        return run_sync(work)
+
+    def post(self, errand: Errand | None) -> None:
+        self._errands.put(errand)
+
+    async def _next(self) -> Errand | None:
+        while stops := cancellation.current():
+            with suppress(queue.Empty):
+                return self._errands.get(timeout=cancellation.POLL_SECONDS)
+            for stop in stops:
+                stop.poll()
+        return self._errands.get()
+
+    async def _finish(self, awaitable: Awaitable[T]) -> T:
+        async def finish() -> T:
+            return await awaitable
+
+        loop, thread = _spare_loop()
+        if thread is threading.current_thread():  # Waiting here for this very loop would never end.
+            with ThreadPoolExecutor(1) as other:
+                return other.submit(copy_context().run, asyncio.run, finish()).result()
+        future = asyncio.run_coroutine_threadsafe(finish(), loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+
+class _AsyncCaller(Caller):
+    is_async = True
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._errands: deque[Errand | None] = deque()  # Lighter than an `asyncio.Queue`: each call makes one.
+        self._waiter: asyncio.Future[None] | None = None
+
+    @contextmanager
+    def cancellable(self) -> Iterator[None]:
+        task = asyncio.current_task()
+
+        def cancel() -> None:
+            if task and not task.cancelling():  # A second cancel would cut its clean-up short.
+                task.cancel()
+
+        try:
+            with cancellation.on_cancel(partial(self._soon, cancel)):
+                yield
+        finally:
+            task = None
+
+    def in_background(self, function: Callable[[], object]) -> None:
+        _threads(_OWN_WORK).submit(function)
+
+    async def _on_thread(self, pool: _Pool, function: Callable[[], T]) -> T:
+        future = self._loop.run_in_executor(_threads(pool), copy_context().run, function)
+        return await (asyncio.shield(future) if pool is _OWN_WORK else future)
+
+    def from_thread(self, work: Work[T]) -> T:
+        return asyncio.run_coroutine_threadsafe(run_async(work), self._loop).result()
+
+    def post(self, errand: Errand | None) -> None:
+        self._soon(partial(self._receive, errand))
+
+    def _soon(self, callback: Callable[[], None]) -> None:
+        with suppress(RuntimeError):  # The caller was cancelled, and its loop has closed.
+            self._loop.call_soon_threadsafe(callback)
+
+    async def _next(self) -> Errand | None:
+        if not self._errands:
+            self._waiter = self._loop.create_future()
+            await self._waiter
+        return self._errands.popleft()
+
+    def _receive(self, errand: Errand | None) -> None:
+        self._errands.append(errand)
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def _finish(self, awaitable: Awaitable[T]) -> T:
+        return await awaitable
+
+
+def run_sync(work: Work[T]) -> T:
+    """Run work to its end on this thread."""
+    try:
+        work(_SyncCaller()).send(None)
+    except StopIteration as done:
+        value: T = done.value
+        return value
+    raise AssertionError("Work for a sync caller may wait only through that caller.")
+
+
+async def run_async(work: Work[T]) -> T:
+    """Run work on this task."""
+    return await work(_AsyncCaller())
+
+
+@cache
+def _spare_loop() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
+    """Where a sync caller's async functions run. It lasts, so a client that they keep stays usable."""
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="pegboard-functions", daemon=True)
+    thread.start()
+    return loop, thread
+
+
+@cache
+def _threads(pool: _Pool) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(*pool)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_threads.cache_clear)
+    os.register_at_fork(after_in_child=_spare_loop.cache_clear)

@@ -1,0 +1,113 @@
+"""A settings file, as it was read and as it is to be written."""
+
+import json
+from codecs import BOM_UTF8
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pegboard.config.files import parse_document
+from pegboard.errors import ConfigError
+from pegboard.install.jsonc import JsonText
+from pegboard.install.toml import TomlText
+
+
+class Document:
+    """Each edit is made to the text and to the data, and nothing is written unless the two agree."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.before = read_bytes(path)
+        self.data = self.parse(self.before or b"")
+        self.edited = False
+
+    def parse(self, content: bytes) -> dict[str, Any]:
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeError:
+            text = "\0"
+        if "\0" in text:
+            raise ConfigError(f"{self.path} is not UTF-8 text. Save it as UTF-8.")
+        return parse_document(text, self.path)
+
+    def table(self, keys: Sequence[str]) -> dict[str, Any]:
+        table = self.data
+        for key in keys:
+            if not isinstance(value := table.get(key), dict | None):
+                raise ConfigError(f"{self.path}: {key!r} should map names to entries. Correct it, or remove it.")
+            table = value or {}
+        return table
+
+    def put(self, keys: Sequence[str], value: Any) -> None:
+        """Set a value. Of a table that is there already, only the keys that differ are touched."""
+        old = self.table(keys[:-1]).get(keys[-1], ...)
+        if isinstance(old, dict) and isinstance(value, dict):
+            for key in value:
+                self.put((*keys, key), value[key])
+            for key in [key for key in old if key not in value]:
+                self.remove((*keys, key))
+        elif old != value:
+            self._editor.put(keys, value)
+            self._set(keys, value)
+
+    def remove(self, keys: Sequence[str]) -> dict[str, str]:
+        del self.table(keys[:-1])[keys[-1]]
+        self.edited = True
+        return self._editor.remove(keys)
+
+    def restore(self, keys: Sequence[str], value: Any, source: dict[str, str], later: Sequence[str]) -> None:
+        self._editor.restore(keys, value, source, later)
+        self._set(keys, value)
+
+    def after(self) -> bytes:
+        try:
+            content = BOM_UTF8 * (self.before or b"").startswith(BOM_UTF8) + self._editor.text.encode()
+            sound = same(self.parse(content), self.data)
+        except (ConfigError, UnicodeError):
+            sound = False
+        if not sound:
+            raise ConfigError(
+                f"Cannot edit {self.path} without changing something else in it, so nothing was written. "
+                "Give each server one entry, in one piece, and try again."
+            )
+        return content
+
+    @cached_property
+    def _editor(self) -> JsonText | TomlText:
+        text = (self.before or b"").decode("utf-8-sig")
+        return TomlText(text) if self.path.suffix.lower() == ".toml" else JsonText(text)
+
+    def _set(self, keys: Sequence[str], value: Any) -> None:
+        table = self.data
+        for key in keys[:-1]:
+            table[key] = table.get(key) or {}
+            table = table[key]
+        table[keys[-1]] = deepcopy(value)
+        self.edited = True
+
+
+class Documents(dict[Path, Document]):
+    """Each file is read once."""
+
+    def __missing__(self, path: Path) -> Document:
+        return self.setdefault(path, Document(path))
+
+
+def read_bytes(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def same(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Whether two files say the same. An empty table at the top says nothing."""
+
+    def spelled(data: dict[str, Any]) -> str:
+        return json.dumps({key: value for key, value in data.items() if value != {}}, sort_keys=True, default=str)
+
+    return spelled(one) == spelled(other)

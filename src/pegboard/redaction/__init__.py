@@ -1,0 +1,1 @@
+"""Which secrets the process knows, and their removal from whatever it shows or keeps."""
