@@ -97,7 +97,7 @@ class ToolkitSource(Source):
         self.shelf = CatalogCache(["toolkit", spec], stamp)
 
     async def open(self) -> "ServerTransport":
-        await load("link")
+        await load("transport")
         from pegboard.servers.transport import ServerTransport
 
         return ServerTransport(self.name, await asyncio.to_thread(_alone, self._build))
