@@ -23,6 +23,7 @@ from pegboard.gateway.http_connections import Connection
 from pegboard.gateway.server import Gateway
 from pegboard.gateway.signals import first_of, run_until_stopped
 from pegboard.redaction.secrets import remember
+from pegboard.servers.relay import enable_relay
 
 LAST_BYTES_SECONDS = 3
 # Longer than clients and proxies keep a quiet connection, so that none sends a call just as it closes.
@@ -49,6 +50,7 @@ class Address:
 
 def serve_http(board: Board, options: Options, address: Address, ready: Callable[[str], None]) -> None:
     """Serve until a signal comes. Raises `ConfigError`, before listening, if that would not be safe."""
+    enable_relay()
     token = _token()
     open_to_all = not (token or address.trust_platform)
     if open_to_all and not cycles.is_loopback(address.host):

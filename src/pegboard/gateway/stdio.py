@@ -15,6 +15,7 @@ from pegboard.board import Board
 from pegboard.gateway.board_view import Options
 from pegboard.gateway.server import Gateway
 from pegboard.gateway.signals import first_of, run_until_stopped
+from pegboard.servers.relay import enable_relay
 from pegboard.servers.request import MAX_MESSAGE_BYTES
 
 LAST_CALLS_SECONDS = 1.5
@@ -23,6 +24,7 @@ LAST_CALLS_SECONDS = 1.5
 
 def serve_stdio(board: Board, options: Options) -> None:
     """Serve until the input ends or a signal comes. From here on, whatever is printed goes to stderr."""
+    enable_relay()
     sys.stdout.flush()
     reading, writing = os.dup(0), os.dup(1)
     os.dup2(2, 1)
