@@ -22,7 +22,8 @@ from pathlib import Path
 from pegboard import Board
 from pegboard.toolkits import nyc
 from pegboard.toolkits.nyc import loading, server
-from pegboard.toolkits.nyc.ground import NycError, Point
+from pegboard.toolkits.nyc.errors import NycError
+from pegboard.toolkits.nyc.geometry import Point
 
 CALLS, STARTS = 2000, 7
 

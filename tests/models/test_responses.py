@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from pegboard import create_agent
 from pegboard.agent.models import load_model
-from pegboard.agent.models.kinds import wire_format
+from pegboard.agent.models.identity import wire_format
 from pegboard.errors import RateLimitError
 from support.asking import QUESTION, WAYS, adding_board, failure, invoked, streamed, two_calls
 from support.providers import Turn, fail, say

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pegboard.agent.models import load_model
-from pegboard.agent.models.chat_reply import ChatReply
+from pegboard.agent.models.chat_parser import ChatParser
 from pegboard.errors import ModelError
 from support.providers import Turn
 
@@ -116,7 +116,7 @@ def test_a_failure_after_some_words_is_no_answer(last, cause, provider):
 def test_text_survives_any_division_of_the_bytes(words, size):
     events = [*map(text, words), END]
     data = "".join(f"data: {json.dumps(event, ensure_ascii=False)}\n\n" for event in events).encode()
-    reply = ChatReply("openai:test")
+    reply = ChatParser("openai:test")
 
     for start in range(0, len(data), size):
         reply.feed(data[start : start + size])

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from pegboard.toolkits.nyc.addresses import parse_address
 from pegboard.toolkits.nyc.boroughs import Borough
-from pegboard.toolkits.nyc.ground import NycError, Point
+from pegboard.toolkits.nyc.errors import NycError
+from pegboard.toolkits.nyc.geometry import Point
 from pegboard.toolkits.nyc.lots import build_streets
 from support.nyc import MIDTOWN, moved
 

@@ -1,7 +1,7 @@
 import pytest
 
 from pegboard.toolkits.nyc import update
-from pegboard.toolkits.nyc.ground import Point
+from pegboard.toolkits.nyc.geometry import Point
 from support.nyc import MIDTOWN, lot, lots, moved, write_table
 
 CORNER = moved(MIDTOWN, east=150, north=25)

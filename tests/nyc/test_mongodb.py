@@ -14,7 +14,8 @@ from pymongo.errors import AutoReconnect
 
 from pegboard.toolkits import cache
 from pegboard.toolkits.nyc import loading, sources, update
-from pegboard.toolkits.nyc.ground import NycError, Point
+from pegboard.toolkits.nyc.errors import NycError
+from pegboard.toolkits.nyc.geometry import Point
 from pegboard.toolkits.nyc.reading import read_city
 from support import nyc
 from support.outside import free_port, listening, program, shared_data, wait_until

@@ -5,8 +5,9 @@ from contextlib import suppress
 import pytest
 
 from pegboard.toolkits.nyc import geocoders, loading, stations
+from pegboard.toolkits.nyc.errors import NycError
 from pegboard.toolkits.nyc.geocoding import geocode
-from pegboard.toolkits.nyc.ground import NycError, Point
+from pegboard.toolkits.nyc.geometry import Point
 from support.nyc import BOROUGH_NAMES, check_rows, load_real_city
 
 

@@ -9,7 +9,7 @@ from datetime import datetime
 import pytest
 
 from pegboard.toolkits.nyc import loading, sources, update
-from pegboard.toolkits.nyc.ground import NycError
+from pegboard.toolkits.nyc.errors import NycError
 from pegboard.toolkits.nyc.reading import read_city
 from support.nyc import MIDTOWN, lots, restroom, restrooms, write_table
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pegboard import Board, Tool
 from pegboard.search import ToolIndex
 from pegboard.search.bm25 import Bm25
-from pegboard.search.requests import clauses, gist
+from pegboard.search.queries import clauses, normalize_query
 from support.outside import shared_data
 from support.search import EVERYDAY, board_of, names
 
@@ -141,7 +141,10 @@ def test_threads_get_the_same_answer_from_a_cold_index():
 def test_values_give_way_to_their_kinds():
     request = r"Copy C:\Users\ann\a.pdf to ~/work/out and/or see https://example.com/a/b.html by 2027-01-02T10:00+01:00"
 
-    assert gist(request) == "Copy pdf file to directory and/or see url example.com/a/b.html by 2027-01-02T10:00+01:00"
+    assert (
+        normalize_query(request)
+        == "Copy pdf file to directory and/or see url example.com/a/b.html by 2027-01-02T10:00+01:00"
+    )
 
 
 def test_a_request_splits_where_it_asks_for_another_thing():

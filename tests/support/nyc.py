@@ -23,7 +23,7 @@ import shapely
 
 from pegboard.config.folders import data_folder, make_private
 from pegboard.toolkits.nyc import stations, update
-from pegboard.toolkits.nyc.ground import Point
+from pegboard.toolkits.nyc.geometry import Point
 from pegboard.toolkits.nyc.sources import column_name
 from support.outside import free_port, listening, program, shared_data, wait_until
 

@@ -21,27 +21,27 @@ def test_docs_needs_a_folder():
 
 
 def test_a_relative_folder_is_another_toolkit_from_another_place(tmp_path, monkeypatch):
-    before = toolkits.stamp("docs:notes"), toolkits.stamp("math")
+    before = toolkits.fingerprint("docs:notes"), toolkits.fingerprint("math")
     monkeypatch.chdir(tmp_path)
 
-    assert toolkits.fix("docs:notes") == f"docs:{tmp_path.resolve() / 'notes'}"
-    assert toolkits.stamp("docs:notes") != before[0]
-    assert toolkits.stamp("math") == before[1]
+    assert toolkits.absolute_spec("docs:notes") == f"docs:{tmp_path.resolve() / 'notes'}"
+    assert toolkits.fingerprint("docs:notes") != before[0]
+    assert toolkits.fingerprint("math") == before[1]
 
 
 def test_the_stamp_follows_the_source(tmp_path, monkeypatch):
     monkeypatch.setattr(toolkits, "__file__", str(tmp_path / "__init__.py"))
     (tmp_path / "weather").mkdir()
     (tmp_path / "weather" / "results.py").write_text("a = 1")
-    before = toolkits.stamp("weather")
+    before = toolkits.fingerprint("weather")
 
     (tmp_path / "weather" / "results.py").write_text("a = 12")
 
-    assert toolkits.stamp("weather") != before
+    assert toolkits.fingerprint("weather") != before
 
 
 def test_stamping_does_not_import_the_sdk():
-    code = "import sys; from pegboard import toolkits; toolkits.stamp('weather'); assert 'mcp' not in sys.modules"
+    code = "import sys; from pegboard import toolkits; toolkits.fingerprint('weather'); assert 'mcp' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

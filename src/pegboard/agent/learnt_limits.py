@@ -9,9 +9,16 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AnyMessage
 
 from pegboard.agent.models import context_window
-from pegboard.agent.models.failures import RefusedRequestError, TooLongError, explained
+from pegboard.agent.models.failures import RefusedRequestError, TooLongError, translated_errors
 from pegboard.agent.models.silence import SilenceError
-from pegboard.agent.models.wire import ABOUT_ONE_THREAD, Lessons, lesson_from, suspects, target_of, withhold_more
+from pegboard.agent.models.wire import (
+    THREAD_ADJUSTMENTS,
+    Adjustments,
+    adjustments_for,
+    suspect_messages,
+    target_of,
+    withhold_more,
+)
 from pegboard.agent.requests import messages_of
 from pegboard.agent.state import ThreadState
 from pegboard.agent.token_counts import media_in, size_of, size_of_tools
@@ -25,32 +32,34 @@ class Memory:
     """Lessons by model. An agent keeps them for its other threads, and a thread for the next process."""
 
     def __init__(self) -> None:
-        self._lessons: dict[str, Lessons] = {}
+        self._lessons: dict[str, Adjustments] = {}
 
-    def recall(self, model: BaseChatModel, thread: ThreadState) -> Lessons:
+    def recall(self, model: BaseChatModel, thread: ThreadState) -> Adjustments:
         if not (self._lessons or "lessons" in thread):
             return {}
         key = _key(model)
         return {**thread.get("lessons", {}).get(key, {}), **self._lessons.get(key, {})}
 
-    def keep(self, model: BaseChatModel, lessons: Lessons, thread: ThreadState) -> ThreadState:
+    def keep(self, model: BaseChatModel, lessons: Adjustments, thread: ThreadState) -> ThreadState:
         """The thread's notes with lessons that have led to an answer."""
         key, lessons = _key(model), lessons.copy()
         lessons.pop("window_for_now", None)
         self._lessons[key] = cast(
-            Lessons, {name: value for name, value in lessons.items() if name not in ABOUT_ONE_THREAD}
+            Adjustments, {name: value for name, value in lessons.items() if name not in THREAD_ADJUSTMENTS}
         )
         saved = thread.get("lessons", {})
         return thread if saved.get(key) == lessons else {**thread, "lessons": {**saved, key: lessons}}
 
 
-def learn(error: Exception, refused: ModelRequest[Any], history: Sequence[AnyMessage], known: Lessons) -> Lessons:
+def learn(
+    error: Exception, refused: ModelRequest[Any], history: Sequence[AnyMessage], known: Adjustments
+) -> Adjustments:
     """What the failure of a request teaches, if anything."""
     failure = _as_model_error(error, refused.model)
     if failure is None or isinstance(failure, RateLimitError | SilenceError):
         return {}
     if not isinstance(failure, TooLongError):
-        lesson = lesson_from(str(failure), history, known)
+        lesson = adjustments_for(str(failure), history, known)
         return lesson or (_guess(refused, history, known) if isinstance(failure, RefusedRequestError) else {})
     window = _real_window(failure, _size(refused))
     if not any(map(media_in, refused.messages)):
@@ -59,9 +68,9 @@ def learn(error: Exception, refused: ModelRequest[Any], history: Sequence[AnyMes
     return {"window_for_now": window, "window": failure.window} if failure.window else {"window_for_now": window}
 
 
-def _guess(refused: ModelRequest[Any], history: Sequence[AnyMessage], known: Lessons) -> Lessons:
+def _guess(refused: ModelRequest[Any], history: Sequence[AnyMessage], known: Adjustments) -> Adjustments:
     """For a thread that is refused twice running, with no reason that says what to mend. Else it would stay so."""
-    if "window_for_now" in known or not (groups := suspects(history)):
+    if "window_for_now" in known or not (groups := suspect_messages(history)):
         return {}
     if lesson := withhold_more(history, known):
         return lesson
@@ -79,7 +88,7 @@ def _size(request: ModelRequest[Any]) -> int:
 def _as_model_error(error: Exception, model: BaseChatModel) -> ModelError | None:
     """In LangChain's own agent, a failure arrives as the provider's SDK raised it."""
     try:
-        with explained(model):
+        with translated_errors(model):
             raise error
     except Exception as failure:
         return failure if isinstance(failure, ModelError) else None

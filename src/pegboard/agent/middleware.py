@@ -24,7 +24,7 @@ from langgraph.runtime import Runtime
 from pegboard.agent import approvals, model_spans
 from pegboard.agent.limits import Limits
 from pegboard.agent.messages import last_turn, since_question
-from pegboard.agent.models.failures import AsyncHandler, Handler
+from pegboard.agent.models.handlers import AsyncHandler, Handler
 from pegboard.agent.node_context import NodeContext
 from pegboard.agent.replies import unanswered
 from pegboard.agent.run_config import as_mapping, board_for

@@ -10,7 +10,7 @@ from langgraph.config import get_config
 from langsmith.run_trees import get_cached_client
 from langsmith.utils import tracing_is_enabled
 
-from pegboard.agent.models.kinds import provider_of
+from pegboard.agent.models.identity import provider_of
 from pegboard.redaction.secrets import redact_json
 from pegboard.tools import Json, ToolResult
 from pegboard.tracing import ModelSpan, Span, Tracer

@@ -14,8 +14,8 @@ from pegboard.agent import model_spans
 from pegboard.agent.limits import tokens_used
 from pegboard.agent.messages import last_turn, since_question, through_call_tool, with_notes
 from pegboard.agent.models import context_window, wire
+from pegboard.agent.models.chat_openai import with_lenient_tools
 from pegboard.agent.models.failures import TooLongError
-from pegboard.agent.models.middleware import with_lenient_tools
 from pegboard.agent.models.silence import SilenceError
 from pegboard.agent.models.supervision import asupervised, supervised
 from pegboard.agent.node_context import NodeContext
@@ -67,7 +67,7 @@ class RequestBuilder:
 
     given: ModelRequest[Any]
     scene: NodeContext
-    lessons: wire.Lessons
+    lessons: wire.Adjustments
     run_span: Span
     caller: Caller
     summary_request: ModelRequest[Any] | None = None

@@ -7,7 +7,7 @@ from langchain.agents.middleware.types import AgentState, PrivateStateAttr
 from langchain_core.messages import BaseMessage
 from typing_extensions import TypedDict
 
-from pegboard.agent.models.wire import Lessons, is_system
+from pegboard.agent.models.wire import Adjustments, is_system
 from pegboard.errors import ThreadError
 from pegboard.tools import Json
 
@@ -35,7 +35,7 @@ class ThreadState(TypedDict):
     delivered: list[str]
     """The keys of writes whose results the model has seen. They outlast middleware that drops old messages."""
     summary: Summary | None
-    lessons: NotRequired[dict[str, Lessons]]
+    lessons: NotRequired[dict[str, Adjustments]]
     """What providers' refusals have shown, by model."""
 
 

@@ -16,8 +16,8 @@ from pegboard.agent.learnt_limits import Memory, learn
 from pegboard.agent.limits import Limits, tokens_used
 from pegboard.agent.messages import last_turn
 from pegboard.agent.models import is_small, wire
-from pegboard.agent.models.failures import AsyncHandler, Handler
-from pegboard.agent.models.middleware import with_reasoning_fields
+from pegboard.agent.models.chat_openai import with_reasoning_fields
+from pegboard.agent.models.handlers import AsyncHandler, Handler
 from pegboard.agent.node_context import NodeContext
 from pegboard.agent.replies import ToolNames, failure, tidy, unanswered
 from pegboard.agent.runs import Run
@@ -117,7 +117,7 @@ class Steps:
             mistakes: list[ToolMessage] = []
             if reply.tool_calls or response.structured_response is None:
                 reply, mistakes = tidy(reply, names, scene.messages)
-            reply = wire.stamp(reply, builder.target, request.tools, requests.messages_of(request))
+            reply = wire.stamp_origin(reply, builder.target, request.tools, requests.messages_of(request))
             model_spans.finish_request(span, reply)
         if self._limits.max_run_tokens:
             scene.run["tokens"] += tokens_used(request.messages, reply)

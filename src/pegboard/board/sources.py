@@ -20,11 +20,11 @@ class Sources:
         """Replaced whenever anything that a listing is made of changes."""
         self.on_change: Callable[[], object] = lambda: None
         self.toolkits: dict[str, Server] = {}
-        for spec in dict.fromkeys(map(toolkits.fix, toolkit_specs)):
+        for spec in dict.fromkeys(map(toolkits.absolute_spec, toolkit_specs)):
             name = toolkits.name_of(spec)
             if name in entries or name in self.toolkits:
                 raise ConfigError(f"Two servers or toolkits are named {name!r}. Rename the server, or leave one out.")
-            self.toolkits[name] = self.pool.toolkit(spec, partial(toolkits.load, spec), toolkits.stamp(spec))
+            self.toolkits[name] = self.pool.toolkit(spec, partial(toolkits.load, spec), toolkits.fingerprint(spec))
         self._recent: deque[tuple[object, Snapshot]] = deque(maxlen=16)
 
     def changed(self) -> None:

@@ -42,7 +42,7 @@ def board_options(configs: Sequence[Path], servers: Sequence[str], specs: Sequen
     return [
         *(("--config", str(path.expanduser().absolute())) for path in configs),
         *(("--server", _fixed_server(text)) for text in servers),
-        *(("--toolkit", toolkits.fix(spec)) for spec in specs),
+        *(("--toolkit", toolkits.absolute_spec(spec)) for spec in specs),
     ]
 
 

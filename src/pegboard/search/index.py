@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pegboard.search.bm25 import Bm25, Fields
 from pegboard.search.embeddings import Embedded, Embeddings
 from pegboard.search.model import Floats
-from pegboard.search.requests import clauses, gist
+from pegboard.search.queries import clauses, normalize_query
 from pegboard.search.words import terms
 
 # Scores are in standard deviations from the mean of all documents, so that they can be added.
@@ -39,7 +39,7 @@ class Index:
 
     def rank(self, query: str, limit: int, *, wait_seconds: float, min_likeness: float = -1) -> list[int]:
         """The best documents, best first. One that shares no word with the query needs a cosine of `min_likeness`."""
-        query = gist(query)
+        query = normalize_query(query)
         if not query or limit < 1:
             return []
         by_words = self._word_index().scores(terms(query))

@@ -26,7 +26,7 @@ def name_of(spec: str) -> str:
     return name
 
 
-def fix(spec: str) -> str:
+def absolute_spec(spec: str) -> str:
     """Make the spec's folder absolute, so that it means the same from any working folder."""
     name, folder = name_of(spec), spec.partition(":")[2]
     return f"{name}:{Path(folder).expanduser().resolve()}" if folder else name
@@ -34,16 +34,16 @@ def fix(spec: str) -> str:
 
 def load(spec: str) -> "MCPServer":
     build = import_module(f"{__name__}.{name_of(spec)}").build
-    folder = fix(spec).partition(":")[2]
+    folder = absolute_spec(spec).partition(":")[2]
     server: MCPServer = build(Path(folder)) if folder else build()
     return server
 
 
-def stamp(spec: str) -> str:
+def fingerprint(spec: str) -> str:
     """A value that changes whenever the toolkit's tool list might, found without importing the toolkit."""
     here = Path(__file__).parent
     sources = [*here.glob("*.py"), *(here / name_of(spec)).glob("*.py")]
     if (sdk := find_spec("mcp")) and sdk.origin:  # The SDK writes the schemas.
         sources.append(Path(sdk.origin))
     versions = [(path.name, (stat := path.stat()).st_mtime_ns, stat.st_size) for path in sorted(sources)]
-    return f"{crc32(repr((fix(spec), versions)).encode()):08x}"
+    return f"{crc32(repr((absolute_spec(spec), versions)).encode()):08x}"

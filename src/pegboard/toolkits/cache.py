@@ -14,7 +14,7 @@ from cachetools import TLRUCache
 from pegboard.errors import MissingExtraError
 
 if TYPE_CHECKING:
-    from pegboard.toolkits.fleet_cache import FleetCache
+    from pegboard.toolkits.redis_cache import RedisCache
 
 T = TypeVar("T")
 
@@ -56,8 +56,8 @@ def _land(flight: tuple[asyncio.AbstractEventLoop, str]) -> None:
 
 async def _fill(key: str, seconds: float, fetch: Callable[[], Awaitable[Any]]) -> tuple[float, Any]:
     if url := os.environ.get("PEGBOARD_REDIS_URL", "").strip():
-        fleet = await _fleet_cache(url)
-        value, seconds = await fleet.get(key, seconds, fetch)
+        shared = await _redis_cache(url)
+        value, seconds = await shared.get(key, seconds, fetch)
     else:
         value = await fetch()
     entry = (time.monotonic() + seconds, value)
@@ -90,13 +90,13 @@ def per_loop(manage: Callable[..., AsyncIterator[T]]) -> Callable[..., Awaitable
 
 
 @per_loop
-async def _fleet_cache(url: str) -> AsyncIterator["FleetCache"]:
+async def _redis_cache(url: str) -> AsyncIterator["RedisCache"]:
     try:
-        module = await asyncio.to_thread(import_module, "pegboard.toolkits.fleet_cache")
+        module = await asyncio.to_thread(import_module, "pegboard.toolkits.redis_cache")
     except ModuleNotFoundError:
         raise MissingExtraError("PEGBOARD_REDIS_URL", "redis") from None
-    fleet = module.FleetCache(url)
+    shared = module.RedisCache(url)
     try:
-        yield fleet
+        yield shared
     finally:
-        await fleet.close()
+        await shared.close()

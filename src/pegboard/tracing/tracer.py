@@ -10,8 +10,8 @@ from pegboard.store.records import new_run_id
 from pegboard.tools.tool import Json
 from pegboard.tracing.collector import Collector
 from pegboard.tracing.content import new_messages, snapshot
-from pegboard.tracing.local import Local
 from pegboard.tracing.spans import ModelSpan, RunSpan, Span, ToolSpan, current, tool_attributes
+from pegboard.tracing.store_exporter import Local
 
 _IDLE_TOOL, _IDLE_MODEL = ToolSpan(), ModelSpan()
 

@@ -23,7 +23,8 @@ from pegboard.agent.local.engine import PREPARING
 from pegboard.agent.local.grammar import Reply, as_call, as_typed, grammar, parse
 from pegboard.agent.local.menu import Menu
 from pegboard.agent.local.model import LocalModel
-from pegboard.agent.models.failures import AsyncHandler, Handler, TooLongError
+from pegboard.agent.models.failures import TooLongError
+from pegboard.agent.models.handlers import AsyncHandler, Handler
 from pegboard.agent.models.traits import context_window
 from pegboard.agent.replies import was_cut_off
 from pegboard.agent.run_config import board_for

@@ -5,9 +5,9 @@ import re
 from langchain_core.messages import BaseMessage
 
 from pegboard.agent.models.chat_messages import to_wire
-from pegboard.agent.models.chat_reply import ChatReply
+from pegboard.agent.models.chat_parser import ChatParser
 from pegboard.agent.models.http_model import HttpModel
-from pegboard.agent.models.kinds import is_openai_host
+from pegboard.agent.models.identity import is_openai_host
 from pegboard.tools.tool import Json
 
 _NULL_CONTENT = "null content"
@@ -17,7 +17,7 @@ _REFUSES_NULL = re.compile(r"nonetype|'input': none|\bcontent\b[^{}\"]{0,40}\b(n
 class ChatCompletions(HttpModel):
     wire_format = "chat"
     path = "/chat/completions"
-    reply_class = ChatReply
+    reply_class = ChatParser
 
     def _body(self, messages: list[BaseMessage], options: Json, *, stream: bool) -> Json:
         # OpenAI's newer models refuse the old name, and many other servers know no other.

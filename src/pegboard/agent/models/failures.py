@@ -4,23 +4,19 @@ import json
 import os
 import re
 import traceback
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from langchain.agents.middleware.types import ModelRequest, ModelResponse
 from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
 from langchain_core.language_models import BaseChatModel
 
 from pegboard._text import visible
-from pegboard.agent.models.kinds import is_ours, name_given, name_of, provider_of, wire_format
+from pegboard.agent.models.identity import is_ours, name_given, name_of, provider_of, wire_format
 from pegboard.agent.models.silence import SilenceError
 from pegboard.errors import ModelError, PegboardError, RateLimitError, UnusableModelError
 from pegboard.redaction.secrets import redact
-
-Handler = Callable[[ModelRequest[Any]], ModelResponse[Any]]
-AsyncHandler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
 
 _URL_VARIABLES = {
     "openrouter": "OPENROUTER_API_BASE",
@@ -120,7 +116,7 @@ class _Said(NamedTuple):
 
 
 @contextmanager
-def explained(model: BaseChatModel) -> Iterator[None]:
+def translated_errors(model: BaseChatModel) -> Iterator[None]:
     """Raise a provider's failure as a `ModelError`. Any other exception passes."""
     try:
         yield

@@ -24,9 +24,9 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from pegboard.agent.models import silence
 from pegboard.agent.models.connections import Connections, timeout
-from pegboard.agent.models.failures import explained
-from pegboard.agent.models.kinds import WireFormat
-from pegboard.agent.models.reply import Reply
+from pegboard.agent.models.failures import translated_errors
+from pegboard.agent.models.identity import WireFormat
+from pegboard.agent.models.reply_parser import Reply
 from pegboard.agent.models.temperature import leave_out_temperature, refuses_temperature
 from pegboard.tools.tool import Json
 
@@ -147,7 +147,7 @@ class HttpModel(BaseChatModel):
         self, reply: Reply, messages: list[BaseMessage], stop: list[str] | None, options: Json, *, stream: bool
     ) -> Iterator[tuple[str, str]]:
         body = self._body(messages, self._options(stop, options), stream=stream)
-        with explained(self):
+        with translated_errors(self):
             while True:
                 try:
                     answer = self._client.post(stream_cls=openai.Stream[object], **self._request(body))
@@ -164,7 +164,7 @@ class HttpModel(BaseChatModel):
         self, reply: Reply, messages: list[BaseMessage], stop: list[str] | None, options: Json, *, stream: bool
     ) -> AsyncIterator[tuple[str, str]]:
         body = self._body(messages, self._options(stop, options), stream=stream)
-        with explained(self):
+        with translated_errors(self):
             while True:
                 try:
                     answer = await self._async_client.post(stream_cls=openai.AsyncStream[object], **self._request(body))

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from langchain_core.language_models import BaseChatModel
 
 from pegboard.agent.models import silence
-from pegboard.agent.models.access import take_key, take_url
 from pegboard.agent.models.failures import one_line
-from pegboard.agent.models.kinds import NAMED
+from pegboard.agent.models.identity import NAMED
+from pegboard.agent.models.keys_and_urls import take_key, take_url
 from pegboard.config.proxies import proxy_for
 from pegboard.errors import ConfigError, MissingExtraError, PegboardError
 from pegboard.tools.tool import Json

@@ -1,26 +1,21 @@
 """What a model needs between the board's middleware and itself."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from langchain.agents.factory import FALLBACK_MODELS_WITH_STRUCTURED_OUTPUT
 from langchain.agents.middleware.types import AgentMiddleware, ModelRequest, ModelResponse
-from langchain.agents.structured_output import AutoStrategy, ProviderStrategy
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
-from langchain_core.runnables.config import merge_configs
 from langchain_core.tools import BaseTool
 from pydantic import ValidationError
 
-from pegboard.agent.models.chat_messages import to_wire
-from pegboard.agent.models.failures import AsyncHandler, Handler, RejectedCallError
-from pegboard.agent.models.kinds import name_given, name_of, provider_of, wire_format
+from pegboard.agent.models.chat_openai import with_lenient_tools
+from pegboard.agent.models.failures import RejectedCallError
+from pegboard.agent.models.handlers import AsyncHandler, Handler
+from pegboard.agent.models.identity import name_given, provider_of, wire_format
 from pegboard.agent.models.supervision import asupervised, needs_supervision, supervised
-from pegboard.agent.models.wire import target_of
 from pegboard.tools.tool import Json
 
 if TYPE_CHECKING:
@@ -108,60 +103,6 @@ def _for_gemini(tool: BaseTool | Json) -> BaseTool | Json:
         return tool
     kept = {key: value for key, value in schema.items() if key not in ("additionalProperties", "$schema")}
     return {**tool, "function": {**tool["function"], "parameters": kept}}
-
-
-def with_reasoning_fields(request: ModelRequest[Any]) -> ModelRequest[Any]:
-    """Have `ChatOpenAI` and its subclasses, such as `ChatDeepSeek`, send the reasoning fields that they would drop.
-
-    Their SDK lets `extra_body` replace the messages. It is filled as the model starts, since later middleware may
-    change the messages, and is set on a copy of the model, since that middleware may choose another.
-    """
-    model, settings = request.model, request.model_settings
-    if not (hasattr(model, "root_client") and wire_format(model) == "chat"):
-        return request
-    origin = target_of(model).origin
-    if not any(origin in message.additional_kwargs.get("replay", ()) for message in request.messages):
-        return request
-    writer = _MessageWriter(origin)
-    extra = {**(settings.get("extra_body") or getattr(model, "extra_body", None) or {}), "messages": writer.messages}
-    callbacks = merge_configs({"callbacks": model.callbacks}, {"callbacks": [writer]})["callbacks"]
-    return request.override(
-        model=model.model_copy(update={"extra_body": extra, "callbacks": callbacks}),
-        model_settings={name: value for name, value in settings.items() if name != "extra_body"},
-    )
-
-
-class _MessageWriter(BaseCallbackHandler):
-    run_inline = raise_error = True
-
-    def __init__(self, origin: str) -> None:
-        self._origin = origin
-        self.messages: list[Json] = []
-
-    def on_chat_model_start(self, serialized: Json, messages: list[list[BaseMessage]], **_: Any) -> None:
-        self.messages[:] = [to_wire(message, self._origin) for message in messages[0]]
-
-
-def with_lenient_tools(request: ModelRequest[Any]) -> ModelRequest[Any]:
-    """Let `ChatOpenAI` give structured output beside tools whose schemas are not strict, as a server's seldom are.
-
-    Its SDK refuses them if it sees a `response_format`, though the API does not. LangChain parses the answer anyway.
-    """
-    model, strategy = request.model, request.response_format
-    if not (strategy and hasattr(model, "root_client") and wire_format(model) == "chat"):
-        return request
-    if isinstance(strategy, AutoStrategy) and _gives_structured_output(model):
-        strategy = ProviderStrategy(strategy.schema)
-    if not isinstance(strategy, ProviderStrategy):
-        return request
-    extra = request.model_settings.get("extra_body") or getattr(model, "extra_body", None) or {}
-    settings = {**request.model_settings, "response_format": None, "extra_body": extra | strategy.to_model_kwargs()}
-    return request.override(response_format=strategy, model_settings=settings)
-
-
-def _gives_structured_output(model: BaseChatModel) -> bool:
-    known = (re.search(pattern, name_of(model).lower()) for pattern in FALLBACK_MODELS_WITH_STRUCTURED_OUTPUT)
-    return bool((model.profile or {}).get("structured_output")) or any(known)
 
 
 def _with_plain_text(response: ModelResponse[Any], request: ModelRequest[Any]) -> ModelResponse[Any]:

@@ -3,7 +3,7 @@
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from pegboard.agent.models.http_model import HttpModel
-from pegboard.agent.models.reply import Reply
+from pegboard.agent.models.reply_parser import Reply
 from pegboard.errors import ModelError
 from pegboard.tools.tool import Json
 

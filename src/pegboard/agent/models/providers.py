@@ -15,8 +15,8 @@ from pydantic import SecretStr, ValidationError
 from pegboard._text import closest
 from pegboard.agent.imports import lightly
 from pegboard.agent.models import integrations, silence
-from pegboard.agent.models.access import take_key, take_ollama_url, take_url
-from pegboard.agent.models.kinds import is_openai_host
+from pegboard.agent.models.identity import is_openai_host
+from pegboard.agent.models.keys_and_urls import take_key, take_ollama_url, take_url
 from pegboard.agent.models.temperature import leave_out_temperature
 from pegboard.config import dotenv, settings
 from pegboard.errors import ConfigError

@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert
 
 from pegboard.agent.models.failures import Refusal
 from pegboard.agent.models.http_model import HttpModel
-from pegboard.agent.models.reply import Reply, as_json
+from pegboard.agent.models.reply_parser import Reply, as_json
 from pegboard.tools.tool import Json
 
 _TEXT = ("response.output_text.delta", "response.refusal.delta")

@@ -13,8 +13,8 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.tracers.context import register_configure_hook
 
 from pegboard.agent.models import silence
-from pegboard.agent.models.failures import explained
-from pegboard.agent.models.kinds import is_ours, name_given, name_of, provider_of
+from pegboard.agent.models.failures import translated_errors
+from pegboard.agent.models.identity import is_ours, name_given, name_of, provider_of
 from pegboard.agent.models.temperature import leave_out_temperature, refuses_temperature
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ def supervised(model: BaseChatModel, ask: Callable[[], T]) -> T:
             return ask()
         return ask()
 
-    with _listening(), explained(model):
+    with _listening(), translated_errors(model):
         return _wait_for(model).run(ask_again_if_refused)
 
 
@@ -60,7 +60,7 @@ async def asupervised(model: BaseChatModel, ask: Callable[[], Awaitable[T]]) -> 
             return await _on_this_loop(ask)
         return await _on_this_loop(ask)
 
-    with _listening(), explained(model):
+    with _listening(), translated_errors(model):
         return await _wait_for(model).arun(ask_again_if_refused)
 
 

@@ -2,7 +2,7 @@
 
 from langchain_core.language_models import BaseChatModel
 
-from pegboard.agent.models.kinds import provider_of
+from pegboard.agent.models.identity import provider_of
 from pegboard.agent.models.providers import chosen_window
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pegboard.toolkits.nyc.boroughs import BOROUGHS, NEIGHBOURHOODS, Borough, boroughs_of_zip
-from pegboard.toolkits.nyc.ground import NycError
+from pegboard.toolkits.nyc.errors import NycError
 from pegboard.toolkits.nyc.spoken import STREET_WORD, house_in_digits, in_digits
 from pegboard.toolkits.nyc.streets import (
     completions,

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from pegboard.toolkits.nyc.addresses import Address
 from pegboard.toolkits.nyc.boroughs import Borough
-from pegboard.toolkits.nyc.ground import NycError, Point
+from pegboard.toolkits.nyc.errors import NycError
+from pegboard.toolkits.nyc.geometry import Point
 from pegboard.toolkits.nyc.numbering import BLOCK_METRES
 from pegboard.toolkits.nyc.results import Match
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from pegboard.toolkits.nyc.ground import Point
+from pegboard.toolkits.nyc.geometry import Point
 from pegboard.toolkits.nyc.numbering import LOT, Street
 
 if TYPE_CHECKING:

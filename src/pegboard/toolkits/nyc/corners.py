@@ -4,7 +4,7 @@ import cmath
 from math import inf
 from statistics import fmean
 
-from pegboard.toolkits.nyc.ground import Point
+from pegboard.toolkits.nyc.geometry import Point
 from pegboard.toolkits.nyc.numbering import BLOCK_METRES, Street, unpack
 
 REACH_METRES = 120

@@ -6,7 +6,7 @@ from typing import Any
 from pegboard.toolkits.nyc.addresses import Address, corner_keys, possible_keys, split_corner, split_house, street_key
 from pegboard.toolkits.nyc.boroughs import BOROUGHS, Borough, boroughs_of_zip
 from pegboard.toolkits.nyc.candidates import CORNER, Candidate
-from pegboard.toolkits.nyc.ground import Point, near_the_city
+from pegboard.toolkits.nyc.geometry import Point, near_the_city
 from pegboard.toolkits.nyc.results import Match
 from pegboard.toolkits.nyc.streets import is_street, key_of, plain, title
 from pegboard.toolkits.services import Service, ServiceError, get_json, setting

@@ -8,7 +8,8 @@ from pegboard.toolkits.nyc.addresses import Address, House, corner_keys, parse_a
 from pegboard.toolkits.nyc.candidates import CORNER, Candidate, choices, only
 from pegboard.toolkits.nyc.city import City
 from pegboard.toolkits.nyc.corners import crossing, may_cross
-from pegboard.toolkits.nyc.ground import NycError, checked_point
+from pegboard.toolkits.nyc.errors import NycError
+from pegboard.toolkits.nyc.geometry import checked_point
 from pegboard.toolkits.nyc.numbering import Street
 from pegboard.toolkits.nyc.results import Place
 from pegboard.toolkits.nyc.streets import is_numbered, key_of

@@ -6,7 +6,7 @@ from pathlib import Path
 from pegboard.config.folders import data_folder
 from pegboard.errors import MissingExtraError
 from pegboard.toolkits.nyc.city import City, CityStore
-from pegboard.toolkits.nyc.ground import NycError
+from pegboard.toolkits.nyc.errors import NycError
 from pegboard.toolkits.nyc.local import LocalStore
 from pegboard.toolkits.nyc.sources import Folder, Portal, Progress
 from pegboard.toolkits.services import setting

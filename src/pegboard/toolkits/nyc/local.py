@@ -15,7 +15,8 @@ from zipfile import BadZipFile, ZipFile
 from pegboard.config.folders import make_private
 from pegboard.toolkits.nyc.boroughs import Borough
 from pegboard.toolkits.nyc.city import SHORE_METRES, CityData, Coverage, Restroom
-from pegboard.toolkits.nyc.ground import LONGITUDE_SCALE, METRES_PER_DEGREE, NycError, Point
+from pegboard.toolkits.nyc.errors import NycError
+from pegboard.toolkits.nyc.geometry import LONGITUDE_SCALE, METRES_PER_DEGREE, Point
 from pegboard.toolkits.nyc.numbering import Street
 
 _DAMAGED = (BadZipFile, KeyError, ValueError, EOFError)

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from pegboard.toolkits.nyc.addresses import possible_keys, split_house, street_key
 from pegboard.toolkits.nyc.boroughs import Borough
-from pegboard.toolkits.nyc.ground import Point
+from pegboard.toolkits.nyc.geometry import Point
 from pegboard.toolkits.nyc.numbering import Lot, Street, find_odd_side, pack, unpack
 from pegboard.toolkits.nyc.streets import key_of, plain, title
 

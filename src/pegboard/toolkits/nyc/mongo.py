@@ -23,7 +23,8 @@ from pegboard.errors import ConfigError
 from pegboard.toolkits.cache import cached
 from pegboard.toolkits.nyc.boroughs import Borough
 from pegboard.toolkits.nyc.city import SHORE_METRES, CityData, Coverage, Restroom
-from pegboard.toolkits.nyc.ground import NycError, Point
+from pegboard.toolkits.nyc.errors import NycError
+from pegboard.toolkits.nyc.geometry import Point
 from pegboard.toolkits.nyc.numbering import Street
 
 T = TypeVar("T")

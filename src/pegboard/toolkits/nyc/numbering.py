@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from pegboard.toolkits.nyc.boroughs import Borough
-from pegboard.toolkits.nyc.ground import Point
+from pegboard.toolkits.nyc.geometry import Point
 from pegboard.toolkits.nyc.results import Match
 
 BLOCK_METRES = 250

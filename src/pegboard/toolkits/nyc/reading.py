@@ -10,7 +10,8 @@ import shapely
 from pegboard.toolkits.nyc import stations
 from pegboard.toolkits.nyc.boroughs import BOROUGHS, Borough
 from pegboard.toolkits.nyc.city import CityData, Restroom
-from pegboard.toolkits.nyc.ground import NycError, Point, near_the_city
+from pegboard.toolkits.nyc.errors import NycError
+from pegboard.toolkits.nyc.geometry import Point, near_the_city
 from pegboard.toolkits.nyc.lots import build_streets
 from pegboard.toolkits.nyc.sources import LOTS, PRECINCTS, RESTROOMS, DataSet, Folder, Portal, Row, column_name
 from pegboard.toolkits.nyc.streets import key_of

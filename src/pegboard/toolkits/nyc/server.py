@@ -12,8 +12,9 @@ from pydantic import Field
 from pegboard.toolkits.nyc import loading, stations
 from pegboard.toolkits.nyc.addresses import parse_address
 from pegboard.toolkits.nyc.city import City, Coverage, Restroom
+from pegboard.toolkits.nyc.errors import NycError
 from pegboard.toolkits.nyc.geocoding import geocode
-from pegboard.toolkits.nyc.ground import NycError, Point, checked_point
+from pegboard.toolkits.nyc.geometry import Point, checked_point
 from pegboard.toolkits.nyc.hours import is_open
 from pegboard.toolkits.nyc.results import (
     ClosestRestroom,

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from pegboard.toolkits import services
-from pegboard.toolkits.nyc.ground import NycError
+from pegboard.toolkits.nyc.errors import NycError
 from pegboard.toolkits.services import Service, ServiceError, setting
 
 Progress = Callable[[str, int, int | None], None]

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from pegboard._text import shorten
 from pegboard.toolkits.nyc.boroughs import Borough
-from pegboard.toolkits.nyc.ground import NycError, Point
+from pegboard.toolkits.nyc.errors import NycError
+from pegboard.toolkits.nyc.geometry import Point
 from pegboard.toolkits.nyc.results import Station
 from pegboard.toolkits.nyc.streets import key_of
 

@@ -3,21 +3,21 @@
 from pegboard.agent.models.wire.content import is_media, is_system
 from pegboard.agent.models.wire.formats import repair
 from pegboard.agent.models.wire.images import has_images
-from pegboard.agent.models.wire.reasoning import stamp
-from pegboard.agent.models.wire.refusals import lesson_from, suspects, withhold_more, without_refused
-from pegboard.agent.models.wire.target import ABOUT_ONE_THREAD, Lessons, Target, target_of
+from pegboard.agent.models.wire.reasoning import stamp_origin
+from pegboard.agent.models.wire.refusals import adjustments_for, suspect_messages, withhold_more, without_refused
+from pegboard.agent.models.wire.target import THREAD_ADJUSTMENTS, Adjustments, Target, target_of
 
 __all__ = [
-    "ABOUT_ONE_THREAD",
-    "Lessons",
+    "THREAD_ADJUSTMENTS",
+    "Adjustments",
     "Target",
+    "adjustments_for",
     "has_images",
     "is_media",
     "is_system",
-    "lesson_from",
     "repair",
-    "stamp",
-    "suspects",
+    "stamp_origin",
+    "suspect_messages",
     "target_of",
     "withhold_more",
     "without_refused",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from langchain_core.messages import AnyMessage
 
-from pegboard.agent.models.kinds import WireFormat
+from pegboard.agent.models.identity import WireFormat
 from pegboard.agent.models.wire import calls, content, images, reasoning, roles
 from pegboard.agent.models.wire.images import MEGABYTE, ImageLimits
 from pegboard.agent.models.wire.refusals import without_refused

@@ -27,7 +27,7 @@ _GEMINI_SIGNATURES = "__gemini_function_call_thought_signatures__"
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
-def stamp(reply: AIMessage, target: Target, tools: Tools, sent: Iterable[AnyMessage]) -> AIMessage:
+def stamp_origin(reply: AIMessage, target: Target, tools: Tools, sent: Iterable[AnyMessage]) -> AIMessage:
     """The reply as it is to be stored. `sent` is the request that it answers, with the system message."""
     if target.format is None or not (reply.tool_calls or _has_native_parts(reply)):
         return reply

@@ -7,7 +7,7 @@ from itertools import takewhile
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from pegboard.agent.models.wire.content import blocks_of, changed, compact, is_media, is_system, text_block
-from pegboard.agent.models.wire.target import Lessons, Target
+from pegboard.agent.models.wire.target import Adjustments, Target
 
 _IMAGE_COUNT = re.compile(
     r"(?:at most|up to|more than|maximum of) (\d+) image|too many images\D*\d+ > (\d+)|maximum allowed of (\d+)"
@@ -39,7 +39,7 @@ _NO_MEDIA = "[A file or image is left out: the provider refused a request that h
 _WITHHELD = "[This is left out: the provider refused a request that held it.]"
 
 
-def lesson_from(refusal: str, history: Sequence[AnyMessage], known: Lessons) -> Lessons:
+def adjustments_for(refusal: str, history: Sequence[AnyMessage], known: Adjustments) -> Adjustments:
     """What to do differently, or nothing if the refusal is not about the form of the history."""
     said = refusal.lower()
     if "image" in said and (count := _IMAGE_COUNT.search(said)):
@@ -63,7 +63,7 @@ def lesson_from(refusal: str, history: Sequence[AnyMessage], known: Lessons) -> 
     return _content_to_leave_out(said, history, known)
 
 
-def suspects(history: Sequence[AnyMessage]) -> list[list[str]]:
+def suspect_messages(history: Sequence[AnyMessage]) -> list[list[str]]:
     """The ids of what may have spoilt a thread whose last request failed, likeliest first. Never the new question's.
 
     They are all that the model has not answered, and then its last reply. What came before that was accepted once.
@@ -76,10 +76,10 @@ def suspects(history: Sequence[AnyMessage]) -> list[list[str]]:
     return [[each.id for each in group if each.id] for group in (unanswered, reply)] if unanswered else []
 
 
-def withhold_more(history: Sequence[AnyMessage], known: Lessons) -> Lessons:
+def withhold_more(history: Sequence[AnyMessage], known: Adjustments) -> Adjustments:
     """The next of the suspects to leave out, if any is left."""
     withheld = set(known.get("withheld", []))
-    ids = next((group for group in suspects(history) if not withheld.issuperset(group)), None)
+    ids = next((group for group in suspect_messages(history) if not withheld.issuperset(group)), None)
     return {"withheld": sorted({*withheld, *ids})} if ids else {}
 
 
@@ -99,7 +99,7 @@ def without_refused(messages: Iterable[AnyMessage], target: Target) -> list[AnyM
     return result
 
 
-def _content_to_leave_out(said: str, history: Sequence[AnyMessage], known: Lessons) -> Lessons:
+def _content_to_leave_out(said: str, history: Sequence[AnyMessage], known: Adjustments) -> Adjustments:
     """Never the newest question's: if that is what was refused, the user needs to hear it."""
     asked = next((index for index in reversed(range(len(history))) if isinstance(history[index], HumanMessage)), 0)
     if _FILTERED.search(said):

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from langchain_core.language_models import BaseChatModel
 from typing_extensions import TypedDict
 
-from pegboard.agent.models.kinds import WireFormat, name_of, provider_of, wire_format
+from pegboard.agent.models.identity import WireFormat, name_of, provider_of, wire_format
 
 _MISTRAL = re.compile(r"(mis|mix|minis|magis|devs|codes|pix|vox)tral")
 _KEEPS_REASONING = re.compile(r"deepseek|kimi|moonshot")
@@ -16,7 +16,7 @@ _KEEPS_REASONING = re.compile(r"deepseek|kimi|moonshot")
 _SEES = re.compile(r"claude|gemini|gpt-(4o|4\.1|[5-9])|gemma-?[3-9]|llama-?4|pixtral|llava|vision|(\b|\d)vl\b")
 
 
-class Lessons(TypedDict, total=False):
+class Adjustments(TypedDict, total=False):
     """What a service's refusals have shown. One address can hide any server, so its name does not tell."""
 
     window: int
@@ -38,7 +38,7 @@ class Lessons(TypedDict, total=False):
     """The ids of messages that the provider refused, as its filter or firewall may."""
 
 
-ABOUT_ONE_THREAD = {"reasoning_after", "without_media", "withheld"}
+THREAD_ADJUSTMENTS = {"reasoning_after", "without_media", "withheld"}
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Target:
         return bool(re.search(r"anthropic|claude", f"{self.format} {self.origin}")) and not self.needs_reasoning
 
 
-def target_of(model: BaseChatModel, lessons: Lessons | None = None) -> Target:
+def target_of(model: BaseChatModel, lessons: Adjustments | None = None) -> Target:
     lessons, format, provider = lessons or {}, wire_format(model), provider_of(model)
     name = name_of(model)
     address = str(getattr(model, "base_url", None) or getattr(model, "openai_api_base", None) or "")

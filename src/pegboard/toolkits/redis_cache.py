@@ -15,14 +15,14 @@ from redis.exceptions import RedisError
 from pegboard.errors import ConfigError
 from pegboard.redaction.secrets import get_logger
 
-PATIENCE_SECONDS = 0.2
+TIMEOUT_SECONDS = 0.2
 RECHECK_SECONDS = 5.0
 CLAIM_SECONDS = 3.0
 
 log = get_logger(__name__)
 
 
-class FleetCache:
+class RedisCache:
     def __init__(self, url: str) -> None:
         try:
             self._redis = Redis.from_url(url, retry=Retry(NoBackoff(), 1))
@@ -69,7 +69,7 @@ class FleetCache:
         for command in commands:
             pipeline.execute_command(*command)
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 return await pipeline.execute()
         except (RedisError, OSError) as error:
             if not self._recovery:
@@ -83,7 +83,7 @@ class FleetCache:
                 async with asyncio.timeout(RECHECK_SECONDS):
                     # A write, since a Redis that is full or read-only still answers PING.
                     await self._redis.set("pegboard:probe", 1, px=1)
-                async with asyncio.timeout(PATIENCE_SECONDS):
+                async with asyncio.timeout(TIMEOUT_SECONDS):
                     await self._redis.get("pegboard:probe")
                 self._recovery = None
             except (RedisError, OSError):

@@ -3,13 +3,13 @@
 from langchain_core.messages import AIMessage
 
 from pegboard.agent.models.failures import Refusal
-from pegboard.agent.models.reply import Call, Reply
+from pegboard.agent.models.reply_parser import Call, Reply
 from pegboard.tools.tool import Json
 
 _REASONING = ("reasoning_content", "reasoning")
 
 
-class ChatReply(Reply):
+class ChatParser(Reply):
     def __init__(self, origin: str) -> None:
         super().__init__(origin)
         self._by_index: dict[object, Call] = {}

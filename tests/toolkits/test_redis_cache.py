@@ -6,7 +6,7 @@ import anyio
 import pytest
 from redis import Redis
 
-from pegboard.toolkits import cache, fleet_cache
+from pegboard.toolkits import cache, redis_cache
 from support.redis import RedisServer
 from support.weather import KEY
 
@@ -15,17 +15,17 @@ pytestmark = pytest.mark.anyio
 PASSWORD = "redis-password-81c4"
 REPLICA = """
 import asyncio
-from pegboard.toolkits import fleet_cache, weather
+from pegboard.toolkits import redis_cache, weather
 
-fleet_cache.PATIENCE_SECONDS = 30
+redis_cache.TIMEOUT_SECONDS = 30
 print(asyncio.run(weather.get_weather("Paris")).as_text())
 """
 
 
 @pytest.fixture
 def redis(monkeypatch):
-    monkeypatch.setattr(fleet_cache, "PATIENCE_SECONDS", 30)  # The machine may be busy.
-    monkeypatch.setattr(fleet_cache, "RECHECK_SECONDS", 0.2)
+    monkeypatch.setattr(redis_cache, "TIMEOUT_SECONDS", 30)  # The machine may be busy.
+    monkeypatch.setattr(redis_cache, "RECHECK_SECONDS", 0.2)
     with RedisServer(PASSWORD) as server:
         monkeypatch.setenv("PEGBOARD_REDIS_URL", server.url)
         yield server
@@ -50,8 +50,8 @@ async def test_another_replica_spends_no_quota_and_redis_holds_no_key(weather, s
 
 
 async def test_replicas_that_miss_at_once_make_one_request(redis, monkeypatch):
-    monkeypatch.setattr(fleet_cache, "CLAIM_SECONDS", 60)
-    replicas, fetches = [fleet_cache.FleetCache(redis.url) for _ in range(5)], []
+    monkeypatch.setattr(redis_cache, "CLAIM_SECONDS", 60)
+    replicas, fetches = [redis_cache.RedisCache(redis.url) for _ in range(5)], []
 
     async def fetch():
         fetches.append(1)
@@ -67,10 +67,10 @@ async def test_replicas_that_miss_at_once_make_one_request(redis, monkeypatch):
 
 @pytest.mark.parametrize("name", ["pegboard:fetching:paris", "pegboard:reply:paris"])
 async def test_a_dead_replicas_claim_or_a_damaged_entry_is_passed_over(redis, monkeypatch, name):
-    monkeypatch.setattr(fleet_cache, "CLAIM_SECONDS", 0.1)
+    monkeypatch.setattr(redis_cache, "CLAIM_SECONDS", 0.1)
     with Redis.from_url(redis.url) as client:
         client.set(name, "{not json")
-    replica = fleet_cache.FleetCache(redis.url)
+    replica = redis_cache.RedisCache(redis.url)
 
     assert await replica.get("paris", 60, lambda: asyncio.sleep(0, "fresh")) == ("fresh", 60)
     await replica.close()
@@ -95,10 +95,10 @@ async def test_calls_work_while_redis_is_down_and_use_it_when_it_is_back(weather
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
 async def test_a_frozen_redis_is_waited_for_only_once(weather, redis, monkeypatch):
     redis.process.send_signal(signal.SIGSTOP)
-    monkeypatch.setattr(fleet_cache, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(redis_cache, "TIMEOUT_SECONDS", 0.05)
     assert (await weather("get_current_weather", "Paris"))[0]
 
-    monkeypatch.setattr(fleet_cache, "PATIENCE_SECONDS", 600)
+    monkeypatch.setattr(redis_cache, "TIMEOUT_SECONDS", 600)
     async with asyncio.timeout(30):
         assert (await weather("get_current_weather", "Tokyo"))[0]
 
@@ -112,7 +112,7 @@ async def test_a_malformed_url_is_named_without_being_shown(weather, monkeypatch
 
 
 async def test_a_missing_extra_names_its_install_line(weather, redis, monkeypatch):
-    monkeypatch.delitem(sys.modules, fleet_cache.__name__)
+    monkeypatch.delitem(sys.modules, redis_cache.__name__)
     monkeypatch.setitem(sys.modules, "redis.asyncio", None)
 
     assert "[redis]" in (await weather("get_current_weather", "Paris"))[1]

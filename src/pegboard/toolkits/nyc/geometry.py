@@ -3,15 +3,11 @@
 import math
 from typing import NamedTuple
 
-from pegboard.toolkits.serving import ToolkitError
+from pegboard.toolkits.nyc.errors import NycError
 
 METRES_PER_DEGREE = math.radians(6_371_008.8)
 # A degree of longitude, in degrees of latitude. Taking the city as flat is good to 0.4% from end to end.
 LONGITUDE_SCALE = math.cos(math.radians(40.7))
-
-
-class NycError(ToolkitError):
-    """A question about the city has no answer, or its data could not be loaded."""
 
 
 class Point(NamedTuple):

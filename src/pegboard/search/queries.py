@@ -24,7 +24,7 @@ _KINDS = [
 _CLAUSE_END = re.compile(r"(?<=[.!?;])\s+|\n|[。！？；，]|\s(?:and|then|also|as well as)(?=\s)")
 
 
-def gist(request: str) -> str:
+def normalize_query(request: str) -> str:
     """The request with kinds in place of values. Of a long one, the start and the end, which is where people ask."""
     if len(request) > MAX_CHARS:
         request = f"{request[: MAX_CHARS // 2]}\n{request[-MAX_CHARS // 2 :]}"
