@@ -14,7 +14,7 @@ from pegboard._text import closest, visible
 from pegboard.cli.options import AsJson
 from pegboard.cli.terminal import count, note, one_line, say_json, table
 from pegboard.errors import ConfigError, PegboardError
-from pegboard.web import words
+from pegboard.web import formatting
 
 if TYPE_CHECKING:
     from pegboard.store import RunRecord
@@ -46,7 +46,7 @@ def runs(
         hint = f"Did you mean {near}?" if (near := closest(status, STATUSES)) else f"Use one of: {', '.join(STATUSES)}."
         raise typer.BadParameter(f"There is no status {status!r}. {hint}", param_hint="--status")
     try:
-        start = None if since is None else words.parse_since(since)
+        start = None if since is None else formatting.parse_since(since)
     except ConfigError as error:
         raise typer.BadParameter(str(error), param_hint="--since") from error
 
@@ -79,17 +79,22 @@ def runs(
 
 def _cells(run: "RunRecord") -> list[str]:
     calls = f"{len(run.tools)}{f' ({run.failed_calls} failed)' if run.failed_calls else ''}"
-    tokens = words.number(run.input_tokens + run.output_tokens)
-    figures = [words.duration(run.duration), calls, tokens, words.money(run.cost)]
-    return [run.id, words.minute(run.started), run.status, *figures, one_line(run.question, 200)]
+    tokens = formatting.number(run.input_tokens + run.output_tokens)
+    figures = [formatting.duration(run.duration), calls, tokens, formatting.money(run.cost)]
+    return [run.id, formatting.minute(run.started), run.status, *figures, one_line(run.question, 200)]
 
 
 def _tree(run: "RunRecord", full: bool) -> Iterator[str]:
     from pegboard.web.outline import extent, outline
 
     tokens = run.input_tokens + run.output_tokens
-    facts = [f"Run {run.id}", run.status, words.moment(run.started), run.ended and words.duration(run.duration)]
-    facts += [tokens and count(tokens, "token"), run.cost and words.money(run.cost)]
+    facts = [
+        f"Run {run.id}",
+        run.status,
+        formatting.moment(run.started),
+        run.ended and formatting.duration(run.duration),
+    ]
+    facts += [tokens and count(tokens, "token"), run.cost and formatting.money(run.cost)]
     facts += [run.thread and f"thread {run.thread}", run.user and f"user {run.user}"]
     yield _styled(one_line(" · ".join(map(str, filter(None, facts))), 500), dim=True)
     rows = outline(run)
@@ -103,7 +108,7 @@ def _tree(run: "RunRecord", full: bool) -> Iterator[str]:
         span = row.span
         start = min(int(row.start / total * BAR), BAR - 1)
         bar = (" " * start + "━" * max(round(row.seconds / total * BAR), 1))[:BAR].ljust(BAR)
-        line = f"{name:<{width}}  {words.duration(span.duration):>8}  {bar}  "
+        line = f"{name:<{width}}  {formatting.duration(span.duration):>8}  {bar}  "
         line += "  ".join(filter(None, ["" if span.status == "ok" else span.status, row.tokens]))
         yield _styled(line.rstrip(), fg=_COLORS.get(span.status) or _COLORS.get(span.kind))
         has_children = index + 1 < len(rows) and len(rows[index + 1].lineage) > len(row.lineage)
@@ -118,10 +123,10 @@ def _tree(run: "RunRecord", full: bool) -> Iterator[str]:
 
 def _details(row: "Row", margin: str, full: bool) -> Iterator[str]:
     span = row.span
-    details = [("→", words.call_arguments(row.arguments))]
+    details = [("→", formatting.call_arguments(row.arguments))]
     for event in span.events:
         facts = {key.removeprefix("pegboard."): value for key, value in event["attributes"].items()}
-        details.append(("·", f"{event['name']} {words.call_arguments(facts)}"))
+        details.append(("·", f"{event['name']} {formatting.call_arguments(facts)}"))
     details += [("…", part["content"]) for part in row.parts("reasoning") if full]
     details.append(("✗", span.error) if span.error and span.kind != "run" else ("←", row.result or ""))
     room = max(shutil.get_terminal_size((120, 24)).columns - len(margin) - 3, 20)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from pegboard.agent.events import CallFinished, CallStarted, Event, Progress, Reasoning, Text
 from pegboard.cli.terminal import note, one_line
-from pegboard.web import words
+from pegboard.web import formatting
 
 
 class _PlainStream:
@@ -65,9 +65,9 @@ def showing(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
             case CallStarted(id, name, arguments):
                 running.add(id)
                 answer.finish()
-                note(one_line(f"→ {name}({words.call_arguments(arguments)})"), fg="cyan")
+                note(one_line(f"→ {name}({formatting.call_arguments(arguments)})"), fg="cyan")
             case Progress(_, name, done, total, message):
-                note(one_line(f"… {name} {words.progress(done, total, message)}"))
+                note(one_line(f"… {name} {formatting.progress(done, total, message)}"))
             case CallFinished(_, name, _, text, True):
                 note(one_line(f"✗ {name}: {text}", 500), fg="red")
             case CallFinished(_, name, _, text):

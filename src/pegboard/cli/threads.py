@@ -8,7 +8,7 @@ import typer
 from pegboard.cli.options import AsJson
 from pegboard.cli.terminal import count, note, say, say_json, table
 from pegboard.errors import PegboardError, ThreadError
-from pegboard.web import words
+from pegboard.web import formatting
 
 
 def threads(
@@ -27,7 +27,9 @@ def threads(
         found = store.threads.list(limit=limit)
     if as_json:
         return say_json([asdict(thread) for thread in found])
-    rows = [(t.id, words.minute(t.updated), "waiting" if t.waiting else "-", t.user or "-", t.title) for t in found]
+    rows = [
+        (t.id, formatting.minute(t.updated), "waiting" if t.waiting else "-", t.user or "-", t.title) for t in found
+    ]
     return table(("THREAD", "LAST USED", "STATE", "USER", "TITLE"), rows) if rows else note("There are no threads yet.")
 
 
@@ -47,7 +49,7 @@ def approvals(
     if as_json:
         return say_json([asdict(approval) for approval in found])
     rows = [
-        (f"{each.tool}, for {each.host}" if each.host else each.tool, each.user or "-", words.minute(each.created))
+        (f"{each.tool}, for {each.host}" if each.host else each.tool, each.user or "-", formatting.minute(each.created))
         for each in found
     ]
     return table(("TOOL", "USER", "SINCE"), rows) if rows else note("No tool is always allowed.")

@@ -11,7 +11,7 @@ from pegboard.cli.options import AsJson, Configs, Servers, Toolkits, open_board,
 from pegboard.cli.terminal import can_prompt, complain, note, say, say_json, table
 from pegboard.cli.values import parse_arguments
 from pegboard.errors import ServerError
-from pegboard.web import words
+from pegboard.web import formatting
 
 if TYPE_CHECKING:
     from pegboard.tools import Tool
@@ -68,7 +68,7 @@ def call(
                 found = run_sync(partial(board.calls.catalog.resolve, tool)).tool
                 schema = portable_form(found).schema
             given = parse_arguments(arguments or [], schema)
-            result = board.call_tool(tool, given, on_progress=lambda *report: note(words.progress(*report)))
+            result = board.call_tool(tool, given, on_progress=lambda *report: note(formatting.progress(*report)))
         if as_json:
             say_json({"text": result.text, "data": result.data, "is_error": result.is_error})
         else:

@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from pegboard._text import shorten, visible
 from pegboard.redaction.secrets import redact
 from pegboard.store import Store
-from pegboard.web import words
+from pegboard.web import formatting
 from pegboard.web.markdown import markdown
 
 MAX_FORM_BYTES = 10_000_000
@@ -41,7 +41,7 @@ def _brief(text: str, limit: int = 200) -> str:
 
 def _pretty(value: Any, limit: int | None = MAX_SHOWN) -> str:
     small = limit is None or not isinstance(value, str) or len(value) <= limit
-    text = redact(words.indented(value) if small else value)
+    text = redact(formatting.indented(value) if small else value)
     if limit is None or len(text) <= limit:
         return text
     return f"{text[:limit]}\n… [{len(text) - limit:,} more characters]"
@@ -65,7 +65,14 @@ _TEMPLATES.globals["url"] = url
 _TEMPLATES.filters |= {"brief": _brief, "pretty": _pretty, "markdown": markdown}
 _TEMPLATES.filters |= {
     each.__name__: each
-    for each in (words.ago, words.call_arguments, words.duration, words.moment, words.money, words.number)
+    for each in (
+        formatting.ago,
+        formatting.call_arguments,
+        formatting.duration,
+        formatting.moment,
+        formatting.money,
+        formatting.number,
+    )
 }
 
 

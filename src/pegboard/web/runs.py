@@ -12,9 +12,9 @@ from pegboard.redaction.secrets import redact_json
 from pegboard.store import ANYONE, RunRecord, Store
 from pegboard.store.traces import STATUSES
 from pegboard.web import transcript
+from pegboard.web.formatting import parse_since
 from pegboard.web.outline import as_json, extent, outline
 from pegboard.web.render import View, nothing_new
-from pegboard.web.words import parse_since
 
 PAGE = 50
 FILTERS = ("search", "status", "since", "thread", "tool", "model", "user")

@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Literal
 
 from pegboard.agent.events import CallFinished, CallStarted, Progress, Reasoning, Text
 from pegboard.store import RunRecord, Store
+from pegboard.web.formatting import progress
 from pegboard.web.outline import Row
-from pegboard.web.words import progress
 
 
 @dataclass
