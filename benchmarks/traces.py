@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from pegboard.store import Store
-from pegboard.store.trace_log import TraceLog
+from pegboard.store.trace_writer import TraceWriter
 
 TOOLS = ["convert_address_to_point", "get_police_precinct", "get_precinct_info"]
 DETAIL = json.dumps({"attributes": {"gen_ai.tool.call.result": "x" * 300}, "events": [], "error": None})
@@ -41,7 +41,7 @@ def report(name, base, ours, target=None):
 
 def fill(store, count):
     """Runs of five spans each, one a second until now, five to a thread. Gives their ids."""
-    log, chance, now = TraceLog(store.database, days=365, megabytes=10**6), random.Random(0), time.time()
+    log, chance, now = TraceWriter(store.database, days=365, megabytes=10**6), random.Random(0), time.time()
     ids = [f"{chance.getrandbits(64):016x}" for _ in range(count)]
     for start in range(0, count, 2000):
         runs, spans = [], []

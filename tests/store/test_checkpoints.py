@@ -12,7 +12,7 @@ from langgraph.types import Command
 from pegboard.errors import StoreError
 from pegboard.redaction.redactor import Redactor
 from pegboard.redaction.secrets import remember
-from pegboard.store import Store, checkpoints, packed, schema
+from pegboard.store import Store, checkpoints, msgpack_redaction, schema
 from pegboard.store.checkpoints import checkpointer
 from support.outside import wait_until
 from support.stores import contents, echo_graph, on_thread
@@ -169,7 +169,7 @@ def test_no_known_secret_is_stored(store, padding):
 
 def test_a_password_that_is_also_a_name_in_the_state_does_not_break_it(store, monkeypatch):
     names = Redactor(["langchain_core", "additional_kwargs", "channel_values", "__start__"])
-    monkeypatch.setattr(packed, "redactor_for", lambda *_: names)
+    monkeypatch.setattr(msgpack_redaction, "redactor_for", lambda *_: names)
     graph = echo_graph(checkpointer(store))
     graph.invoke({"messages": [("system", "Hi"), ("user", "It is langchain_core")]}, THREAD)
 

@@ -74,7 +74,7 @@ def test_its_files_are_private(tmp_path):
 def test_eight_processes_create_and_use_one_store_at_once(store, location):
     code = """
 import multiprocessing, sys
-import sqlalchemy.dialects.sqlite, pegboard.store.journal, pegboard.store.trace_log, pegboard.tracing.context
+import sqlalchemy.dialects.sqlite, pegboard.store.journal, pegboard.store.trace_writer, pegboard.tracing.context
 from pegboard.store import Store
 from pegboard.tools.result import ToolResult
 from pegboard.tracing import Tracer

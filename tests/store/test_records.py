@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pegboard.errors import ThreadError
 from pegboard.redaction.secrets import redact_json, remember
-from pegboard.store import Entry, Store, journal, results, schema
+from pegboard.store import JournalEntry, Store, journal, results, schema
 from pegboard.store.checkpoints import checkpointer
 from pegboard.tools.result import ToolResult
 from support.stores import contents, days_ago, echo_graph, on_thread, record_run
@@ -23,10 +23,10 @@ def test_a_write_is_there_for_others_once_it_has_begun(store, location):
     assert store.journal.begin("k", **CALL)
 
     with Store(location) as other:
-        assert other.journal.get("k") == Entry(None, False)
+        assert other.journal.get("k") == JournalEntry(None, False)
         assert not other.journal.begin("k", **CALL)
         store.journal.finish("k", SENT, known=True)
-        assert other.journal.get("k") == Entry(SENT, True)
+        assert other.journal.get("k") == JournalEntry(SENT, True)
         store.journal.forget("k")
         assert other.journal.get("k") is None
 
@@ -201,7 +201,7 @@ def test_any_text_comes_back_as_it_went_in(store, text):
 
     assert store.threads.latest(text).id == key
     assert store.journal.same(**call) == {key: True}
-    assert store.journal.get(key) == Entry(result, True)
+    assert store.journal.get(key) == JournalEntry(result, True)
     assert store.results.get(store.results.put(result, user=text, thread=key), user=text) == result
     record_run(store, f"<{text}>", tools=[f"<{text}>"], thread=key)
     [run] = store.traces.list(thread=key, search=text)

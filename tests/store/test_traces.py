@@ -4,7 +4,7 @@ import pytest
 
 from pegboard.errors import StoreError
 from pegboard.store import Store, schema
-from pegboard.store.trace_log import TraceLog
+from pegboard.store.trace_writer import TraceWriter
 from pegboard.tracing import Tracer
 from support.stores import contents, days_ago, record_run
 
@@ -119,7 +119,7 @@ def test_a_silent_run_on_another_machine_is_interrupted_until_it_is_heard_from(s
 
     store.database.change(schema.runs.update().values(seen=time.time() - 100))
     assert ids(store.traces.list(status="interrupted")) == [run.id]
-    TraceLog(store.database, days=1, megabytes=1).keep_alive([run.id])
+    TraceWriter(store.database, days=1, megabytes=1).keep_alive([run.id])
     assert store.traces.get(run.id).status == "running"
 
 

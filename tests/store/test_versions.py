@@ -16,7 +16,7 @@ from langgraph.types import Command
 from pegboard import Board, Decision, create_agent
 from pegboard.agent.turns import run_turn
 from pegboard.errors import StoreError, ThreadError
-from pegboard.store import Entry, Store, migrations, schema
+from pegboard.store import JournalEntry, Store, migrations, schema
 from pegboard.store.checkpoints import checkpointer
 from pegboard.testing import ScriptedModel, call, say
 from pegboard.tools.result import ToolResult
@@ -53,7 +53,7 @@ def test_a_store_from_any_release_opens_whole(old):
             ("greeting", "ann", "Héllo"),
         ]
         assert store.threads.get("paused").waiting == [{"tool": "send", "arguments": {"to": "bob"}}]
-        assert store.journal.get("finished") == Entry(ToolResult.of("sent", {"id": 7}), True)
+        assert store.journal.get("finished") == JournalEntry(ToolResult.of("sent", {"id": 7}), True)
         same = store.journal.same(user="ann", thread="greeting", tool="send", arguments={"to": "unfinished"})
         assert same == {"unfinished": False}
         assert store.approvals.has("fingerprint", user="ann")

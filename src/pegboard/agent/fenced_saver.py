@@ -14,8 +14,8 @@ from langgraph.checkpoint.base import (
 )
 from ormsgpack import MsgpackEncodeError
 
-from pegboard.store.odd_values import JSON_LOADS, for_any_checkpointer
-from pegboard.store.pool import in_pool
+from pegboard.store.msgpack_limits import JSON_LOADS, for_any_checkpointer
+from pegboard.store.thread_pool import in_pool
 
 if TYPE_CHECKING:
     from pegboard.store.leases import Lease

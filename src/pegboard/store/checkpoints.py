@@ -32,19 +32,19 @@ from langgraph.checkpoint.base import (
 
 from pegboard.errors import StoreError
 from pegboard.redaction.secrets import EVERYONE, Whose, redact_keeping_names
-from pegboard.store import odd_values, schema
+from pegboard.store import msgpack_limits, schema
 from pegboard.store.leases import Lease
-from pegboard.store.packed import redact_packed
-from pegboard.store.pool import in_pool
+from pegboard.store.msgpack_redaction import redact_packed
 from pegboard.store.schema import checkpoints, messages
 from pegboard.store.store import Store
+from pegboard.store.thread_pool import in_pool
 from pegboard.tools.tool import Json
 
 _DIGEST_BYTES = 12
 _REMEMBERED_RUNS = 128
 _PAGE = 500
 _ENCODED = "+odd"
-"""Ends the type of a value that `odd_values` has encoded."""
+"""Ends the type of a value that `msgpack_limits` has encoded."""
 _SHARE_SECONDS = 0.01
 """How long a task's output waits to share the checkpoint's commit, which halves the syncs to disk."""
 
@@ -278,7 +278,7 @@ class StoreSaver(BaseCheckpointSaver[str]):
         return listed.user if (listed := self.store.threads.get(thread)) else EVERYONE
 
     def _dump(self, value: Any, user: Whose) -> Json:
-        encoded = odd_values.encode(value)
+        encoded = msgpack_limits.encode(value)
         type, data = self.serde.dumps_typed(encoded)
         return {"type": type if encoded is value else type + _ENCODED, "value": redact_packed(type, data, user)}
 
@@ -287,7 +287,7 @@ class StoreSaver(BaseCheckpointSaver[str]):
             value = self.serde.loads_typed((row.type.removesuffix(_ENCODED), row.value))
         except ValueError as error:
             raise self._damaged() from error
-        return odd_values.decode(value) if row.type.endswith(_ENCODED) else value
+        return msgpack_limits.decode(value) if row.type.endswith(_ENCODED) else value
 
     def _pack(
         self, thread: str, user: Whose, checkpoint: Checkpoint, known: dict[str | None, _Saved]
@@ -372,9 +372,9 @@ def _fields(message: BaseMessage) -> Json:
 
 def _snapshot(value: Any, depth: int = 0) -> Any:
     """A copy of plain data. Any other object, such as an array in an artifact, is given a copy that equals nothing."""
-    if type(value) is dict and depth < odd_values.MAX_DEPTH:
+    if type(value) is dict and depth < msgpack_limits.MAX_DEPTH:
         return {key: _snapshot(item, depth + 1) for key, item in value.items()}
-    if type(value) is list and depth < odd_values.MAX_DEPTH:
+    if type(value) is list and depth < msgpack_limits.MAX_DEPTH:
         return [_snapshot(item, depth + 1) for item in value]
     return value if value is None or isinstance(value, str | int | float | bytes) else _Unequal()
 

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from pegboard.redaction.secrets import redact_json
 from pegboard.store.database import DAY, Database
-from pegboard.store.records import Entry
+from pegboard.store.records import JournalEntry
 from pegboard.store.schema import checkpoints, journal, threads
 from pegboard.tools.result import ToolResult
 from pegboard.tools.tool import Json
@@ -80,11 +80,11 @@ class Journal:
         """Drop a write that never left."""
         self._database.change(journal.delete().where(journal.c.key == key))
 
-    def get(self, key: str) -> Entry | None:
+    def get(self, key: str) -> JournalEntry | None:
         row = self._database.read(lambda connection: connection.execute(_GET, {"wanted": key}).first())
         if row is None:
             return None
-        return Entry(None if row.result is None else ToolResult.from_wire(row.result), row.known)
+        return JournalEntry(None if row.result is None else ToolResult.from_wire(row.result), row.known)
 
     def same(self, *, user: str | None, thread: str, tool: str, arguments: Json) -> dict[str, bool]:
         """The keys of the thread's unsettled writes with this tool and these arguments, and whether each is known."""

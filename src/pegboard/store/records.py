@@ -28,7 +28,7 @@ Whose = str | Anyone | None
 
 
 @dataclass(frozen=True)
-class Entry:
+class JournalEntry:
     """A write in the journal."""
 
     result: ToolResult | None

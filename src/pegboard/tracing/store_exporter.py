@@ -16,7 +16,7 @@ from pegboard.tracing.content import clean, clean_all, fit
 from pegboard.tracing.spans import RunSpan, Span
 
 if TYPE_CHECKING:
-    from pegboard.store.trace_log import TraceLog
+    from pegboard.store.trace_writer import TraceWriter
 
 FLUSH_SECONDS = 20
 
@@ -38,10 +38,10 @@ class Local(Destination):
         self._open: weakref.WeakSet[Span] = weakref.WeakSet()
 
     @cached_property
-    def _log(self) -> TraceLog:
-        from pegboard.store.trace_log import TraceLog
+    def _log(self) -> TraceWriter:
+        from pegboard.store.trace_writer import TraceWriter
 
-        return TraceLog(self._store.database, days=self._days, megabytes=self._megabytes)
+        return TraceWriter(self._store.database, days=self._days, megabytes=self._megabytes)
 
     def deliver(self, spans: list[Span]) -> None:
         # A server's start can outlast its part of a run, and must not bring back that part's status.

@@ -18,7 +18,7 @@ from pegboard.agent.turns import Outcome, run_turn
 from pegboard.board import Board
 from pegboard.errors import RateLimitError, ThreadError
 from pegboard.redaction.secrets import get_logger, redact
-from pegboard.store.pool import in_pool
+from pegboard.store.thread_pool import in_pool
 from pegboard.workers.jobs import Job, stops_every_job
 
 log = get_logger(__name__)

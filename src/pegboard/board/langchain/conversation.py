@@ -17,7 +17,7 @@ from pegboard.board.langchain.sent_marks import SaverWitness
 from pegboard.board.meta_tools import RESERVED
 from pegboard.board.transcript import SCRIPT, Exchange, History
 from pegboard.redaction.secrets import redact_json
-from pegboard.store.odd_values import as_text
+from pegboard.store.msgpack_limits import as_text
 from pegboard.tools import ToolResult
 
 if TYPE_CHECKING:

@@ -25,7 +25,7 @@ _RESUMED = (
 )
 
 
-class TraceLog:
+class TraceWriter:
     def __init__(self, database: Database, *, days: float, megabytes: float) -> None:
         self._database = database
         self._seconds, self._bytes = days * DAY, megabytes * 2**20
