@@ -32,7 +32,7 @@ def restart(make_board, sent):
 
 
 def send(text, key, **options):
-    return Call("send", {"text": text}, key=key, **{"thread": "t", "durable": True} | options)
+    return Call("send", {"text": text}, key=key, **{"thread": "t", "recovery": "durable"} | options)
 
 
 def test_a_finished_write_gives_its_recorded_result(restart, sent):

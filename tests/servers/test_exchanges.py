@@ -11,7 +11,7 @@ from opentelemetry import trace
 from pegboard import Board
 from pegboard.board import Call
 from pegboard.errors import ServerError
-from pegboard.servers import Relay, submit
+from pegboard.servers import Listener, Relay, submit
 from support.outside import free_port, wait_until
 from support.servers import SDK_SERVER, said, serve
 
@@ -46,7 +46,9 @@ def test_each_server_gets_its_own_revision_and_instructions(modern, board_of, ma
 def test_progress_and_log_messages_reach_the_caller(modern):
     reports, logs = [], []
 
-    modern.calls.run(Call("s__work", on_progress=lambda *report: reports.append(report), on_log=logs.append))
+    modern.calls.run(
+        Call("s__work", listener=Listener(progress=lambda *report: reports.append(report), log=logs.append))
+    )
 
     assert reports == [(1, 2, "step 1"), (2, 2, "step 2")]
     assert [log["data"] for log in logs] == ["did 1", "did 2"]
@@ -90,7 +92,7 @@ def test_a_new_servers_question_is_answered_or_declined(modern):
         assert question["message"] == "Your name?"
         return {"action": "accept", "content": {"name": "Ann"}}
 
-    assert modern.calls.run(Call("s__greet", on_question=answer)).text == "Hello, Ann"
+    assert modern.calls.run(Call("s__greet", listener=Listener(question=answer))).text == "Hello, Ann"
     assert modern.call_tool("s__greet").text == "decline"
 
 
@@ -125,7 +127,7 @@ def test_a_question_on_a_shared_server_never_goes_to_another_user(board_of, faul
 
 
 def test_an_entrys_roots_are_offered_and_win_over_a_hosts(modern, board_of, faulty, tmp_path):
-    assert modern.calls.run(Call("s__roots", roots=["file:///host"])).text == modern.root.as_uri()
+    assert modern.calls.run(Call("s__roots", listener=Listener(roots=["file:///host"]))).text == modern.root.as_uri()
     old = board_of(faulty.entry(roots=[str(tmp_path)]))
     wait_until(lambda: json.loads(old.call_tool("s__known_roots").text) == [tmp_path.as_uri()])
 
@@ -134,7 +136,11 @@ def test_a_hosts_roots_are_offered_as_they_change(board_of, faulty):
     board = board_of(faulty.entry())
 
     for roots in (["file:///one"], ["file:///two", "file:///three"], []):
-        wait_until(lambda roots=roots: json.loads(board.calls.run(Call("s__known_roots", roots=roots)).text) == roots)
+        wait_until(
+            lambda roots=roots: (
+                json.loads(board.calls.run(Call("s__known_roots", listener=Listener(roots=roots))).text) == roots
+            )
+        )
 
 
 def test_resources_prompts_and_completions(modern):

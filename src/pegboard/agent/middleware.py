@@ -31,10 +31,9 @@ from pegboard.agent.run_config import as_mapping, board_for
 from pegboard.agent.runs import Run, Runs
 from pegboard.agent.state import RUN, THREAD, BoardState, check_owner, new_run, new_thread
 from pegboard.agent.steps import Steps
-from pegboard.agent.suggestions import suggest
 from pegboard.agent.tool_calls import run_call
 from pegboard.agent.write_order import Answer, WriteOrder
-from pegboard.board import Board
+from pegboard.board import Board, toolset_core
 from pegboard.board.langchain.langgraph_internals import require_guard
 from pegboard.board.sync_async import Caller, run_async, run_sync
 from pegboard.errors import ConfigError, ThreadError
@@ -125,7 +124,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         if question and question.id and question.id != thread["question"]:
             thread["question"] = question.id
             with run.span.as_current():
-                text = await suggest(board, question.text, caller) if self.suggests else None
+                text = await toolset_core(board).suggestions(question.text, caller) if self.suggests else None
             if text:
                 present = {message.id for message in scene.messages}
                 kept = {id: earlier for id, earlier in thread["suggestions"].items() if id in present}

@@ -16,13 +16,14 @@ from pegboard.agent.events import Progress
 from pegboard.agent.messages import open_calls
 from pegboard.agent.replies import failure
 from pegboard.agent.state import RunState, ThreadState
-from pegboard.board import Board, Call
+from pegboard.board import Board, Call, toolset_core
 from pegboard.board.addresses import hosts_named_in
 from pegboard.board.cancellation import Stop
 from pegboard.board.langchain.conversation import Conversation, labelled
 from pegboard.board.langchain.langgraph_internals import Checkpointing, stops_of
 from pegboard.board.sync_async import Caller
 from pegboard.errors import ServerError, UnknownToolError
+from pegboard.servers import Listener
 from pegboard.tools import Json, ToolResult
 from pegboard.tools.formats import export
 from pegboard.tools.langchain import message_content
@@ -53,7 +54,9 @@ class NodeContext:
     @property
     def conversation(self) -> Conversation:
         thread, prompt = self.thread, [f"https://{host}/" for host in self.run.get("hosts", ())]
-        return Conversation(self.board, self.configurable, self.messages, thread["first"], thread["delivered"], prompt)
+        return Conversation(
+            toolset_core(self.board), self.configurable, self.messages, thread["first"], thread["delivered"], prompt
+        )
 
     def note_prompt(self, prompt: BaseMessage | None) -> None:
         """Keep the hosts that the system prompt names. It is not among the messages, so no later node sees it."""
@@ -84,7 +87,7 @@ class NodeContext:
         asking = {}
         for each in calls:
             call = self.call_for(each, reply)
-            call.witness = None  # The reply is new, so no one has sent any of its calls.
+            call.sent_marks = None  # The reply is new, so no one has sent any of its calls.
             if request := await self.board.calls.preview(call, caller):
                 asking[str(call.id)] = {**describe(request), "fingerprint": request.fingerprint}
         return asking
@@ -128,7 +131,7 @@ class NodeContext:
             if answer and answer["for"] == [reply.id, name]:
                 call.decision, call.decided_for = from_answer(answer, arguments), answer["fingerprint"]
                 call.decided_repeat = answer.get("repeat", False)
-            return replace(call, parent=run if run.recording else None, on_progress=report)
+            return replace(call, parent=run if run.recording else None, listener=Listener(progress=report))
 
         async def report(progress: float, total: float | None, message: str | None) -> None:
             request.runtime.stream_writer(Progress(id, name, progress, total, message))

@@ -19,12 +19,9 @@ from pegboard.agent.models.failures import TooLongError
 from pegboard.agent.models.silence import SilenceError
 from pegboard.agent.models.supervision import asupervised, supervised
 from pegboard.agent.node_context import NodeContext
-from pegboard.agent.suggestions import suggest
 from pegboard.agent.summaries import shortened, summarise, where_to_cut
 from pegboard.agent.token_counts import room_for_history, size_at_most, size_of, size_of_tools, with_results_cut
-from pegboard.board import Offer
-from pegboard.board.meta_tools import RUN_CODE
-from pegboard.board.offer import make_offer
+from pegboard.board import Offer, toolset_core
 from pegboard.board.sync_async import Caller
 from pegboard.errors import RateLimitError
 from pegboard.redaction.secrets import get_logger
@@ -50,7 +47,7 @@ class Shown:
 
     @cached_property
     def _searching(self) -> "Shown":
-        return Shown(make_offer(self.offer.listing, 0, 0, RUN_CODE in self.offer.tools))
+        return Shown(self.offer.as_search())
 
 
 def names_of(tools: list[BaseTool | Json]) -> set[str]:
@@ -110,7 +107,7 @@ class RequestBuilder:
         scene, (question, _) = self.scene, since_question(self.given.messages)
         if question is None or question.id is None or question.id in scene.thread["suggestions"]:
             return
-        if text := await suggest(scene.board, question.text, self.caller, offer):
+        if text := await toolset_core(scene.board).suggestions(question.text, self.caller, offer):
             scene.thread = {**scene.thread, "suggestions": {**scene.thread["suggestions"], question.id: text}}
             scene.run["size"] = 0
 

@@ -19,7 +19,7 @@ from pegboard.agent.messages import last_turn
 from pegboard.agent.replies import failure, unanswered
 from pegboard.agent.run_config import as_mapping, board_for
 from pegboard.agent.tool_redaction import redact_answer
-from pegboard.board import Board, meta_tools
+from pegboard.board import Board
 from pegboard.board.sync_async import Caller, run_async, run_sync
 from pegboard.errors import PegboardError
 
@@ -130,7 +130,7 @@ class WriteOrder(AgentMiddleware[Any, Any, Any]):
 
 
 async def _lane(board: Board, name: str, caller: Caller) -> str | None:
-    if not (board.find_tool(name) or meta_tools.find(board.calls, name)):
+    if not (board.find_tool(name) or board.calls.meta_tools.find(name)):
         with suppress(PegboardError):  # Running the call will say what is wrong.
             await board.calls.catalog.resolve(name, caller, exact=True)  # Its server may not have been listed yet.
     return board.calls.lane(name)

@@ -1,7 +1,11 @@
-"""The catalog, the policy and the one call path."""
+"""The board: its tools, the one path that every call takes, and the board as a model sees it.
 
-from pegboard.board.board import Board
+Programs use `Board` and `Toolset`. Pegboard's other layers use `ToolsetCore`, and never a board's parts.
+"""
+
+from pegboard.board.board import Board, toolset_core
 from pegboard.board.call import ApprovalRequest, Call, Decision, Question
+from pegboard.board.core import ToolsetCore
 from pegboard.board.offer import Offer
 
-__all__ = ["ApprovalRequest", "Board", "Call", "Decision", "Offer", "Question"]
+__all__ = ["ApprovalRequest", "Board", "Call", "Decision", "Offer", "Question", "ToolsetCore", "toolset_core"]

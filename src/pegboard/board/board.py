@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 from pegboard.board import resources
 from pegboard.board.call import Call, OnProgress
 from pegboard.board.call_path import CallPath
+from pegboard.board.core import ToolsetCore
 from pegboard.board.execution import OnQuestion
 from pegboard.board.journal import Journal
 from pegboard.board.large_results import LargeResults
 from pegboard.board.meta_tools import RESERVED
-from pegboard.board.offer import Offer, make_offer
+from pegboard.board.offer import Offer, OfferOptions, offer_for
 from pegboard.board.policy import Approve, Policy
 from pegboard.board.registry import Registry
 from pegboard.board.snapshot import Snapshot
@@ -25,6 +26,7 @@ from pegboard.board.sync_async import Caller, run_async, run_sync
 from pegboard.config.entries import parse_entries
 from pegboard.config.settings import check_callbacks, check_limits
 from pegboard.errors import ConfigError, UnknownToolError
+from pegboard.servers import Listener
 from pegboard.store import Store
 from pegboard.tools import Json, Tool, ToolFormat, ToolResult
 from pegboard.tools.formats import export
@@ -70,16 +72,16 @@ class Board:
         check_limits(0, max_tools=max_tools, max_tool_tokens=max_tool_tokens)
         check_limits(1, max_result_tokens=max_result_tokens)
         self._records = StoreChoice(store)
-        self._limits = max_tools, max_tool_tokens
         self._is_view = False
         self.calls = CallPath(
             Registry(Sources(parse_entries({} if servers is None else servers), _listed(toolkits))),
+            self._records,
             Policy(approve, _listed(allow), self._records),
             Journal(self._records),
             LargeResults(self._records, max_result_tokens),
             Tracer(self.durable_store() if trace else None),
             on_question,
-            run_code,
+            OfferOptions(max_tools, max_tool_tokens, run_code),
         )
 
     @classmethod
@@ -164,12 +166,14 @@ class Board:
         A failure of the tool or its server is a result with `is_error`. An unknown or denied name raises
         `UnknownToolError`.
         """
-        return self.calls.run(Call(name, arguments or {}, origin="program", on_progress=on_progress))
+        return self.calls.run(Call(name, arguments or {}, origin="program", listener=Listener(progress=on_progress)))
 
     async def acall_tool(
         self, name: str, arguments: Json | None = None, *, on_progress: OnProgress | None = None
     ) -> ToolResult:
-        return await self.calls.arun(Call(name, arguments or {}, origin="program", on_progress=on_progress))
+        return await self.calls.arun(
+            Call(name, arguments or {}, origin="program", listener=Listener(progress=on_progress))
+        )
 
     # Resources and prompts. `server` is needed only where several have the same one.
 
@@ -246,14 +250,10 @@ class Board:
 
     async def offer_to(self, caller: Caller) -> Offer:
         """What a model is shown; the same object for as long as nothing changes."""
-        catalog = self.calls.catalog
-        offer = self.offer_of(await catalog.complete(caller, patient=False))
-        return offer.awaiting([server.name for server in late]) if (late := catalog.late) else offer
+        return await toolset_core(self).offer(caller)
 
     def offer_of(self, listing: Snapshot) -> Offer:
-        if listing.offer is None:
-            listing.offer = make_offer(listing, *self._limits, self.calls.run_code)
-        return listing.offer
+        return offer_for(listing, self.calls.offer_options)
 
     def offer(self) -> Offer:
         return run_sync(self.offer_to)
@@ -288,7 +288,17 @@ class Board:
     def _for_langchain(self, tool: Tool) -> "BaseTool":
         from pegboard.board.langchain.exported import as_langchain_tool
 
-        return as_langchain_tool(self, tool)
+        return as_langchain_tool(toolset_core(self), tool)
+
+
+def toolset_core(board: Board) -> ToolsetCore:
+    """The board as a model sees it, for a layer that has its own kind of messages."""
+    return ToolsetCore(call_path_of(board))
+
+
+def call_path_of(board: Board) -> CallPath:
+    """A board's parts. Only the modules of `pegboard.board` use this."""
+    return board.calls
 
 
 def _listed(names: Iterable[str]) -> list[str]:

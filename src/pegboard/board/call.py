@@ -1,16 +1,19 @@
 """A call on its way to a tool, and what people are asked about it."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Protocol
 
 from pegboard.board.exfiltration import Exposure
 from pegboard.board.sync_async import Caller
 from pegboard.board.transcript import History
-from pegboard.servers import Relay
+from pegboard.servers import Listener
 from pegboard.tools import Json, Tool
 
 OnProgress = Callable[[float, float | None, str | None], Any]
+"""Takes how far a call has got, the total if that is known, and a message."""
+
+NO_LISTENER = Listener()
 
 
 @dataclass(frozen=True)
@@ -54,17 +57,23 @@ class Question:
     user: str | None = None
 
 
-class Witness(Protocol):
-    """A record that travels with a thread, where the journal may not: which of its writes have been sent."""
+class SentMarks(Protocol):
+    """A record of which writes have been sent, kept with the thread for a process that has another journal."""
 
-    async def note(self, key: str, caller: Caller, *, sent: bool) -> None: ...
+    async def note(self, key: str, caller: Caller, *, sent: bool) -> None:
+        """Record that a write is about to be sent, or with `sent=False` that it was not sent after all."""
 
-    async def was_sent(self, key: str, caller: Caller) -> bool: ...
+    async def was_sent(self, key: str, caller: Caller) -> bool:
+        """Whether any process has sent this write."""
+
+
+Recovery = Literal["none", "memory", "durable"]
+"""Whether a call can come again: never, while this process lives, or even after a crash."""
 
 
 @dataclass(slots=True)
 class Call:
-    """One call, with what the path needs to know of whoever makes it."""
+    """One call to a tool, with what the call path needs to know about whoever makes it."""
 
     name: str
     arguments: Mapping[str, Any] = field(default_factory=dict)
@@ -72,39 +81,41 @@ class Call:
     origin: Literal["program", "model", "script", "host"] = "model"
     """A model's write may need a yes. A program needs none, an MCP host does its own asking, a script only reads."""
     reads_only: bool = False
+    """If true, the call is refused unless its tool is read-only."""
     id: str | None = None
     """The provider's id for the call, for traces."""
     thread: str | None = None
+    """The conversation under which the journal and the stored results keep this call."""
     key: str | None = None
-    """The call's identity, the same on every replay."""
-    replayable: bool = False
-    """The run has a checkpointer, so the call may come again."""
-    durable: bool = False
-    """And that checkpointer outlives the process."""
+    """The identity of a write in the journal. It is the same on every replay, which a provider's id need not be."""
+    recovery: Recovery = "none"
+    """Unless this is "none", a write is recorded before it is sent, and a replay gets the recorded result."""
     delivered: Container[str] = ()
-    """The keys of the writes whose real results are in the thread."""
+    """The keys of the writes whose real results the model has seen."""
     siblings: Container[str] = ()
-    """The keys of this turn's calls."""
-    witness: Witness | None = None
+    """The keys of the writes that the model asked for in the same turn."""
+    sent_marks: SentMarks | None = None
     history: Callable[[], History] | None = None
-    """Gives the conversation as it was when the model made this call."""
+    """Returns the conversation as it was when the model made this call."""
     exposure: Callable[[], Exposure] | None = None
-    """Gives what the call's maker has seen. The path makes it from `history`; a script adds its own results."""
+    """Returns what the call's maker has seen. The call path derives it from `history`, and a script adds to it."""
     decision: Decision | None = None
-    """The answer to `CallPath.preview`, where it was got beforehand."""
+    """A person's answer to `CallPath.preview`, if it was obtained before the call."""
     decided_for: str | None = None
-    """The fingerprint in the request that it answers."""
+    """The fingerprint in the `ApprovalRequest` that `decision` answers."""
     decided_repeat: bool = False
-    """Whether that request said that the write is a repeat."""
+    """Whether that `ApprovalRequest` said that the write is a repeat."""
     budget: int | None = None
     """The tokens that the result may take, if fewer than the board's limit."""
     parent: Any = None
-    """The run that the call's span belongs to."""
-    on_progress: OnProgress | None = None
-    on_log: Callable[[Json], Any] | None = None
-    on_question: Callable[[Json], Any] | None = None
-    """Takes an elicitation and gives its result, both in wire form, in place of the board's `on_question`."""
-    roots: Sequence[str] | None = None
-    host: object = None
-    """Which of a gateway's hosts is calling."""
-    relay: Relay | None = None
+    """The span of the run that this call belongs to."""
+    listener: Listener = NO_LISTENER
+    """Hears the server's progress, logs and questions. The callbacks run in the caller's context, and may block.
+
+    Its `question` takes the place of the board's `on_question`.
+    """
+
+    @property
+    def durable(self) -> bool:
+        """Whether the call's records belong in a store that outlives the process."""
+        return self.recovery == "durable"

@@ -3,18 +3,22 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 from pegboard import tracing
-from pegboard.board import cancellation, exfiltration, meta_tools
+from pegboard.board import cancellation, exfiltration
 from pegboard.board.addresses import addresses_sent_in, host_of
 from pegboard.board.call import ApprovalRequest, Call, Decision
 from pegboard.board.execution import OnQuestion, run_function, run_remote
 from pegboard.board.journal import DELIVERS, Journal
 from pegboard.board.large_results import LargeResults, lost_secret, without_secrets
+from pegboard.board.meta_tool_handlers import MetaToolHandlers
+from pegboard.board.meta_tools import READ_RESULT, RUN_CODE, unwrap
+from pegboard.board.offer import OfferOptions
 from pegboard.board.policy import Policy, refusal
 from pegboard.board.registry import Registry
 from pegboard.board.snapshot import Registered
+from pegboard.board.store_choice import StoreChoice
 from pegboard.board.sync_async import Caller, run_async, run_sync
 from pegboard.board.transcript import SCRIPT
 from pegboard.errors import ArgumentError, ServerError, StoreError, UnknownToolError
@@ -34,12 +38,19 @@ class CallPath:
     """Every call of one user goes through here, from Python, an agent, a script, the gateway or a page."""
 
     catalog: Registry
+    stores: StoreChoice
     policy: Policy
     journal: Journal
     results: LargeResults
     tracer: Tracer
     on_question: OnQuestion | None
-    run_code: bool | None
+    offer_options: OfferOptions
+
+    @cached_property
+    def meta_tools(self) -> MetaToolHandlers:
+        """The board's own tools, such as `search_tools`."""
+        allows_scripts = self.offer_options.run_code is not False
+        return MetaToolHandlers(self.catalog, self.policy, self.results, allows_scripts, self.take)
 
     @property
     def can_ask(self) -> bool:
@@ -92,7 +103,7 @@ class CallPath:
         if known and known.tool.read_only and not addresses_sent_in(call.arguments):
             return None  # Without starting its server.
         try:
-            if meta_tools.find(self, call.name) or await self._replay(call, caller):
+            if self.meta_tools.find(call.name) or await self._replay(call, caller):
                 return None
             peg = await self.catalog.resolve(call.name, caller, exact=True)
             request, _ = await self._judge(call, peg, await self._check(call, peg, caller), caller)
@@ -102,11 +113,11 @@ class CallPath:
 
     async def recall(self, call: Call, caller: Caller) -> ToolResult | None:
         """What is known of a write that an earlier run left open, or None if it never left. Nothing is run."""
-        reply = await self.journal.recall(meta_tools.unwrap(call), caller)
+        reply = await self.journal.recall(unwrap(call), caller)
         return _labelled(await self._shown(reply.result, call, caller), reply, call) if reply else None
 
     def _prepared(self, call: Call) -> Call:
-        call = meta_tools.unwrap(call)
+        call = unwrap(call)
         if history := call.history:
             return replace(call, exposure=exfiltration.exposure_of(history, lambda: self.catalog.known))
         return call
@@ -115,14 +126,14 @@ class CallPath:
         if call.origin == "program":
             return without_secrets(result, self.catalog.user) if result.is_error else result
         result = without_secrets(result, self.catalog.user)
-        if call.origin == "script" or call.name == meta_tools.READ_RESULT.name:
+        if call.origin == "script" or call.name == READ_RESULT.name:
             return result
         return await self.results.bound(result, call, self.catalog.user, caller)
 
     async def _answer(self, call: Call, span: ToolSpan, caller: Caller) -> Reply:
-        if builtin := meta_tools.find(self, call.name):
-            arguments = check_arguments(builtin.tool, _given(call, builtin.tool))
-            return Reply(await builtin.run(self, call, arguments, caller), "answered")
+        if meta_tool := self.meta_tools.find(call.name):
+            arguments = check_arguments(meta_tool.tool, _given(call, meta_tool.tool))
+            return Reply(await meta_tool.run(call, arguments, caller), "answered")
         if recorded := await self._replay(call, caller):
             return recorded
         for _ in range(3):
@@ -243,6 +254,6 @@ def _labelled(shown: ToolResult, reply: Reply, call: Call) -> ToolResult:
     meta = {key: value for key, value in given.items() if key not in (DELIVERS, SCRIPT)}  # No server may set these.
     if call.key and reply.outcome == "answered":
         meta[DELIVERS] = call.key
-    if call.name == meta_tools.RUN_CODE.name and (script := (reply.result.meta or {}).get(SCRIPT)):
+    if call.name == RUN_CODE.name and (script := (reply.result.meta or {}).get(SCRIPT)):
         meta[SCRIPT] = script
     return shown if meta == given else replace(shown, meta=meta or None)

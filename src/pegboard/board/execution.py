@@ -40,13 +40,15 @@ async def run_remote(
         question = Question(server.name, params["message"], params.get("requestedSchema"), params.get("url"), user)
         return _elicit_result(await caller.ask(ask, question))
 
+    # A server's listener is called on the board's loop, so each callback is handed back to the caller to run.
+    given = call.listener
     listener = Listener(
-        progress=call.on_progress and partial(caller.tell, call.on_progress),
-        log=call.on_log and partial(caller.tell, call.on_log),
-        question=partial(caller.ask, call.on_question) if call.on_question else ask and put_to_user,
-        roots=call.roots,
-        host=(call.host, user),
-        relay=call.relay,
+        progress=given.progress and partial(caller.tell, given.progress),
+        log=given.log and partial(caller.tell, given.log),
+        question=partial(caller.ask, given.question) if given.question else ask and put_to_user,
+        roots=given.roots,
+        host=(given.host, user),
+        relay=given.relay,
     )
     return await caller.on_board_loop(
         server.call(tool.definition, arguments, read_only=tool.read_only, listener=listener)

@@ -99,7 +99,7 @@ class Journal:
         if entry := await caller.block(store.journal.get, call.key) if store else None:
             tracing.note("journal.replay", known=entry.known)
             return Reply(entry.result, "answered" if entry.known else "unknown") if entry.result else _unknown(call)
-        if call.witness and await call.witness.was_sent(call.key, caller):  # It is in another journal.
+        if call.sent_marks and await call.sent_marks.was_sent(call.key, caller):  # It is in another journal.
             tracing.note("journal.replay", known=False)
             return _unknown(call)
         return None
@@ -107,7 +107,7 @@ class Journal:
     async def recall(self, call: Call, caller: Caller) -> Reply | None:
         """As `replay`, for a call that an earlier run left open. With no checkpointer, that may have run anywhere."""
         reply = await self.replay(call, caller)
-        return reply or (None if call.replayable or call.key in self._unsent else _unknown(call))
+        return reply or (None if call.recovery != "none" or call.key in self._unsent else _unknown(call))
 
     async def doubts(self, call: Call, user: str | None, tool: Tool, arguments: Json, caller: Caller) -> list[str]:
         """The keys of earlier writes like this one, whose real result the model has not seen."""
@@ -143,7 +143,7 @@ class Journal:
         write = _Write(self._records, key, user, thread, tool.name, arguments, call.durable)
         self._in_flight.add(key)
         try:
-            if call.replayable or call.durable:
+            if call.recovery != "none":
                 reply = await self._send_recorded(call, write, doubts, send, caller, is_function=tool.server is None)
             else:
                 reply = await self._send_unrecorded(write, send, caller)
@@ -164,16 +164,16 @@ class Journal:
         is_function: bool,
     ) -> Reply:
         async def withdraw() -> None:
-            if call.witness:
-                await call.witness.note(write.key, caller, sent=False)
+            if call.sent_marks:
+                await call.sent_marks.note(write.key, caller, sent=False)
             await _try(caller, write.withdraw)
 
         try:
             if not await caller.block(write.begin, lambda k: k in doubts or k in call.delivered or k in call.siblings):
                 return await self.replay(call, caller) or _overtaken(call)  # Another run is on this thread.
             await caller.may_write()
-            if call.witness:
-                await call.witness.note(write.key, caller, sent=True)
+            if call.sent_marks:
+                await call.sent_marks.note(write.key, caller, sent=True)
             cancellation.check()
         except BaseException:
             caller.in_background(partial(_quietly, write.withdraw))

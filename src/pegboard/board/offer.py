@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Self
+from typing import NamedTuple, Self
 
 from pegboard.board.meta_tools import CALL_TOOL, READ_RESOURCE, READ_RESULT, RUN_CODE, SEARCH_TOOLS
 from pegboard.board.snapshot import Snapshot
@@ -11,16 +11,36 @@ from pegboard.tools import Tool
 from pegboard.tools.formats import count_tokens, tool_tokens
 
 
+class OfferOptions(NamedTuple):
+    """The options of `Board` that decide what a model is shown."""
+
+    max_tools: int
+    max_tokens: int
+    run_code: bool | None
+
+
 @dataclass(frozen=True, eq=False)
 class Offer:
+    """The tools and the instructions that go into a model's request."""
+
     tools: tuple[Tool, ...]
     searching: bool
+    """Whether the board is too large to show, so that `tools` holds the search tools in place of the board's own."""
     instructions: str
     """The servers' instructions. When searching, they come with their tools instead."""
     listing: Snapshot = field(repr=False)
 
-    def awaiting(self, servers: Sequence[str]) -> Self:
-        """The same, with word of the servers that are still starting and a way to wait for them."""
+    @property
+    def all_tools(self) -> tuple[Tool, ...]:
+        """Every tool on the board, whether or not it is shown."""
+        return self.listing.tools
+
+    def as_search(self) -> "Offer":
+        """The same board behind the search tools, for a model whose context window cannot hold this offer."""
+        return offer_for(self.listing, OfferOptions(0, 0, RUN_CODE in self.tools))
+
+    def with_starting_servers(self, servers: Sequence[str]) -> Self:
+        """This offer, with a note on the servers that are still starting and a way to wait for them."""
         note = (
             f"These servers are still starting, so their tools are not known yet: {', '.join(servers)}. "
             "If you may need one, call search_tools with its name in the query, which waits for it."
@@ -29,13 +49,21 @@ class Offer:
         return replace(self, tools=tools, instructions=f"{self.instructions}\n\n{note}".strip())
 
 
-def make_offer(listing: Snapshot, max_tools: int, max_tokens: int, run_code: bool | None) -> Offer:
+def offer_for(listing: Snapshot, options: OfferOptions) -> Offer:
+    """What a model is shown of these tools. It is worked out once, so callers may cache on the object's identity."""
+    if options not in listing.derived:
+        listing.derived[options] = _make_offer(listing, options)
+    offer: Offer = listing.derived[options]
+    return offer
+
+
+def _make_offer(listing: Snapshot, options: OfferOptions) -> Offer:
     instructions = listing.instructions(listing.catalogs)
     costs = accumulate(map(tool_tokens, listing.tools), initial=count_tokens(instructions))
-    searching = len(listing.tools) > max_tools or any(cost > max_tokens for cost in costs)
+    searching = len(listing.tools) > options.max_tools or any(cost > options.max_tokens for cost in costs)
     # Offered from the first request, because a tool added later would void the provider's prompt cache.
     wanted = [
-        (RUN_CODE, searching if run_code is None else run_code),
+        (RUN_CODE, searching if options.run_code is None else options.run_code),
         (READ_RESULT, listing.tools or listing.catalogs),
         (READ_RESOURCE, listing.offering("resources")),
     ]

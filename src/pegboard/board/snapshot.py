@@ -4,10 +4,10 @@ import difflib
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pegboard import tracing
 from pegboard.config.entry import ServerEntry
@@ -18,7 +18,6 @@ from pegboard.tools.functions import Function
 from pegboard.tools.names import assign_names
 
 if TYPE_CHECKING:
-    from pegboard.board.offer import Offer
     from pegboard.search import ToolIndex
 
 Hidden = Collection[tuple[str | None, str]]
@@ -56,8 +55,8 @@ class Snapshot:
         pegs += _server_pegs(catalogs, entries, taken={peg.tool.name for peg in pegs})
         self.pegs = {peg.tool.name: peg for peg in pegs if (peg.tool.server, peg.tool.remote_name) not in hidden}
         self.tools = tuple(peg.tool for peg in self.pegs.values())
-        self.offer: Offer | None = None
-        """Kept here once made, for every user of this listing."""
+        self.derived: dict[Hashable, Any] = {}
+        """What other modules have worked out from these tools. It is shared by every user of the snapshot."""
 
     def find(self, name: str) -> Registered | None:
         """The tool of this name, or the only one whose server knows it by this name."""

@@ -91,7 +91,9 @@ def _report(board: "Board", name: str) -> dict[str, Any]:
 
     async def asking(caller: Caller) -> int:
         # Durable, as the command line's runs are: an "always" in the store counts.
-        return sum([await board.calls.policy.needs_yes(Call("", durable=True), peg, None, caller) for peg in pegs])
+        return sum(
+            [await board.calls.policy.needs_yes(Call("", recovery="durable"), peg, None, caller) for peg in pegs]
+        )
 
     return {
         "name": name,

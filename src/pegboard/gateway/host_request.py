@@ -34,15 +34,15 @@ class HostRequest:
 
     def on_behalf(self, call: Call) -> Call:
         wants_progress = self.ctx and self.ctx.meta and "progress_token" in self.ctx.meta
-        return replace(
-            call,
-            on_progress=self._progress if wants_progress else None,
-            on_log=self._log if self.host.log_level else None,
-            on_question=self._question,
+        listener = Listener(
+            progress=self._progress if wants_progress else None,
+            log=self._log if self.host.log_level else None,
+            question=self._question,
             roots=self.roots,
             host=self._identity,
             relay=self.relay,
         )
+        return replace(call, listener=listener)
 
     @property
     def listener(self) -> Listener:

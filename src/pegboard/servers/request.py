@@ -45,9 +45,9 @@ class Relay:
 class Listener:
     """What a server may say or ask during a call. Each is called on the private loop, and must not block it."""
 
-    progress: Callable[[float, float | None, str | None], None] | None = None
+    progress: Callable[[float, float | None, str | None], object] | None = None
     question: Callable[[Json], Awaitable[Json]] | None = None
-    log: Callable[[Json], None] | None = None
+    log: Callable[[Json], object] | None = None
     roots: Sequence[str] | None = None
     host: object = None
     """Who is calling, where callers who share a connection must not hear each other's questions or logs."""

@@ -6,22 +6,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
 from pegboard.board.call import Call
+from pegboard.board.core import ToolsetCore
 from pegboard.board.journal import DELIVERS
 from pegboard.board.langchain.langgraph_internals import Checkpointing, saves_any_value
-from pegboard.board.langchain.sent_marks import SaverWitness
+from pegboard.board.langchain.sent_marks import CheckpointMarks
 from pegboard.board.meta_tools import RESERVED
 from pegboard.board.transcript import SCRIPT, Exchange, History
 from pegboard.redaction.secrets import redact_json
 from pegboard.store.msgpack_limits import as_text
 from pegboard.tools import ToolResult
-
-if TYPE_CHECKING:
-    from pegboard.board.board import Board
 
 _PREFIX = "write-"
 _SCRIPT = "pegboard_script"
@@ -31,7 +29,7 @@ _SCRIPT = "pegboard_script"
 class Conversation:
     """The messages that a node sees, and what the agent has noted beside them."""
 
-    board: "Board"
+    core: ToolsetCore
     configurable: Mapping[str, Any]
     messages: Sequence[BaseMessage]
     first: str
@@ -51,7 +49,7 @@ class Conversation:
         A provider may use a call's id again and LangGraph's task ids change, but the id of the model's message holds.
         Secrets are left out, as they are from a checkpoint.
         """
-        tool, user = self.board.find_tool(call["name"]), self.board.user
+        tool, user = self.core.find_tool(call["name"]), self.core.user
         if tool.read_only if tool else call["name"] in RESERVED:
             return None
         thread = self.place.conversation(self.first)
@@ -66,15 +64,14 @@ class Conversation:
             id=call["id"],
             thread=self.place.conversation(self.first),
             key=self.key_of(call, reply),
-            replayable=self.place.saver is not None,
-            durable=self.place.durable,
+            recovery="durable" if self.place.durable else "none" if self.place.saver is None else "memory",
             history=partial(self.history_before, reply),
         )
         if made.key:
             made.delivered = {*self.delivered, *delivered_in(self.messages)}
             made.siblings = {key for each in reply.tool_calls if (key := self.key_of(each, reply))}
             if (saver := self.place.saver) and self.place.thread and not self._keeps_journal(saver):
-                made.witness = SaverWitness.of(saver, self.configurable, earlier=earlier)
+                made.sent_marks = CheckpointMarks.of(saver, self.configurable, earlier=earlier)
         return made
 
     def answered(self, name: str) -> Iterator[str]:
@@ -92,7 +89,7 @@ class Conversation:
 
     def _keeps_journal(self, saver: object) -> bool:
         store = getattr(saver, "store", None)
-        return self.place.durable and store is self.board.durable_store()
+        return self.place.durable and store is self.core.store(durable=True)
 
 
 def delivered_in(messages: Sequence[BaseMessage]) -> list[str]:

@@ -5,18 +5,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool, ToolException
-from pydantic import Field
+from pydantic import Field, InstanceOf
 
 from pegboard.board import cancellation
-from pegboard.board.board import Board
 from pegboard.board.call import Call
+from pegboard.board.core import ToolsetCore
 from pegboard.board.langchain.conversation import Conversation, labelled
 from pegboard.board.langchain.langgraph_internals import require_guard, state_of, stops_of
+from pegboard.board.sync_async import run_async, run_sync
 from pegboard.tools import Json, Tool, ToolResult
 from pegboard.tools.formats import export
 from pegboard.tools.langchain import message_content
@@ -42,7 +44,7 @@ _invocation: ContextVar[_Invocation | None] = ContextVar("pegboard_invocation", 
 class BoardTool(BaseTool):
     """A board's tool. A message's artifact holds what its text cannot: structured content and media."""
 
-    board: Board = Field(exclude=True, repr=False)
+    core: InstanceOf[ToolsetCore] = Field(exclude=True, repr=False)
     response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
@@ -56,17 +58,17 @@ class BoardTool(BaseTool):
     # With no named parameter, LangChain has none to inject, so `config`, `run_manager` and `self` are just arguments.
     def _run(self, /, **arguments: Any) -> tuple[Any, Json | None]:
         invocation = _take_invocation()
-        invocation.result = self.board.calls.run(self._call_for(arguments, invocation))
+        invocation.result = run_sync(partial(self.core.run, self._call_for(arguments, invocation)))
         return _output(invocation.result)
 
     async def _arun(self, /, **arguments: Any) -> tuple[Any, Json | None]:
         invocation = _take_invocation()
-        invocation.result = await self.board.calls.arun(self._call_for(arguments, invocation))
+        invocation.result = await run_async(partial(self.core.run, self._call_for(arguments, invocation)))
         return _output(invocation.result)
 
     def _call_for(self, arguments: Json, invocation: _Invocation) -> Call:
-        if self.board.user is not None:  # A board with no user may serve every user's threads.
-            require_guard(invocation.configurable, self.board.user)
+        if self.core.user is not None:  # A board with no user may serve every user's threads.
+            require_guard(invocation.configurable, self.core.user)
         for messages in _message_lists(state_of(invocation.configurable)):
             reply, calls = _open_turn(messages)
             # A hand-written node may pass the arguments alone.
@@ -78,15 +80,15 @@ class BoardTool(BaseTool):
             ]
             if reply and mine:
                 first = next(each.id or "" for each in messages if each.type != "system")
-                conversation = Conversation(self.board, invocation.configurable, messages, first)
+                conversation = Conversation(self.core, invocation.configurable, messages, first)
                 conversation.delivered = conversation.answered(self.name)
                 made = conversation.call_for({**mine[0], "args": arguments}, reply)
                 # Of two equal calls, it may be either. With no key, a write is still recorded, and never replayed.
-                return made if len(mine) == 1 else replace(made, key=None, witness=None)
+                return made if len(mine) == 1 else replace(made, key=None, sent_marks=None)
         return Call(self.name, arguments, id=invocation.call_id)
 
 
-def as_langchain_tool(board: Board, tool: Tool) -> BaseTool:
+def as_langchain_tool(core: ToolsetCore, tool: Tool) -> BaseTool:
     function = export(tool, "openai")["function"]
     return BoardTool(
         name=tool.name,
@@ -94,7 +96,7 @@ def as_langchain_tool(board: Board, tool: Tool) -> BaseTool:
         args_schema=copy.deepcopy(function["parameters"]),
         metadata={"server": tool.server, "read_only": tool.read_only},
         handle_tool_error=True,
-        board=board,
+        core=core,
     )
 
 

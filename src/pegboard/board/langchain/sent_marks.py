@@ -18,7 +18,7 @@ _SAVE_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class SaverWitness:
+class CheckpointMarks:
     """Each note is a pending write of the step's checkpoint, under a task that does not exist, so no graph reads it."""
 
     saver: BaseCheckpointSaver[Any]

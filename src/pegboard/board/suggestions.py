@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pegboard.board import Board, Offer
-from pegboard.board.sync_async import Caller
+from pegboard.board.snapshot import Snapshot
 from pegboard.tools import Tool
 from pegboard.tools.derived import per_tool
 from pegboard.tools.formats import count_tokens, signature
 
 COUNT = 5
+"""How many tools are suggested."""
 BUDGET = 1300
 """In tokens. With the search tools, it keeps a first request under 2,500."""
 
@@ -24,24 +24,21 @@ class _Part(NamedTuple):
     tokens: int
 
 
-async def suggest(board: Board, question: str, caller: Caller, offer: Offer | None = None) -> str | None:
-    offer = offer or await board.offer_to(caller)
-    if offer.searching and (tools := await board.suggest_to(question, COUNT, caller)):
-        return _FRAME.format(_describe(tools, offer))
-    return None
+def describe(tools: Sequence[Tool], listing: Snapshot) -> str:
+    """Describe these tools to a model, within the budget.
 
-
-def _describe(tools: Sequence[Tool], offer: Offer) -> str:
-    """Name every tool, then spend the budget, best match first: on types, on descriptions, on servers' instructions."""
+    Every tool is named. What is left goes, best match first, to argument types, then to descriptions, and then to the
+    servers' instructions.
+    """
     servers = dict.fromkeys(tool.server for tool in tools if tool.server)
     named, typed, whole = zip(*map(_forms, tools), strict=True)
     parts = [*named, *[_priced("")] * len(servers)]
-    instructions = (_priced(offer.listing.instructions([server], width=1000)) for server in servers)
+    instructions = (_priced(listing.instructions([server], width=1000)) for server in servers)
     left = BUDGET - sum(part.tokens for part in parts)
     for index, fuller in [*enumerate(typed), *enumerate(whole), *enumerate(instructions, len(tools))]:
         if (cost := fuller.tokens - parts[index].tokens) <= left:
             parts[index], left = fuller, left - cost
-    return "\n\n".join(part.text for part in parts if part.text)
+    return _FRAME.format("\n\n".join(part.text for part in parts if part.text))
 
 
 @per_tool
