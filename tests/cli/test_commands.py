@@ -6,7 +6,7 @@ import sys
 import pexpect
 import pytest
 
-from pegboard.cli.values import typed
+from pegboard.cli.arguments import parse_value
 from support.notes_server import entry
 from support.terminal import on_terminal, pegboard
 
@@ -35,11 +35,11 @@ def test_call_takes_json_or_words_typed_by_the_schema():
 
 
 def test_a_number_may_be_typed_as_json_would_not_have_it():
-    numbers = [typed(text, {"type": "number"}) for text in (".5", "-.5", "5.", "+5", "07", "1e3", "1,5")]
+    numbers = [parse_value(text, {"type": "number"}) for text in (".5", "-.5", "5.", "+5", "07", "1e3", "1,5")]
 
     assert numbers == [0.5, -0.5, 5, 5, 7, 1000, "1,5"]
-    assert typed("07", {"anyOf": [{"type": "integer"}, {"type": "null"}]}) == 7
-    assert typed("07", {"type": ["integer", "string"]}) == typed("07", {}) == "07"
+    assert parse_value("07", {"anyOf": [{"type": "integer"}, {"type": "null"}]}) == 7
+    assert parse_value("07", {"type": ["integer", "string"]}) == parse_value("07", {}) == "07"
 
 
 @pytest.mark.parametrize(

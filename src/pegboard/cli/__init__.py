@@ -4,7 +4,7 @@ import gc
 import sys
 
 from pegboard.cli.app import app
-from pegboard.cli.terminal import complain
+from pegboard.cli.terminal import print_error
 from pegboard.errors import PegboardError
 
 
@@ -14,7 +14,7 @@ def main() -> None:
     try:
         app(prog_name="pegboard")
     except PegboardError as error:
-        complain(str(error))
+        print_error(str(error))
         sys.exit(1)
     finally:
         gc.freeze()  # Nor is there any use in collecting at exit.

@@ -9,7 +9,21 @@ from typing import Annotated
 import typer
 
 from pegboard import __version__
-from pegboard.cli import ask, batch, chat, install, nyc, resources, runs, serve, servers, threads, tools, ui, worker
+from pegboard.cli.commands import (
+    ask,
+    batch,
+    chat,
+    install,
+    nyc,
+    resources,
+    runs,
+    serve,
+    servers,
+    threads,
+    tools,
+    ui,
+    worker,
+)
 from pegboard.errors import ConfigError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)

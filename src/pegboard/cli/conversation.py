@@ -8,8 +8,9 @@ import typer
 
 from pegboard.board import Board, Decision
 from pegboard.cli import prompts
-from pegboard.cli.options import allowed, watch_servers
-from pegboard.cli.terminal import can_prompt, note
+from pegboard.cli.options import allow_patterns
+from pegboard.cli.server_progress import watch_servers
+from pegboard.cli.terminal import can_prompt, print_note
 from pegboard.errors import ArgumentError, ThreadError
 from pegboard.store.records import new_thread_id
 from pegboard.workers.jobs import QUEUED
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 def board_options(allow: list[str] | None, yes: bool) -> dict[str, Any]:
     on_question = prompts.answer_question if can_prompt() else None
-    return {"trace": True, "allow": allowed(allow, yes), "on_question": on_question}
+    return {"trace": True, "allow": allow_patterns(allow, yes), "on_question": on_question}
 
 
 def choose_thread(board: Board, thread: str | None, latest: bool) -> str:
@@ -35,32 +36,6 @@ def choose_thread(board: Board, thread: str | None, latest: bool) -> str:
     if chosen := found.id if found else thread:
         return chosen
     raise ThreadError("There is no thread to continue yet. Ask a question without -c.")
-
-
-def make_agent(
-    board: Board,
-    model: str,
-    system: str | None,
-    temperature: float | None,
-    max_tokens: int | None,
-    max_steps: int,
-    *,
-    pause: bool | None = None,
-    model_options: dict[str, Any] | None = None,
-) -> "Agent":
-    from pegboard.agent import create_agent
-
-    return create_agent(
-        model,
-        board,
-        system_prompt=system,
-        temperature=temperature,
-        max_tokens=max_tokens,
-        model_options=model_options,
-        max_steps=max_steps,
-        checkpointer=True,
-        pause=can_prompt() if pause is None else pause,  # With no one there, a write that needs a yes is refused.
-    )
 
 
 def decide(request: dict[str, Any], command: str) -> Decision:
@@ -84,20 +59,20 @@ class Conversation:
             try:
                 decisions = [decide(request, command) for request in outcome.pending]
             except KeyboardInterrupt:
-                note(f"The thread stays paused. To come back to it, with the same options: {command}")
+                print_note(f"The thread stays paused. To come back to it, with the same options: {command}")
                 raise
             try:
                 outcome = self._runner.run(self._run(None, decisions=decisions, pause=outcome.pending[0]["pause"]))
             except ArgumentError as error:  # A bad edit. Going on comes to the same pause.
-                note(str(error), fg="red")
+                print_note(str(error), fg="red")
                 outcome = self._runner.run(self._run(None))
         return outcome
 
     async def _run(self, question: str | None, **resume: Any) -> "Outcome":
         from pegboard.agent.turns import Outcome, stream_turn
-        from pegboard.cli.steps import showing
+        from pegboard.cli.turn_display import show_turn
 
-        with watch_servers(self._board), showing(quiet=self._quiet) as show:
+        with watch_servers(self._board), show_turn(quiet=self._quiet) as show:
             async for event in stream_turn(self._agent, question, thread=self.thread, stream=not self._quiet, **resume):
                 show(event)
         assert isinstance(event, Outcome)

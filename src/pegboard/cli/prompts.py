@@ -6,8 +6,8 @@ import threading
 from typing import Any
 
 from pegboard.board import Decision, Question
-from pegboard.cli.terminal import note
-from pegboard.cli.values import typed
+from pegboard.cli.arguments import parse_value
+from pegboard.cli.terminal import print_note
 from pegboard.tools import Json
 
 _one_at_a_time = threading.Lock()
@@ -19,13 +19,13 @@ def decide(request: Json) -> Decision:
     """Show a pending write whole, and ask until there is an answer. Enter alone is a no."""
     if request.get("interrupt"):
         return _reply_to(request["arguments"]["question"])
-    note(f"\nRun {request['name']}?", bold=True)
-    note(json.dumps(request["arguments"], indent=2, ensure_ascii=False), bold=False)
+    print_note(f"\nRun {request['name']}?", bold=True)
+    print_note(json.dumps(request["arguments"], indent=2, ensure_ascii=False), bold=False)
     if request["repeat"]:
-        note("The same call was sent before, and may have taken effect. A yes could run it twice.", fg="yellow")
+        print_note("The same call was sent before, and may have taken effect. A yes could run it twice.", fg="yellow")
     if hosts := ", ".join(request.get("hosts", ())):
-        note(f"This read would send an address that the model composed to {hosts}.", fg="yellow")
-        note('It could carry this conversation\'s data there. "Always" covers only that host.', fg="yellow")
+        print_note(f"This read would send an address that the model composed to {hosts}.", fg="yellow")
+        print_note('It could carry this conversation\'s data there. "Always" covers only that host.', fg="yellow")
     while True:
         match _read("[y]es, [n]o, [e]dit, [a]lways: ").strip().lower():
             case "y" | "yes":
@@ -43,7 +43,7 @@ def decide(request: Json) -> Decision:
 def _reply_to(question: Any) -> Decision:
     """Answer a tool's own `interrupt()`."""
     shown = question if isinstance(question, str) else json.dumps(question, indent=2, ensure_ascii=False)
-    note(f"\nA tool asks: {shown}", bold=True)
+    print_note(f"\nA tool asks: {shown}", bold=True)
     text = _read("Answer, as text or JSON: ")
     try:
         return Decision(arguments={"answer": json.loads(text)})
@@ -53,9 +53,9 @@ def _reply_to(question: Any) -> Decision:
 
 def answer_question(question: Question) -> Json | bool:
     with _one_at_a_time:
-        note(f"\nServer {question.server} asks: {question.message}", bold=True)
+        print_note(f"\nServer {question.server} asks: {question.message}", bold=True)
         if question.url:
-            note(f"It wants you to visit: {question.url}", bold=False)
+            print_note(f"It wants you to visit: {question.url}", bold=False)
         try:
             prompt = "Done, and go on? [y/N] " if question.url else "Answer it? [y/N] "
             if _read(prompt).strip().lower() not in ("y", "yes"):
@@ -72,9 +72,9 @@ def _edit(arguments: Json) -> Json:
         try:
             if isinstance(edited := json.loads(text), dict):
                 return edited
-            note("The arguments must be a JSON object.", fg="red")
+            print_note("The arguments must be a JSON object.", fg="red")
         except ValueError as error:
-            note(f"That is not JSON: {error}", fg="red")
+            print_note(f"That is not JSON: {error}", fg="red")
 
 
 def _fill(form: Json) -> Json:
@@ -84,18 +84,18 @@ def _fill(form: Json) -> Json:
     for name, field in form.get("properties", {}).items():
         choices = field.get("enum") or [option.get("const") for option in field.get("oneOf", ())]
         hints = [field.get("description"), " / ".join(map(str, choices)) or field.get("type")]
-        note(f"{field.get('title', name)} ({'; '.join(filter(None, hints))})", bold=False)
+        print_note(f"{field.get('title', name)} ({'; '.join(filter(None, hints))})", bold=False)
         default = field.get("default", "")
         validator = Draft202012Validator({rule: field[rule] for rule in _RULES & field.keys()})
         while text := _read("> ", default if isinstance(default, str) else json.dumps(default)):
-            value = _yes_or_no(text) if field.get("type") == "boolean" else typed(text, field)
+            value = _yes_or_no(text) if field.get("type") == "boolean" else parse_value(text, field)
             if not (fault := next(validator.iter_errors(value), None)):
                 values[name] = value
                 break
-            note(fault.message, fg="red")
+            print_note(fault.message, fg="red")
         else:
             if name in form.get("required", ()):
-                note(f"{name} is required, so the question is declined.", fg="yellow")
+                print_note(f"{name} is required, so the question is declined.", fg="yellow")
                 raise EOFError
     return values
 

@@ -12,26 +12,26 @@ import typer
 from pegboard._text import shorten, visible
 
 
-def say(text: str) -> None:
+def print_result(text: str) -> None:
     """Print a result. A pipe gets it unchanged."""
     print(visible(text) if sys.stdout.isatty() else text, end="" if text.endswith("\n") else "\n", flush=True)
 
 
-def say_json(value: Any) -> None:
+def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2 if sys.stdout.isatty() else None, default=str), flush=True)
 
 
-def note(text: str, **style: Any) -> None:
+def print_note(text: str, **style: Any) -> None:
     color = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     print(
         typer.style(visible(text), **(style or {"dim": True})) if color else visible(text), file=sys.stderr, flush=True
     )
 
 
-def complain(text: str) -> None:
+def print_error(text: str) -> None:
     from pegboard.redaction.secrets import redact
 
-    note(f"Error: {redact(text)}", fg="red")
+    print_note(f"Error: {redact(text)}", fg="red")
 
 
 def one_line(text: str, width: int | None = None) -> str:
@@ -39,7 +39,7 @@ def one_line(text: str, width: int | None = None) -> str:
     return shorten(" ".join(visible(text[: width * 10]).split()), width)
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Aligned columns, one line a row. On a terminal the last column is cut to fit."""
     cells = [list(header), *([one_line(str(cell), 2000) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -51,7 +51,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     print("\n".join(lines), flush=True)
 
 
-def count(number: int, noun: str) -> str:
+def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from pegboard.cli import options
-from pegboard.cli.terminal import note, say
+from pegboard.cli.factories import make_agent, open_board
+from pegboard.cli.terminal import print_note, print_result
 
 
 def ui(
@@ -31,14 +32,13 @@ def ui(
     """Show runs, tools and a chat in the browser."""
     import secrets
 
-    from pegboard.cli.conversation import make_agent
     from pegboard.web.app import listen, make_app, make_server
     from pegboard.web.questions import Questions
 
     settings = options.model_options(option)
     token, questions = secrets.token_urlsafe(24), Questions()
     with (
-        options.open_board(config, server, toolkit, trace=True, allow=allow or [], on_question=questions.ask) as board,
+        open_board(config, server, toolkit, trace=True, allow=allow or [], on_question=questions.ask) as board,
         listen(port) as listener,
     ):
         agent = partial(
@@ -47,8 +47,8 @@ def ui(
         app = make_app(board, questions, token, model, agent)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         with suppress(KeyboardInterrupt), _opened(address) if browser else nullcontext():
-            say(address)
-            note("Open this address in your browser. Whoever has it can use your tools. Ctrl-C stops.")
+            print_result(address)
+            print_note("Open this address in your browser. Whoever has it can use your tools. Ctrl-C stops.")
             make_server(app).run([listener])
 
 

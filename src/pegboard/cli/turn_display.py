@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pegboard.agent.events import CallFinished, CallStarted, Event, Progress, Reasoning, Text
-from pegboard.cli.terminal import note, one_line
+from pegboard.cli.terminal import one_line, print_note
 from pegboard.web import formatting
 
 
@@ -43,7 +43,7 @@ class _WaitingSign:
 
 
 @contextmanager
-def showing(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
+def show_turn(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
     """Show events: the answer on stdout, unless `quiet`, and the steps on stderr."""
     if sys.stdout.isatty() and not quiet:
         from pegboard.cli.markdown import MarkdownStream
@@ -61,17 +61,17 @@ def showing(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
                 answer.write(text)
             case Reasoning(text):
                 answer.finish()
-                note(one_line(f"· {text}", 500), italic=True)
+                print_note(one_line(f"· {text}", 500), italic=True)
             case CallStarted(id, name, arguments):
                 running.add(id)
                 answer.finish()
-                note(one_line(f"→ {name}({formatting.call_arguments(arguments)})"), fg="cyan")
+                print_note(one_line(f"→ {name}({formatting.call_arguments(arguments)})"), fg="cyan")
             case Progress(_, name, done, total, message):
-                note(one_line(f"… {name} {formatting.progress(done, total, message)}"))
+                print_note(one_line(f"… {name} {formatting.progress(done, total, message)}"))
             case CallFinished(_, name, _, text, True):
-                note(one_line(f"✗ {name}: {text}", 500), fg="red")
+                print_note(one_line(f"✗ {name}: {text}", 500), fg="red")
             case CallFinished(_, name, _, text):
-                note(one_line(f"← {name}: {text}"))
+                print_note(one_line(f"← {name}: {text}"))
         if isinstance(event, CallFinished):
             running.discard(event.id)
         if isinstance(event, Reasoning | CallFinished) and not running:

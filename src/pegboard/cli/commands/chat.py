@@ -6,8 +6,10 @@ from collections.abc import Iterator
 import typer
 
 from pegboard.cli import options
-from pegboard.cli.terminal import complain, note, say
-from pegboard.cli.tools import show_tools
+from pegboard.cli.commands.tools import print_tools
+from pegboard.cli.factories import make_agent, open_board
+from pegboard.cli.server_progress import watch_servers
+from pegboard.cli.terminal import print_error, print_note, print_result
 from pegboard.errors import PegboardError
 
 HELP = """\
@@ -36,37 +38,37 @@ def chat(
     """Have a conversation with the board's tools."""
     import asyncio
 
-    from pegboard.cli.conversation import Conversation, board_options, choose_thread, make_agent
+    from pegboard.cli.conversation import Conversation, board_options, choose_thread
     from pegboard.store.records import new_thread_id
 
     settings = options.model_options(option)
     failed = False
-    with options.open_board(config, server, toolkit, **board_options(allow, yes)) as board, asyncio.Runner() as runner:
+    with open_board(config, server, toolkit, **board_options(allow, yes)) as board, asyncio.Runner() as runner:
         thread = choose_thread(board, thread, latest)
         agent = make_agent(board, model, system, temperature, max_tokens, max_steps, model_options=settings)
         conversation = Conversation(agent, board, thread, runner, quiet=False)
-        note(f"Thread {thread}, with {model}. /help lists the commands.")
+        print_note(f"Thread {thread}, with {model}. /help lists the commands.")
         for line in filter(None, map(str.strip, _typed_lines() if sys.stdin.isatty() else sys.stdin)):
             try:
                 match line:
                     case "/exit" | "/quit":
                         break
                     case "/help":
-                        say(HELP)
+                        print_result(HELP)
                     case "/tools":
-                        with options.watch_servers(board):
-                            show_tools(board.list_tools())
+                        with watch_servers(board):
+                            print_tools(board.list_tools())
                     case "/clear":
                         conversation.thread = new_thread_id()
-                        note(f"Thread {conversation.thread}.")
+                        print_note(f"Thread {conversation.thread}.")
                     case _ if line.startswith("/") and line[1:].isalpha():
-                        note(f"There is no command {line}. /help lists them.", fg="yellow")
+                        print_note(f"There is no command {line}. /help lists them.", fg="yellow")
                     case _:
                         conversation.turn(line)
             except KeyboardInterrupt:
-                note("Stopped.")
+                print_note("Stopped.")
             except PegboardError as error:
-                complain(str(error))
+                print_error(str(error))
                 failed = True
     raise typer.Exit(int(failed and not sys.stdin.isatty()))
 

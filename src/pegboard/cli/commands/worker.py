@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pegboard.cli import options
-from pegboard.cli.terminal import note
+from pegboard.cli.factories import make_agent, open_board
+from pegboard.cli.server_progress import watch_servers
+from pegboard.cli.terminal import print_note
 
 if TYPE_CHECKING:
     from temporalio.worker import Worker
@@ -34,19 +36,20 @@ def worker(
     import gc
 
     from pegboard import workers
-    from pegboard.cli.conversation import make_agent
 
     settings = options.model_options(option)
-    allowed = options.allowed(allow, yes)
-    with options.open_board(config, server, toolkit, trace=True, allow=allowed) as board, asyncio.Runner() as runner:
+    allowed = options.allow_patterns(allow, yes)
+    with open_board(config, server, toolkit, trace=True, allow=allowed) as board, asyncio.Runner() as runner:
         queue = runner.run(workers.Queue.connect())
         runner.run(queue.has_workers())  # A wrong namespace fails here, and a wrong store next, before any job does.
         board.store.threads.latest()
         if board.store.path:
-            note("The store is a file on this machine. For workers on several, set PEGBOARD_DATABASE_URL.", fg="yellow")
+            print_note(
+                "The store is a file on this machine. For workers on several, set PEGBOARD_DATABASE_URL.", fg="yellow"
+            )
 
         agent = make_agent(board, model, system, temperature, max_tokens, max_steps, model_options=settings, pause=True)
-        with options.watch_servers(board):
+        with watch_servers(board):
             board.list_tools()
 
         async def work() -> None:
@@ -69,6 +72,6 @@ async def _run_until_signal(worker: "Worker", greeting: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
     async with worker:
-        note(greeting)
+        print_note(greeting)
         await stop.wait()
-        note("Stopping, once the runs in hand have ended.")
+        print_note("Stopping, once the runs in hand have ended.")

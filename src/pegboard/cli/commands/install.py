@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from pegboard._text import unstyled, visible
 from pegboard.cli.options import Configs, Servers, Toolkits
-from pegboard.cli.terminal import note, say
+from pegboard.cli.terminal import print_note, print_result
 
 if TYPE_CHECKING:
     from pegboard.install.clients import Client
@@ -71,7 +71,7 @@ def install(
     )
     plan = Plan(request)
     nothing = [] if plan.changes else [f"Nothing to change in {plan.place.title}."]
-    say(visible(redact("\n".join([*plan.lines, *nothing, *plan.notes]))))
+    print_result(visible(redact("\n".join([*plan.lines, *nothing, *plan.notes]))))
     if dry_run or not plan.changes:
         return
     if not yes:
@@ -79,8 +79,8 @@ def install(
             raise typer.BadParameter("With no terminal to ask on, nothing is written without it.", param_hint="--yes")
         typer.confirm("Make this change?", abort=True, err=True)
     if backup := _carry_out(plan).get(plan.place.file):
-        note(f"Backup: {backup}")
-    note(f"Done. Restart {request.client.title} to use it.")
+        print_note(f"Backup: {backup}")
+    print_note(f"Done. Restart {request.client.title} to use it.")
 
 
 def _client(name: str) -> "Client":

@@ -4,9 +4,11 @@ from typing import Annotated
 
 import typer
 
-from pegboard.cli.options import AsJson, Configs, Servers, Toolkits, open_board, watch_servers
-from pegboard.cli.terminal import note, say, say_json, table
-from pegboard.cli.values import parse_arguments
+from pegboard.cli.arguments import parse_arguments
+from pegboard.cli.factories import open_board
+from pegboard.cli.options import AsJson, Configs, Servers, Toolkits
+from pegboard.cli.server_progress import watch_servers
+from pegboard.cli.terminal import print_json, print_note, print_result, print_table
 
 From = Annotated[str | None, typer.Option("--from", metavar="SERVER", help="Ask this server alone.")]
 
@@ -23,12 +25,12 @@ def resources(
     with open_board(config, server, toolkit) as board, watch_servers(board):
         if uri:
             result = board.read_resource(uri, server=owner)
-            return say_json([block["resource"] for block in result.content]) if as_json else say(result.text)
+            return print_json([block["resource"] for block in result.content]) if as_json else print_result(result.text)
         found = board.list_resources(owner)
     if as_json:
-        return say_json(found)
+        return print_json(found)
     rows = [(r["server"], r.get("uri") or r["uriTemplate"], r.get("description") or r["name"]) for r in found]
-    return table(("SERVER", "URI", "DESCRIPTION"), rows) if rows else note("There are no resources.")
+    return print_table(("SERVER", "URI", "DESCRIPTION"), rows) if rows else print_note("There are no resources.")
 
 
 def prompts(
@@ -47,12 +49,16 @@ def prompts(
         if name:
             prompt = board.get_prompt(name, parse_arguments(arguments or []), server=owner)
             blocks = [message["content"] for message in prompt["messages"]]
-            return say_json(prompt) if as_json else say(ToolResult(blocks).text)
+            return print_json(prompt) if as_json else print_result(ToolResult(blocks).text)
         found = board.list_prompts(owner)
     if as_json:
-        return say_json(found)
+        return print_json(found)
     rows = [
         (p["server"], p["name"], ", ".join(each["name"] for each in p.get("arguments", ())), p.get("description", ""))
         for p in found
     ]
-    return table(("SERVER", "PROMPT", "ARGUMENTS", "DESCRIPTION"), rows) if rows else note("There are no prompts.")
+    return (
+        print_table(("SERVER", "PROMPT", "ARGUMENTS", "DESCRIPTION"), rows)
+        if rows
+        else print_note("There are no prompts.")
+    )

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from pegboard.cli.options import AsJson
-from pegboard.cli.terminal import count, note, say, say_json, table
+from pegboard.cli.terminal import plural, print_json, print_note, print_result, print_table
 from pegboard.errors import PegboardError, ThreadError
 from pegboard.web import formatting
 
@@ -23,14 +23,18 @@ def threads(
         if delete is not None:
             if not store.threads.delete(delete):
                 raise ThreadError(f"There is no thread {delete!r}. `pegboard threads` lists them.")
-            return say(f"Deleted thread {delete}.")
+            return print_result(f"Deleted thread {delete}.")
         found = store.threads.list(limit=limit)
     if as_json:
-        return say_json([asdict(thread) for thread in found])
+        return print_json([asdict(thread) for thread in found])
     rows = [
         (t.id, formatting.minute(t.updated), "waiting" if t.waiting else "-", t.user or "-", t.title) for t in found
     ]
-    return table(("THREAD", "LAST USED", "STATE", "USER", "TITLE"), rows) if rows else note("There are no threads yet.")
+    return (
+        print_table(("THREAD", "LAST USED", "STATE", "USER", "TITLE"), rows)
+        if rows
+        else print_note("There are no threads yet.")
+    )
 
 
 def approvals(
@@ -44,12 +48,12 @@ def approvals(
         if revoke is not None:
             if not (revoked := store.approvals.revoke(revoke, user=ANYONE)):
                 raise PegboardError(f"No approval matches {revoke!r}. `pegboard approvals` lists them.")
-            return say(f"Revoked {count(revoked, 'approval')}.")
+            return print_result(f"Revoked {plural(revoked, 'approval')}.")
         found = store.approvals.list()
     if as_json:
-        return say_json([asdict(approval) for approval in found])
+        return print_json([asdict(approval) for approval in found])
     rows = [
         (f"{each.tool}, for {each.host}" if each.host else each.tool, each.user or "-", formatting.minute(each.created))
         for each in found
     ]
-    return table(("TOOL", "USER", "SINCE"), rows) if rows else note("No tool is always allowed.")
+    return print_table(("TOOL", "USER", "SINCE"), rows) if rows else print_note("No tool is always allowed.")

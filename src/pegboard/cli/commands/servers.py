@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pegboard.cli.options import AsJson, Configs, Servers, Toolkits, open_board, watch_servers
-from pegboard.cli.terminal import note, say, say_json, table
+from pegboard.cli.factories import open_board
+from pegboard.cli.options import AsJson, Configs, Servers, Toolkits
+from pegboard.cli.server_progress import watch_servers
+from pegboard.cli.terminal import print_json, print_note, print_result, print_table
 from pegboard.errors import ConfigError, ServerError
 
 if TYPE_CHECKING:
@@ -28,16 +30,16 @@ def servers(as_json: AsJson = False, config: Configs = None, server: Servers = N
                     start.result()
         reports = [_report(board, name) for name in board.status()]
     if as_json:
-        say_json(reports)
+        print_json(reports)
     elif not reports:
-        note("There are no servers: the file names none, or they are disabled.")
+        print_note("There are no servers: the file names none, or they are disabled.")
     else:
         columns = ("name", "state", "protocol", "tools", "ask_first", "tokens")
         rows = [["-" if report[column] is None else report[column] for column in columns] for report in reports]
-        table(("SERVER", "STATE", "PROTOCOL", "TOOLS", "ASK FIRST", "TOKENS"), rows)
+        print_table(("SERVER", "STATE", "PROTOCOL", "TOOLS", "ASK FIRST", "TOKENS"), rows)
         for report in reports:
             for remark in _remarks(report):
-                say(f"\n{remark}")
+                print_result(f"\n{remark}")
     raise typer.Exit(int(any(report["error"] for report in reports)))
 
 
@@ -48,12 +50,12 @@ def login(name: Name, user: User = None, config: Configs = None, server: Servers
     from pegboard import servers
 
     def open_url(url: str) -> bool:
-        note(f"Log in with your browser. If it does not open, go to:\n{url}", bold=False)
+        print_note(f"Log in with your browser. If it does not open, go to:\n{url}", bold=False)
         return webbrowser.open(url)
 
     entry = _entry(name, config, server)
     servers.login(entry, user, open_url=open_url)
-    say(f"Logged in to {entry.name}.")
+    print_result(f"Logged in to {entry.name}.")
 
 
 def logout(name: Name, user: User = None, config: Configs = None, server: Servers = None) -> None:
@@ -61,7 +63,9 @@ def logout(name: Name, user: User = None, config: Configs = None, server: Server
     from pegboard import servers
 
     entry = _entry(name, config, server)
-    say(f"Logged out of {entry.name}." if servers.logout(entry, user) else f"You were not logged in to {entry.name}.")
+    print_result(
+        f"Logged out of {entry.name}." if servers.logout(entry, user) else f"You were not logged in to {entry.name}."
+    )
 
 
 def _entry(name: str, config: Configs, server: Servers) -> "ServerEntry":

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from pegboard.cli import options, queued
-from pegboard.cli.terminal import note, say_json
+from pegboard.cli import options, queue_client
+from pegboard.cli.factories import make_agent, open_board
+from pegboard.cli.terminal import print_json, print_note
 
 if TYPE_CHECKING:
     from pegboard.agent.turns import Outcome
@@ -29,7 +30,7 @@ def ask(
     allow: options.Allow = None,
     yes: options.Yes = False,
     as_json: options.AsJson = False,
-    queue: queued.Queued = False,
+    queue: queue_client.Queued = False,
     config: options.Configs = None,
     server: options.Servers = None,
     toolkit: options.Toolkits = None,
@@ -40,21 +41,21 @@ def ask(
     """
     import asyncio
 
-    from pegboard.cli.conversation import Conversation, board_options, choose_thread, make_agent
+    from pegboard.cli.conversation import Conversation, board_options, choose_thread
     from pegboard.cli.startup import head_start
 
     settings = options.model_options(option)
     if queue:
-        queued.refuse_local_options(context)
+        queue_client.refuse_local_options(context)
     question = "\n\n".join(filter(None, [" ".join(words or []).strip(), _piped_input()]))
     if not (question or latest or thread):
         raise typer.BadParameter("There is no question. Try: pegboard ask 'What is 17 * 23?'")
     if queue:
-        _finish(queued.ask_workers(question or None, thread, quiet=as_json), as_json)
-    with options.open_board(config, server, toolkit, **board_options(allow, yes)) as board, asyncio.Runner() as runner:
+        _finish(queue_client.ask_workers(question or None, thread, quiet=as_json), as_json)
+    with open_board(config, server, toolkit, **board_options(allow, yes)) as board, asyncio.Runner() as runner:
         with head_start(board, question):
             if thread and question and not latest and not board.store.threads.get(thread):
-                note(f"Thread {thread!r} is new.")  # It may be mistyped, or in the workers' store.
+                print_note(f"Thread {thread!r} is new.")  # It may be mistyped, or in the workers' store.
             thread = choose_thread(board, thread, latest)
             agent = make_agent(board, model, system, temperature, max_tokens, max_steps, model_options=settings)
         _finish(Conversation(agent, board, thread, runner, quiet=as_json).turn(question or None), as_json)
@@ -62,14 +63,14 @@ def ask(
 
 def _finish(outcome: "Outcome", as_json: bool) -> NoReturn:
     if as_json:
-        say_json({field: getattr(outcome, field) for field in ("answer", "run_id", "thread_id", "tool_calls")})
+        print_json({field: getattr(outcome, field) for field in ("answer", "run_id", "thread_id", "tool_calls")})
     raise typer.Exit(1 if outcome.limit else 0)
 
 
 def _piped_input() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         return ""
-    reminder = threading.Timer(3, note, ["Waiting for piped input. If there is none, run with </dev/null."])
+    reminder = threading.Timer(3, print_note, ["Waiting for piped input. If there is none, run with </dev/null."])
     reminder.start()
     try:
         data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)

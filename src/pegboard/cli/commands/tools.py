@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pegboard.cli.options import AsJson, Configs, Servers, Toolkits, open_board, watch_servers
-from pegboard.cli.terminal import can_prompt, complain, note, say, say_json, table
-from pegboard.cli.values import parse_arguments
+from pegboard.cli.arguments import parse_arguments
+from pegboard.cli.factories import open_board
+from pegboard.cli.options import AsJson, Configs, Servers, Toolkits
+from pegboard.cli.server_progress import watch_servers
+from pegboard.cli.terminal import can_prompt, print_error, print_json, print_note, print_result, print_table
 from pegboard.errors import ServerError
 from pegboard.web import formatting
 
@@ -32,18 +34,18 @@ def tools(
         found = board.list_tools() if search is None else board.search_tools(search, limit)
         failed = any(status.error for status in board.status().values())
     if as_json:
-        say_json([{field: getattr(tool, field) for field in FIELDS} for tool in found])
+        print_json([{field: getattr(tool, field) for field in FIELDS} for tool in found])
     elif found:
-        show_tools(found)
+        print_tools(found)
     elif not failed:
-        note("The board has no tools." if search is None else "No tool matches.")
+        print_note("The board has no tools." if search is None else "No tool matches.")
     if failed and not found:
         raise typer.Exit(1)
 
 
-def show_tools(found: "Sequence[Tool]") -> None:
+def print_tools(found: "Sequence[Tool]") -> None:
     rows = [(t.name, "read" if t.read_only else "write", t.description.strip().partition("\n")[0]) for t in found]
-    table(("TOOL", "KIND", "DESCRIPTION"), rows)
+    print_table(("TOOL", "KIND", "DESCRIPTION"), rows)
 
 
 def call(
@@ -68,9 +70,9 @@ def call(
                 found = run_sync(partial(board.calls.catalog.resolve, tool)).tool
                 schema = portable_form(found).schema
             given = parse_arguments(arguments or [], schema)
-            result = board.call_tool(tool, given, on_progress=lambda *report: note(formatting.progress(*report)))
+            result = board.call_tool(tool, given, on_progress=lambda *report: print_note(formatting.progress(*report)))
         if as_json:
-            say_json({"text": result.text, "data": result.data, "is_error": result.is_error})
+            print_json({"text": result.text, "data": result.data, "is_error": result.is_error})
         else:
-            (complain if result.is_error else say)(result.text)
+            (print_error if result.is_error else print_result)(result.text)
     raise typer.Exit(int(result.is_error))

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from pegboard.cli.options import Configs, Servers, Toolkits, open_board, refuse
-from pegboard.cli.terminal import note
+from pegboard.cli.factories import open_board
+from pegboard.cli.options import Configs, Servers, Toolkits, reject_options
+from pegboard.cli.terminal import print_note
 
 FOR_HTTP = ("host", "port", "stateless", "allow_host", "trust_platform", "max_body_mb")
 
@@ -40,7 +41,7 @@ def serve(
     from pegboard.gateway import cycles
 
     if not http:
-        refuse(context, FOR_HTTP, "It needs --http.")
+        reject_options(context, FOR_HTTP, "It needs --http.")
     with (
         open_board(config, server, toolkit, trace=True) as board,
         cycles.outermost(board.calls.catalog.sources.entries),
@@ -65,10 +66,10 @@ def serve(
                 trust_platform=trust_platform,
                 max_body_bytes=max_body_mb << 20,
             )
-            serve_http(board, options, address, lambda url: note(f"Serving MCP at {url}"))
+            serve_http(board, options, address, lambda url: print_note(f"Serving MCP at {url}"))
         else:
             from pegboard.gateway.stdio import serve_stdio
 
             if sys.stdin.isatty():
-                note("Serving MCP on stdin and stdout, for a host to start. For a URL, add --http.")
+                print_note("Serving MCP on stdin and stdout, for a host to start. For a URL, add --http.")
             serve_stdio(board, options)

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from pegboard.cli import options, queued
-from pegboard.cli.terminal import count, note, one_line
+from pegboard.cli import options, queue_client
+from pegboard.cli.factories import make_agent, open_board
+from pegboard.cli.server_progress import watch_servers
+from pegboard.cli.terminal import one_line, plural, print_note
 
 if TYPE_CHECKING:
     from collections import Counter
@@ -29,7 +31,7 @@ def batch(
         int | None,
         Option("-j", "--concurrency", min=1, max=10_000, metavar="N", help="Runs at once: 8, or 100 with --queue."),
     ] = None,
-    queue: queued.Queued = False,
+    queue: queue_client.Queued = False,
     model: options.Model = "local",
     system: options.System = None,
     temperature: options.Temperature = None,
@@ -54,28 +56,28 @@ def batch(
 
     settings = options.model_options(option)
     if queue:
-        queued.refuse_local_options(context)
+        queue_client.refuse_local_options(context)
     with ExitStack() as stack:
         questions = stack.enter_context(closing(Questions(file)))
         answers = stack.enter_context(Answers(output, questions))
         if answers.others:
-            note(f"Kept {count(answers.others, 'line')} of {output} whose question is not in {file}.", fg="yellow")
+            print_note(
+                f"Kept {plural(answers.others, 'line')} of {output} whose question is not in {file}.", fg="yellow"
+            )
         if answers.answered == len(questions):
-            return note(f"Every question has its answer in {output} already.")
+            return print_note(f"Every question has its answer in {output} already.")
         if queue:
             runner = stack.enter_context(asyncio.Runner())
-            workers = queued.connect(runner)
+            workers = queue_client.connect(runner)
             answers.bind_store("the workers' store (--queue)")
 
             async def run(job: "Job") -> "Outcome":
                 return await (await workers.start(job)).result()
         else:
-            allowed = options.allowed(allow, yes)
-            board = stack.enter_context(options.open_board(config, server, toolkit, trace=True, allow=allowed))
+            allowed = options.allow_patterns(allow, yes)
+            board = stack.enter_context(open_board(config, server, toolkit, trace=True, allow=allowed))
             board.store.threads.latest()  # A store that cannot be used fails once, and not for each question.
             answers.bind_store(f"the store at {board.store}")
-
-            from pegboard.cli.conversation import make_agent
 
             agent = make_agent(
                 board, model, system, temperature, max_tokens, max_steps, model_options=settings, pause=False
@@ -83,7 +85,7 @@ def batch(
             from pegboard.workers.runner import Runner  # After the agent, which imports LangChain lightly.
 
             run = Runner(agent).run
-            with options.watch_servers(board):
+            with watch_servers(board):
                 board.list_tools()
             runner = stack.enter_context(asyncio.Runner())
         with _progress(len(questions), answers.answered, output) as (tally, on_line):
@@ -112,7 +114,7 @@ def _progress(
             bar.set_postfix(failed=tally["failed"], refresh=False)
             if tally["failed"] <= ERRORS_SHOWN:
                 with bar.external_write_mode(sys.stderr):
-                    note(one_line(f"✗ {record['id']}: {record['error']}", 500), fg="red")
+                    print_note(one_line(f"✗ {record['id']}: {record['error']}", 500), fg="red")
         bar.update()
 
     try:
@@ -121,4 +123,4 @@ def _progress(
     finally:
         failed = f", {tally['failed']:,} failed" if tally["failed"] else ""
         rest = " Run it again for the rest." if tally["answered"] < total else ""
-        note(f"Answered {tally['answered']:,} of {count(total, 'question')}{failed}, in {output}.{rest}")
+        print_note(f"Answered {tally['answered']:,} of {plural(total, 'question')}{failed}, in {output}.{rest}")

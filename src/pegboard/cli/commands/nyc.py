@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pegboard.cli.terminal import say
+from pegboard.cli.terminal import print_result
 
 app = typer.Typer(help="Manage New York City's data.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -33,4 +33,4 @@ def update(
             bars.update(tasks[step], completed=done, total=total)
 
         summary = nyc.update(source, show)
-    say(summary)
+    print_result(summary)

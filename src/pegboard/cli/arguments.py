@@ -21,14 +21,14 @@ def parse_arguments(words: Sequence[str], schema: dict[str, Any] | None = None) 
             except (ValueError, RecursionError) as error:
                 raise typer.BadParameter(f"The arguments are not JSON: {error}. Or write them as key=value.") from error
         elif key and equals:
-            arguments[key] = value if schema is None else typed(value, properties.get(key, {}))
+            arguments[key] = value if schema is None else parse_value(value, properties.get(key, {}))
         else:
             hint = f" The arguments are: {', '.join(properties)}." if properties else ""
             raise typer.BadParameter(f"{word!r} is neither key=value nor a JSON object.{hint}")
     return arguments
 
 
-def typed(text: str, schema: dict[str, Any]) -> Any:
+def parse_value(text: str, schema: dict[str, Any]) -> Any:
     """`10019` stays text for an argument that takes text, and is a number for any other."""
     kinds = [option.get("type", "") for option in (schema, *schema.get("anyOf", ()))]
     if not any("string" in kind for kind in kinds):

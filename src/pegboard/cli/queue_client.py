@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pegboard.cli import options
-from pegboard.cli.terminal import note, one_line, say
+from pegboard.cli.terminal import one_line, print_note, print_result
 
 if TYPE_CHECKING:
     import asyncio
@@ -24,7 +24,9 @@ _WORKERS_OWN = (
 def refuse_local_options(context: typer.Context) -> None:
     if context.params.get("latest"):
         raise typer.BadParameter("The workers' latest thread may be anyone's. Use --thread ID.", param_hint="-c")
-    options.refuse(context, _WORKERS_OWN, "With --queue, the workers decide this. Give it to `pegboard worker`.")
+    options.reject_options(
+        context, _WORKERS_OWN, "With --queue, the workers decide this. Give it to `pegboard worker`."
+    )
 
 
 def connect(runner: "asyncio.Runner") -> "Queue":
@@ -32,7 +34,7 @@ def connect(runner: "asyncio.Runner") -> "Queue":
 
     queue = runner.run(workers.Queue.connect())
     if not runner.run(queue.has_workers()):
-        note("No worker is running yet, so this waits. Start one with: pegboard worker", fg="yellow")
+        print_note("No worker is running yet, so this waits. Start one with: pegboard worker", fg="yellow")
     return queue
 
 
@@ -53,10 +55,10 @@ def ask_workers(question: str | None, thread: str | None, *, quiet: bool) -> "Ou
                 decisions = [decide(request, command) for request in outcome.pending]
                 ticket = runner.run(queue.decide(thread, decisions, pause=outcome.pending[0]["pause"]))
         except KeyboardInterrupt:
-            note(f"The run stays with the workers. To come back to it: {command}")
+            print_note(f"The run stays with the workers. To come back to it: {command}")
             raise
     for call in outcome.tool_calls:
-        note(one_line(f"{'✗' if call['is_error'] else '←'} {call['name']}"))
+        print_note(one_line(f"{'✗' if call['is_error'] else '←'} {call['name']}"))
     if not quiet:
-        say(outcome.answer)
+        print_result(outcome.answer)
     return outcome
