@@ -1,23 +1,20 @@
 """Give an LLM agent its tools: functions and MCP servers on one board."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from pegboard.agent import BoardMiddleware, create_agent, guard
-    from pegboard.board import ApprovalRequest, Board, Decision
-    from pegboard.errors import ConfigError, PegboardError, UnknownToolError
-    from pegboard.tools import Tool, ToolFormat, ToolResult
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Agent",
     "ApprovalRequest",
     "Board",
     "BoardMiddleware",
     "ConfigError",
     "Decision",
     "PegboardError",
+    "Question",
+    "ServerConfig",
     "Tool",
     "ToolFormat",
     "ToolResult",
@@ -26,15 +23,22 @@ __all__ = [
     "guard",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    # Lightest first, so that LangChain is imported only for the names that need it.
-    if name in __all__:
-        for package in ("errors", "tools", "board", "agent"):
-            module = import_module(f"pegboard.{package}")
-            if hasattr(module, name):
-                return getattr(module, name)
-    raise AttributeError(f"module 'pegboard' has no attribute {name!r}")
+if TYPE_CHECKING:
+    from pegboard.agent import Agent, BoardMiddleware, create_agent, guard
+    from pegboard.board import ApprovalRequest, Board, Decision, Question
+    from pegboard.config.entry_types import ServerConfig
+    from pegboard.errors import ConfigError, PegboardError, UnknownToolError
+    from pegboard.tools import Tool, ToolFormat, ToolResult
+else:
+    # Hidden from type checkers, which accept any name from a module that has a `__getattr__`.
+    def __getattr__(name):
+        if name in __all__:
+            # The lightest module comes first, so that LangChain is imported only for the names that need it.
+            for path in ("errors", "tools", "config.entry_types", "board", "agent"):
+                module = import_module(f"pegboard.{path}")
+                if hasattr(module, name):
+                    return getattr(module, name)
+        raise AttributeError(f"module 'pegboard' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -1,10 +1,25 @@
-"""What Pegboard raises. Each message names the problem and the next move, and is safe to show as it is."""
+"""Pegboard's exceptions. Each message names the problem and how to fix it, and is safe to show as it is."""
 
 from collections.abc import Sequence
 
+__all__ = [
+    "ArgumentError",
+    "ConfigError",
+    "MissingExtraError",
+    "ModelError",
+    "PegboardError",
+    "RateLimitError",
+    "ServerError",
+    "StoreError",
+    "ThreadBusyError",
+    "ThreadError",
+    "UnknownToolError",
+    "UnusableModelError",
+]
+
 
 class PegboardError(Exception):
-    """The base of every error that is Pegboard's own."""
+    """The base class of every exception that Pegboard defines."""
 
 
 class ConfigError(PegboardError, ValueError):
@@ -19,7 +34,7 @@ class MissingExtraError(ConfigError):
 
 
 class UnknownToolError(PegboardError, LookupError):
-    """No tool on the board has this name, or the tool is denied."""
+    """No tool on the board has this name, or the tool is denied. `near` lists similar names."""
 
     def __init__(self, name: str, near: Sequence[str] = (), note: str = "") -> None:
         self.name, self.near = name, list(near)
@@ -40,7 +55,7 @@ class StoreError(PegboardError):
 
 
 class ThreadError(PegboardError):
-    """A thread does not exist, or belongs to another user."""
+    """A thread does not exist, belongs to another user, or cannot be continued as asked."""
 
 
 class ThreadBusyError(ThreadError):
@@ -52,11 +67,11 @@ class ModelError(PegboardError):
 
 
 class UnusableModelError(ModelError):
-    """No question would fare better: the key, the account, the model's name or its address is at fault."""
+    """Every request to this model would fail: the key, the account, the model's name or its address is wrong."""
 
 
 class RateLimitError(ModelError):
-    """The model's provider answered 429."""
+    """The model's provider answered 429. `retry_after` is the seconds to wait, if the provider said."""
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         self.retry_after = retry_after

@@ -25,29 +25,30 @@ Step = Reply | BaseException | Callable[[list[BaseMessage]], Reply]
 
 
 def call(name: str, /, **arguments: Any) -> AIMessage:
-    """A step that calls a tool. A list of these is one turn with several calls."""
+    """Make a step in which the model calls a tool. A list of these is one turn with several calls."""
     return AIMessage("", tool_calls=[tool_call(name=name, args=arguments, id=None)])
 
 
 def say(text: str) -> AIMessage:
-    """A step that answers."""
+    """Make a step in which the model answers with this text."""
     return AIMessage(text)
 
 
 @dataclass(frozen=True)
 class Request:
-    """What the model was sent. Tools are in OpenAI's form."""
+    """One request that a `ScriptedModel` received. Its `tools` are in OpenAI's format."""
 
     messages: list[BaseMessage]
     tools: list[Json]
 
     @property
     def tool_names(self) -> list[str]:
+        """The names of the tools that the model was shown."""
         return [tool.get("function", tool).get("name") for tool in self.tools]
 
 
 class ScriptedModel(BaseChatModel):
-    """Gives its steps in order, one for each request, and keeps the requests.
+    """A chat model that replies with the steps of a script, one for each request, and records the requests.
 
     A step is a message, a list of them to join into one turn, an exception to raise, or a function from the
     request's messages to a message. A function in place of the whole script answers every request.
@@ -63,6 +64,7 @@ class ScriptedModel(BaseChatModel):
 
     @property
     def requests(self) -> list[Request]:
+        """Every request so far, oldest first."""
         return self._requests
 
     @property
@@ -70,6 +72,7 @@ class ScriptedModel(BaseChatModel):
         return "scripted"
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Runnable[LanguageModelInput, AIMessage]:
+        """Attach tools, as for any LangChain chat model. They are recorded with each request."""
         return self.bind(tools=[tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools])
 
     def _generate(self, messages: list[BaseMessage], *_: Any, **options: Any) -> ChatResult:
@@ -80,12 +83,12 @@ class ScriptedModel(BaseChatModel):
         for word in re.findall(r"\s*\S+|\s+", reply.text):
             yield ChatGenerationChunk(message=AIMessageChunk(content=word))
         calls = [(each["name"], json.dumps(each["args"]), each["id"]) for each in reply.tool_calls]
-        broken = [(each["name"], each["args"], each["id"]) for each in reply.invalid_tool_calls]
+        invalid_calls = [(each["name"], each["args"], each["id"]) for each in reply.invalid_tool_calls]
         last = AIMessageChunk(
             content="",
             tool_call_chunks=[
                 tool_call_chunk(name=name, args=arguments, id=id, index=index)
-                for index, (name, arguments, id) in enumerate([*calls, *broken])
+                for index, (name, arguments, id) in enumerate([*calls, *invalid_calls])
             ],
             usage_metadata=reply.usage_metadata,
             response_metadata=reply.response_metadata,
