@@ -6,6 +6,17 @@ Programs use `Board` and `Toolset`. Pegboard's other layers use `ToolsetCore`, a
 from pegboard.board.board import Board, toolset_core
 from pegboard.board.call import ApprovalRequest, Call, Decision, Question
 from pegboard.board.core import ToolsetCore
+from pegboard.board.directory import ServerDirectory
 from pegboard.board.offer import Offer
 
-__all__ = ["ApprovalRequest", "Board", "Call", "Decision", "Offer", "Question", "ToolsetCore", "toolset_core"]
+__all__ = [
+    "ApprovalRequest",
+    "Board",
+    "Call",
+    "Decision",
+    "Offer",
+    "Question",
+    "ServerDirectory",
+    "ToolsetCore",
+    "toolset_core",
+]
