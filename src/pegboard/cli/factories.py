@@ -30,7 +30,7 @@ def open_board(
     if configs or servers or toolkits:
         entries = _entries(configs or [], servers or [])
         try:
-            toolkits = [built_in.fix(spec) for spec in toolkits or []]
+            toolkits = [built_in.absolute_spec(spec) for spec in toolkits or []]
         except ConfigError as error:
             raise typer.BadParameter(str(error), param_hint="--toolkit") from error
     else:
