@@ -9,6 +9,8 @@ from pegboard.testing import call, say
 READ, ALLOWED_WRITE, GUARDED_WRITE = "look", "note", "send"
 ODD_VALUES = ["plain", 2**100, -(2**63) - 1, {"wei": 25 * 10**18}, "a\0b", "😀\u2028", [[], {}, None], 1e308, ""]
 EDITED = "edited"
+SIGNED = "signed"
+"""A key in every result that is the server's own."""
 
 
 class Step(NamedTuple):

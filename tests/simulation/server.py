@@ -10,6 +10,7 @@ import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
 from mcp_types import ToolAnnotations
 
+from simulation.model import SIGNED
 from support.outside import wait_until
 
 
@@ -31,7 +32,7 @@ class Server:
         desk = MCPServer("desk", log_level="CRITICAL")
 
         def result(line, value, ctx):
-            return {"line": line, "value": value, "signed": ctx.headers["x-token"]}
+            return {"line": line, "value": value, SIGNED: ctx.headers["x-token"]}
 
         async def write(tool, line, value, ctx):
             gate = Future()

@@ -47,12 +47,13 @@ class World:
             "postgres": sqlalchemy.create_engine(postgres_url.replace("postgresql:", "postgresql+psycopg:")),
         }
         self._listener = Listener(family="AF_UNIX")
+        paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
         self._forker = subprocess.Popen(
             [sys.executable, "-m", "simulation.process", self._listener.address],
             stdin=subprocess.PIPE,
             text=True,
-            cwd=Path(__file__).parents[1],
-            env={**os.environ, "PEGBOARD_HOME": str(folder / "home")},
+            cwd=folder,
+            env={**os.environ, "PEGBOARD_HOME": str(folder / "home"), "PYTHONPATH": os.pathsep.join(paths)},
         )
         self._processes, self._skews = [None, None], [0, 0]
         self._gates, self._idle = {}, set()
@@ -226,8 +227,12 @@ class World:
         theirs = [turn for turn in self.history.on(thread) if turn.process == write.process and not turn.refused]
         if not theirs:  # It was under way when an earlier history ended.
             return write.gate.set_result(None)
+        # The server knows only the process. Two of its turns move at once if one was queued behind a stalled one.
         moving = self._moving()
-        turn = max(theirs, key=lambda each: (each in moving, each.ended is None, bool(each.acted), each.began))
+        turn = max(
+            theirs,
+            key=lambda each: (each in moving, each.ended is None, not each.expired, bool(each.acted), each.began),
+        )
         turn.acted.append(at := next(self._clock))
         self.history.writes.append(Received(at, write.tool, write.line, write.value, write.token, turn))
         if turn.ended is None:
