@@ -257,7 +257,7 @@ def test_a_write_may_be_sent_when_only_the_answer_to_its_commit_was_lost(postgre
 
 
 def test_a_server_that_cannot_be_used_is_named_without_its_password(postgres, monkeypatch):
-    monkeypatch.setattr(database, "FIRST_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(database, "FIRST_RETRY_SECONDS", 0)
     for url, cause in [
         (postgres.url().replace(str(postgres.port), str(free_port())), "refused"),
         (postgres.url().replace(PASSWORD, PASSWORD + "x"), "authentication failed"),

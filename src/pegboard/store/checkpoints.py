@@ -41,20 +41,22 @@ from pegboard.store.thread_pool import in_pool
 from pegboard.tools.tool import Json
 
 _DIGEST_BYTES = 12
-_REMEMBERED_RUNS = 128
+_CACHED_RUNS = 128
 _PAGE = 500
 _ENCODED = "+odd"
 """Ends the type of a value that `msgpack_limits` has encoded."""
-_SHARE_SECONDS = 0.01
-"""How long a task's output waits to share the checkpoint's commit, which halves the syncs to disk."""
+_GROUP_COMMIT_SECONDS = 0.01
+"""How long a task's writes wait to be committed along with the next checkpoint, which halves the syncs to disk."""
 
-_IN_PLACE = checkpoints.select().where(*(checkpoints.c[name] == sa.bindparam(name) for name in ("thread", "namespace")))
+_IN_NAMESPACE = checkpoints.select().where(
+    *(checkpoints.c[name] == sa.bindparam(name) for name in ("thread", "namespace"))
+)
 _ORDER = checkpoints.c["sequence", "id"]
 _NEWEST_FIRST = [column.desc() for column in _ORDER]
-_LATEST = _IN_PLACE.order_by(*_NEWEST_FIRST).limit(1)
+_LATEST = _IN_NAMESPACE.order_by(*_NEWEST_FIRST).limit(1)
 _LAST_SEQUENCE = _LATEST.with_only_columns(checkpoints.c.sequence)
-_BY_ID = _IN_PLACE.where(checkpoints.c.id == sa.bindparam("id"))
-_EXISTS = _IN_PLACE.with_only_columns(checkpoints.c.id).where(checkpoints.c.id == sa.bindparam("parent_id"))
+_BY_ID = _IN_NAMESPACE.where(checkpoints.c.id == sa.bindparam("id"))
+_EXISTS = _IN_NAMESPACE.with_only_columns(checkpoints.c.id).where(checkpoints.c.id == sa.bindparam("parent_id"))
 _MESSAGES = sa.select(messages.c.digest, messages.c.type, messages.c.value).where(
     messages.c.thread == sa.bindparam("thread"), messages.c.digest.in_(sa.bindparam("digests", expanding=True))
 )
@@ -66,11 +68,14 @@ _WRITES = (
 
 
 def checkpointer(store: Store) -> BaseCheckpointSaver[str]:
-    """A checkpointer for `invoke` and `ainvoke` alike, on any thread or event loop."""
+    """Return a LangGraph checkpointer that saves to this store.
+
+    It serves `invoke` and `ainvoke` alike, on any thread or event loop, and removes known secrets from what it saves.
+    """
     return StoreSaver(store)
 
 
-class _Saved(NamedTuple):
+class _StoredMessage(NamedTuple):
     """A message as it was when it was stored. The fields are a copy, since middleware edits messages in place."""
 
     kind: type
@@ -78,26 +83,28 @@ class _Saved(NamedTuple):
     digest: bytes
 
 
-class _Output(NamedTuple):
-    """What a task wrote. LangGraph sends it in the background, usually just ahead of the step's checkpoint."""
+class _PendingWrites(NamedTuple):
+    """A task's writes, on their way to disk. LangGraph usually sends them just ahead of the step's checkpoint."""
 
     rows: list[Json]
-    patience: float
+    wait_seconds: float
     saved: futures.Future[None]
 
 
-class _Head(NamedTuple):
-    """A recent run's last checkpoint."""
+class _LatestCheckpoint(NamedTuple):
+    """What is cached of a run's latest checkpoint: its stored messages, and the writes that await the next one."""
 
-    messages: dict[str | None, _Saved]
-    outputs: list[_Output]
+    messages: dict[str | None, _StoredMessage]
+    pending_writes: list[_PendingWrites]
 
 
 class StoreSaver(BaseCheckpointSaver[str]):
+    """LangGraph's checkpointer interface over a `Store`. `BaseCheckpointSaver` documents the inherited methods."""
+
     def __init__(self, store: Store) -> None:
         super().__init__()
         self.store = store
-        self._heads: dict[tuple[str, str, str | None], _Head] = {}
+        self._latest: dict[tuple[str, str, str | None], _LatestCheckpoint] = {}
         self._lock = threading.Lock()
         self._lease: Lease | None = None
         self._user: Whose = EVERYONE
@@ -110,7 +117,7 @@ class StoreSaver(BaseCheckpointSaver[str]):
         }
 
     def for_turn(self, lease: Lease, user: Whose) -> Self:
-        """This checkpointer, but one that saves only under this lease, and hides this user's secrets."""
+        """Return a copy for one turn, which saves only while it holds the lease, and removes this user's secrets."""
         saver = copy.copy(self)
         saver._lease, saver._user = lease, user
         return saver
@@ -122,24 +129,24 @@ class StoreSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        thread, namespace = _place(config)
+        thread, namespace = _thread_and_namespace(config)
         parent_id = get_checkpoint_id(config)
         row: Json = {"thread": thread, "namespace": namespace, "id": checkpoint["id"], "parent_id": parent_id}
         user = self._user_of(thread)
         row["metadata"] = redact_keeping_names(get_serializable_checkpoint_metadata(config, metadata), user)
         with self._lock:
-            known, outputs = self._heads.pop((thread, namespace, parent_id), _Head({}, []))
+            known, pending_writes = self._latest.pop((thread, namespace, parent_id), _LatestCheckpoint({}, []))
         packed = self._pack(thread, user, checkpoint, known)
-        outputs = [output for output in outputs if output.saved.set_running_or_notify_cancel()]
-        written = [row for output in outputs for row in output.rows]
+        pending_writes = [pending for pending in pending_writes if pending.saved.set_running_or_notify_cancel()]
+        written = [row for pending in pending_writes for row in pending.rows]
 
-        def save(connection: sa.Connection) -> dict[str | None, _Saved]:
+        def save(connection: sa.Connection) -> dict[str | None, _StoredMessage]:
             if self._lease:
                 self._lease.fence(connection)
-            # If the thread was deleted in the middle of this run, its messages went with it.
-            deleted = known and not connection.execute(_EXISTS, row).all()
-            value, new, saved = self._pack(thread, user, checkpoint, {}) if deleted else packed
-            # The clock only places it among other threads and namespaces, for a listing of several.
+            # If the thread was deleted during this run, so were its messages, and all must be stored again.
+            thread_was_deleted = known and not connection.execute(_EXISTS, row).all()
+            value, new, saved = self._pack(thread, user, checkpoint, {}) if thread_was_deleted else packed
+            # Always above the namespace's last. Using the clock also orders a listing that spans several threads.
             sequence = max((connection.scalar(_LAST_SEQUENCE, row) or 0) + 1, time.time_ns() // 1000)
             whole = row | value | {"sequence": sequence}
             for kind, rows in [("write", written), ("message", new), ("checkpoint", [whole])]:
@@ -150,26 +157,28 @@ class StoreSaver(BaseCheckpointSaver[str]):
         try:
             saved = self.store.database.write(save)
         except BaseException as error:
-            for output in outputs:
-                output.saved.set_exception(error)
+            for pending in pending_writes:
+                pending.saved.set_exception(error)
             raise
-        for output in outputs:
-            output.saved.set_result(None)
+        for pending in pending_writes:
+            pending.saved.set_result(None)
         with self._lock:
-            self._heads[thread, namespace, checkpoint["id"]] = _Head(saved, [])
-            if len(self._heads) > _REMEMBERED_RUNS:
-                del self._heads[next(iter(self._heads))]
+            self._latest[thread, namespace, checkpoint["id"]] = _LatestCheckpoint(saved, [])
+            if len(self._latest) > _CACHED_RUNS:
+                del self._latest[next(iter(self._latest))]
         return _config(thread, namespace, checkpoint["id"])
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        output = self._offer(config, writes, task_id, task_path, self._user_of(_place(config)[0]))
-        futures.wait([output.saved], output.patience)
-        self._see_saved(output)
+        pending = self._queue_writes(
+            config, writes, task_id, task_path, self._user_of(_thread_and_namespace(config)[0])
+        )
+        futures.wait([pending.saved], pending.wait_seconds)
+        self._ensure_saved(pending)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        thread, namespace = _place(config)
+        thread, namespace = _thread_and_namespace(config)
         id = get_checkpoint_id(config)
         rows = self.store.database.rows(_BY_ID if id else _LATEST, {"thread": thread, "namespace": namespace, "id": id})
         return self._unpack(rows[0]) if rows else None
@@ -215,14 +224,14 @@ class StoreSaver(BaseCheckpointSaver[str]):
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        user = self._user if self._lease else await in_pool(self._user_of, _place(config)[0])
-        output = self._offer(config, writes, task_id, task_path, user)
+        user = self._user if self._lease else await in_pool(self._user_of, _thread_and_namespace(config)[0])
+        pending = self._queue_writes(config, writes, task_id, task_path, user)
         try:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(output.saved)), output.patience)
+                await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(pending.saved)), pending.wait_seconds)
         finally:
-            if not output.saved.done():
-                await in_pool(self._see_saved, output)
+            if not pending.saved.done():
+                await in_pool(self._ensure_saved, pending)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await in_pool(self.get_tuple, config)
@@ -242,11 +251,14 @@ class StoreSaver(BaseCheckpointSaver[str]):
     async def adelete_thread(self, thread_id: str) -> None:
         await in_pool(self.delete_thread, thread_id)
 
-    def _offer(
+    def _queue_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str, user: Whose
-    ) -> _Output:
-        """Leave a task's output where the next checkpoint will take it along, if one is to be expected."""
-        thread, namespace, id = *_place(config), get_checkpoint_id(config)
+    ) -> _PendingWrites:
+        """Serialise a task's writes, and queue them for the next checkpoint's commit if one is expected.
+
+        None is expected after an error or an interrupt. Either way, the caller must follow with `_ensure_saved`.
+        """
+        thread, namespace, id = *_thread_and_namespace(config), get_checkpoint_id(config)
         task = {"thread": thread, "namespace": namespace, "checkpoint_id": id, "task_id": task_id}
         task["task_path"] = task_path
         rows = [
@@ -254,22 +266,24 @@ class StoreSaver(BaseCheckpointSaver[str]):
             for position, (channel, value) in enumerate(writes)
         ]
         with self._lock:
-            head = self._heads.get((thread, namespace, id))
-            if head and not any(channel in WRITES_IDX_MAP for channel, _ in writes):
-                head.outputs.append(output := _Output(rows, _SHARE_SECONDS, futures.Future()))
-                return output
-        return _Output(rows, 0, futures.Future())
+            latest = self._latest.get((thread, namespace, id))
+            if latest and not any(channel in WRITES_IDX_MAP for channel, _ in writes):
+                latest.pending_writes.append(pending := _PendingWrites(rows, _GROUP_COMMIT_SECONDS, futures.Future()))
+                return pending
+        return _PendingWrites(rows, 0, futures.Future())
 
-    def _see_saved(self, output: _Output) -> None:
+    def _ensure_saved(self, pending: _PendingWrites) -> None:
+        """Wait for the checkpoint that took these writes, or commit them alone if none did."""
+
         def save(connection: sa.Connection) -> None:
             if self._lease:
                 self._lease.fence(connection)
-            connection.execute(self._statements["write"], output.rows)
+            connection.execute(self._statements["write"], pending.rows)
 
-        # Cancelling succeeds only if no checkpoint has taken the output.
-        if not output.saved.cancel():
-            output.saved.result()
-        elif output.rows:
+        # Cancelling succeeds only if no checkpoint has taken these writes.
+        if not pending.saved.cancel():
+            pending.saved.result()
+        elif pending.rows:
             self.store.database.write(save)
 
     def _user_of(self, thread: str) -> Whose:
@@ -290,18 +304,22 @@ class StoreSaver(BaseCheckpointSaver[str]):
         return msgpack_limits.decode(value) if row.type.endswith(_ENCODED) else value
 
     def _pack(
-        self, thread: str, user: Whose, checkpoint: Checkpoint, known: dict[str | None, _Saved]
-    ) -> tuple[Json, Sequence[Json], dict[str | None, _Saved]]:
-        """The checkpoint's own columns, rows for the messages that are not in `known`, and what is known then."""
+        self, thread: str, user: Whose, checkpoint: Checkpoint, known: dict[str | None, _StoredMessage]
+    ) -> tuple[Json, Sequence[Json], dict[str | None, _StoredMessage]]:
+        """Serialise a checkpoint, with digests in place of its messages.
+
+        Returns its own columns, the rows of the messages that are new or changed since `known`, and the `known` for the
+        next checkpoint.
+        """
         new: list[Json] = []
-        saved: dict[str | None, _Saved] = {}
+        saved: dict[str | None, _StoredMessage] = {}
 
         def digest(message: BaseMessage) -> bytes:
             seen = known.get(message.id)
             if not seen or seen.kind is not type(message) or seen.fields != _fields(message):
                 row = self._dump(message, user)
                 name = hashlib.sha256(row["value"]).digest()[:_DIGEST_BYTES]
-                seen = _Saved(type(message), _snapshot(_fields(message)), name)
+                seen = _StoredMessage(type(message), _snapshot(_fields(message)), name)
                 new.append({"thread": thread, "digest": name, **row})
             saved[message.id] = seen
             return seen.digest
@@ -321,23 +339,26 @@ class StoreSaver(BaseCheckpointSaver[str]):
             if not found.keys() >= set(digests):
                 raise self._damaged()
             checkpoint["channel_values"][channel] = [self._load(found[digest]) for digest in digests]
-        place = {"thread": row.thread, "namespace": row.namespace, "checkpoint_id": row.id}
+        key = {"thread": row.thread, "namespace": row.namespace, "checkpoint_id": row.id}
         return CheckpointTuple(
             _config(row.thread, row.namespace, row.id),
             checkpoint,
             row.metadata,
             _config(row.thread, row.namespace, row.parent_id) if row.parent_id else None,
-            [(each.task_id, each.channel, self._load(each)) for each in self.store.database.rows(_WRITES, place)],
+            [(each.task_id, each.channel, self._load(each)) for each in self.store.database.rows(_WRITES, key)],
         )
 
     def _is_before(self, id: str, thread: object) -> sa.ColumnElement[bool]:
-        """In the order of saving. An id that names no checkpoint is taken as a time."""
+        """Return the condition for checkpoints saved before this one.
+
+        An id that is not stored is compared as a time.
+        """
         query = sa.select(*_ORDER).where(checkpoints.c.thread == str(thread), checkpoints.c.id == id)
         found = self.store.database.rows(query)
         return _earlier_than(found[0]) if found else checkpoints.c.id < id
 
     def _pages(self, query: sa.Select[Any], limit: int | None) -> Iterator[Any]:
-        """Rows a page at a time, so that no connection is held while the caller works."""
+        """Yield a query's rows, reading a page at a time so that no connection is held while the caller works."""
         size, page = min(limit or _PAGE, _PAGE), query
         while True:
             rows = self.store.database.rows(page.limit(size))
@@ -354,7 +375,7 @@ def _earlier_than(row: Any) -> sa.ColumnElement[bool]:
     return sa.tuple_(*_ORDER) < (row.sequence, row.id)
 
 
-def _place(config: RunnableConfig) -> tuple[str, str]:
+def _thread_and_namespace(config: RunnableConfig) -> tuple[str, str]:
     return str(config["configurable"]["thread_id"]), config["configurable"].get("checkpoint_ns", "")
 
 
@@ -371,14 +392,14 @@ def _fields(message: BaseMessage) -> Json:
 
 
 def _snapshot(value: Any, depth: int = 0) -> Any:
-    """A copy of plain data. Any other object, such as an array in an artifact, is given a copy that equals nothing."""
+    """Copy plain data, for comparing later. Any other object, such as an array, will always count as changed."""
     if type(value) is dict and depth < msgpack_limits.MAX_DEPTH:
         return {key: _snapshot(item, depth + 1) for key, item in value.items()}
     if type(value) is list and depth < msgpack_limits.MAX_DEPTH:
         return [_snapshot(item, depth + 1) for item in value]
-    return value if value is None or isinstance(value, str | int | float | bytes) else _Unequal()
+    return value if value is None or isinstance(value, str | int | float | bytes) else _NeverEqual()
 
 
-class _Unequal:
+class _NeverEqual:
     def __eq__(self, other: object) -> bool:
         return False

@@ -24,7 +24,7 @@ def _unescape(text: str) -> str:
 
 
 class Text(sa.TypeDecorator[str]):
-    """Text that comes back as it went in, and sorts by code point."""
+    """Text that is read back exactly as it was written, and sorts by code point."""
 
     impl = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
     cache_ok = True
@@ -36,8 +36,8 @@ class Text(sa.TypeDecorator[str]):
         return None if value is None else _unescape(value)
 
 
-class Prose(Text):
-    """Text without the process's secrets. Whoever writes a user's row removes that user's."""
+class RedactedText(Text):
+    """Text with the process's secrets removed. The caller must remove a user's own secrets before writing."""
 
     cache_ok = True
 
@@ -45,8 +45,8 @@ class Prose(Text):
         return None if value is None else _escape(redact(value, None))
 
 
-class Document(sa.TypeDecorator[Any]):
-    """JSON without the process's secrets. Whoever writes a user's row removes that user's."""
+class RedactedJson(sa.TypeDecorator[Any]):
+    """JSON with the process's secrets removed. The caller must remove a user's own secrets before writing."""
 
     impl = sa.Text
     cache_ok = True
@@ -54,11 +54,11 @@ class Document(sa.TypeDecorator[Any]):
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
         if value is None:
             return None
-        return _escape(json.dumps(redact_keeping_names(value, None), ensure_ascii=False, default=_in_words))
+        return _escape(json.dumps(redact_keeping_names(value, None), ensure_ascii=False, default=_redacted_str))
 
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
         return None if value is None else json.loads(_unescape(value))
 
 
-def _in_words(value: object) -> str:
+def _redacted_str(value: object) -> str:
     return redact(str(value), None)

@@ -1,4 +1,4 @@
-"""What differs between SQLite and Postgres: how to connect, which failures pass, and what the others mean."""
+"""What differs between SQLite and Postgres: how to connect, which errors are transient, and what the others mean."""
 
 import contextlib
 import sqlite3
@@ -30,11 +30,13 @@ _SQLITE_ADVICE = {
 _NO_ANSWER = ("OperationalError", "ConnectionTimeout")
 """What psycopg raises, with no SQLSTATE, when it cannot reach the server."""
 
-# Closing any descriptor of a file drops the locks that this process holds on it, so none may be taken meanwhile.
+# On POSIX, closing any descriptor of a file drops all of the process's locks on it. So no thread may open the database
+# while another is creating the file.
 _creating = threading.Lock()
 
 
 def create_engine(location: Location) -> sa.Engine:
+    """Return an engine for the location. A missing SQLite file is created, readable by this user alone."""
     return _postgres(location) if location.is_postgres else _sqlite(location.path)
 
 
@@ -66,7 +68,10 @@ def _sqlite(path: Path | None) -> sa.Engine:
 
 
 def begin_writing(connection: sa.Connection, *, synced: bool) -> None:
-    """Take SQLite's write lock. A transaction that reads first cannot wait for it later: it fails at once."""
+    """Begin a SQLite transaction, and take the write lock at once.
+
+    A transaction that reads first cannot wait for the lock later: SQLite would fail it immediately.
+    """
     cursor = connection.connection.cursor()
     if connection.info.get("synced") != synced:
         cursor.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
@@ -74,8 +79,8 @@ def begin_writing(connection: sa.Connection, *, synced: bool) -> None:
     cursor.execute("BEGIN IMMEDIATE")
 
 
-def limit_idling(connection: sa.Connection) -> None:
-    """Have Postgres end this transaction if its process stalls, or its locks would hold up every other writer."""
+def set_idle_timeout(connection: sa.Connection) -> None:
+    """Have Postgres end this transaction if our process stalls, so that its locks do not block other writers."""
     connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = {int(IDLE_SECONDS * 1000)}")
 
 
@@ -98,10 +103,10 @@ def _postgres(location: Location) -> sa.Engine:
     )
 
 
-def may_pass(error: Exception) -> bool:
-    """Whether the same transaction could succeed in a moment."""
+def is_transient(error: Exception) -> bool:
+    """Return whether the transaction that raised this error could succeed if it were tried again shortly."""
     if isinstance(error, sqlite3.Error):
-        # SQLite does not wait for every lock: not while it switches to its log, or recovers from it.
+        # SQLite's busy timeout does not apply while it switches to the write-ahead log, or recovers from it.
         return _sqlite_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
     # PostgreSQL's appendix A: 08 is a lost connection, 25P03 an idle transaction that was ended, 40 a deadlock,
     # and 57P a server that is stopping or starting.
@@ -110,7 +115,7 @@ def may_pass(error: Exception) -> bool:
 
 
 def explain(error: Exception) -> str:
-    """The cause in one line, without the statement or its values."""
+    """Describe a database error in one line, without the statement or its values."""
     if isinstance(error, sqlite3.Error) and (advice := _SQLITE_ADVICE.get(_sqlite_code(error))):
         return advice
     return redact(str(error).strip().partition("\n")[0].rstrip("."))

@@ -1,4 +1,4 @@
-"""The record of each write: before it leaves, and when it returns."""
+"""The journal's table. Each write is recorded before it is sent, and again when it returns."""
 
 import hashlib
 import json
@@ -18,14 +18,17 @@ from pegboard.tools.result import ToolResult
 from pegboard.tools.tool import Json
 
 KEEP_DAYS = 30
-"""For entries that belong to no stored thread. The others stay as long as their thread, which may replay them."""
+"""How long to keep entries that have no stored thread.
+
+The others stay as long as their thread, which may replay them.
+"""
 KEEP_IN_MEMORY = 10_000
-_KEYS_AT_ONCE = 1000
+_BATCH_SIZE = 1000
 
 _GET = sa.select(journal.c.result, journal.c.known).where(journal.c.key == sa.bindparam("wanted"))
 _DIGESTS = [sa.bindparam(name, type_=sa.Text) for name in ("digest", "redacted_digest")]
-# Without their results: a thread may press the same button a thousand times.
-_SAME = sa.select(journal.c.key, journal.c.known).where(
+# Results are not selected, since a thread may have made the same call a thousand times.
+_IDENTICAL = sa.select(journal.c.key, journal.c.known).where(
     journal.c.thread == sa.bindparam("thread"),
     journal.c.settled == sa.false(),
     journal.c.user.is_not_distinct_from(sa.bindparam("user")),
@@ -36,6 +39,8 @@ _FINISH = journal.update().where(journal.c.key == sa.bindparam("wanted"))
 
 
 class Journal:
+    """`store.journal`: which writes were sent, and what became of them, so that none is repeated unnoticed."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._insert = database.insert(journal).on_conflict_do_nothing()
@@ -51,60 +56,68 @@ class Journal:
         arguments: Json,
         knows: Callable[[str], bool] | None = None,
     ) -> bool:
-        """Record, durably, a write that is about to leave. False if the key is there already: do not send it.
+        """Record on disk that a write is about to be sent, and return whether the caller may send it.
 
-        With `knows`, False too if `same` has a key that the caller does not know: another process has just sent it.
+        It may not if the key is recorded already. If `knows` is given, it is called with the key of each identical
+        unsettled write. A key that it does not know was just sent by another process, so the caller may not send this
+        one.
         """
-        self._tidy()
-        likeness, attempt = _likeness(user, thread, tool, arguments), secrets.token_hex(8)
-        row = {**likeness, "key": key, "attempt": attempt, "tool": tool, "created": time.time()}
+        self._prune_if_due()
+        identity, attempt = _identity(user, thread, tool, arguments), secrets.token_hex(8)
+        row = {**identity, "key": key, "attempt": attempt, "tool": tool, "created": time.time()}
 
         def record(connection: sa.Connection) -> bool:
             if knows:
-                if self._database.location.is_postgres:  # SQLite has one writer at a time.
+                # Make the check and the insert atomic. SQLite has only one writer anyway.
+                if self._database.location.is_postgres:
                     connection.execute(_LOCK, {"number": zlib.crc32(ascii(thread).encode())})
-                if any(other != key and not knows(other) for other in connection.scalars(_SAME, likeness).all()):
+                if any(other != key and not knows(other) for other in connection.scalars(_IDENTICAL, identity).all()):
                     return False
             if connection.execute(self._insert, {**row, "known": False, "settled": False}).rowcount:
                 return True
-            # The row is this call's own if a commit arrived and only its answer was lost.
+            # The row may be our own, if this transaction is a retry whose first commit did arrive.
             return bool(connection.scalar(sa.select(journal.c.attempt == attempt).where(journal.c.key == key)))
 
         return self._database.write(record)
 
     def finish(self, key: str, result: ToolResult, *, known: bool) -> None:
+        """Record a write's result. `known` is False if the result does not tell whether the write took effect."""
         values = {"wanted": key, "result": result.to_wire(), "known": known}
         self._database.write(lambda connection: connection.execute(_FINISH, values))
 
     def forget(self, key: str) -> None:
-        """Drop a write that never left."""
+        """Delete the entry of a write that was never sent."""
         self._database.change(journal.delete().where(journal.c.key == key))
 
     def get(self, key: str) -> JournalEntry | None:
+        """Return the entry with this key, or None if there is none."""
         row = self._database.read(lambda connection: connection.execute(_GET, {"wanted": key}).first())
         if row is None:
             return None
         return JournalEntry(None if row.result is None else ToolResult.from_wire(row.result), row.known)
 
     def same(self, *, user: str | None, thread: str, tool: str, arguments: Json) -> dict[str, bool]:
-        """The keys of the thread's unsettled writes with this tool and these arguments, and whether each is known."""
-        return dict(self._database.rows(_SAME, _likeness(user, thread, tool, arguments)))
+        """Find the thread's unsettled writes with this tool and these arguments.
+
+        Returns a dict from each write's key to whether its outcome is known.
+        """
+        return dict(self._database.rows(_IDENTICAL, _identity(user, thread, tool, arguments)))
 
     def settle(self, keys: Iterable[str]) -> None:
-        """Leave these writes out of `same` from now on. `get` still finds them."""
+        """Mark these writes as settled, so that `same` no longer returns them. `get` still finds them."""
         keys = list(keys)
-        for start in range(0, len(keys), _KEYS_AT_ONCE):
-            chosen = journal.c.key.in_(keys[start : start + _KEYS_AT_ONCE])
+        for start in range(0, len(keys), _BATCH_SIZE):
+            chosen = journal.c.key.in_(keys[start : start + _BATCH_SIZE])
             self._database.change(journal.update().where(chosen, ~journal.c.settled).values(settled=True))
 
-    def _tidy(self) -> None:
+    def _prune_if_due(self) -> None:
         self._begun += 1
         if self._database.location.in_memory:
             if self._begun % (KEEP_IN_MEMORY // 10) == 0:
-                # A write whose outcome nobody knows is the one thing here that is worth its memory.
+                # Writes with an unknown outcome are kept, since repeating one would need a warning.
                 old = sa.select(journal.c.key).order_by(journal.c.created.desc()).offset(KEEP_IN_MEMORY)
                 self._database.change(journal.delete().where(journal.c.key.in_(old), journal.c.known))
-        elif self._database.is_due("journal"):
+        elif self._database.claim_maintenance("journal"):
             self._database.change(
                 journal.delete().where(
                     journal.c.created < time.time() - KEEP_DAYS * DAY,
@@ -114,10 +127,11 @@ class Journal:
             )
 
 
-def _likeness(user: str | None, thread: str | None, tool: str, arguments: Json) -> Json:
-    """Whose call it is, and its digest as it is and with secrets removed. The arguments themselves are never stored.
+def _identity(user: str | None, thread: str | None, tool: str, arguments: Json) -> Json:
+    """Return the columns by which identical calls are found. The arguments are stored only as digests.
 
-    A call that is read back from a checkpoint has lost its secrets, and two processes may not know the same ones.
+    There is one digest with secrets and one without, because a call that is read back from a checkpoint has lost its
+    secrets, and two processes may not know the same ones.
     """
 
     def digest(value: Any) -> str:

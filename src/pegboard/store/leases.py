@@ -17,7 +17,7 @@ from pegboard.store.database import Database
 from pegboard.store.schema import leases
 
 SECONDS = 30.0
-"""How long a lease lasts. It is renewed three times in that span."""
+"""How long a lease lasts. It is renewed three times in each such period."""
 
 _held: dict[str, "Lease"] = {}
 """This process's leases in every store, by their tokens."""
@@ -26,31 +26,37 @@ _lock = threading.Lock()
 
 
 class Lease:
-    """One turn's right to a thread. Once expired it is still good, until another turn takes the thread."""
+    """One turn's exclusive right to a thread. An expired lease stays valid until another turn takes the thread."""
 
-    def __init__(self, table: "Leases", thread: str) -> None:
-        self.table, self.thread, self.token = table, thread, secrets.token_hex(12)
+    def __init__(self, manager: "Leases", thread: str) -> None:
+        self.manager, self.thread, self.token = manager, thread, secrets.token_hex(12)
         self.renew_until = math.inf
-        """By `time.monotonic`. A holder that could stall while its process runs on keeps moving this forward."""
+        """When automatic renewal stops, by `time.monotonic`.
+
+        A holder that could stall while its process lives keeps moving this forward, so that a stall ends the lease.
+        """
         self.ending = False
-        """Set by a holder that has been stopped, so that the next turn in this process waits and is not refused."""
+        """Set when the holder is stopping, so that the next turn in this process waits instead of being refused."""
         self.released = threading.Event()
 
     def check(self) -> None:
-        """Raise `ThreadBusyError` if the thread is no longer this holder's. Otherwise it stays so for some seconds."""
-        row = self.table.find(self.thread)
-        if not row or row.token != self.token or (row.seconds_left < SECONDS / 2 and not self.table.renew([self])):
+        """Raise `ThreadBusyError` if the lease has been lost. If not, it is good for at least half of `SECONDS`."""
+        row = self.manager.find(self.thread)
+        if not row or row.token != self.token:
+            raise self._lost()
+        if row.seconds_left < SECONDS / 2 and not self.manager.renew([self]):
             raise self._lost()
 
     def fence(self, connection: sa.Connection) -> None:
-        """As `check`, in a transaction that writes to the thread. No turn can take over until it has ended."""
-        if not connection.execute(_LOCK, {"thread": self.thread, "token": self.token}).all():
+        """Raise `ThreadBusyError` if the lease has been lost, and otherwise hold it until this transaction ends."""
+        if not connection.execute(_LOCK_ROW, {"thread": self.thread, "token": self.token}).all():
             raise self._lost()
 
     def release(self) -> None:
+        """Give up the lease. If the database cannot be reached, the lease expires instead."""
         try:
-            with contextlib.suppress(StoreError):  # The lease then expires.
-                self.table.database.write(
+            with contextlib.suppress(StoreError):
+                self.manager.database.write(
                     lambda connection: connection.execute(_RELEASE, {"thread": self.thread, "token": self.token}),
                     synced=False,
                 )
@@ -65,24 +71,27 @@ class Lease:
         )
 
 
-_OWN = (leases.c.thread == sa.bindparam("thread")) & (leases.c.token == sa.bindparam("token"))
-_LOCK = sa.select(leases.c.token).where(_OWN).with_for_update(read=True)
-_RELEASE = leases.delete().where(_OWN)
+_IS_OWN = (leases.c.thread == sa.bindparam("thread")) & (leases.c.token == sa.bindparam("token"))
+_LOCK_ROW = sa.select(leases.c.token).where(_IS_OWN).with_for_update(read=True)
+_RELEASE = leases.delete().where(_IS_OWN)
 
 
 class Leases:
+    """`store.leases`: take, renew and revoke the leases on threads."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
         seconds_left = (leases.c.expires - database.now).label("seconds_left")
         self._find = sa.select(leases, seconds_left).where(leases.c.thread == sa.bindparam("thread"))
         self._expires = database.now + sa.bindparam("seconds", type_=sa.Double)
-        # A row with the new token is this call's own, whose commit arrived before the connection was lost.
+        # The abandoned lease that `take` saw, provided that nobody has renewed or replaced it since.
         replaceable = (leases.c.token == sa.bindparam("previous")) & (leases.c.expires == sa.bindparam("seen"))
+        # Our own row, if this is a retry and the first commit arrived before the connection was lost.
         own = leases.c.token == sa.bindparam("own")
         self._take = database.upsert(leases, where=replaceable | own).values(expires=self._expires)
 
     def take(self, thread: str) -> Lease | None:
-        """The thread's lease, which is renewed until it is released. None if another turn has it."""
+        """Take a thread's lease, which is renewed until it is released. Return None if another turn holds it."""
         previous = self.find(thread)
         if previous and not self._is_abandoned(previous):
             return None
@@ -105,44 +114,53 @@ class Leases:
         return lease
 
     def is_held(self, thread: str) -> bool:
+        """Return whether a live turn, in any process, holds the thread's lease."""
         row = self.find(thread)
         return row is not None and not self._is_abandoned(row)
 
     def held_here(self, thread: str) -> Lease | None:
-        """The thread's lease, if a turn in this process has it."""
+        """Return the thread's lease if a turn in this process holds it, and otherwise None."""
         row = self.find(thread)
         return _held.get(row.token) if row else None
 
     def revoke(self, thread: str) -> bool:
-        """Free a thread at once. Its holder can then neither save nor start a call. False if it had none."""
+        """Free a thread at once, and return whether it had a lease.
+
+        The turn that held the lease can no longer save to the thread or start a call.
+        """
         return self.database.change(leases.delete().where(leases.c.thread == str(thread))) > 0
 
     def find(self, thread: str) -> Any:
+        """Return the thread's row, with its `seconds_left`, or None if it has no lease."""
         return next(iter(self.database.rows(self._find, {"thread": thread})), None)
 
     def renew(self, held: list[Lease]) -> int:
+        """Extend these leases, and return how many of them were still held."""
         update = leases.update().where(leases.c.token.in_([lease.token for lease in held]))
         update = update.values(expires=self._expires)
-        return self.database.write(lambda link: link.execute(update, {"seconds": SECONDS}).rowcount, synced=False)
+        return self.database.write(
+            lambda connection: connection.execute(update, {"seconds": SECONDS}).rowcount, synced=False
+        )
 
     def _keep_renewing(self) -> None:
         while True:
             time.sleep(SECONDS / 3)
             with _lock:
-                if not (held := [lease for lease in _held.copy().values() if lease.table is self]):
+                if not (held := [lease for lease in _held.copy().values() if lease.manager is self]):
                     _renewing.remove(self)
                     return
             if active := [lease for lease in held if lease.renew_until > time.monotonic()]:
-                with contextlib.suppress(StoreError):  # The holder hears of it when it next saves.
+                with contextlib.suppress(StoreError):  # The holder meets the error when it next saves.
                     self.renew(active)
 
     def _is_abandoned(self, row: Any) -> bool:
         if row.seconds_left <= 0:
             return True
-        # Only a SQLite file is sure to be on this machine: copies of a virtual machine have the same name and pids.
+        # Trust the pid only with SQLite, whose users are all on this machine. With Postgres, clones of a virtual
+        # machine may have the same name and pids.
         if not self.database.location.is_postgres and row.host == _host():
             return row.token not in _held if row.pid == os.getpid() else not _is_running(row.pid)
-        # The clock was set back. A live holder puts this right at its next renewal, and a dead one never would.
+        # A lease this long means that the clock was set back. Shorten it, in case its holder is dead.
         if row.seconds_left > 2 * SECONDS:
             shorten = leases.update().where(leases.c.token == row.token).values(expires=self.database.now + SECONDS)
             self.database.change(shorten)
@@ -150,7 +168,7 @@ class Leases:
 
 
 def _host() -> str:
-    """Where this process's pid means something. Each container on a machine has pids of its own."""
+    """Identify the pid namespace of this process. The host name is not enough: each container has its own pids."""
     try:
         return f"{socket.gethostname()} {Path('/proc/self/ns/pid').readlink()}"
     except OSError:

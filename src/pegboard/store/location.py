@@ -1,4 +1,4 @@
-"""Where a store is."""
+"""Parse a store's location: a path, a URL or `:memory:`."""
 
 import os
 import re
@@ -16,11 +16,14 @@ _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9]+)(\+\w+)?://(?P<rest>.*)", re.IGNOR
 
 @dataclass(frozen=True, repr=False)
 class Location:
+    """Where a store is. `url` may hold a password, so show `str(location)` instead."""
+
     url: str
     path: Path | None = None
 
     @classmethod
     def parse(cls, given: str | os.PathLike[str] | None) -> Self:
+        """Read a path or URL. With None, use `PEGBOARD_DATABASE_URL`, or else the file in the data folder."""
         if given is None:
             given = os.environ.get("PEGBOARD_DATABASE_URL", "").strip() or data_folder() / "pegboard.db"
         text = os.fspath(given)
@@ -39,10 +42,12 @@ class Location:
 
     @property
     def in_memory(self) -> bool:
+        """Whether the store is a SQLite database in this process's memory."""
         return self.url == MEMORY
 
     @property
     def is_postgres(self) -> bool:
+        """Whether the store is in Postgres rather than SQLite."""
         return self.url.startswith("postgresql:")
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""From an empty database, or any earlier release's, to the tables in `schema.py`."""
+"""Bring an empty database, or an earlier release's, up to the tables in `schema.py`."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -21,7 +21,7 @@ def _add_leases_and_order(operations: "Operations") -> None:
         sa.Column("host", Text, nullable=False),
         sa.Column("pid", sa.BigInteger, nullable=False),
     )
-    # The checkpoints that are there keep the order of their ids, and come before all new ones.
+    # Existing checkpoints get 0, so they stay ordered by id and come before all new ones.
     sequence = sa.Column("sequence", sa.BigInteger, nullable=False, server_default="0")
     operations.add_column("pegboard_checkpoints", sequence)
     order = ["thread", "namespace", "sequence", "id"]
@@ -35,21 +35,22 @@ _ADVISORY_LOCK = int.from_bytes(b"pegboard")
 
 
 def latest() -> int:
+    """Return the version of the store that this release writes."""
     return len(STEPS) + 1
 
 
 def version_of(connection: sa.Connection) -> int:
-    """0 for a database that has no store in it yet."""
+    """Return the store's version, or 0 for a database that has no store in it yet."""
     if not connection.dialect.has_table(connection, schema.version.name):
         return 0
     return connection.scalar(sa.select(schema.version.c.number)) or 0
 
 
 def upgrade(connection: sa.Connection) -> int:
-    """Take every step in the caller's one transaction, and give the version that the store then has."""
+    """Apply the missing migrations in the caller's transaction, and return the store's version afterwards."""
     if connection.dialect.name == "postgresql":
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
-    found = version_of(connection)  # Another process may have had the lock first.
+    found = version_of(connection)  # Read again: another process may have upgraded it before we got the lock.
     if found >= latest():
         return found
     if found == 0:

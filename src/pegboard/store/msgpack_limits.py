@@ -1,4 +1,7 @@
-"""JSON values that LangGraph's MessagePack cannot hold: integers past 64 bits, lone surrogates, and deep nesting."""
+"""Store the JSON values that LangGraph's MessagePack cannot hold.
+
+These unsupported values are integers past 64 bits, strings with lone surrogates, and deeply nested containers.
+"""
 
 import copy
 import dataclasses
@@ -18,23 +21,27 @@ MAX_DEPTH = 100
 JSON_LOADS = ("json", "loads")
 
 _MARK = "\ufdd1"
-"""A noncharacter. A string that starts with it stands for another value, of the kind that its next letter gives."""
+"""A Unicode noncharacter that starts an encoded value.
+
+The next letter gives its kind: `s`tring, `i`nteger or `j`son.
+"""
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNSAFE = re.compile(f"[\ud800-\udfff{_MARK}]")
 _ESCAPED = re.compile(f"{_MARK}([0-9a-f]{{4}})")
 
 
 def encode(value: Any) -> Any:
-    """The value with a string in place of each odd part, for `decode`. The very same object if it has none."""
+    """Replace each unsupported part with a string that `decode` reads back. With none, return the same object."""
     return _replace(value, _to_string)
 
 
 def decode(value: Any) -> Any:
+    """Restore the parts that `encode` replaced."""
     return _replace(value, _from_string)
 
 
 def for_any_checkpointer(value: Any) -> Any:
-    """The value with each odd part in a form that LangGraph's own serialiser reads back, by calling `JSON_LOADS`."""
+    """Replace each part that is too large or too deep with a call of `json.loads`, which LangGraph makes on reading."""
 
     def to_call(part: Any) -> Any:
         if _cannot_be_packed(part):
@@ -45,11 +52,12 @@ def for_any_checkpointer(value: Any) -> Any:
 
 
 def as_text(value: Any) -> Any:
-    """The value with JSON text in place of each part that is too large or too deep. It is not read back."""
+    """Replace each part that is too large or too deep with its JSON text. This is not reversed on reading."""
     return _replace(value, lambda part: json.dumps(part) if _cannot_be_packed(part) else part)
 
 
 def _cannot_be_packed(part: Any) -> bool:
+    """For a part from `_replace`, which passes on a container only if it is nested too deep."""
     return isinstance(part, dict | list | tuple) or _is_too_large(part)
 
 
@@ -73,7 +81,7 @@ def _from_string(part: Any) -> Any:
     kind, text = part[1], _ESCAPED.sub(lambda found: chr(int(found[1], 16)), part[2:])
     try:
         return int(text, 16) if kind == "i" else json.loads(text) if kind == "j" else text
-    except ValueError:  # A secret has been taken out of it.
+    except ValueError:  # Redaction has changed the text, so it no longer parses.
         return text
 
 
@@ -114,7 +122,7 @@ def _replace(value: Any, change: Callable[[Any], Any], depth: int = 0) -> Any:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    """What LangGraph saves of a message, an interrupt, a command, or a class of the user's own."""
+    """Return the fields that LangGraph saves of a message, an interrupt, a command, or a class of the user's own."""
     if isinstance(value, BaseModel):
         return {**value.__dict__, **(value.__pydantic_extra__ or {})}
     if dataclasses.is_dataclass(type(value)):

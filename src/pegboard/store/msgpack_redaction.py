@@ -15,7 +15,8 @@ _OPTIONS = ormsgpack.OPT_NON_STR_KEYS
 
 
 def redact_packed(type: str, data: bytes, user: Whose = EVERYONE) -> bytes:
-    # MessagePack holds strings as plain UTF-8, so one look at the bytes clears nearly every value.
+    """Remove secrets from the output of LangGraph's `dumps_typed`. Data with no secret is returned unchanged."""
+    # MessagePack holds strings as plain UTF-8, so most values are found to be clean without unpacking them.
     if not (redactor := redactor_for(data.decode(errors="surrogateescape"), user)):
         return data
     if type != "msgpack":
@@ -29,10 +30,11 @@ def _unpack(redactor: Redactor, data: bytes) -> Any:
 
 
 def _redact_object(redactor: Redactor, code: int, data: bytes) -> ormsgpack.Ext:
-    """LangGraph packs an object as an extension type that holds MessagePack in turn."""
+    """Redact one object. LangGraph packs each as an extension type, whose payload is MessagePack too."""
     match value := _unpack(redactor, data):
         case [str(module), str(name), fields, *rest] if f"{module}_{name}".replace(".", "_").isidentifier():
-            rest = [each if isinstance(each, str) else redactor.record(each) for each in rest]  # A method's name.
+            # A string after the fields is a method's name, and must stay.
+            rest = [each if isinstance(each, str) else redactor.record(each) for each in rest]
             value = [module, name, redactor.record(fields), *rest]
         case _:
             value = redactor.record(value)

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def cost_of(requests: Sequence[Any]) -> float | None:
-    """US dollars for stored spans of model requests, or None unless each has a known price."""
+    """Return the total cost in US dollars of these model requests' spans, or None if any has no known price."""
     bills: list[tuple[Any, list[int]]] = []
     for request in requests:
         if not (model := _find(request.provider, request.model)):
@@ -16,7 +16,8 @@ def cost_of(requests: Sequence[Any]) -> float | None:
         cached = min(request.cached_tokens or 0, request.input_tokens)
         written = min(request.cache_write_tokens or 0, request.input_tokens - cached)
         tokens = [request.input_tokens, cached, written, request.output_tokens or 0]
-        # The library takes 0.4 ms for a bill, and a page of runs can have a thousand requests: add up what may be.
+        # Pricing takes 0.4 ms, and a page of runs can have a thousand requests. So consecutive requests at the same
+        # flat rate are added up and priced once.
         if bills and bills[-1][0] is prices and _is_flat(prices, bills[-1][1][0] + tokens[0]):
             tokens = [sum(pair) for pair in zip(tokens, bills.pop()[1], strict=True)]
         bills.append((prices, tokens))

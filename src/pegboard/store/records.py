@@ -1,4 +1,4 @@
-"""What the store gives back. Times are seconds since the epoch, and durations are seconds."""
+"""The records that the store returns. Times are seconds since the epoch, and durations are seconds."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -10,36 +10,41 @@ from pegboard.tools.tool import Json
 
 
 def new_thread_id() -> str:
+    """Return a random id for a new thread."""
     return secrets.token_hex(6)
 
 
 def new_run_id() -> str:
+    """Return a random id for a new run."""
     return secrets.token_hex(8)
 
 
 class Anyone(Enum):
+    """The type of `ANYONE`."""
+
     ANYONE = "anyone"
 
 
 ANYONE: Final = Anyone.ANYONE
-"""In a listing, every user's rows. `None` would mean only those that have no user."""
+"""Pass as `user` to match every user's rows. `None` matches only the rows that have no user."""
 
-Whose = str | Anyone | None
+UserFilter = str | Anyone | None
+"""Which rows to match: one user's, everyone's (`ANYONE`), or those that have no user (None)."""
 
 
 @dataclass(frozen=True)
 class JournalEntry:
-    """A write in the journal."""
+    """The journal's record of one write that was sent to a tool."""
 
     result: ToolResult | None
     """None until the call has returned."""
     known: bool
-    """Whether the result tells what became of the write."""
+    """Whether the outcome is known. It is False after a timeout, for example, when the tool may still have acted."""
 
 
 @dataclass(frozen=True)
 class Approval:
-    """An answer of "always"."""
+    """A user's answer of "always", which lets a tool run without asking."""
 
     fingerprint: str
     user: str | None
@@ -49,23 +54,27 @@ class Approval:
 
     @property
     def host(self) -> str | None:
-        """For a read that may carry data out, the one host to which it may."""
+        """The one host that an approved read may send data to. None for the approval of a write."""
         return self.fingerprint.partition("@")[2] or None
 
 
 @dataclass(frozen=True)
 class Thread:
+    """A conversation. Its messages are in its checkpoints."""
+
     id: str
     user: str | None
     title: str
     created: float
     updated: float
     waiting: list[Json] | None
-    """The requests for approval on which the thread is paused."""
+    """The approval requests that the thread is paused on, or None if it is not paused."""
 
 
 @dataclass(frozen=True)
 class SpanRecord:
+    """One timed operation in a recorded run, such as a model request or a tool call."""
+
     id: str
     parent_id: str | None
     name: str
@@ -82,11 +91,14 @@ class SpanRecord:
 
     @property
     def duration(self) -> float | None:
+        """How many seconds the span took, or None if it has not ended."""
         return None if self.ended is None else self.ended - self.started
 
 
 @dataclass(frozen=True)
 class RunRecord:
+    """One recorded run: its question and answer, what it used, and its spans."""
+
     id: str
     status: str
     """`running`, `ok`, `error`, `waiting`, `resumed`, `cancelled` or `interrupted`."""
@@ -110,16 +122,17 @@ class RunRecord:
     """The tool of each call, in order."""
     failed_calls: int = 0
     spans: list[SpanRecord] = field(default_factory=list)
-    """In the order of their start. A listing leaves them out."""
+    """The spans, in the order that they started. Empty in a listing: `store.traces.get` loads them."""
 
     @property
     def duration(self) -> float | None:
+        """How many seconds the run took, or None if it has not ended."""
         return None if self.ended is None else self.ended - self.started
 
 
 @dataclass(frozen=True)
 class ToolUse:
-    """How a tool has fared in the stored runs."""
+    """Statistics on one tool's finished calls, over the stored runs."""
 
     calls: int
     errors: int
@@ -128,4 +141,5 @@ class ToolUse:
 
     @property
     def error_rate(self) -> float:
+        """The share of calls that failed, from 0 to 1."""
         return self.errors / self.calls

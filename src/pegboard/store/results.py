@@ -10,18 +10,21 @@ from pegboard.store.schema import results, threads
 from pegboard.tools.result import ToolResult
 
 KEEP_DAYS = 7
-"""From when a result was stored, or its thread last used, whichever is later."""
+"""How long a result is kept after it was stored, or after its thread was last used if that is later."""
 KEEP_IN_MEMORY = 128 * 2**20
-"""Characters. The newest result is kept whatever its size."""
+"""How many characters of results a store in memory keeps. The newest result is kept whatever its size."""
 
 
 class Results:
+    """`store.results`: large tool results, each readable only by the user that it was stored for."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._sizes: dict[str, int] = {}
 
     def put(self, result: ToolResult, *, user: str | None, thread: str | None) -> str:
-        if self._database.is_due("results"):
+        """Store a result, and return its new id."""
+        if self._database.claim_maintenance("results"):
             self._database.change(results.delete().where(_expired()))
         id = f"result_{secrets.token_hex(6)}"
         row = {"id": id, "user": user, "thread": thread, "created": time.time(), "result": result.to_wire()}
@@ -29,18 +32,18 @@ class Results:
         def record(connection: sa.Connection) -> None:
             connection.execute(self._database.insert(results).on_conflict_do_nothing(), row)
             if self._database.location.in_memory:
-                self._make_room(connection, id)
+                self._evict_oldest(connection, id)
 
         self._database.write(record)
         return id
 
     def get(self, id: str, *, user: str | None) -> ToolResult | None:
-        """None if there is no such result, it has expired, or it is another user's."""
+        """Return a stored result, or None if there is none with this id, it has expired, or it is another user's."""
         query = sa.select(results.c.result).where(results.c.id == id, results.c.user == user, ~_expired())
         rows = self._database.rows(query)
         return ToolResult.from_wire(rows[0].result) if rows else None
 
-    def _make_room(self, connection: sa.Connection, newest: str) -> None:
+    def _evict_oldest(self, connection: sa.Connection, newest: str) -> None:
         size = sa.select(sa.func.length(results.c.result)).where(results.c.id == newest)
         self._sizes[newest] = connection.execute(size).scalar_one()
         excess = sum(self._sizes.values()) - KEEP_IN_MEMORY

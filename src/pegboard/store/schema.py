@@ -2,14 +2,15 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table
 
-from pegboard.store.columns import Document, Prose, Text
+from pegboard.store.columns import RedactedJson, RedactedText, Text
 
 metadata = MetaData()
 
 # The names have a prefix because a Postgres database is often shared with an application.
 version = Table("pegboard_version", metadata, Column("number", Integer, nullable=False))
 
-chores = Table(
+# When each kind of pruning was last done, by any process.
+maintenance = Table(
     "pegboard_chores",
     metadata,
     Column("name", Text, primary_key=True),
@@ -21,10 +22,10 @@ threads = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("user", Text),
-    Column("title", Prose, nullable=False),
+    Column("title", RedactedText, nullable=False),
     Column("created", Double, nullable=False),
     Column("updated", Double, nullable=False),
-    Column("waiting", Document),
+    Column("waiting", RedactedJson),
     Index("pegboard_threads_by_time", "updated"),
     Index("pegboard_threads_by_user", "user", "updated"),
 )
@@ -52,7 +53,7 @@ journal = Table(
     Column("created", Double, nullable=False),
     Column("known", Boolean, nullable=False),
     Column("settled", Boolean, nullable=False),
-    Column("result", Document),
+    Column("result", RedactedJson),
     Index("pegboard_journal_by_thread", "thread", "settled"),
 )
 
@@ -74,7 +75,7 @@ results = Table(
     Column("user", Text),
     Column("thread", Text),
     Column("created", Double, nullable=False),
-    Column("result", Document, nullable=False),
+    Column("result", RedactedJson, nullable=False),
     Index("pegboard_results_by_thread", "thread"),
 )
 
@@ -85,10 +86,10 @@ checkpoints = Table(
     Column("namespace", Text, primary_key=True),
     Column("id", Text, primary_key=True),
     Column("parent_id", Text),
-    Column("metadata", Document, nullable=False),
+    Column("metadata", RedactedJson, nullable=False),
     Column("type", Text, nullable=False),
     Column("value", LargeBinary, nullable=False),
-    # Greater than that of every earlier checkpoint in the namespace. An id is a time by some machine's clock.
+    # Orders the checkpoints of a namespace. Their ids cannot: an id is a time, and machines' clocks differ.
     Column("sequence", BigInteger, nullable=False, server_default="0"),
     Index("pegboard_checkpoints_in_order", "thread", "namespace", "sequence", "id"),
 )
@@ -128,7 +129,7 @@ runs = Table(
     Column("started", Double, nullable=False),
     Column("ended", Double),
     Column("changed", Double, nullable=False),
-    # Which process has the run, and when it last said so: this is how a killed run is told from a slow one.
+    # The process that has the run, and its last heartbeat. These tell a killed run from a slow one.
     Column("host", Text, nullable=False),
     Column("pid", BigInteger, nullable=False),
     Column("seen", Double, nullable=False),

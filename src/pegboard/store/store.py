@@ -1,4 +1,4 @@
-"""The store's front. Its parts are imported on first use, since SQLAlchemy takes long to load."""
+"""`Store`, the entry point. Its parts are imported on first use, since SQLAlchemy is slow to load."""
 
 from __future__ import annotations
 
@@ -39,14 +39,17 @@ class Store:
 
     @property
     def path(self) -> Path | None:
+        """The SQLite file, or None for a store in Postgres or in memory."""
         return self._location.path
 
     @property
     def in_memory(self) -> bool:
+        """Whether the store ends with this process."""
         return self._location.in_memory
 
     @property
     def database(self) -> Database:
+        """The transactions and connections that all parts of the store share."""
         from pegboard.store.database import Database
 
         with self._lock:
@@ -55,42 +58,48 @@ class Store:
 
     @cached_property
     def journal(self) -> Journal:
+        """The record of each write that a tool was sent."""
         from pegboard.store.journal import Journal
 
         return Journal(self.database)
 
     @cached_property
     def approvals(self) -> Approvals:
+        """The tools that users always allow."""
         from pegboard.store.approvals import Approvals
 
         return Approvals(self.database)
 
     @cached_property
     def results(self) -> Results:
+        """The results that were too large to show to a model whole."""
         from pegboard.store.results import Results
 
         return Results(self.database)
 
     @cached_property
     def threads(self) -> Threads:
+        """The conversations: their owners, titles and pending approvals."""
         from pegboard.store.threads import Threads
 
         return Threads(self.database)
 
     @cached_property
     def leases(self) -> Leases:
+        """The leases that let one turn at a time run on a thread."""
         from pegboard.store.leases import Leases
 
         return Leases(self.database)
 
     @cached_property
     def traces(self) -> Traces:
+        """The recorded runs and their spans."""
         from pegboard.store.traces import Traces
 
         return Traces(self.database)
 
     def close(self) -> None:
-        """Let go of the connections. A store that is used again opens again."""
+        """Close the database connections. A store that is used again reopens them."""
         if self._database:
             self._database.close()
 

@@ -1,4 +1,7 @@
-"""Threads for the store's work in async code. A user's sync tools can fill the event loop's own."""
+"""A thread pool for database calls from async code.
+
+It is separate from the event loop's default executor, which a user's sync tools can fill.
+"""
 
 import asyncio
 import os
@@ -12,6 +15,7 @@ T = TypeVar("T")
 
 
 async def in_pool(function: Callable[..., T], /, *arguments: Any) -> T:
+    """Call a blocking function in the store's thread pool, with the caller's context variables."""
     work = partial(function, *arguments)
     return await asyncio.get_running_loop().run_in_executor(_pool(), copy_context().run, work)
 

@@ -1,4 +1,4 @@
-"""Conversations: whose they are, and which are paused. Their messages are in checkpoints."""
+"""The list of conversations, with their owners and pending approvals. Their messages are in checkpoints."""
 
 import builtins
 import time
@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from pegboard.errors import ThreadError
 from pegboard.redaction.secrets import redact
 from pegboard.store.database import Database, owned_by
-from pegboard.store.records import ANYONE, Thread, Whose
+from pegboard.store.records import ANYONE, Thread, UserFilter
 from pegboard.store.schema import checkpoints, journal, leases, messages, results, runs, spans, threads, writes
 from pegboard.tools.tool import Json
 
@@ -17,10 +17,12 @@ TITLE_LENGTH = 200
 
 
 class Threads:
+    """`store.threads`: list, find and delete conversations."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         insert = database.insert(threads)
-        if database.location.is_postgres:  # Its clock is the one that all machines share.
+        if database.location.is_postgres:  # Use the database's clock, which all machines share.
             insert = insert.values(created=database.now, updated=database.now)
         title = sa.case((threads.c.title == sa.literal_column("''"), insert.excluded.title), else_=threads.c.title)
         self._claim = insert.on_conflict_do_update(
@@ -30,7 +32,10 @@ class Threads:
         )
 
     def claim(self, id: str, *, user: str | None, title: str | None = None) -> None:
-        """Create the thread for this user, or mark it as used now. It keeps its first title."""
+        """Create the thread for this user, or mark it as used now.
+
+        The thread keeps its first title. Raises `ThreadError` if it belongs to another user.
+        """
         if len(str(id)) > MAX_ID_LENGTH:
             raise ThreadError(f"The thread id {str(id)[:20]!r}... is too long. Use {MAX_ID_LENGTH} characters at most.")
         title = " ".join(redact(title or "", user)[: TITLE_LENGTH * 10].split())[:TITLE_LENGTH]
@@ -40,29 +45,33 @@ class Threads:
             raise ThreadError(f"Thread {id!r} belongs to another user. Run it as that user, or start a new thread.")
 
     def get(self, id: str) -> Thread | None:
+        """Return the thread with this id, whoever owns it, or None if there is none."""
         return next(iter(self._find(threads.c.id == str(id))), None)
 
-    def list(self, user: Whose = ANYONE, *, limit: int | None = None, offset: int = 0) -> list[Thread]:
-        """The most recently used first."""
+    def list(self, user: UserFilter = ANYONE, *, limit: int | None = None, offset: int = 0) -> list[Thread]:
+        """Return a user's threads, or by default everyone's, the most recently used first."""
         return self._find(owned_by(threads, user), limit, offset)
 
     def latest(self, user: str | None = None) -> Thread | None:
+        """Return the user's most recently used thread, if any. By default, look at the threads that have no user."""
         return next(iter(self.list(user, limit=1)), None)
 
     def set_waiting(self, id: str, requests: builtins.list[Json] | None) -> None:
-        """Note the requests for approval on which a claimed thread is paused, or with None that it no longer is."""
+        """Record the approval requests that an existing thread is paused on. Pass None when it is no longer paused."""
         update = threads.update().where(threads.c.id == str(id)).values(waiting=requests or None)
         self._database.change(update if requests else update.where(threads.c.waiting.is_not(None)))
 
-    def waiting(self, user: Whose = ANYONE) -> builtins.list[Thread]:
+    def waiting(self, user: UserFilter = ANYONE) -> builtins.list[Thread]:
+        """Return the threads that are paused for an approval, the most recently used first."""
         return self._find(threads.c.waiting.is_not(None) & owned_by(threads, user))
 
     def delete(self, id: str) -> bool:
-        """Delete a thread with its checkpoints, journal, results and runs. False if there was nothing to delete."""
+        """Delete a thread with its checkpoints, journal, results and runs. Return whether there was anything."""
         id = str(id)
         return (
             self._database.change(
-                leases.delete().where(leases.c.thread == id),  # Or a turn that is running would save the thread again.
+                # Without its lease, a turn that is still running cannot save the thread again.
+                leases.delete().where(leases.c.thread == id),
                 threads.delete().where(threads.c.id == id),
                 spans.delete().where(spans.c.run_id.in_(sa.select(runs.c.id).where(runs.c.thread == id))),
                 *(

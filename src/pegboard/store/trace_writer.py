@@ -1,4 +1,4 @@
-"""Writing runs and spans, and pruning them. What arrives here is already bounded and free of secrets."""
+"""Write runs and spans, and prune old ones. The caller has already limited their size and removed secrets."""
 
 import os
 import socket
@@ -14,18 +14,20 @@ from pegboard.tools.tool import Json
 
 _ROW_BYTES = 400
 """About what a row takes beside its text, indexes included."""
-_DELETED_AT_ONCE = 500
+_DELETE_BATCH_SIZE = 500
 
-_RESUMED = (
+_MARK_RESUMED = (
     runs.update()
     .where(runs.c.thread == sa.bindparam("same_thread"), runs.c.started < sa.bindparam("next_started"))
-    # The cast keeps SQLite on the thread's index, where many runs are waiting.
+    # The cast makes SQLite use the index on threads, not that on status, which is slow when many runs are waiting.
     .where(sa.cast(runs.c.status, sa.Text) == "waiting")
     .values(status="resumed", changed=sa.bindparam("now"))
 )
 
 
 class TraceWriter:
+    """Saves traces, and keeps them within a limit on their age and on their total size."""
+
     def __init__(self, database: Database, *, days: float, megabytes: float) -> None:
         self._database = database
         self._seconds, self._bytes = days * DAY, megabytes * 2**20
@@ -47,11 +49,11 @@ class TraceWriter:
         sizes: Counter[str] = Counter()
         for span in span_rows:
             if span["ended"] is not None:
-                # The span at a run's root stands for the run's row too, which has its text twice more.
+                # A root span also accounts for the run's row, which holds the same text twice more.
                 copies = 1 if span["parent_id"] else 3
                 sizes[span["run_id"]] += copies * (_ROW_BYTES + len(span["detail"].encode(errors="replace")))
         process = {"host": socket.gethostname(), "pid": os.getpid()}
-        rows = [{**run, **process, "size": sizes[run["id"]], "words": _words(run)} for run in run_rows]
+        rows = [{**run, **process, "size": sizes[run["id"]], "words": _search_text(run)} for run in run_rows]
 
         def record(connection: sa.Connection) -> None:
             now = time.time()  # Taken under the write lock, so that `changed` rises in the order of commits.
@@ -59,7 +61,7 @@ class TraceWriter:
             later = [
                 {"same_thread": r["thread"], "next_started": r["started"], "now": now} for r in rows if r["thread"]
             ]
-            for statement, values in [(self._save_run, stamped), (self._save_span, span_rows), (_RESUMED, later)]:
+            for statement, values in [(self._save_run, stamped), (self._save_span, span_rows), (_MARK_RESUMED, later)]:
                 if values:
                     connection.execute(statement, values)
 
@@ -67,7 +69,7 @@ class TraceWriter:
         self._written += sizes.total()
 
     def keep_alive(self, run_ids: Sequence[str]) -> None:
-        """Say that this process still has these runs."""
+        """Record a heartbeat for runs that this process is still working on, so that they do not count as dead."""
         unfinished = sa.cast(runs.c.status, sa.Text).in_(["running", "interrupted"])
         update = runs.update().where(runs.c.id.in_(run_ids), unfinished)
         now = time.time()
@@ -75,25 +77,28 @@ class TraceWriter:
         self._database.change(update.values(seen=now, changed=changed, status="running", ended=None))
 
     def prune_if_due(self) -> None:
-        if self._written > self._bytes / 20 or self._database.is_due("traces"):
+        """Prune about once an hour, or sooner after writing a twentieth of the size limit."""
+        if self._written > self._bytes / 20 or self._database.claim_maintenance("traces"):
             self._written = 0
             self.prune()
 
     def prune(self) -> None:
         """Delete the runs that are too old, and then the oldest until the rest fit."""
-        newer = sa.func.sum(runs.c.size).over(order_by=runs.c.started.desc())
-        each = sa.select(runs.c.id, runs.c.started, runs.c.seen, runs.c.status, newer.label("total")).subquery()
-        too_big = (each.c.total > self._bytes) & (each.c.status != "running")
-        query = sa.select(each.c.id).where((each.c.seen < time.time() - self._seconds) | too_big)
-        ids = [row.id for row in self._database.rows(query.order_by(each.c.started))]
+        running_total = sa.func.sum(runs.c.size).over(order_by=runs.c.started.desc())
+        sized = sa.select(
+            runs.c.id, runs.c.started, runs.c.seen, runs.c.status, running_total.label("total")
+        ).subquery()
+        too_big = (sized.c.total > self._bytes) & (sized.c.status != "running")
+        query = sa.select(sized.c.id).where((sized.c.seen < time.time() - self._seconds) | too_big)
+        ids = [row.id for row in self._database.rows(query.order_by(sized.c.started))]
         # In small transactions, so that the journal and checkpoints never wait long.
-        for start in range(0, len(ids), _DELETED_AT_ONCE):
-            some = ids[start : start + _DELETED_AT_ONCE]
+        for start in range(0, len(ids), _DELETE_BATCH_SIZE):
+            batch = ids[start : start + _DELETE_BATCH_SIZE]
             self._database.change(
-                spans.delete().where(spans.c.run_id.in_(some)), runs.delete().where(runs.c.id.in_(some))
+                spans.delete().where(spans.c.run_id.in_(batch)), runs.delete().where(runs.c.id.in_(batch))
             )
 
 
-def _words(run: Json) -> str:
-    """What a search looks in. Neither database folds the case of every script."""
+def _search_text(run: Json) -> str:
+    """Return the text that a search matches. It is case-folded here, as neither database folds every script."""
     return "\n".join(filter(None, (run[key] for key in ("id", "question", "answer", "error")))).casefold()

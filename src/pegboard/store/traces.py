@@ -1,4 +1,4 @@
-"""Runs and their spans, as `pegboard runs` and the pages read them."""
+"""Read runs and their spans, for `pegboard runs` and the pages. `trace_writer.py` writes them."""
 
 import builtins
 import contextlib
@@ -16,21 +16,23 @@ import sqlalchemy as sa
 from pegboard.errors import StoreError
 from pegboard.store.database import Database, owned_by
 from pegboard.store.prices import cost_of
-from pegboard.store.records import ANYONE, RunRecord, SpanRecord, ToolUse, Whose
+from pegboard.store.records import ANYONE, RunRecord, SpanRecord, ToolUse, UserFilter
 from pegboard.store.schema import runs, spans
 
 STATUSES = ("running", "ok", "error", "waiting", "resumed", "cancelled", "interrupted")
-SILENT_SECONDS = 60
+HEARTBEAT_TIMEOUT_SECONDS = 60
 """A run whose process has not been heard from for this long is taken to be dead."""
 
-_RUN = runs.c[
+_RUN_COLUMNS = runs.c[
     "id", "status", "question", "answer", "error", "thread", "user", "model", "trace_id", "started", "ended", "changed"
 ]
-_BRIEF = [column for column in spans.c if column.name not in ("detail", "name", "id", "parent_id", "ended")]
-_AT_ONCE = 500
+_SPAN_SUMMARY = [column for column in spans.c if column.name not in ("detail", "name", "id", "parent_id", "ended")]
+_BATCH_SIZE = 500
 
 
 class Traces:
+    """`store.traces`: search and read the recorded runs."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -40,7 +42,7 @@ class Traces:
         search: str | None = None,
         status: str | None = None,
         thread: str | None = None,
-        user: Whose = ANYONE,
+        user: UserFilter = ANYONE,
         model: str | None = None,
         tool: str | None = None,
         since: float | None = None,
@@ -48,18 +50,18 @@ class Traces:
         before: str | None = None,
         limit: int = 50,
     ) -> list[RunRecord]:
-        """Runs, newest first, without their spans.
+        """Return the matching runs, newest first, without their spans.
 
         Each word of `search` must be in the question, the answer, the error or the name of a tool that was called.
         For the next page, pass the last run's id as `before`. To follow live, pass the greatest `changed` so far as
         `changed_after`.
         """
         self._mark_dead_runs()
-        query = sa.select(*_RUN).where(owned_by(runs, user))
+        query = sa.select(*_RUN_COLUMNS).where(owned_by(runs, user))
         for column, value in [("status", status), ("thread", thread)]:
             if value is not None:
                 query = query.where(runs.c[column] == value)
-        if model is not None:  # With or without its provider. A name may have a colon of its own.
+        if model is not None:  # Match it with and without a provider prefix, since a model's own name may have a colon.
             query = query.where(runs.c.model.in_([model, model.partition(":")[2]]))
         if tool is not None:
             query = query.where(sa.exists().where(spans.c.run_id == runs.c.id, spans.c.tool == tool))
@@ -79,18 +81,25 @@ class Traces:
                 return []
             query = query.where(sa.tuple_(runs.c.started, runs.c.id) < tuple(last[0]))
         found = self._database.rows(query.order_by(runs.c.started.desc(), runs.c.id.desc()).limit(max(limit, 0)))
-        steps = defaultdict(list)
-        for start in range(0, len(found), _AT_ONCE):
-            ids = [row.id for row in found[start : start + _AT_ONCE]]
-            for step in self._database.rows(sa.select(*_BRIEF).where(spans.c.run_id.in_(ids)).order_by("started")):
-                steps[step.run_id].append(step)
-        return [_run(row, steps[row.id]) for row in found]
+        span_rows = defaultdict(list)
+        for start in range(0, len(found), _BATCH_SIZE):
+            ids = [row.id for row in found[start : start + _BATCH_SIZE]]
+            for span in self._database.rows(
+                sa.select(*_SPAN_SUMMARY).where(spans.c.run_id.in_(ids)).order_by("started")
+            ):
+                span_rows[span.run_id].append(span)
+        return [_run(row, span_rows[row.id]) for row in found]
 
-    def get(self, id: str, *, user: Whose = ANYONE) -> RunRecord | None:
-        """A run with its spans, by its id or the start of it. `StoreError` if several ids start that way."""
+    def get(self, id: str, *, user: UserFilter = ANYONE) -> RunRecord | None:
+        """Return a run with its spans, by its id or a prefix of it, or None if there is no such run.
+
+        Raises `StoreError` if several ids have that prefix.
+        """
         self._mark_dead_runs()
         starts = (runs.c.id >= id) & (runs.c.id < id + "\U0010ffff")
-        found = self._database.rows(sa.select(*_RUN).where(starts, owned_by(runs, user)).order_by(runs.c.id).limit(2))
+        found = self._database.rows(
+            sa.select(*_RUN_COLUMNS).where(starts, owned_by(runs, user)).order_by(runs.c.id).limit(2)
+        )
         if not id or not found:
             return None
         row = found[0]
@@ -98,11 +107,11 @@ class Traces:
             raise StoreError(
                 f"Several runs start with {id!r}, such as {row.id} and {found[1].id}. Give more of the id."
             )
-        steps = self._database.rows(spans.select().where(spans.c.run_id == row.id).order_by(spans.c.started))
-        return replace(_run(row, steps), spans=[_span(step, row.status) for step in steps])
+        span_rows = self._database.rows(spans.select().where(spans.c.run_id == row.id).order_by(spans.c.started))
+        return replace(_run(row, span_rows), spans=[_span(span, row.status) for span in span_rows])
 
     def tool_use(self, *, since: float = 0) -> dict[str, ToolUse]:
-        """Finished calls, by the name of their tool."""
+        """Return statistics on the finished calls that started at or after `since`, by the tool's name."""
         seconds = spans.c.ended - spans.c.started
         errors = sa.func.count().filter(spans.c.status == "error")
         query = (
@@ -113,18 +122,21 @@ class Traces:
         return {tool: ToolUse(*figures) for tool, *figures in self._database.rows(query)}
 
     def _mark_dead_runs(self) -> None:
-        """A killed process cannot say so itself. One that was only asleep sets its runs right when it wakes."""
+        """Mark the runs of dead processes as interrupted, since a killed process cannot do so itself.
+
+        If the process was only suspended, its next heartbeat marks them as running again.
+        """
         running = runs.c.status == "running"
         rows = self._database.rows(sa.select(*runs.c["id", "host", "pid", "seen"]).where(running))
         dead: builtins.list[str] = [row.id for row in rows if _is_dead(row)]
-        for start in range(0, len(dead), _AT_ONCE):
-            mark = runs.update().where(running, runs.c.id.in_(dead[start : start + _AT_ONCE]))
+        for start in range(0, len(dead), _BATCH_SIZE):
+            mark = runs.update().where(running, runs.c.id.in_(dead[start : start + _BATCH_SIZE]))
             with contextlib.suppress(StoreError):  # Runs can still be read from a full disk.
                 self._database.change(mark.values(status="interrupted", ended=runs.c.seen, changed=time.time()))
 
 
 def _is_dead(run: Any) -> bool:
-    if run.seen < time.time() - SILENT_SECONDS:
+    if run.seen < time.time() - HEARTBEAT_TIMEOUT_SECONDS:
         return True
     if os.name == "posix" and run.host == socket.gethostname():  # On Windows, signal 0 is Ctrl-C.
         try:
@@ -134,9 +146,9 @@ def _is_dead(run: Any) -> bool:
     return False
 
 
-def _run(row: Any, steps: Sequence[Any]) -> RunRecord:
-    requests = [step for step in steps if step.input_tokens is not None]
-    calls = [step for step in steps if step.tool is not None]
+def _run(row: Any, span_rows: Sequence[Any]) -> RunRecord:
+    requests = [span for span in span_rows if span.input_tokens is not None]
+    calls = [span for span in span_rows if span.tool is not None]
     return RunRecord(
         **row._mapping,
         input_tokens=sum(request.input_tokens for request in requests),

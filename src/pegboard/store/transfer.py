@@ -1,4 +1,4 @@
-"""Moving a board's records out of memory, when it comes to need a store that lasts."""
+"""Move a board's records from its store in memory to one on disk, once it needs them to last."""
 
 from pegboard.store import schema
 from pegboard.store.store import Store
