@@ -11,7 +11,7 @@ import pytest
 
 from pegboard import Decision, UnknownToolError
 from pegboard.board import Call
-from pegboard.servers.refresh import Lister
+from pegboard.servers.refresh import CatalogRefresher
 from support.outside import wait_until
 from support.servers import SDK_SERVER
 
@@ -214,13 +214,13 @@ def test_a_cache_folder_that_cannot_be_written_is_no_fault(board_of, faulty, hom
 
 
 def test_a_change_made_before_the_subscription_began_is_followed(board_of, monkeypatch):
-    listen, may_subscribe = Lister._listen, threading.Event()
+    listen, may_subscribe = CatalogRefresher._listen, threading.Event()
 
     async def late(lister, subscribed):
         await asyncio.to_thread(may_subscribe.wait, 30)
         await listen(lister, subscribed)
 
-    monkeypatch.setattr(Lister, "_listen", late)
+    monkeypatch.setattr(CatalogRefresher, "_listen", late)
     monkeypatch.setattr("pegboard.servers.refresh.MIN_TRUST_SECONDS", 60)
     board = board_of(SDK_SERVER)
     board.call_tool("s__grow", {"name": "new"})

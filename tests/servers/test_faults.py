@@ -64,10 +64,10 @@ def test_a_write_that_a_dead_server_never_read_is_sent_again(board_of, make_faul
     faulty = make_faulty(deaf_after="last words")
     board = board_of(faulty.entry())
     board.call_tool("s__echo", {"text": "last words"})
-    child = board.calls.catalog.server("s").source.child
-    written = child.written
+    process = board.calls.catalog.server("s").source.process
+    written = process.bytes_written
     call = threads.submit(board.call_tool, "s__append", {"line": "once"})
-    wait_until(lambda: child.written > written)
+    wait_until(lambda: process.bytes_written > written)
 
     faulty.kill()
 

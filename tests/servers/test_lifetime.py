@@ -118,7 +118,7 @@ def test_a_slow_server_holds_up_no_other_and_becomes_usable(board_of, make_fault
 
 
 def test_a_run_goes_on_without_a_slow_server_until_the_model_asks_for_it(board_of, make_faulty, monkeypatch):
-    monkeypatch.setattr("pegboard.servers.parallel_start.PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr("pegboard.servers.parallel_start.SLOW_START_SECONDS", 0.05)
     slow, quick = make_faulty(slow=True, extra=[{"name": "rare"}]), make_faulty()
     board = board_of({"slow": slow.entry(), "quick": quick.entry()}, allow=["rare"])
 
@@ -139,13 +139,13 @@ def test_a_run_goes_on_without_a_slow_server_until_the_model_asks_for_it(board_o
 
 
 def test_a_run_waits_for_its_only_server(board_of, make_faulty, monkeypatch):
-    monkeypatch.setattr("pegboard.servers.parallel_start.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("pegboard.servers.parallel_start.SLOW_START_SECONDS", 0)
 
     assert "s__echo" in [tool.name for tool in board_of(make_faulty().entry(), toolkits=["math"]).offer().tools]
 
 
 def test_a_bare_name_waits_for_a_slow_server_only_if_no_other_has_it(board_of, make_faulty, monkeypatch):
-    monkeypatch.setattr("pegboard.servers.parallel_start.PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr("pegboard.servers.parallel_start.SLOW_START_SECONDS", 0.05)
     slow, quick = make_faulty(slow=True, extra=[{"name": "rare"}]), make_faulty()
     board = board_of({"slow": slow.entry(), "quick": quick.entry()})
 
@@ -155,8 +155,8 @@ def test_a_bare_name_waits_for_a_slow_server_only_if_no_other_has_it(board_of, m
 
 
 def test_a_server_that_never_comes_up_holds_up_one_listing_only(board_of, make_faulty, monkeypatch):
-    monkeypatch.setattr("pegboard.servers.parallel_start.PATIENCE_SECONDS", 0.05)
-    monkeypatch.setattr("pegboard.servers.supervisor.FIRST_BACK_OFF_SECONDS", 0)
+    monkeypatch.setattr("pegboard.servers.parallel_start.SLOW_START_SECONDS", 0.05)
+    monkeypatch.setattr("pegboard.servers.server.FIRST_BACK_OFF_SECONDS", 0)
     hung = make_faulty(slow=True)
     board = board_of(hung.entry(startup_timeout_seconds=0.1))
     assert board.list_tools() == []

@@ -24,7 +24,7 @@ from pegboard.gateway.resources import Resources
 from pegboard.servers import Server
 from pegboard.servers.incoming import to_wire
 from pegboard.servers.loop import detach
-from pegboard.servers.supervisor import covers
+from pegboard.servers.server import covers
 from pegboard.tools import Json
 
 LISTS: dict[str, ServerEvent] = {"resources": ResourcesListChanged(), "prompts": PromptsListChanged()}

@@ -31,7 +31,7 @@ class Catalog:
     left_out: dict[str, str] = field(default_factory=dict)
 
 
-def sort_out(listed: Iterable[Any]) -> tuple[list[Json], dict[str, str]]:
+def split_callable(listed: Iterable[Any]) -> tuple[list[Json], dict[str, str]]:
     """Part a listing into the tools that can be called and the reasons against the others."""
     tools, left_out = [], {}
     for tool in listed:

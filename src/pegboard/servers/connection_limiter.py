@@ -1,91 +1,117 @@
-"""Which connections stay open: idle ones are closed, and users' connections have a cap."""
+"""Which connections stay open: idle ones are closed, and per-user ones are limited in number."""
 
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from typing import Protocol
 
 from pegboard.config import settings
 from pegboard.servers.loop import detach
 from pegboard.servers.request import NeedsAction
-from pegboard.servers.supervisor import Supervisor
+from pegboard.servers.source import Source
 
 IDLE_SECONDS = 300
 MAX_CONNECTIONS = 64
-STATE_PATIENCE = 12
-"""A user's connection that may hold state is kept this many times as long: an hour, by default."""
+STATEFUL_IDLE_FACTOR = 12
+"""A per-user connection that may hold state can stay idle this many times as long: an hour, by default."""
+
+
+class LimitedServer(Protocol):
+    """The part of a `Server` that the limiter uses."""
+
+    source: Source
+    busy: int
+    last_used: float
+
+    @property
+    def holds_state(self) -> bool:
+        """Whether closing the connection could lose something that a caller relies on."""
+
+    async def close(self, *, evicting: bool = False) -> None:
+        """End the connection."""
 
 
 class ConnectionLimiter:
-    """Knows every server of a pool that has a connection. Used on the private loop only."""
+    """Tracks the open connections of one pool, and closes those that are idle. Use it on the private loop only."""
 
-    def __init__(self, on_change: Callable[[], None]) -> None:
-        self.on_change = on_change
-        self.open: set[Supervisor] = set()
+    def __init__(self) -> None:
+        self.open: set[LimitedServer] = set()
+        """The servers that are connected or starting."""
         self._idle_seconds = settings.amount("PEGBOARD_IDLE_SECONDS", IDLE_SECONDS)
-        self._cap = settings.whole_number("PEGBOARD_MAX_CONNECTIONS") or MAX_CONNECTIONS
-        self._seated: set[Supervisor] = set()
-        self._leaving: set[Supervisor] = set()
-        self._door = asyncio.Lock()
-        self._movement = asyncio.Event()
+        self._max_connections = settings.whole_number("PEGBOARD_MAX_CONNECTIONS") or MAX_CONNECTIONS
+        self._admitted: set[LimitedServer] = set()
+        self._evicting: set[LimitedServer] = set()
+        self._admission_lock = asyncio.Lock()
+        self._changed = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
 
-    async def admit(self, server: Supervisor) -> None:
-        """Let a server connect. At the cap, a user's first waits until another's idle connection has closed."""
-        self._leaving.discard(server)
-        self._timer = self._timer or self._sweep_later()
-        if not server.source.guest or server in self._seated:
+    async def admit(self, server: LimitedServer) -> None:
+        """Wait until a server may connect.
+
+        Only per-user connections count against the limit. When it is reached, an idle one is closed to make room.
+        Raises `NeedsAction` if no room is found within the server's startup timeout.
+        """
+        self._evicting.discard(server)
+        self._timer = self._timer or self._schedule_sweep()
+        if not server.source.per_user or server in self._admitted:
             return
         try:
-            async with asyncio.timeout(server.source.startup_timeout), self._door:
-                while len(self._seated) >= self._cap:
-                    idle = [other for other in self._seated if not other.busy]
-                    if idle and not self._leaving:
-                        self._dismiss(min(idle, key=lambda other: (other.holds_state, other.last_used)))
-                    self._movement.clear()
-                    await self._movement.wait()
-                self._seated.add(server)
+            async with asyncio.timeout(server.source.startup_timeout), self._admission_lock:
+                while len(self._admitted) >= self._max_connections:
+                    idle = [other for other in self._admitted if not other.busy]
+                    if idle and not self._evicting:
+                        # Prefer one with no state to lose, and then the least recently used.
+                        self._evict(min(idle, key=lambda other: (other.holds_state, other.last_used)))
+                    self._changed.clear()
+                    await self._changed.wait()
+                self._admitted.add(server)
         except TimeoutError:
-            problem = f"could not start: all {self._cap} connections are busy. Raise PEGBOARD_MAX_CONNECTIONS."
-            raise NeedsAction(server.name, problem) from None
+            raise NeedsAction(
+                server.source.name,
+                f"could not start: all {self._max_connections} connections are busy. Raise PEGBOARD_MAX_CONNECTIONS.",
+            ) from None
 
-    def release(self, server: Supervisor) -> None:
-        for group in (self.open, self._seated, self._leaving):
+    def release(self, server: LimitedServer) -> None:
+        """Forget a server whose connection has ended, so that another can be admitted."""
+        for group in (self.open, self._admitted, self._evicting):
             group.discard(server)
-        self._movement.set()
+        self._changed.set()
         if not self.open and self._timer:
             self._timer.cancel()
             self._timer = None
 
-    def on_rest(self) -> None:
-        self._movement.set()
+    def on_request_ended(self) -> None:
+        """Wake a server that waits in `admit`, since a connection may have become idle."""
+        self._changed.set()
 
     async def close(self) -> None:
+        """Close every open connection."""
         await asyncio.gather(*(server.close() for server in self.open))
 
-    def _dismiss(self, server: Supervisor) -> None:
-        async def leave() -> None:
+    def _evict(self, server: LimitedServer) -> None:
+        async def close_if_idle() -> None:
             if not server.busy:  # A call may have come since it was chosen.
-                await server.close(for_good=False)
-            self._leaving.discard(server)
-            self._movement.set()
+                await server.close(evicting=True)
+            self._evicting.discard(server)
+            self._changed.set()
 
-        self._leaving.add(server)
-        detach(leave())
+        self._evicting.add(server)
+        detach(close_if_idle())
 
     def _sweep(self) -> None:
-        for server in self.open - self._leaving:
-            if not server.busy and time.monotonic() - server.last_used > self._patience(server):
-                self._dismiss(server)
-        self._timer = self._sweep_later()
+        for server in self.open - self._evicting:
+            if not server.busy and time.monotonic() - server.last_used > self._idle_timeout(server):
+                self._evict(server)
+        self._timer = self._schedule_sweep()
 
-    def _sweep_later(self) -> asyncio.TimerHandle:
+    def _schedule_sweep(self) -> asyncio.TimerHandle:
         return asyncio.get_running_loop().call_later(self._idle_seconds / 5, self._sweep)
 
-    def _patience(self, server: Supervisor) -> float:
+    def _idle_timeout(self, server: LimitedServer) -> float:
         if server.source.fixed:
             return math.inf
         if not server.holds_state:
             return self._idle_seconds
-        # No one can tell a pause from the end of a conversation. The board's own connections are few, so they stay.
-        return self._idle_seconds * STATE_PATIENCE if server.source.guest else math.inf
+        # A pause in a conversation looks just like its end, so a connection with state is kept longer.
+        # Those that are not per-user are few, so they are kept for good.
+        return self._idle_seconds * STATEFUL_IDLE_FACTOR if server.source.per_user else math.inf

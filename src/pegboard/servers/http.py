@@ -88,12 +88,14 @@ class HttpTransport(ServerTransport):
             return self._explain_refusal(error, attempt.refusal or (404, ""), outcome)
         if isinstance(cause, NEVER_LEFT):
             if not self.stateful:  # A session may outlive a fault in the network.
-                self.break_off()
+                self.mark_broken()
             problem = f"could not be reached at {self._place}: {_words(cause)}."
-            return Unreachable(self.name, problem, outcome, passing=True)
+            return Unreachable(self.name, problem, outcome, transient=True)
         if isinstance(error, ConnectionClosedError) or isinstance(cause, httpx2.HTTPError):
             detail = f" ({_words(cause)})" if cause else ""
-            return RequestFailed(self.name, f"closed the connection without an answer{detail}.", outcome, passing=True)
+            return RequestFailed(
+                self.name, f"closed the connection without an answer{detail}.", outcome, transient=True
+            )
         if isinstance(error, MCPError) and (error.code == PARSE_ERROR or _is_made_up(error)):
             return RequestFailed(self.name, f"at {self._place} did not answer in MCP: {error}", outcome)
         return None
@@ -101,8 +103,8 @@ class HttpTransport(ServerTransport):
     def _explain_refusal(self, error: BaseException, refusal: tuple[int, str], outcome: Outcome) -> RequestFailed:
         status, words = refusal
         if self.stateful and (status == 404 or (status == 400 and FORGOTTEN.search(words))):
-            self.break_off()
-            return RequestFailed(self.name, f"no longer knows this session (HTTP {status}).", outcome, passing=True)
+            self.mark_broken()
+            return RequestFailed(self.name, f"no longer knows this session (HTTP {status}).", outcome, transient=True)
         phrase = HTTPStatus(status).phrase if status in set(HTTPStatus) else ""
         advice = {401: " Check the entry's credentials.", 404: " Check the entry's `url`."}.get(status, "")
         said = f" It said: {words}" if words else ""

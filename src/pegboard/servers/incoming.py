@@ -1,4 +1,4 @@
-"""What a server sends unasked: questions, requests for roots, log messages and notices of change."""
+"""Messages that a server sends on its own: questions, requests for roots, logs and change notifications."""
 
 import asyncio
 import time
@@ -12,7 +12,7 @@ from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel
 
 from pegboard.redaction.secrets import get_logger, redact_json
-from pegboard.servers.request import NO_ONE, Attempt, current_attempt
+from pegboard.servers.request import NO_LISTENER, Attempt, current_attempt
 from pegboard.tools.tool import Json
 
 log = get_logger(__name__)
@@ -21,11 +21,12 @@ ROOTS_SETTLE_SECONDS = 0.1
 
 
 def to_wire(model: BaseModel) -> Json:
+    """Return one of the SDK's models as the JSON object that would be sent for it."""
     return model.model_dump(by_alias=True, mode="json", exclude_none=True)
 
 
 class Incoming:
-    """Takes each such message to the request that it belongs to."""
+    """Routes each message that a server sends on its own to the request or the callback that it is for."""
 
     def __init__(self, name: str, roots: Sequence[str], *, shared: bool, user: str | None) -> None:
         self._name, self._shared = name, shared
@@ -34,19 +35,22 @@ class Incoming:
         self.on_tools_changed: Callable[[], None] = lambda: None
         self.on_resource_updated: Callable[[str], None] = lambda uri: None
         self.on_list_changed: Callable[[str], None] = lambda kind: None
-        self._abandoned: dict[object, float] = {}
+        self._abandoned_until: dict[object, float] = {}
         self._roots_given = asyncio.Event()
-        self._logging = False
+        self._logs_requested = False
 
     def callbacks(self) -> dict[str, Any]:
-        # Both abilities are always declared: some servers list other tools without them, and a catalog is stored.
+        """Return the keyword arguments that make the SDK's `Client` deliver its messages here."""
+        # Elicitation and roots are always declared. Some servers list different tools without them, and one cached
+        # catalog has to serve every caller.
         return {
-            "elicitation_callback": self._question,
+            "elicitation_callback": self._on_question,
             "list_roots_callback": self._list_roots,
-            "message_handler": self._notice,
+            "message_handler": self._on_notification,
         }
 
     async def change_roots(self, client: Client, roots: Sequence[str], *, modern: bool) -> None:
+        """Replace the roots. A server on an older revision is notified, and given a moment to fetch them."""
         self.roots = roots
         if not modern:
             self._roots_given.clear()
@@ -56,42 +60,55 @@ class Incoming:
             await self.let_roots_settle()
 
     async def let_roots_settle(self) -> None:
-        """Before 2026-07-28, nothing tells when a server has put its roots to use, and a call can overtake that."""
+        """Pause briefly after the server has fetched its roots, so that a call does not overtake them.
+
+        Before revision 2026-07-28, nothing tells a client when the server has put its roots to use.
+        """
         if self.roots and self._roots_given.is_set():
             await asyncio.sleep(ROOTS_SETTLE_SECONDS)
 
     async def ask_for_logs(self, client: Client) -> None:
-        if not self._logging and client.server_capabilities.logging:
-            self._logging = True
+        """Ask a server on an older revision to send its log messages. It is asked only once."""
+        if not self._logs_requested and client.server_capabilities.logging:
+            self._logs_requested = True
             with suppress(MCPError):
                 request = types.SetLevelRequest(params=types.SetLevelRequestParams(level="debug"))
                 await client.session.send_request(request, types.EmptyResult)
 
     def abandon(self, attempt: Attempt) -> None:
-        """The server may go on with a request that no one waits for, and what it says then is still that host's."""
-        now = time.monotonic()
-        self._abandoned = {host: until for host, until in self._abandoned.items() if until > now}
-        if attempt.listener.host is not None:
-            self._abandoned[attempt.listener.host] = now + attempt.seconds
+        """Note that a request was cancelled or timed out.
 
-    def _owner(self, hears: Callable[[Attempt], object]) -> Attempt | None:
+        The server may go on with it, and what it sends then must not reach another host.
+        """
+        now = time.monotonic()
+        self._abandoned_until = {host: until for host, until in self._abandoned_until.items() if until > now}
+        if attempt.listener.host is not None:
+            self._abandoned_until[attempt.listener.host] = now + attempt.seconds
+
+    def _owner(self, has_callback: Callable[[Attempt], object]) -> Attempt | None:
+        """Return the request that the message now arriving belongs to, or None if that cannot safely be told."""
         if (attempt := current_attempt.get()) in self.attempts:
             return attempt
-        # On older revisions a message does not name its request. A guess must not cross from one user to another.
-        if self._shared and sum(attempt.listener is not NO_ONE for attempt in self.attempts) > 1:
+        # On older revisions a message does not name its request. Guess only if all candidates have the same caller.
+        listeners = [attempt.listener for attempt in self.attempts if attempt.listener is not NO_LISTENER]
+        if self._shared and len(listeners) > 1:
             return None
-        hosts = {attempt.listener.host for attempt in self.attempts if attempt.listener is not NO_ONE}
-        if len(hosts | {host for host, until in self._abandoned.items() if until > time.monotonic()}) > 1:
+        hosts = {listener.host for listener in listeners}
+        hosts |= {host for host, until in self._abandoned_until.items() if until > time.monotonic()}
+        if len(hosts) > 1:
             return None
-        return min(filter(hears, reversed(self.attempts)), key=lambda attempt: attempt.questions, default=None)
+        # The newest request among those with the fewest open questions.
+        return min(
+            filter(has_callback, reversed(self.attempts)), key=lambda attempt: attempt.open_questions, default=None
+        )
 
-    async def _question(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
+    async def _on_question(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
         attempt = self._owner(lambda attempt: attempt.listener.question)
         if attempt is None or attempt.listener.question is None:
             return types.ElicitResult(action="decline")
         question = to_wire(params)
         try:
-            with attempt.asking():
+            with attempt.waiting_for_user():
                 answer = await attempt.listener.question(question)
             if answer.get("action") == "accept" and "requestedSchema" in question:
                 fields = question["requestedSchema"].get("properties", {})
@@ -106,7 +123,7 @@ class Incoming:
         self._roots_given.set()
         return types.ListRootsResult.model_validate({"roots": [{"uri": uri} for uri in self.roots]})
 
-    async def _notice(self, message: object) -> None:
+    async def _on_notification(self, message: object) -> None:
         match message:
             case types.ToolListChangedNotification():
                 self.on_tools_changed()

@@ -23,69 +23,84 @@ if TYPE_CHECKING:
     from pegboard.servers.rate_limit import RateLimit
 
 MAX_REMEMBERED = 2_000
-"""Past this many servers, those that have been closed the longest are forgotten. Their catalogs stay on disk."""
+"""Past this many servers, the least recently used closed ones are forgotten. Their catalogs stay on disk."""
 
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
-_keepers: "weakref.WeakSet[ConnectionLimiter]" = weakref.WeakSet()
+_limiters: "weakref.WeakSet[ConnectionLimiter]" = weakref.WeakSet()
 
 
 class Pool:
-    """Thread-safe. Its connections end when it is closed or collected, and when the process ends."""
+    """The servers of one board: one for each entry and user. It is safe to use from any thread.
+
+    Its connections end when it is closed or garbage-collected, and when the process exits. `on_change` is called on the
+    private loop whenever a server's tools change.
+    """
 
     def __init__(self, on_change: Callable[[], None] = lambda: None) -> None:
         self._on_change = on_change
+        # Open connections refer to the pool only weakly, so that a board which is dropped can be collected.
+        self._on_catalog_changed = partial(_notify, weakref.ref(self))
         self._servers: OrderedDict[Hashable, Server] = OrderedDict()
-        self._limits: dict[Hashable, RateLimit] = {}
+        self._rate_limits: dict[Hashable, RateLimit] = {}
         self._reset()
         _pools.add(self)
 
     def server(self, entry: ServerEntry, user: str | None = None, variables: Mapping[str, str] | None = None) -> Server:
-        """The server that acts for this user. Starts nothing."""
+        """Return the server that runs `entry` for this user, without starting it."""
         if entry.shared:
             user = variables = None
         key = (entry.fingerprint, user, frozenset(variables.items()) if variables else None)
         if server := self._find(key):
             return server
         source = EntrySource(entry, user, variables)
-        if source.fault:  # Not kept, so that a variable which is set later is seen.
-            return Server(source, self._keeper)
-        # Variables that the entry does not use must not cost a user their connection.
-        identity = (source.entry.fingerprint, user)
-        return self._keep(key, self._find(identity) or self._keep(identity, self._limited(source)))
+        if source.config_error:  # Not remembered, so that setting the missing variable later takes effect.
+            return Server(source, self._limiter, self._on_catalog_changed)
+        # Look again by the resolved entry, so that a change in a variable that it does not use keeps the connection.
+        resolved_key = (source.entry.fingerprint, user)
+        server = self._find(resolved_key) or self._remember(resolved_key, self._new_server(source))
+        return self._remember(key, server)
 
     def server_for_roots(self, entry: ServerEntry, roots: tuple[str, ...]) -> Server:
-        """The server that acts for the hosts with these roots, since older revisions tie roots to a connection."""
-        usual = self.server(entry)
-        if not entry.host_roots or entry.shared or entry.roots or usual.source.fault:
-            return usual
+        """Return the server that runs `entry` for the gateway hosts that have these roots.
+
+        Each set of roots gets its own server, because older protocol revisions tie roots to a connection.
+        """
+        default = self.server(entry)
+        if not entry.host_roots or entry.shared or entry.roots or default.source.config_error:
+            return default
         if server := self._find(key := ("roots", entry.fingerprint, roots)):
             return server
-        server = self._limited(EntrySource(entry, None, None, roots))
-        server.write_in_turn_with(usual)
-        return self._keep(key, server)
+        server = self._new_server(EntrySource(entry, None, None, roots))
+        server.share_write_lock(default)
+        return self._remember(key, server)
 
     def toolkit(self, spec: str, load: Callable[[], object], stamp: str) -> Server:
-        """A server in this process, which all users share. `load` runs at its first start, off the loop."""
+        """Return a toolkit's in-process server, which all users share.
+
+        `load` builds it, in a worker thread, at its first start. `stamp` changes when its cached catalog is out of
+        date.
+        """
         key = ("toolkit", spec)
-        return self._find(key) or self._keep(key, Server(ToolkitSource(spec, load, stamp), self._keeper))
+        if server := self._find(key):
+            return server
+        return self._remember(key, Server(ToolkitSource(spec, load, stamp), self._limiter, self._on_catalog_changed))
 
     def close(self) -> None:
         """End every connection, and wait until no process is left. The pool may be used again."""
-        _close([self._keeper], wait=not loop.is_current())
+        _close([self._limiter], wait=not loop.is_current())
 
-    def _limited(self, source: EntrySource) -> Server:
-        quota = partial(_take_quota, self._limits, source.entry) if source.entry.rate_limit else None
-        return Server(source, self._keeper, quota)
+    def _new_server(self, source: EntrySource) -> Server:
+        quota = partial(_take_quota, self._rate_limits, source.entry) if source.entry.rate_limit else None
+        return Server(source, self._limiter, self._on_catalog_changed, quota)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._limits.clear()
-        # Connections hold their keeper and not the pool, so that a board which is dropped can be collected.
-        self._keeper = ConnectionLimiter(partial(_tell, weakref.ref(self)))
-        _keepers.add(self._keeper)
+        self._rate_limits.clear()
+        self._limiter = ConnectionLimiter()
+        _limiters.add(self._limiter)
         for server in self._servers.values():
-            server.reset(self._keeper)
-        self._finalizer = weakref.finalize(self, _close, [self._keeper], wait=False)
+            server.reset(self._limiter)
+        self._finalizer = weakref.finalize(self, _close, [self._limiter], wait=False)
         self._finalizer.atexit = False
 
     def _find(self, key: Hashable) -> Server | None:
@@ -94,33 +109,33 @@ class Pool:
                 self._servers.move_to_end(key)
             return server
 
-    def _keep(self, key: Hashable, server: Server) -> Server:
+    def _remember(self, key: Hashable, server: Server) -> Server:
         with self._lock:
             if len(self._servers) >= MAX_REMEMBERED:
-                closed = (old for old, other in self._servers.items() if other not in self._keeper.open)
+                closed = (old for old, other in self._servers.items() if other not in self._limiter.open)
                 self._servers.pop(next(closed, None), None)
             return self._servers.setdefault(key, server)
 
 
-async def _take_quota(limits: "dict[Hashable, RateLimit]", entry: ServerEntry, patience: float) -> None:
+async def _take_quota(rate_limits: "dict[Hashable, RateLimit]", entry: ServerEntry, max_wait: float) -> None:
     from pegboard.servers.rate_limit import RateLimit
 
-    if entry.name not in limits:
+    if entry.name not in rate_limits:
         try:
-            limits[entry.name] = RateLimit(entry)
+            rate_limits[entry.name] = RateLimit(entry)
         except ConfigError as error:
             raise RequestFailed(None, str(error)) from None
-    await limits[entry.name].take(patience)
+    await rate_limits[entry.name].take(max_wait)
 
 
-def _tell(pool: "weakref.ref[Pool]") -> None:
-    if living := pool():
-        living._on_change()
+def _notify(pool: "weakref.ref[Pool]") -> None:
+    if alive := pool():
+        alive._on_change()
 
 
-def _close(keepers: list[ConnectionLimiter], *, wait: bool) -> None:
+def _close(limiters: list[ConnectionLimiter], *, wait: bool) -> None:
     async def close() -> None:
-        await asyncio.gather(*(keeper.close() for keeper in keepers))
+        await asyncio.gather(*(limiter.close() for limiter in limiters))
 
     if loop.has_started():
         closing = loop.submit(close())
@@ -129,12 +144,12 @@ def _close(keepers: list[ConnectionLimiter], *, wait: bool) -> None:
 
 
 def _after_fork() -> None:
-    _keepers.clear()
-    for pool in _pools:  # The connections stay the parent's.
+    _limiters.clear()
+    for pool in _pools:  # The open connections still belong to the parent process.
         pool._finalizer.detach()
         pool._reset()
 
 
-atexit.register(lambda: _close(list(_keepers), wait=True))
+atexit.register(lambda: _close(list(_limiters), wait=True))
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_after_fork)

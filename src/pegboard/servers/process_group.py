@@ -1,4 +1,4 @@
-"""A server's process and all that it starts, tied to this process's life."""
+"""Ending a server's process and all its descendants, even if this process is killed first."""
 
 import asyncio
 import os
@@ -16,8 +16,8 @@ if sys.platform == "win32":
 
     SPAWN_OPTIONS: dict[str, Any] = {"creationflags": subprocess.CREATE_NO_WINDOW}
 
-    class Family:
-        """A job object. Windows ends its members when the last handle closes, however this process ends."""
+    class ProcessGroup:
+        """A Windows job object. Its members are killed when its last handle closes, however this process ends."""
 
         def __init__(self, pid: int) -> None:
             self._job = win32job.CreateJobObject(None, "")
@@ -29,45 +29,48 @@ if sys.platform == "win32":
                 win32job.AssignProcessToJobObject(self._job, process)
 
         async def end(self, grace: float) -> None:
+            """Kill every process in the job at once. Windows has no signal that would make `grace` useful."""
             self._job.Close()
 
 else:
     SPAWN_OPTIONS: dict[str, Any] = {"start_new_session": True}
 
     # After its name in brackets, a process's `stat` has its state, parent, group and session.
-    WATCH = """read _
+    WATCHER_SCRIPT = """read _
         family=-$1
         for pid in $(cd /proc && echo [0-9]*); do
             read -r line < "/proc/$pid/stat" && set -- "$1" ${line##*) } && [ "$5" = "$1" ] && family="$family $pid"
         done
         kill -s TERM -- $family; sleep 1; kill -s KILL -- $family"""
-    _lifelines: set[int] = set()
+    _watcher_pipes: set[int] = set()
 
-    class Family:
-        """A session, and a shell that ends it when a pipe from this process closes.
+    class ProcessGroup:
+        """A POSIX session, with a watcher shell that kills its members when a pipe from this process closes.
 
-        The kernel closes that pipe however this process ends, SIGKILL included, so no signal handler is needed.
-        Wrappers such as `timeout` make a process group of their own. Where there is no /proc, only the first is found.
+        The kernel closes that pipe however this process ends, SIGKILL included, so no signal handler is needed. The
+        whole session is searched because wrappers such as `timeout` make process groups of their own. Without /proc,
+        only the leader's group is found.
         """
 
         def __init__(self, pid: int) -> None:
             self._leader = pid
-            theirs, self._lifeline = os.pipe()
-            _lifelines.add(self._lifeline)
+            read_end, self._watcher_pipe = os.pipe()
+            _watcher_pipes.add(self._watcher_pipe)
             self._watcher: subprocess.Popen[bytes] | None = None
-            with suppress(OSError):  # A container may have no shell; there, all processes end with the first.
+            with suppress(OSError):  # A container may have no shell, but its processes all end when PID 1 does.
                 self._watcher = subprocess.Popen(
-                    ["/bin/sh", "-c", WATCH, "pegboard-watcher", str(pid)],
-                    stdin=theirs,
+                    ["/bin/sh", "-c", WATCHER_SCRIPT, "pegboard-watcher", str(pid)],
+                    stdin=read_end,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     env={"PATH": os.defpath},
                     cwd="/",
                     start_new_session=True,
                 )
-            os.close(theirs)
+            os.close(read_end)
 
         async def end(self, grace: float) -> None:
+            """Send SIGTERM to every process, and SIGKILL to those that are left after `grace` seconds."""
             groups = _signal(self._groups(), signal.SIGTERM)
             for _ in range(int(grace * 100) if groups else 0):
                 await asyncio.sleep(0.01)
@@ -78,8 +81,8 @@ else:
             if self._watcher:
                 self._watcher.kill()
                 self._watcher.wait()
-            _lifelines.discard(self._lifeline)
-            os.close(self._lifeline)
+            _watcher_pipes.discard(self._watcher_pipe)
+            os.close(self._watcher_pipe)
 
         def _groups(self) -> set[int]:
             groups = {self._leader}
@@ -90,7 +93,7 @@ else:
             return groups
 
     def _signal(groups: set[int], number: int) -> set[int]:
-        """The groups that were there to take it."""
+        """Send a signal to each process group, and return the groups that still exist."""
         reached = set()
         for group in groups:
             with suppress(ProcessLookupError, PermissionError):  # macOS refuses a signal to a group of zombies.
@@ -99,7 +102,7 @@ else:
         return reached
 
     def _after_fork() -> None:
-        while _lifelines:
-            os.close(_lifelines.pop())
+        while _watcher_pipes:
+            os.close(_watcher_pipes.pop())
 
     os.register_at_fork(after_in_child=_after_fork)

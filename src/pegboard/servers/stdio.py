@@ -18,11 +18,14 @@ log = get_logger(__name__)
 
 
 class StdioTransport(ServerTransport, Stream):
-    """One JSON message a line. It is both streams of its own transport, so a call passes through no other task."""
+    """Exchanges JSON messages with a child process, one to a line.
 
-    def __init__(self, child: Process, *, probe: bool) -> None:
-        super().__init__(child.name)
-        self._child, self._mode = child, "auto" if probe else "legacy"
+    The object itself serves as the SDK's read stream and write stream, so a call needs no extra task.
+    """
+
+    def __init__(self, process: Process, *, probe: bool) -> None:
+        super().__init__(process.name)
+        self._process, self._mode = process, "auto" if probe else "legacy"
         self._overflowed = False
 
     @property
@@ -33,16 +36,16 @@ class StdioTransport(ServerTransport, Stream):
         return await handshake(self.watch(nullcontext((self, self))), self._mode)
 
     async def send(self, item: SessionMessage, /) -> None:
-        if not self._child.running:
+        if not self._process.running:
             raise anyio.BrokenResourceError
-        self._child.write(serialize(item.message) + b"\n")
+        self._process.write(serialize(item.message) + b"\n")
         if (attempt := current_attempt.get()) and attempt.offset is None:
-            attempt.offset = self._child.written - 1  # The request is whole without its line end.
+            attempt.offset = self._process.bytes_written - 1  # The request is whole without its line end.
 
     async def receive(self) -> SessionMessage:
         while True:
             try:
-                line = await self._child.stdout.readuntil()
+                line = await self._process.stdout.readuntil()
             except (asyncio.IncompleteReadError, asyncio.LimitOverrunError) as error:
                 self._overflowed = isinstance(error, asyncio.LimitOverrunError)
                 raise StopAsyncIteration from None
@@ -56,14 +59,17 @@ class StdioTransport(ServerTransport, Stream):
     async def explain(self, error: BaseException, attempt: Attempt) -> RequestFailed | None:
         if not isinstance(error, ConnectionClosedError):
             return None
-        self.break_off()
+        self.mark_broken()
         await self.close()
         if self._overflowed:
             return RequestFailed(self.name, TOO_LARGE, "unknown")
-        sent = attempt.offset is not None and self._child.may_have_read(attempt.offset)
+        sent = attempt.offset is not None and self._process.may_have_read(attempt.offset)
         return RequestFailed(
-            self.name, f"{self._child.fate}.{self._child.last_words}", "unknown" if sent else "unsent", passing=True
+            self.name,
+            f"{self._process.exit_description}.{self._process.stderr_note}",
+            "unknown" if sent else "unsent",
+            transient=True,
         )
 
     async def close(self) -> None:
-        await (self._child.stop(0) if self._overflowed else self._child.stop())
+        await (self._process.stop(0) if self._overflowed else self._process.stop())

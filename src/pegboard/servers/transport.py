@@ -43,7 +43,7 @@ class ServerTransport:
     async def close(self) -> None:
         """Release what is left after the client has closed."""
 
-    def break_off(self) -> None:
+    def mark_broken(self) -> None:
         self.broken = True
         self.on_broken()
 
@@ -51,7 +51,7 @@ class ServerTransport:
     async def watch(self, transport: Transport) -> AsyncIterator[tuple[Any, Any]]:
         """The same transport, with its end noticed and its replies made fit for the SDK."""
         async with transport as (incoming, outgoing):
-            yield _Incoming(incoming, self.requests, self.break_off), _Outgoing(outgoing, self.requests)
+            yield _Incoming(incoming, self.requests, self.mark_broken), _Outgoing(outgoing, self.requests)
 
 
 class Stream:
