@@ -11,7 +11,7 @@ from opentelemetry import trace
 from pegboard import Board
 from pegboard.board import Call
 from pegboard.errors import ServerError
-from pegboard.servers import Listener, Relay, submit
+from pegboard.servers import Listener, submit
 from support.outside import free_port, wait_until
 from support.servers import SDK_SERVER, said, serve
 
@@ -195,17 +195,17 @@ def test_a_trace_shows_the_start_the_resend_and_the_reconnect(board_of, faulty):
     assert "exited with code 7" in repr(spans[0].events)
 
 
-def test_only_a_relayed_call_passes_through_the_sdks_middleware(board_of, faulty, monkeypatch):
+@pytest.mark.parametrize("in_gateway", [False, True])
+def test_the_relay_middleware_is_installed_only_in_a_gateway(board_of, faulty, monkeypatch, in_gateway):
     seen = []
 
     async def spy(message, call_next):
-        seen.append(message.params.get("name"))
+        seen.append(message.method)
         return await call_next(message)
 
-    monkeypatch.setattr("pegboard.servers.connection.relay_round", spy)
-    board = board_of(faulty.entry())
+    monkeypatch.setattr("pegboard.servers.relay.relay_round", spy)
+    monkeypatch.setattr("pegboard.servers.relay._enabled", in_gateway)
 
-    board.call_tool("s__echo")
-    board.calls.run(Call("s__pid", relay=Relay()))
+    board_of(faulty.entry()).call_tool("s__echo")
 
-    assert list(filter(None, seen)) == ["pid"]
+    assert ("tools/call" in seen) == in_gateway

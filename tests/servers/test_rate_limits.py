@@ -29,7 +29,7 @@ def test_a_short_wait_is_waited_out(board_of, faulty):
 
 
 def test_replicas_share_a_quota_and_keep_their_own_while_redis_is_down(board_of, faulty, monkeypatch, caplog):
-    monkeypatch.setattr("pegboard.servers.rate_limit.REDIS_REST_SECONDS", 0)
+    monkeypatch.setattr("pegboard.servers.rate_limit.REDIS_RETRY_SECONDS", 0)
     with RedisServer(password="pass-6e2f91c4") as redis:
         monkeypatch.setenv("PEGBOARD_REDIS_URL", redis.url)
         one, two = (board_of(faulty.entry(rate_limit="3/hour")) for _ in range(2))

@@ -1,4 +1,4 @@
-"""What a server offers, and the copy of it in the cache folder."""
+"""A server's list of tools, and the cache that lets a board show them without starting the server."""
 
 import hashlib
 import json
@@ -17,22 +17,23 @@ from pegboard.tools.tool import Json
 
 log = get_logger(__name__)
 
-SCRIPTS = {".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh", ".jar"}
+SCRIPT_SUFFIXES = {".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh", ".jar"}
 
 
 @dataclass(frozen=True)
 class Catalog:
-    """A server's tools in wire form, in order of name, with the reason for each one that cannot be called."""
+    """What a server offers: its tools in wire form and sorted by name, its instructions and its capabilities."""
 
     tools: list[Json]
     instructions: str | None = None
     protocol: str = ""
     capabilities: Json = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
+    """The names of listed tools that cannot be called, each with the reason."""
 
 
 def split_callable(listed: Iterable[Any]) -> tuple[list[Json], dict[str, str]]:
-    """Part a listing into the tools that can be called and the reasons against the others."""
+    """Split a server's listing into the tools that can be called, and the reason for leaving out each other one."""
     tools, left_out = [], {}
     for tool in listed:
         match tool:
@@ -41,29 +42,36 @@ def split_callable(listed: Iterable[Any]) -> tuple[list[Json], dict[str, str]]:
             case {"name": str(name)} if problem := schema_problem(tool.get("inputSchema")):
                 left_out[name] = f"{problem[0].upper()}{problem[1:]}."
             case {"name": str(name)} if name:
-                tools.append(_tidy(tool))
+                tools.append(_without_invalid_fields(tool))
             case _:
                 left_out["(no name)"] = "A tool is called by its name, and this one has none."
     return sorted(tools, key=lambda tool: tool["name"]), dict(sorted(left_out.items()))
 
 
-def _tidy(tool: Json) -> Json:
-    kinds = {"title": str, "description": str, "inputSchema": dict, "outputSchema": dict, "annotations": dict}
+def _without_invalid_fields(tool: Json) -> Json:
+    field_types = {"title": str, "description": str, "inputSchema": dict, "outputSchema": dict, "annotations": dict}
     kept = {
-        key: value for key, value in tool.items() if value is not None and isinstance(value, kinds.get(key, object))
+        key: value
+        for key, value in tool.items()
+        if value is not None and isinstance(value, field_types.get(key, object))
     }
     kept.setdefault("inputSchema", {"type": "object"})
     return kept
 
 
 class CatalogCache:
-    """Where one catalog is stored. A copy under another `stamp` is out of date; trouble with the file costs a start."""
+    """The file in which one server's catalog is cached.
+
+    A copy that was written with a different `stamp` is out of date. Errors with the file are not raised, since the only
+    cost is that the server has to be started.
+    """
 
     def __init__(self, key: object, stamp: str) -> None:
         self._path = cache_folder() / "catalogs" / f"{_digest(key)[:32]}.json"
         self._stamp = stamp
 
     def read(self) -> Catalog | None:
+        """Return the cached catalog, or None if it is missing, unreadable or out of date."""
         try:
             stored = json.loads(self._path.read_bytes())
             return Catalog(**stored["catalog"]) if stored["stamp"] == self._stamp else None
@@ -71,6 +79,7 @@ class CatalogCache:
             return None
 
     def write(self, catalog: Catalog) -> None:
+        """Replace the cached catalog atomically."""
         try:
             with tempfile.NamedTemporaryFile("w", dir=make_private(self._path.parent), delete=False) as draft:
                 draft.write(json.dumps({"stamp": self._stamp, "catalog": vars(catalog)}))
@@ -80,15 +89,18 @@ class CatalogCache:
 
 
 def stamp_of(entry: ServerEntry) -> str:
-    """Changes when a resolved entry's values do, or a script that it names. Too short to tell anything of a secret."""
-    edits = []
+    """Return a hash that changes with a resolved entry's values, and when its program or script is edited.
+
+    The values may include secrets, so the hash is kept too short to confirm a guess at one.
+    """
+    modified_times = []
     for word in (entry.command, *entry.args) if entry.command else ():
-        if word == entry.command or Path(word).suffix in SCRIPTS:
+        if word == entry.command or Path(word).suffix in SCRIPT_SUFFIXES:
             try:
-                edits.append(Path(entry.cwd or os.curdir, word).stat().st_mtime_ns)
+                modified_times.append(Path(entry.cwd or os.curdir, word).stat().st_mtime_ns)
             except (OSError, ValueError):
                 continue
-    return _digest([entry.fingerprint, edits])[:6]
+    return _digest([entry.fingerprint, modified_times])[:6]
 
 
 def _digest(value: object) -> str:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from mcp import Client
 from mcp.client import MCPMessage, SendNext
+from mcp.client.session import DISCOVER_TIMEOUT_SECONDS
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR, REQUEST_TIMEOUT, Implementation
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
@@ -18,7 +19,7 @@ from pegboard._text import shorten
 from pegboard.redaction.secrets import get_logger, redact
 from pegboard.servers.incoming import Incoming
 from pegboard.servers.loop import detach
-from pegboard.servers.relay import relay_round, spare_plain_requests
+from pegboard.servers.relay import relay_middleware
 from pegboard.servers.request import (
     NO_LISTENER,
     TIMEOUT_CEILING,
@@ -169,13 +170,14 @@ class Connection:
                 return await call_next(message)
         except TimeoutError:
             raise MCPError(REQUEST_TIMEOUT, "server/discover got no answer") from None
-        finally:
-            if attempt := current_attempt.get():
-                self.transport.requests.forget(attempt)
 
     async def _run(self) -> None:
         attempt = Attempt(NO_LISTENER, 0)
         failure = RequestFailed(self.transport.name, "was closed while it started.")
+        middleware = relay_middleware()
+        # Any middleware slows every call, so ours is left out where the SDK's own limit on the probe comes first.
+        if self._probe_seconds < DISCOVER_TIMEOUT_SECONDS:
+            middleware.append(self._limit_probe)
         try:
             async with asyncio.timeout(None) as shutdown, AsyncExitStack() as stack:
 
@@ -185,7 +187,7 @@ class Connection:
                         mode=mode,
                         client_info=CLIENT,
                         cache=None,
-                        middleware=[relay_round, self._limit_probe],
+                        middleware=middleware,
                         # A write that ran must not be reported as failed because its result breaks the output schema.
                         validate_tool_results=False,
                         **self.incoming.callbacks(),
@@ -195,7 +197,6 @@ class Connection:
                 token = current_attempt.set(attempt)
                 self.client = await self.transport.open(handshake)
                 current_attempt.reset(token)
-                spare_plain_requests(self.client)
                 self.transport.broken, self.transport.on_broken = False, self._end_when_idle
                 self._opened.set_result(None)
                 await self._ending.wait()

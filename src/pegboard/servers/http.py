@@ -1,4 +1,7 @@
-"""The SDK's HTTP and SSE transports, with two facts that they drop: the status, and whether a request left."""
+"""The SDK's streamable HTTP and SSE transports.
+
+They are wrapped to keep two facts that they drop: a response's status, and whether a request was sent at all.
+"""
 
 import re
 from http import HTTPStatus
@@ -9,6 +12,8 @@ from mcp import Client
 from mcp.client.oauth import OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
+
+# These two private names have no public equivalent. They are why pyproject.toml caps the version of `mcp`.
 from mcp.shared._httpx_utils import next_request_within_origin
 from mcp.shared._per_request_error import PerRequestError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
@@ -30,17 +35,19 @@ from pegboard.servers.request import (
 )
 from pegboard.servers.transport import TOO_LARGE, Handshake, ServerTransport
 
-MAX_EVENT_BYTES = 2 * MAX_MESSAGE_BYTES  # The limit on a line speaks first, unless an event has many lines.
-NEVER_LEFT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError, OAuthError)
+MAX_EVENT_BYTES = 2 * MAX_MESSAGE_BYTES  # Our limit on one line is met first, unless an event has many lines.
+NOT_SENT_ERRORS = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError, OAuthError)
 # Servers on the TypeScript SDK, and on Python's 1.x, answer 400 where the specification has 404.
-FORGOTTEN = re.compile(r"session|not initialized", re.IGNORECASE)
+SESSION_EXPIRED = re.compile(r"session|not initialized", re.IGNORECASE)
 
 
 class HttpTransport(ServerTransport):
+    """Reaches a server at a URL, over streamable HTTP or the older SSE transport."""
+
     def __init__(self, entry: ServerEntry, credentials: Credentials) -> None:
         super().__init__(entry.name)
         self._entry, self._credentials = entry, credentials
-        self._http = _Client(entry, credentials, sse=False)
+        self._http = _HttpClient(entry, credentials, sse=False)
 
     @property
     def stateful(self) -> bool:
@@ -69,7 +76,7 @@ class HttpTransport(ServerTransport):
 
     async def _open_sse(self, handshake: Handshake) -> Client:
         await self._http.aclose()
-        self._http = _Client(self._entry, self._credentials, sse=True)
+        self._http = _HttpClient(self._entry, self._credentials, sse=True)
         transport = sse_client(
             str(self._entry.url),
             httpx_client_factory=lambda *_, **__: self._http,
@@ -86,45 +93,48 @@ class HttpTransport(ServerTransport):
             return RequestFailed(self.name, TOO_LARGE, "unknown")
         if attempt.refusal or isinstance(error, SessionNotFoundError):
             return self._explain_refusal(error, attempt.refusal or (404, ""), outcome)
-        if isinstance(cause, NEVER_LEFT):
-            if not self.stateful:  # A session may outlive a fault in the network.
+        if isinstance(cause, NOT_SENT_ERRORS):
+            if not self.stateful:  # A session may outlive a network failure, so it is kept.
                 self.mark_broken()
-            problem = f"could not be reached at {self._place}: {_words(cause)}."
+            problem = f"could not be reached at {self._display_url}: {_describe(cause)}."
             return Unreachable(self.name, problem, outcome, transient=True)
         if isinstance(error, ConnectionClosedError) or isinstance(cause, httpx2.HTTPError):
-            detail = f" ({_words(cause)})" if cause else ""
+            detail = f" ({_describe(cause)})" if cause else ""
             return RequestFailed(
                 self.name, f"closed the connection without an answer{detail}.", outcome, transient=True
             )
-        if isinstance(error, MCPError) and (error.code == PARSE_ERROR or _is_made_up(error)):
-            return RequestFailed(self.name, f"at {self._place} did not answer in MCP: {error}", outcome)
+        if isinstance(error, MCPError) and (error.code == PARSE_ERROR or _is_from_sdk(error)):
+            return RequestFailed(self.name, f"at {self._display_url} did not answer in MCP: {error}", outcome)
         return None
 
     def _explain_refusal(self, error: BaseException, refusal: tuple[int, str], outcome: Outcome) -> RequestFailed:
-        status, words = refusal
-        if self.stateful and (status == 404 or (status == 400 and FORGOTTEN.search(words))):
+        status, message = refusal
+        if self.stateful and (status == 404 or (status == 400 and SESSION_EXPIRED.search(message))):
             self.mark_broken()
             return RequestFailed(self.name, f"no longer knows this session (HTTP {status}).", outcome, transient=True)
         phrase = HTTPStatus(status).phrase if status in set(HTTPStatus) else ""
         advice = {401: " Check the entry's credentials.", 404: " Check the entry's `url`."}.get(status, "")
-        said = f" It said: {words}" if words else ""
+        said = f" It said: {message}" if message else ""
         return RequestFailed(self.name, f"answered HTTP {status} {phrase}.{advice}{said}", outcome)
 
     @property
-    def _place(self) -> str:
+    def _display_url(self) -> str:
+        """The server's URL without the parts that may hold a credential."""
         return str(httpx2.URL(str(self._entry.url)).copy_with(userinfo=b"", query=None, fragment=None))
 
     async def close(self) -> None:
         await self._http.aclose()
 
 
-class _Client(httpx2.AsyncClient):
+class _HttpClient(httpx2.AsyncClient):
+    """The HTTP client given to the SDK. It adds credentials, and records in each `Attempt` what became of it."""
+
     def __init__(self, entry: ServerEntry, credentials: Credentials, *, sse: bool) -> None:
         super().__init__(
             headers=dict(entry.headers),
-            # Left to itself, httpx puts the URL's login in place of the entry's own header.
+            # By default, httpx would replace the entry's Authorization header with a login from the URL.
             auth=httpx2.Auth() if "authorization" in map(str.lower, entry.headers) else None,
-            # Each request has a clock of its own, and a stream may be quiet for hours.
+            # No read timeout: each request is timed by its `Attempt`, and a stream may be quiet for hours.
             timeout=httpx2.Timeout(None, connect=min(entry.startup_timeout_seconds, entry.timeout_seconds) / 2),
             # Uvicorn and Node drop a quiet socket at 5 s; a write sent just then would have an unknown outcome.
             transport=AsyncTransport(
@@ -137,7 +147,9 @@ class _Client(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         attempt = current_attempt.get() if request.method == "POST" or self.over_sse else None
         try:
-            response = await (self._send_noting(attempt, request, options) if attempt else self._send(request, options))
+            response = await (
+                self._send_and_record(attempt, request, options) if attempt else self._send(request, options)
+            )
             if self.over_sse and request.method == "POST" and self._is_refusal(response):
                 await response.aclose()
                 response.raise_for_status()
@@ -149,23 +161,27 @@ class _Client(httpx2.AsyncClient):
         self.has_session |= response.is_success and (self.over_sse or MCP_SESSION_ID in response.headers)
         return response
 
-    async def _send_noting(self, attempt: Attempt, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
-        earlier, attempt.delivered, attempt.refusal = attempt.delivered, True, None
+    async def _send_and_record(
+        self, attempt: Attempt, request: httpx2.Request, options: dict[str, Any]
+    ) -> httpx2.Response:
+        delivered_earlier = attempt.delivered  # One attempt may take several HTTP requests.
+        attempt.delivered, attempt.refusal = True, None
         try:
             response = await self._send(request, options)
-        except NEVER_LEFT:
-            attempt.delivered = earlier
+        except NOT_SENT_ERRORS:
+            attempt.delivered = delivered_earlier
             raise
         if self._is_refusal(response):
             await response.aread()
             attempt.refusal = response.status_code, _summary(response)
-            attempt.delivered = earlier or response.is_server_error  # Behind a proxy's 5xx, the server may have acted.
+            # A 5xx may come from a proxy after the server has acted. A 4xx means that it did not.
+            attempt.delivered = delivered_earlier or response.is_server_error
         return response
 
     def _is_refusal(self, response: httpx2.Response) -> bool:
-        # The other transport has words of its own for a redirect that it does not follow.
-        dead_end = self.over_sse and response.is_redirect and next_request_within_origin(response) is None
-        return response.is_error or dead_end
+        # The streamable HTTP transport itself reports a redirect that it does not follow. The SSE transport does not.
+        is_unfollowed_redirect = self.over_sse and response.is_redirect and next_request_within_origin(response) is None
+        return response.is_error or is_unfollowed_redirect
 
     async def _send(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
         response = await self._credentials.send(request, super().send, options)
@@ -175,11 +191,11 @@ class _Client(httpx2.AsyncClient):
         return response
 
     def _note_overflow(self) -> None:
-        self.overflowed = self.over_sse  # There it ends the one stream that carries all answers.
+        self.overflowed = self.over_sse  # Over SSE, this ends the one stream that carries every reply.
 
 
-def _is_made_up(error: MCPError) -> bool:
-    """Whether the SDK wrote this error in the server's place."""
+def _is_from_sdk(error: MCPError) -> bool:
+    """Whether the SDK made this error itself, as opposed to receiving it from the server."""
     return error.message.startswith(
         ("Unexpected content type", "Redirect to", "SSE stream", "server answered a request")
     )
@@ -187,12 +203,12 @@ def _is_made_up(error: MCPError) -> bool:
 
 def _summary(response: httpx2.Response) -> str:
     try:
-        words = str(response.json()["error"]["message"])
+        message = str(response.json()["error"]["message"])
     except (ValueError, LookupError, TypeError):
-        words = "" if "html" in response.headers.get("content-type", "") else response.text
+        message = "" if "html" in response.headers.get("content-type", "") else response.text
     wait = f" (Retry-After: {response.headers['retry-after']})" if "retry-after" in response.headers else ""
-    return (" ".join(redact(words).split())[:300] + wait).strip()
+    return (" ".join(redact(message).split())[:300] + wait).strip()
 
 
-def _words(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     return str(error).rstrip(".") or type(error).__name__

@@ -1,4 +1,4 @@
-"""The body of a server's HTTP response: limited in size, and with each message made fit for the SDK."""
+"""Limiting the size of a server's HTTP response, and repairing its messages before the SDK parses them."""
 
 from collections.abc import AsyncIterator, Callable
 from typing import cast
@@ -10,16 +10,16 @@ from pegboard.servers.request import MAX_MESSAGE_BYTES
 
 
 class TooLarge(httpx2.ReadError):
-    pass
+    """A message in a response is over `MAX_MESSAGE_BYTES`."""
 
 
 def limit(response: httpx2.Response, on_overflow: Callable[[], None]) -> None:
-    """Keep a body to the limit of one message; of an event stream, each line."""
+    """Make reading a response raise `TooLarge` past the size limit. In an event stream, the limit is for each line."""
     response.stream = _Limited(cast(httpx2.AsyncByteStream, response.stream), _has_events(response), on_overflow)
 
 
 def repaired(response: httpx2.Response, on_overflow: Callable[[], None]) -> httpx2.Response:
-    """A successful response that is still unread, decompressed and with well-formed messages."""
+    """Wrap a successful, unread response so that its body is decompressed, limited in size and repaired."""
     headers = response.headers.copy()
     for name in ("content-encoding", "content-length"):
         headers.pop(name, None)
@@ -71,14 +71,14 @@ class _Repaired(httpx2.AsyncByteStream):
         self._stream, self._has_events = stream, has_events
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        held: list[bytes] = []
+        pending: list[bytes] = []
         async for chunk in self._stream:
             if self._has_events and (end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1):
-                yield _repair_lines(b"".join([*held, chunk[:end]]))
-                held = [chunk[end:]]
+                yield _repair_lines(b"".join([*pending, chunk[:end]]))
+                pending = [chunk[end:]]
             else:
-                held.append(chunk)
-        rest = b"".join(held)
+                pending.append(chunk)
+        rest = b"".join(pending)
         yield rest if self._has_events else well_formed(rest)
 
     async def aclose(self) -> None:

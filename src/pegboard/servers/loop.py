@@ -1,4 +1,4 @@
-"""The one private event loop that owns every connection."""
+"""The private event loop, on a thread of its own, that owns every connection to a server."""
 
 import asyncio
 import contextvars
@@ -15,7 +15,7 @@ T = TypeVar("T")
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
 _tasks: set[asyncio.Task[Any]] = set()
-_inherited: list[object] = []
+_parent_loops: list[object] = []
 
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -24,7 +24,10 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
 
 
 class Job(Generic[T]):
-    """As `submit`, and cheaper, for a caller that has its own way to wait. `on_end` is called on the loop."""
+    """Runs `work` on the private loop, like `submit` but more cheaply, for a caller with its own way to wait.
+
+    `on_end` is called on the loop when the work has finished.
+    """
 
     def __init__(self, work: Coroutine[Any, Any, T], on_end: Callable[[], None]) -> None:
         self._loop, self._work, self._on_end = _loop or _start(), work, on_end
@@ -32,11 +35,13 @@ class Job(Generic[T]):
         self._loop.call_soon_threadsafe(self._begin)
 
     def result(self) -> T:
+        """Return the work's value, or raise its exception. Call this only after `on_end`."""
         if self._error is not None:
             raise self._error
         return self._value
 
     def cancel(self) -> None:
+        """Cancel the work, from any thread."""
         self._loop.call_soon_threadsafe(self._cancel)
 
     def _begin(self) -> None:
@@ -52,13 +57,13 @@ class Job(Generic[T]):
         self._on_end()  # A done-callback would take one more turn of the loop.
 
     def _cancel(self) -> None:
-        if self._task.cancel():  # It may not have begun, and then `_run` tidies nothing.
+        if self._task.cancel():  # If the task has not started yet, `_run` never runs, so clean up here.
             self._task.add_done_callback(_tasks.discard)
             self._task.add_done_callback(lambda _: self._work.close())
 
 
 def detach(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """From the loop, begin work that outlives its caller, and so takes none of the caller's context."""
+    """Start a background task on the running loop. It outlives its caller, so it inherits no context variables."""
     task = asyncio.get_running_loop().create_task(work, context=contextvars.Context())
     _tasks.add(task)
     task.add_done_callback(_tasks.discard)
@@ -66,10 +71,12 @@ def detach(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
 
 
 def has_started() -> bool:
+    """Whether the private loop has been started in this process."""
     return _loop is not None
 
 
 def is_current() -> bool:
+    """Whether the caller is running on the private loop's thread."""
     return threading.current_thread().name == __name__
 
 
@@ -92,7 +99,8 @@ def _run(loop: asyncio.AbstractEventLoop) -> None:
 
 def _after_fork() -> None:
     global _lock, _loop
-    _inherited.append(_loop)  # Collecting it would take the parent's sockets out of the selector that both share.
+    # Keep the parent's loop alive. Collecting it would remove its sockets from the selector that both processes share.
+    _parent_loops.append(_loop)
     _lock, _loop = threading.Lock(), None
 
 

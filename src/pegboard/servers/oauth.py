@@ -1,4 +1,4 @@
-"""Logging in to a server, and out."""
+"""Logging in to and out of a server that uses OAuth. The MCP SDK is imported only when one of these is called."""
 
 import threading
 import webbrowser
@@ -23,13 +23,17 @@ def login(
     variables: Mapping[str, str] | None = None,
     open_url: Callable[[str], object] = webbrowser.open,
 ) -> None:
-    """Authorize in a browser and store the tokens. `open_url` gets a loopback address that leads to the issuer."""
+    """Authorize Pegboard with a server in a browser, and store the tokens for `user`.
+
+    This blocks until the login ends. `open_url` is called with a loopback address that redirects to the issuer.
+    `variables` fills the entry's `${user:...}` values.
+    """
 
     async def open_page(url: str) -> None:
         threading.Thread(target=open_url, args=[url], daemon=True).start()  # Some browsers block until they close.
 
     async def log_in(credentials: "Credentials") -> None:
-        if credentials.own_header:
+        if credentials.has_own_credentials:
             raise ConfigError(
                 f"Server {entry.name!r} has credentials in its `headers` or `url`. Remove them to log in with OAuth."
             )
@@ -38,7 +42,7 @@ def login(
             try:
                 await pool.server(entry, user, variables).start()
             except ServerError as error:
-                # A refusal leaves its challenge, which names the issuer and the scopes.
+                # A refusal is expected here: it stores the server's challenge, which names the issuer and scopes.
                 if isinstance(error.__cause__, Unreachable):
                     raise
             finally:
@@ -49,7 +53,7 @@ def login(
 
 
 def logout(entry: ServerEntry, user: str | None = None, variables: Mapping[str, str] | None = None) -> bool:
-    """Revoke and delete the stored tokens. Tells whether there were any."""
+    """Revoke and delete the tokens stored for a server and user. Return whether there were any."""
     return _run(lambda credentials: credentials.log_out(), entry, user, variables, "could not be logged out of")
 
 
@@ -58,7 +62,7 @@ def _run(
     entry: ServerEntry,
     user: str | None,
     variables: Mapping[str, str] | None,
-    failed: str,
+    failure_phrase: str,
 ) -> T:
     if entry.transport == "stdio":
         raise ConfigError(f"Server {entry.name!r} is a command. A login is for a server with a `url`.")
@@ -75,6 +79,6 @@ def _run(
     try:
         return future.result()
     except OAuthError as error:
-        raise RequestFailed(entry.name, f"{failed}: {describe(error)}") from None
+        raise RequestFailed(entry.name, f"{failure_phrase}: {describe(error)}") from None
     finally:
         future.cancel()  # After Ctrl-C, this closes the callback's port.

@@ -1,4 +1,4 @@
-"""OAuth for one user of one server. The SDK does the protocol; this chooses its settings and where it keeps things."""
+"""OAuth for one user of one server. The SDK implements the protocol, and this module configures it."""
 
 import shlex
 from base64 import b64encode
@@ -33,52 +33,58 @@ from pegboard.servers.oauth_issuers import AcceptingSteps, issuer_named_in
 
 
 class Credentials:
-    """A call never opens a browser. It leaves the server's challenge in the store, where `log_in` finds it."""
+    """The OAuth tokens of one user for one server, and the requests that use them.
+
+    A tool call never opens a browser. If it needs a login, it fails and stores the server's challenge for `log_in`.
+    """
 
     def __init__(self, entry: ServerEntry, user: str | None) -> None:
         self._name, self._user, self._url = entry.name, user, str(entry.url)
         self._file = entry.source
         self._oauth = entry.oauth or OAuth()
         url = httpx2.URL(self._url)
-        # As the Authorization header will spell it.
-        self._login = hold(
+        # Redact the URL's login in the form that it takes in an Authorization header.
+        self._held_login = hold(
             [b64encode(f"{url.username}:{url.password}".encode()).decode()] if url.password else [], user
         )
-        self.own_header = "authorization" in map(str.lower, entry.headers) or bool(url.userinfo)
-        """The entry carries credentials of its own, which OAuth would replace."""
-        self._for_service = self._oauth.grant == "client_credentials"
+        self.has_own_credentials = "authorization" in map(str.lower, entry.headers) or bool(url.userinfo)
+        """Whether the entry has credentials in its headers or URL. If so, OAuth is not used."""
+        self._uses_client_credentials = self._oauth.grant == "client_credentials"
         self._folder = data_folder() / "oauth"
         self._store = FileOAuthStore(self._folder, encryption_key=None)
         self._context = AuthContext(server_url=self._url, user_id="local" if user is None else f"user:{user}")
         self._auth: UserAuth | None = None
         self._issuer = self._oauth.issuer
         self._header = ""
-        if self._for_service and not (self._oauth.client_id and self._oauth.client_secret):
+        if self._uses_client_credentials and not (self._oauth.client_id and self._oauth.client_secret):
             raise ConfigError(f"The client_credentials grant of {entry.name!r} needs a client_id and a client_secret.")
 
     async def load(self) -> None:
-        """Use stored tokens, if there are any. Without them, a request does not touch the store."""
-        if not self.own_header and self._folder.exists() and await (auth := self._build()).get_tokens():
+        """Use the stored tokens, if there are any. If there are none, requests need not read the store."""
+        if not self.has_own_credentials and self._folder.exists() and await (auth := self._build_auth()).get_tokens():
             self._auth = auth
 
     async def send(
         self, request: httpx2.Request, send: Callable[..., Awaitable[httpx2.Response]], options: dict[str, Any]
     ) -> httpx2.Response:
+        """Send a request with `send`, adding a token if one is stored or once the server challenges for one."""
         if self._auth is None:
             response = await send(request, **options)
-            if self.own_header or not (challenge := Challenge.from_response(response, self._url)):
+            if self.has_own_credentials or not (challenge := Challenge.from_response(response, self._url)):
                 return response
             await response.aclose()
-            if self._for_service:
-                await self._settle_issuer(challenge)
-            self._auth = self._build()
+            if self._uses_client_credentials:
+                await self._pin_issuer(challenge)
+            self._auth = self._build_auth()
         response = await send(request, **options, auth=self._auth)
         if (header := request.headers.get("authorization", "")) != self._header:
             self._header = header
-            self._token = hold(filter(None, [header.removeprefix("Bearer ")]), self._user)  # A secret while in use.
+            # Keeping this reference is what keeps the token redacted while it is in use.
+            self._held_token = hold(filter(None, [header.removeprefix("Bearer ")]), self._user)
         return response
 
     async def explain(self, error: OAuthError) -> str:
+        """Describe an OAuth error for the user. If a login is needed, store its challenge and give the command."""
         if not isinstance(error, AuthorizationRequiredError):
             return f"could not be authorized: {describe(error)}"
         if error.challenge:
@@ -86,40 +92,47 @@ class Credentials:
                 await self._put("challenge", error.challenge.model_dump_json())
         status = f"answered HTTP {error.response.status_code} and " if error.response else ""
         need = "a login with more scopes" if error.reason == "insufficient_scope" else "a login"
-        how = f"pegboard login {shlex.quote(self._name)}"
+        command = f"pegboard login {shlex.quote(self._name)}"
         if self._file:
-            how += f" --config {shlex.quote(self._file)}"
+            command += f" --config {shlex.quote(self._file)}"
         if self._user is not None:
-            how += f" --user {shlex.quote(self._user)}"
-        return f"{status}needs {need}. Run `{how}`, or put a token in the entry's `headers`."
+            command += f" --user {shlex.quote(self._user)}"
+        return f"{status}needs {need}. Run `{command}`, or put a token in the entry's `headers`."
 
     async def challenge(self) -> Challenge | None:
+        """Return the challenge that an earlier refused request stored, if any."""
         stored = await self._get("challenge")
         return Challenge.model_validate_json(stored) if stored else None
 
     async def log_in(self, open_url: Callable[[str], Awaitable[object]]) -> None:
+        """Get and store tokens: in a browser, or directly with the client credentials grant."""
         if self._oauth.issuer and (problem := url_problem(self._oauth.issuer)):
             raise ConfigError(f"Server {self._name!r} has an `issuer` under `oauth` that {problem}.")
-        auth, challenge = self._build(), await self.challenge()
+        auth, challenge = self._build_auth(), await self.challenge()
         await self._put("challenge", None)
-        await self._settle_issuer(challenge)
-        await (auth.refresh() if self._for_service else authorize_in_browser(auth, challenge, open_url=open_url))
+        await self._pin_issuer(challenge)
+        await (
+            auth.refresh()
+            if self._uses_client_credentials
+            else authorize_in_browser(auth, challenge, open_url=open_url)
+        )
 
-    async def _settle_issuer(self, challenge: Challenge | None) -> None:
-        """A client's secret is for one issuer. Its first use settles which, whatever the server says later."""
+    async def _pin_issuer(self, challenge: Challenge | None) -> None:
+        """Record the issuer that a registered client is first used with, so that its secret never goes to another."""
         if self._oauth.client_id and not (self._issuer or await self._get("issuer")):
             context = StepContext(server_url=self._url, challenge=challenge, http_client_factory=_http_client)
             discovery = await AcceptingSteps(self._oauth).discover(context)
             await self._put("issuer", discovery.authorization_server.issuer)
 
     async def log_out(self) -> bool:
-        auth = self._build()
+        """Revoke and delete the stored tokens, and return whether there were any."""
+        auth = self._build_auth()
         had_tokens = await auth.get_tokens() is not None
         await auth.delete_tokens()
         await self._put("issuer", None)
         return had_tokens
 
-    def _build(self) -> UserAuth:
+    def _build_auth(self) -> UserAuth:
         make_private(self._folder)
         try:
             app = OAuthApp(
@@ -142,7 +155,7 @@ class Credentials:
                 client = RegisteredClient(
                     issuer=self._issuer, client_id=oauth.client_id, client_secret=oauth.client_secret
                 )
-        if client and self._for_service:
+        if client and self._uses_client_credentials:
             return ServerSettings(client=client, grant=client_credentials, scopes=oauth.scopes)
         redirect_uri = oauth.redirect_uri
         if not redirect_uri and (oauth.callback_port or oauth.client_id):
@@ -173,6 +186,7 @@ def _http_client() -> httpx2.AsyncClient:
 
 
 def describe(error: OAuthError) -> str:
+    """Put an OAuth error into words for the user, with advice where the cause is known."""
     if isinstance(error, PreRegistrationRequiredError):
         return (
             f"its issuer, {error.issuer}, does not register clients by itself. Register one there, with the address "

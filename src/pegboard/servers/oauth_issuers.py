@@ -1,4 +1,4 @@
-"""Issuers whose metadata names another issuer, against RFC 8414, section 3.3."""
+"""Accepting an issuer whose metadata gives a different name for it, contrary to RFC 8414, section 3.3."""
 
 import re
 from dataclasses import replace
@@ -10,13 +10,13 @@ from pegboard.config.entry import OAuth
 
 
 def issuer_named_in(error: OAuthError) -> str | None:
-    """The issuer that the metadata named, if that is the error. The SDK gives it only in words."""
+    """Return the issuer that the metadata named, if the error is a mismatch. The SDK has it only in the message."""
     found = re.search(r"has a different issuer, '([^']+)'", str(error))
     return found[1] if found and error.reason == "issuer_mismatch" else None
 
 
 class AcceptingSteps(OAuthSteps):
-    """The SDK's steps, but metadata that names the entry's `issuer` is taken from wherever the server points."""
+    """The SDK's OAuth steps, except that metadata is accepted at any address if it names the entry's `issuer`."""
 
     def __init__(self, oauth: OAuth) -> None:
         self._oauth = oauth

@@ -17,24 +17,29 @@ from pegboard.servers.request import RequestFailed
 log = get_logger(__name__)
 
 MAX_WAIT_SECONDS = 10
-REDIS_REST_SECONDS = 5
+REDIS_RETRY_SECONDS = 5
 
 
 class RateLimit:
+    """The quota of calls for one server. It is kept in Redis if that is set up and reachable, and else in memory."""
+
     def __init__(self, entry: ServerEntry) -> None:
         # Replicas may run from different folders, so the quota goes by name.
         self._server, self._rate = entry.name, str(entry.rate_limit)
         self._item = limits.parse(self._rate)
         self._local = MovingWindowRateLimiter(MemoryStorage())
         self._shared = _shared_limiter()
-        self._redis_rests_until = 0.0
-        self._turn = asyncio.Lock()
+        self._redis_retry_at = 0.0
+        self._lock = asyncio.Lock()
 
-    async def take(self, patience: float) -> None:
-        """Take one call from the quota. Waits a little for it, in order of arrival; refuses a long wait at once."""
-        deadline = time.monotonic() + min(patience, MAX_WAIT_SECONDS)
-        async with self._turn:
-            while (wait := await self._try()) is not None:
+    async def take(self, max_wait: float) -> None:
+        """Take one call from the quota, waiting in order of arrival.
+
+        Raises `RequestFailed` at once if the wait would be longer than `max_wait` or `MAX_WAIT_SECONDS`.
+        """
+        deadline = time.monotonic() + min(max_wait, MAX_WAIT_SECONDS)
+        async with self._lock:
+            while (wait := await self._try_take()) is not None:
                 if time.monotonic() + wait > deadline:
                     raise RequestFailed(
                         self._server,
@@ -43,16 +48,17 @@ class RateLimit:
                     )
                 await asyncio.sleep(wait)
 
-    async def _try(self) -> float | None:
-        if self._shared and time.monotonic() >= self._redis_rests_until:
+    async def _try_take(self) -> float | None:
+        """Take one call and return None, or return the seconds until one is free."""
+        if self._shared and time.monotonic() >= self._redis_retry_at:
             try:
                 wait = await asyncio.to_thread(self._hit, self._shared)
             except StorageError as error:
                 log.warning("Redis is down, so %s runs under this process's own rate limit: %s", self._server, error)
-                self._redis_rests_until = time.monotonic() + REDIS_REST_SECONDS
+                self._redis_retry_at = time.monotonic() + REDIS_RETRY_SECONDS
             else:
                 if wait is None:
-                    self._hit(self._local)  # So that an outage does not bring a fresh quota.
+                    self._hit(self._local)  # Count locally too, so that an outage does not reset the quota.
                 return wait
         return self._hit(self._local)
 

@@ -8,7 +8,6 @@ stop after each one, because only its host has the answers.
 from dataclasses import replace
 from typing import Any
 
-from mcp import Client
 from mcp.client import ClientMiddleware, MCPMessage, SendNext
 from mcp.shared.exceptions import MCPError
 from mcp_types import CLIENT_CAPABILITIES_META_KEY, INVALID_PARAMS
@@ -69,18 +68,3 @@ async def relay_round(message: MCPMessage[Any], call_next: SendNext) -> Json:
     relay.wanted = {key: result[key] for key in ("inputRequests", "requestState") if result.get(key) is not None}
     # A complete result keeps the SDK from starting the next round.
     return {"resultType": "complete", **_EMPTY_RESULTS[message.method]}
-
-
-def spare_plain_requests(client: Client) -> None:
-    """Let a request with no relay pass the middleware by, which would add a third to its time.
-
-    The SDK skips its private list of layers when that is empty. Should it stop doing so, calls only get slower.
-    """
-    if isinstance(layers := getattr(client.session, "_layers", None), list):
-        client.session._layers = _EmptyWithoutRelay(layers)
-
-
-class _EmptyWithoutRelay(list[Any]):
-    def __bool__(self) -> bool:
-        attempt = current_attempt.get()
-        return attempt is not None and attempt.listener.relay is not None

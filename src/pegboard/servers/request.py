@@ -60,7 +60,7 @@ class Listener:
     log: Callable[[Json], object] | None = None
     roots: Sequence[str] | None = None
     host: object = None
-    """Who is calling, where callers who share a connection must not hear each other's open_questions or logs."""
+    """Identifies the caller, so that callers who share a connection do not get each other's questions or logs."""
     relay: Relay | None = None
 
 

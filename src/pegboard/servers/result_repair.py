@@ -1,4 +1,4 @@
-"""Results that break the specification, rewritten so that the SDK takes all that can be read of them."""
+"""Repairing results that break the MCP specification, so that the SDK accepts whatever can be read of them."""
 
 import re
 from collections.abc import Callable
@@ -12,18 +12,20 @@ from pegboard.tools.structured import without_binary
 from pegboard.tools.tool import Json
 
 LISTING = "pegboard/listing"
+"""The key of `_meta` under which a page of tools passes through the SDK without being validated."""
 BARE_RESULT = "toolResult"
-"""Where a tool's value stood before 2024-11-05. A result that is no object is put there too."""
+"""The key that held a tool's value before revision 2024-11-05. A result that is not an object is put there too."""
 
 _OLDEST_REVISION = "2024-11-05"
 # Hand-written servers give "1.0", or the date of the draft that came before the oldest revision.
 _REVISION = re.compile(r"(?!2024-10-07)\d{4}-\d\d-\d\d")
 _DATA_URI = re.compile(r"data:([^;,]*)[^,]*,")
-_IMAGE_STARTS = {"iVBOR": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif", "UklGR": "image/webp"}
+_IMAGE_SIGNATURES = {"iVBOR": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif", "UklGR": "image/webp"}
 _UNKNOWN_TYPE = "application/octet-stream"
 
 
 def repair_result(method: str, params: Json, result: Json) -> Json:
+    """Return a valid form of the result that a server gave for a request with this method and these params."""
     if method not in _REPAIRS or result.get("resultType") not in (None, "complete"):
         return result
     # Go writes null for an empty list, Java for a field that is not set, and PHP writes [] for an empty object.
@@ -36,6 +38,7 @@ def repair_result(method: str, params: Json, result: Json) -> Json:
 
 
 def mirrors_headers(tool: object) -> bool:
+    """Whether a tool's schema asks, with `x-mcp-header`, for arguments to be copied into HTTP headers."""
     match tool:
         case {"name": str(), "inputSchema": dict(schema)}:
             return "'x-mcp-header'" in repr(schema)
@@ -81,7 +84,7 @@ def _tool_result(result: Json, params: Json) -> Json:
 
 def _tools(result: Json, params: Json) -> Json:
     # The SDK refuses a whole page for one bad tool, so the page travels past it in `_meta`.
-    # It is shown only the tools that it has work for: those that mirror arguments into headers.
+    # The SDK sees only the tools that it needs to know: those whose arguments it must copy into headers.
     tools = _listed(result, "tools")
     shown = [
         {"name": tool["name"], "inputSchema": {**tool["inputSchema"], "type": "object"}}
@@ -91,6 +94,8 @@ def _tools(result: Json, params: Json) -> Json:
 
 
 def _page(field: str, model: type[BaseModel], key: str) -> Callable[[Json, Json], Json]:
+    """Return the repair for a page of a list, which drops the items that cannot be made valid."""
+
     def repair(result: Json, params: Json) -> Json:
         items = [_object(item) for item in _listed(result, field)]
         return result | {field: [*filter(None, (_valid(model, {"name": item.get(key)} | item) for item in items))]}
@@ -115,7 +120,7 @@ def _prompt(result: Json, params: Json) -> Json:
 
 
 def _block(block: Any) -> Json:
-    """A valid content block. One of an unknown kind becomes text."""
+    """Return a valid content block. One of an unknown kind becomes text."""
     if not isinstance(block, dict):
         return {"type": "text", "text": _text(block)}
     match block:
@@ -149,12 +154,12 @@ def _media(block: Json) -> Json:
     kind = kind if isinstance(kind, str) else None
     if uri := _DATA_URI.match(data):
         data, kind = data[uri.end() :], kind or uri[1]
-    kind = kind or next((kind for start, kind in _IMAGE_STARTS.items() if data.startswith(start)), _UNKNOWN_TYPE)
+    kind = kind or next((kind for start, kind in _IMAGE_SIGNATURES.items() if data.startswith(start)), _UNKNOWN_TYPE)
     return {key: value for key, value in block.items() if key != "source"} | {"data": data, "mimeType": kind}
 
 
 def _contents(item: Any, uri: str) -> Json:
-    """A resource's contents, with this address if they name none."""
+    """Return a resource's contents in valid form, with `uri` if they have none of their own."""
     fields = {key: value for key, value in _object(item).items() if value is not None and key != "type"}
     fields["uri"] = str(fields.get("uri", uri))
     if isinstance(fields.get("blob"), str) and not fields.get("text"):
@@ -164,7 +169,7 @@ def _contents(item: Any, uri: str) -> Json:
 
 
 def _valid(model: type[BaseModel], fields: Json) -> Json | None:
-    """The fields less the wrong ones, or None if one that is needed is wrong."""
+    """Return the fields without the invalid ones, or None if a required one is invalid."""
     try:
         model.model_validate(fields, by_name=False, strict=True)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""What the ways to reach a server have in common."""
+"""The base of the stdio and HTTP transports, which by itself reaches a server in this process."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -13,49 +13,54 @@ from pegboard.servers.jsonrpc import OpenRequests
 from pegboard.servers.request import MAX_MESSAGE_BYTES, Attempt, RequestFailed
 
 Handshake = Callable[[Any, str], Awaitable[Client]]
-"""Opens the SDK's client on a transport or an in-process server, in one of its modes."""
+"""Opens the SDK's client on a transport or an in-process server, in the mode "auto" or "legacy"."""
 
 TOO_LARGE = f"sent a message over the limit of {MAX_MESSAGE_BYTES >> 20} MiB. Ask it for less at a time."
 
 
 class ServerTransport:
-    """A way to reach a server. This base reaches one in process, where nothing lies between."""
+    """Carries one connection's messages to a server, and explains failures that happen on the way.
+
+    This base class connects directly to `server`, an MCP server object in this process.
+    """
 
     def __init__(self, name: str, server: object = None) -> None:
         self.name, self._server = name, server
         self.broken = False
-        """Set once no new request can go this way."""
+        """Whether the transport can no longer take new requests."""
         self.on_broken: Callable[[], None] = lambda: None
         self.requests = OpenRequests()
 
     @property
     def stateful(self) -> bool:
-        """Whether the server may remember things for as long as this link lasts."""
+        """Whether the server may keep state between calls, which is lost when this transport closes."""
         return False
 
     async def open(self, handshake: Handshake) -> Client:
+        """Connect, and return the SDK's client once its handshake is done."""
         return await handshake(self._server, "auto")
 
     async def explain(self, error: BaseException, attempt: Attempt) -> RequestFailed | None:
-        """Say what went wrong on the way, if the fault lies there."""
+        """Describe an error and its outcome, or return None if the transport is not its cause."""
         return None
 
     async def close(self) -> None:
         """Release what is left after the client has closed."""
 
     def mark_broken(self) -> None:
+        """Refuse new requests, and tell the connection so that it can end."""
         self.broken = True
         self.on_broken()
 
     @asynccontextmanager
     async def watch(self, transport: Transport) -> AsyncIterator[tuple[Any, Any]]:
-        """The same transport, with its end noticed and its replies made fit for the SDK."""
+        """Wrap one of the SDK's transports, to notice when it closes and to repair the replies that it reads."""
         async with transport as (incoming, outgoing):
-            yield _Incoming(incoming, self.requests, self.mark_broken), _Outgoing(outgoing, self.requests)
+            yield _ReadStream(incoming, self.requests, self.mark_broken), _WriteStream(outgoing, self.requests)
 
 
 class Stream:
-    """The parts of the SDK's stream protocols that need no work here."""
+    """Default methods for the SDK's read stream and write stream protocols."""
 
     def __aiter__(self) -> Self:
         return self
@@ -70,7 +75,7 @@ class Stream:
         pass
 
 
-class _Outgoing(Stream):
+class _WriteStream(Stream):
     def __init__(self, stream: Any, requests: OpenRequests) -> None:
         self._stream, self._requests = stream, requests
 
@@ -82,7 +87,7 @@ class _Outgoing(Stream):
         await self._stream.aclose()
 
 
-class _Incoming(Stream):
+class _ReadStream(Stream):
     def __init__(self, stream: Any, requests: OpenRequests, on_end: Callable[[], None]) -> None:
         self._stream, self._requests, self._on_end = stream, requests, on_end
 
