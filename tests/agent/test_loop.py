@@ -43,7 +43,16 @@ def test_the_stream_has_only_the_models_and_the_tools_messages(board):
 
     assert isinstance(agent, CompiledStateGraph)
     assert updates == [("model", "messages"), ("tools", "messages"), ("model", "messages")]
-    assert not any("BoardMiddleware.after_model" in past.next for past in agent.get_state_history(thread()))
+
+
+@pytest.mark.parametrize("options", [{}, {"stream_mode": ["updates"]}, {"subgraphs": True}, {"version": "v2"}])
+@pytest.mark.anyio
+async def test_no_form_of_the_stream_shows_the_middlewares_nodes(options):
+    agent = create_agent(ScriptedModel([say("Done.")]), Board())
+
+    [part] = [part async for part in agent.astream({"messages": "Go"}, **{"stream_mode": "updates", **options})]
+
+    assert "Done." in repr(part) and "BoardMiddleware" not in repr(part)
 
 
 def test_a_turns_reads_run_at_the_same_time(make_agent, invoke, board, tmp_path):

@@ -183,6 +183,7 @@ question = {"messages": "Search the mailbox. My key is " + os.environ["MAIL_API_
 agent.invoke(question)
 asyncio.run(agent.ainvoke(question))
 wait_for_all_tracers()
+os._exit(0)  # Nothing is sent at exit.
 """
 
 

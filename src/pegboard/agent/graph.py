@@ -10,13 +10,13 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from pegboard.agent.guards import GuardedGraph
-from pegboard.agent.invocation import Invocation, question_of
+from pegboard.agent.invocation import Invocation, payload_of, question_of
 from pegboard.agent.messages import since_question
 from pegboard.agent.middleware import BoardMiddleware
 from pegboard.agent.model_spans import model_name
 from pegboard.agent.models import is_small, load_model, model_middleware
 from pegboard.agent.runs import Run, Runs
-from pegboard.agent.wiring import streamlined, wraps_tools
+from pegboard.agent.stream_filter import is_empty_approval, without_bookkeeping
 from pegboard.board import Board
 from pegboard.board.sync_async import Caller
 
@@ -30,6 +30,9 @@ class Agent(GuardedGraph):
     @property
     def is_small(self) -> bool:
         return is_small(self._model)
+
+    def _hides(self, part: Any) -> bool:
+        return is_empty_approval(payload_of(part))
 
     async def _begin(self, visit: Invocation, input: Any, caller: Caller) -> None:
         await visit.begin(input, caller)
@@ -96,10 +99,15 @@ def create_agent(
         from pegboard.store import checkpoints
 
         checkpointer = checkpoints.checkpointer(board.durable_store())
-    if any(map(wraps_tools, middleware)):
+    if any(map(_wraps_tool_calls, middleware)):
         middleware = [ours.order, *middleware]
     inner = model_middleware(model, board, middleware)
     graph = agents.create_agent(model, middleware=[*middleware, ours, *inner], checkpointer=checkpointer, **options)
-    agent = Agent(**vars(streamlined(graph, ours, [*middleware, *inner])))
+    agent = Agent(**vars(without_bookkeeping(graph)))
     agent.board, agent.runs, agent._model = board, ours.runs, model
     return agent
+
+
+def _wraps_tool_calls(middleware: AgentMiddleware[Any, Any, Any]) -> bool:
+    hooks = ("wrap_tool_call", "awrap_tool_call")
+    return any(getattr(type(middleware), hook) is not getattr(AgentMiddleware, hook) for hook in hooks)

@@ -49,6 +49,8 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             with closing(parts):
                 try:
                     for part in parts:
+                        if self._hides(part):
+                            continue
                         if last or visit.ends_with(part):
                             last.append(part)
                             continue
@@ -72,6 +74,8 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             parts: Any = CompiledStateGraph.astream(visit.graph, input, visit.config, **visit.options)
             async with aclosing(in_own_task(parts, visit.stop)) as parts:
                 async for part in parts:
+                    if self._hides(part):
+                        continue
                     if last or visit.ends_with(part):
                         last.append(part)
                         continue
@@ -135,6 +139,10 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     def _visit(self, config: RunnableConfig | None, options: Json) -> Invocation:
         return Invocation(self, board_for(options.get("context") or _inherited_context(), self.board), config, options)
+
+    def _hides(self, part: Any) -> bool:
+        """Return whether to leave a part out of the stream."""
+        return False
 
     async def _begin(self, visit: Invocation, input: Any, caller: Caller) -> None:
         await visit.begin(input, caller)

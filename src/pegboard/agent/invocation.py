@@ -5,7 +5,7 @@ import math
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from copy import copy
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,7 @@ from langgraph.types import Command
 
 from pegboard.agent.approvals import already_answered, waiting_requests
 from pegboard.agent.fenced_saver import INTERRUPT, FencedSaver
+from pegboard.agent.langsmith_redaction import redacting_config
 from pegboard.agent.messages import since_question
 from pegboard.agent.run_config import is_nested, store_of
 from pegboard.agent.runs import Run
@@ -75,6 +76,7 @@ class Invocation:
         self._saver: FencedSaver | None = None
         self._is_reader_away = self._has_ended = False
         self._heartbeat: asyncio.TimerHandle | None = None
+        self._cleanup = ExitStack()
 
         if is_nested(self.configurable):
             self.hold.user, self.hold.lease = self._parent.user, self._parent.lease
@@ -85,6 +87,7 @@ class Invocation:
 
     async def begin(self, input: Any, caller: Caller) -> None:
         """Take the thread for a run. Raises `ThreadError` if it is another user's, or busy."""
+        self.config = self._cleanup.enter_context(redacting_config(self.config, self.graph.config))
         if self._parents_stop:
             self._parents_stop.listen(self._follow_parent)
         if not (reader := self._reader):
@@ -131,6 +134,7 @@ class Invocation:
             if self._saver and (self._saver.was_interrupted or (self.saved and self.saved.interrupts)):
                 await self._list_pause(caller)
         finally:
+            self._cleanup.close()
             if self._parents_stop:
                 self._parents_stop.forget(self._follow_parent)
             if self._heartbeat:
@@ -169,13 +173,12 @@ class Invocation:
 
     def ends_with(self, part: Any) -> bool:
         """Whether a part of the stream shows a pause. Its reader may answer at once, so the thread must be free."""
-        while isinstance(part, tuple) and part:  # After a namespace or a mode.
-            part = part[-1]
-        if self._lease is None or not isinstance(part, dict):
+        if self._lease is None:
             return False
-        if {"type", "ns", "data"} <= part.keys():  # LangGraph's version="v2".
-            return bool(part.get("interrupts")) or self.ends_with(part["data"])
-        return INTERRUPT in part
+        if _is_v2_part(part) and part.get("interrupts"):
+            return True
+        payload = payload_of(part)
+        return isinstance(payload, dict) and INTERRUPT in payload
 
     @contextmanager
     def reader_away(self) -> Iterator[None]:
@@ -283,6 +286,18 @@ def question_of(input: Any) -> str | None:
     except (ValueError, NotImplementedError):  # The graph says what is wrong, or has another use for the name.
         return ""
     return str(question.text) if question else ""
+
+
+def payload_of(part: Any) -> Any:
+    """Return what a part of a graph's stream carries, without the namespace and the mode that may come with it."""
+    while isinstance(part, tuple) and part:
+        part = part[-1]
+    return part["data"] if _is_v2_part(part) else part
+
+
+def _is_v2_part(part: Any) -> bool:
+    """Return whether a part has the form that `stream(..., version="v2")` gives."""
+    return isinstance(part, dict) and {"type", "ns", "data"} <= part.keys()
 
 
 def _is_decisions(answer: Any) -> bool:

@@ -21,7 +21,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt import ToolNode
 from langgraph.runtime import Runtime
 
-from pegboard.agent import approvals, model_spans
+from pegboard.agent import approvals
 from pegboard.agent.limits import Limits
 from pegboard.agent.messages import last_turn, since_question
 from pegboard.agent.models.handlers import AsyncHandler, Handler
@@ -70,7 +70,6 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         self.order = WriteOrder(board)
         self.suggests = True
         """Off for a small model, whose own middleware chooses its tools."""
-        model_spans.keep_secrets_from_langsmith()
 
     def tool_node(self, tools: Sequence[BaseTool] = ()) -> ToolNode:
         """A node for a graph of your own. It runs `tools`, and the board's in order and through the journal."""

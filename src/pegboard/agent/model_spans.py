@@ -7,11 +7,8 @@ from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.config import get_config
-from langsmith.run_trees import get_cached_client
-from langsmith.utils import tracing_is_enabled
 
 from pegboard.agent.models.identity import provider_of
-from pegboard.redaction.secrets import redact_json
 from pegboard.tools import Json, ToolResult
 from pegboard.tracing import ModelSpan, Span, Tracer
 
@@ -22,12 +19,6 @@ _CACHE_WRITES = ("cache_creation", "ephemeral_5m_input_tokens", "ephemeral_1h_in
 
 def model_name(model: BaseChatModel) -> str:
     return str(getattr(model, "model_name", None) or getattr(model, "model", None) or type(model).__name__)
-
-
-def keep_secrets_from_langsmith() -> None:
-    """Have LangSmith's default client remove known secrets. One that the application has made is left as it is."""
-    if tracing_is_enabled():
-        get_cached_client(anonymizer=redact_json)
 
 
 def start_request(tracer: Tracer, request: ModelRequest[Any], run: Span) -> ModelSpan:

@@ -13,7 +13,6 @@ from langchain_core.language_models import BaseChatModel, ModelProfile
 from pydantic import SecretStr, ValidationError
 
 from pegboard._text import closest
-from pegboard.agent.imports import lightly
 from pegboard.agent.models import integrations, silence
 from pegboard.agent.models.identity import is_openai_host
 from pegboard.agent.models.keys_and_urls import take_key, take_ollama_url, take_url
@@ -133,9 +132,8 @@ def _openrouter(name: str, options: Json) -> BaseChatModel:
 def _compatible(
     provider: str, name: str, url: str, key: str, options: Json, *, responses: bool = False
 ) -> BaseChatModel:
-    with lightly():
-        from pegboard.agent.models.chat_completions import ChatCompletions
-        from pegboard.agent.models.responses import Responses
+    from pegboard.agent.models.chat_completions import ChatCompletions
+    from pegboard.agent.models.responses import Responses
 
     if "provider" in options:  # OpenRouter's routing, which has the name of one of our fields.
         options["extra_body"] = {"provider": options.pop("provider"), **options.get("extra_body", {})}
@@ -144,8 +142,7 @@ def _compatible(
 
 
 def _ollama(name: str, options: Json) -> BaseChatModel:
-    with lightly():
-        from pegboard.agent.models.ollama import Ollama
+    from pegboard.agent.models.ollama import Ollama
 
     url, key = take_ollama_url(options), take_key(options, "ollama", "OLLAMA_API_KEY", default="")
     options = {"num_ctx": chosen_window() or _OLLAMA_WINDOW} | options
@@ -154,8 +151,7 @@ def _ollama(name: str, options: Json) -> BaseChatModel:
 
 
 def _local(path: str, options: Json) -> BaseChatModel:
-    with lightly():
-        from pegboard.agent.local.model import load
+    from pegboard.agent.local.model import load
 
     return load(path, chosen_window(), **options)
 

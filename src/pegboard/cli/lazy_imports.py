@@ -1,9 +1,11 @@
-"""Importing LangChain and the OpenAI SDK without the large parts of them that an agent does not use."""
+"""Importing LangChain and the OpenAI SDK without the large parts of them that an agent does not use.
+
+This changes how other packages load, so only the command line does it, in its own process.
+"""
 
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
@@ -13,15 +15,9 @@ INDEXES = ("langchain.agents.middleware", "langgraph_sdk", "langsmith.types", "o
 """Packages whose `__init__` does nothing but gather names, from hundreds of modules of which a few are needed."""
 
 
-@contextmanager
-def lightly() -> Iterator[None]:
-    """If one of `INDEXES` is imported meanwhile, it gathers its names only when one of them is first asked for."""
-    finder = _Finder()
-    sys.meta_path = [finder, *sys.meta_path]  # A new list, since another thread may be going through the old one.
-    try:
-        yield
-    finally:
-        sys.meta_path = [other for other in sys.meta_path if other is not finder]
+def install() -> None:
+    """From now on, have each package of `INDEXES` import its names only when one of them is first asked for."""
+    sys.meta_path.insert(0, _Finder())
 
 
 class _Finder:

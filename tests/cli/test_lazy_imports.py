@@ -2,16 +2,17 @@ import json
 import subprocess
 import sys
 
-from pegboard.agent.imports import INDEXES
+from pegboard.cli.lazy_imports import INDEXES
 
 AN_AGENT = """
 import os, sys
 os.environ.update(OPENAI_BASE_URL="http://127.0.0.1:9/v1")
+from pegboard.cli import lazy_imports
+lazy_imports.install()
 from pegboard import Board, create_agent
 create_agent("openai:any", Board())
 assert not {"numpy", "langgraph_sdk.client", "openai.types.responses.response"} & sys.modules.keys()
 assert "httpx" in sys.modules  # Or the OpenAI SDK may meet it half imported.
-assert not any(type(finder).__module__.startswith("pegboard") for finder in sys.meta_path)
 """
 
 # From several threads at once, each of which must see every name.
