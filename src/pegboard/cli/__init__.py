@@ -9,7 +9,9 @@ from pegboard.errors import PegboardError
 
 
 def main() -> None:
-    # Imports make a great many objects and little garbage; collecting as often as usual costs a fifth of the start.
+    """Run the command line. A `PegboardError` is printed as a message with no traceback, and the exit status is 1."""
+    # Imports create many objects and little garbage. At the default thresholds, collecting costs a fifth of the
+    # start-up.
     gc.set_threshold(100_000, 20, 20)
     try:
         app(prog_name="pegboard")
@@ -17,4 +19,4 @@ def main() -> None:
         print_error(str(error))
         sys.exit(1)
     finally:
-        gc.freeze()  # Nor is there any use in collecting at exit.
+        gc.freeze()  # Skip the collection at exit too.

@@ -1,4 +1,4 @@
-"""The commands, in the order of the help page, and what is set up before any of them."""
+"""The Typer application: its commands, in the order of the help page, and the set-up that they all share."""
 
 import io
 import os
@@ -51,14 +51,14 @@ for command in (
 app.add_typer(nyc.app, name="nyc")
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(requested: bool) -> None:
+    if requested:
         print(f"pegboard {__version__}")
         raise typer.Exit
 
 
 @app.callback(context_settings={"help_option_names": ["-h", "--help"]})
-def start(
+def set_up(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None:
     """Give an LLM agent its tools: functions and MCP servers on one board."""

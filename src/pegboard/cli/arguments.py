@@ -1,4 +1,4 @@
-"""Arguments as people type them: one JSON object, or `key=value` words."""
+"""Parse a tool's arguments as people type them: one JSON object, or `key=value` words."""
 
 import json
 import re
@@ -10,7 +10,10 @@ import typer
 
 
 def parse_arguments(words: Sequence[str], schema: dict[str, Any] | None = None) -> dict[str, Any]:
-    """With no schema, every value is text."""
+    """Merge command-line words into one dict of arguments.
+
+    The schema decides the type of each `key=value` word. With no schema, every such value is a string.
+    """
     arguments: dict[str, Any] = {}
     properties = (schema or {}).get("properties", {})
     for word in words:
@@ -29,11 +32,14 @@ def parse_arguments(words: Sequence[str], schema: dict[str, Any] | None = None) 
 
 
 def parse_value(text: str, schema: dict[str, Any]) -> Any:
-    """`10019` stays text for an argument that takes text, and is a number for any other."""
+    """Convert typed text to the type that its JSON Schema asks for, or return it unchanged if it does not parse.
+
+    `10019` stays a string for an argument that accepts strings, and is a number for any other.
+    """
     kinds = [option.get("type", "") for option in (schema, *schema.get("anyOf", ()))]
     if not any("string" in kind for kind in kinds):
         if any("number" in kind or "integer" in kind for kind in kinds):
-            # JSON has no `.5`, `+5` or `07`.
+            # Accept `.5`, `+5` and `07`, which are not valid JSON.
             if re.fullmatch(r"[+-]?\d{1,100}", text):
                 return int(text)
             if re.fullmatch(r"[+-]?(\d+\.\d*|\.\d+)", text):

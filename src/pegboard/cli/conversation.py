@@ -1,4 +1,4 @@
-"""What `ask` and `chat` have in common: an agent on a thread, whose turns are shown as they happen."""
+"""What `ask` and `chat` share: an agent on a thread, whose turns are shown as they happen."""
 
 import asyncio
 from contextlib import suppress
@@ -21,11 +21,13 @@ if TYPE_CHECKING:
 
 
 def board_options(allow: list[str] | None, yes: bool) -> dict[str, Any]:
+    """Return the `Board` options for a conversation: tracing, the allowed writes, and answering servers' questions."""
     on_question = prompts.answer_question if can_prompt() else None
     return {"trace": True, "allow": allow_patterns(allow, yes), "on_question": on_question}
 
 
 def choose_thread(board: Board, thread: str | None, latest: bool) -> str:
+    """Return the id of the thread to use: the one from `--thread`, the latest for `-c`, or else a new one."""
     if latest and thread:
         raise typer.BadParameter("Give -c or --thread, not both.")
     if not (latest or thread):
@@ -39,7 +41,7 @@ def choose_thread(board: Board, thread: str | None, latest: bool) -> str:
 
 
 def decide(request: dict[str, Any], command: str) -> Decision:
-    """Ask about a write. With no one there, the error gives the command that comes back to it."""
+    """Ask the user about a pending write. With no terminal, raise an error that tells them to run `command` on one."""
     if can_prompt():
         with suppress(EOFError):
             return prompts.decide(request)
@@ -47,6 +49,8 @@ def decide(request: dict[str, Any], command: str) -> Decision:
 
 
 class Conversation:
+    """Runs an agent's turns on one thread, shows their steps, and asks for approvals on the terminal."""
+
     def __init__(self, agent: "Agent", board: Board, thread: str, runner: asyncio.Runner, *, quiet: bool) -> None:
         self.thread = thread
         self._agent, self._board, self._runner, self._quiet = agent, board, runner, quiet
@@ -63,7 +67,8 @@ class Conversation:
                 raise
             try:
                 outcome = self._runner.run(self._run(None, decisions=decisions, pause=outcome.pending[0]["pause"]))
-            except ArgumentError as error:  # A bad edit. Going on comes to the same pause.
+            # The edited arguments were invalid. Resuming reaches the same pause, and asks again.
+            except ArgumentError as error:
                 print_note(str(error), fg="red")
                 outcome = self._runner.run(self._run(None))
         return outcome

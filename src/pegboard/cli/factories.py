@@ -22,22 +22,25 @@ if TYPE_CHECKING:
 def open_board(
     configs: list[Path] | None, servers: list[str] | None, toolkits: list[str] | None, **options: Any
 ) -> "Iterator[Board]":
-    """The board of just these options; with none of them, the built-in toolkits and the user's `mcp.json`."""
+    """Open a board with exactly these config files, servers and toolkits, and close it afterwards.
+
+    With none of them, the board has the built-in toolkits and the user's `mcp.json`. `options` go to `Board`.
+    """
     from pegboard import toolkits as built_in
     from pegboard.board import Board
     from pegboard.config.folders import config_folder
 
     if configs or servers or toolkits:
-        entries = _entries(configs or [], servers or [])
+        entries = _read_entries(configs or [], servers or [])
         try:
             toolkits = [built_in.absolute_spec(spec) for spec in toolkits or []]
         except ConfigError as error:
             raise typer.BadParameter(str(error), param_hint="--toolkit") from error
     else:
-        own = config_folder() / "mcp.json"
-        entries = _entries([own] if own.exists() else [], [])
+        user_config = config_folder() / "mcp.json"
+        entries = _read_entries([user_config] if user_config.exists() else [], [])
         toolkits = [name for name in built_in.DEFAULT if name not in entries]
-    # So that a request to stop closes the board and saves its traces, as Ctrl-C does.
+    # Make SIGTERM close the board and save its traces, as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with Board(entries, toolkits=toolkits, **options) as board:
         yield board
@@ -54,6 +57,11 @@ def make_agent(
     pause: bool | None = None,
     model_options: dict[str, Any] | None = None,
 ) -> "Agent":
+    """Make an agent whose threads are kept in the board's store.
+
+    `pause` says whether a write that needs approval pauses the run, instead of being refused. By default it does if
+    there is a terminal to ask on.
+    """
     from pegboard.agent import create_agent
 
     return create_agent(
@@ -65,11 +73,12 @@ def make_agent(
         model_options=model_options,
         max_steps=max_steps,
         checkpointer=True,
-        pause=can_prompt() if pause is None else pause,  # With no one there, a write that needs a yes is refused.
+        pause=can_prompt() if pause is None else pause,
     )
 
 
-def _entries(configs: list[Path], servers: list[str]) -> "dict[str, ServerEntry]":
+def _read_entries(configs: list[Path], servers: list[str]) -> "dict[str, ServerEntry]":
+    """Read the entries from `--config` and `--server`, and refuse two different servers with one name."""
     from pegboard.config.entries import parse_server_option
     from pegboard.config.files import read_entries
 
@@ -79,11 +88,11 @@ def _entries(configs: list[Path], servers: list[str]) -> "dict[str, ServerEntry]
     except ConfigError as error:
         raise typer.BadParameter(str(error), param_hint="--server") from error
     first: dict[str, tuple[ServerEntry, str]] = {}
-    for entry, place in found:
-        other, other_place = first.setdefault(entry.name, (entry, place))
+    for entry, origin in found:
+        other, other_origin = first.setdefault(entry.name, (entry, origin))
         if other != entry:
             raise typer.BadParameter(
-                f"Two servers are named {entry.name!r}, from {other_place} and {place}. "
+                f"Two servers are named {entry.name!r}, from {other_origin} and {origin}. "
                 "Rename one; with --server, write 'NAME=COMMAND'."
             )
     return {name: entry for name, (entry, _) in first.items()}

@@ -1,4 +1,4 @@
-"""An answer drawn as Markdown while it arrives."""
+"""Draw an answer as Markdown while it streams in."""
 
 from markdown_it import MarkdownIt
 from rich.console import Console
@@ -7,12 +7,12 @@ from rich.markdown import Markdown
 
 from pegboard._text import visible
 
-# HTML stays text; Rich would drop it, and `List<int>` with it.
+# Treat HTML as text. Rich would drop it, and would take `List<int>` for a tag.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable(["entity", "image"])
 
 
 class MarkdownStream:
-    """Finished blocks are printed once, and only the last is redrawn, so an answer may be taller than the screen."""
+    """Prints each finished block once and redraws only the last, so that an answer may be taller than the screen."""
 
     def __init__(self) -> None:
         self._console = Console()
@@ -20,6 +20,7 @@ class MarkdownStream:
         self._text = ""
 
     def write(self, text: str) -> None:
+        """Add a piece of the answer."""
         if self._live is None:
             self._live = Live(console=self._console, transient=True, get_renderable=lambda: _render(self._text))
             self._live.start()
@@ -32,6 +33,7 @@ class MarkdownStream:
                 self._console.print(_render("\n".join(lines[: starts[-1]])), "")
 
     def finish(self) -> None:
+        """Print what remains, and stop redrawing. A later `write` starts afresh."""
         if self._live:
             rest, self._text = self._text, ""
             self._live.stop()
@@ -40,6 +42,6 @@ class MarkdownStream:
 
 
 def _render(text: str) -> Markdown:
-    markdown = Markdown("", hyperlinks=False)  # A link shows where it leads.
+    markdown = Markdown("", hyperlinks=False)  # Print a link's address, so that its text cannot hide it.
     markdown.parsed = _PARSER.parse(visible(text))
     return markdown

@@ -1,4 +1,4 @@
-"""The options that several commands have, and the board that they describe."""
+"""The options that several commands share."""
 
 import json
 from collections.abc import Iterable
@@ -33,22 +33,26 @@ Thread = Annotated[str | None, Option("--thread", metavar="ID", help="Go on with
 
 
 def allow_patterns(allow: list[str] | None, yes: bool) -> list[str]:
+    """Return the patterns of the writes that run without asking, from `--allow` and `--yes`."""
     return ["*"] if yes else allow or []
 
 
-def model_options(typed: list[str] | None) -> dict[str, Any]:
-    """A value is JSON where it reads as JSON, and otherwise text. `a.b=1` is `a={"b": 1}`."""
+def model_options(pairs: list[str] | None) -> dict[str, Any]:
+    """Parse the `--option KEY=VALUE` pairs.
+
+    A value is read as JSON if it is valid JSON, and otherwise as text. Dots nest: `a.b=1` is `a={"b": 1}`.
+    """
     settings: dict[str, Any] = {}
-    for text in typed or []:
+    for text in pairs or []:
         key, equals, value = (part.strip() for part in text.partition("="))
         *outer, last = path = key.split(".")
         if not (equals and value and all(path)):
             raise typer.BadParameter("Write KEY=VALUE, such as reasoning_effort=low.", param_hint="--option")
-        place = settings
+        parent = settings
         for name in outer:
-            if not isinstance(place := place.setdefault(name, {}), dict):
+            if not isinstance(parent := parent.setdefault(name, {}), dict):
                 raise typer.BadParameter(f"{name} is given both a value and keys of its own.", param_hint="--option")
-        place[last] = _json_or_text(key, value)
+        parent[last] = _json_or_text(key, value)
     return settings
 
 
@@ -62,8 +66,8 @@ def _json_or_text(key: str, value: str) -> Any:
         return value
 
 
-def reject_options(context: typer.Context, names: Iterable[str], why: str) -> None:
-    """Fail if one of these options was typed."""
+def reject_options(context: typer.Context, names: Iterable[str], message: str) -> None:
+    """Raise a usage error with this message if any of the named options was given on the command line."""
     for name in names:
         if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
-            raise typer.BadParameter(why, param_hint=f"--{name.replace('_', '-')}")
+            raise typer.BadParameter(message, param_hint=f"--{name.replace('_', '-')}")

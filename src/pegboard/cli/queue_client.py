@@ -1,4 +1,4 @@
-"""`--queue`: the asking side, which has no board or model."""
+"""The client's side of `--queue`: send questions to workers, with no board or model in this process."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,21 +15,23 @@ if TYPE_CHECKING:
 
 Queued = Annotated[bool, typer.Option("--queue", help="Have workers answer, with their board and model.")]
 
-_WORKERS_OWN = (
+_WORKER_OPTIONS = (
     *("model", "system", "temperature", "max_tokens", "option", "max_steps"),
     *("allow", "yes", "config", "server", "toolkit"),
 )
 
 
 def refuse_local_options(context: typer.Context) -> None:
+    """Raise a usage error for an option that cannot be combined with `--queue`."""
     if context.params.get("latest"):
         raise typer.BadParameter("The workers' latest thread may be anyone's. Use --thread ID.", param_hint="-c")
     options.reject_options(
-        context, _WORKERS_OWN, "With --queue, the workers decide this. Give it to `pegboard worker`."
+        context, _WORKER_OPTIONS, "With --queue, the workers decide this. Give it to `pegboard worker`."
     )
 
 
 def connect(runner: "asyncio.Runner") -> "Queue":
+    """Connect to the queue, and warn if no worker is running."""
     from pegboard import workers
 
     queue = runner.run(workers.Queue.connect())
@@ -39,7 +41,7 @@ def connect(runner: "asyncio.Runner") -> "Queue":
 
 
 def ask_workers(question: str | None, thread: str | None, *, quiet: bool) -> "Outcome":
-    """Run a turn to its end on a worker, asking here about its writes."""
+    """Run a turn to its end on a worker, asking for its approvals on this terminal."""
     import asyncio
 
     from pegboard.cli.conversation import decide

@@ -19,6 +19,7 @@ _COLORS = {"error": "red", "interrupted": "red", "waiting": "yellow", "running":
 
 
 def tree_lines(run: RunRecord, full: bool) -> Iterator[str]:
+    """Yield the lines that show a run. With `full`, arguments and results are not shortened."""
     tokens = run.input_tokens + run.output_tokens
     facts = [
         f"Run {run.id}",
@@ -54,6 +55,7 @@ def tree_lines(run: RunRecord, full: bool) -> Iterator[str]:
 
 
 def _details(row: Row, margin: str, full: bool) -> Iterator[str]:
+    """Yield the lines under a span: its arguments, its events, and its result or error."""
     span = row.span
     details = [("→", formatting.call_arguments(row.arguments))]
     for event in span.events:
@@ -61,15 +63,20 @@ def _details(row: Row, margin: str, full: bool) -> Iterator[str]:
         details.append(("·", f"{event['name']} {formatting.call_arguments(facts)}"))
     details += [("…", part["content"]) for part in row.parts("reasoning") if full]
     details.append(("✗", span.error) if span.error and span.kind != "run" else ("←", row.result or ""))
-    room = max(shutil.get_terminal_size((120, 24)).columns - len(margin) - 3, 20)
+    width_left = max(shutil.get_terminal_size((120, 24)).columns - len(margin) - 3, 20)
     for mark, text in details:
-        lines = visible(text).split("\n") if full else wrap(one_line(text, room * 3 if mark == "✗" else room), room)
+        lines = (
+            visible(text).split("\n")
+            if full
+            else wrap(one_line(text, width_left * 3 if mark == "✗" else width_left), width_left)
+        )
         for number, line in enumerate(lines if text else ()):
             shown = f"{' ' if number else mark} {line}"
             yield margin + (_styled(shown, fg="red") if mark == "✗" else _styled(shown, dim=True))
 
 
 def _guide_lines(lineage: tuple[bool, ...]) -> str:
+    """Draw a vertical line for each level whose span is not the last of its siblings."""
     return "".join("   " if last else "│  " for last in lineage)
 
 

@@ -13,22 +13,29 @@ if TYPE_CHECKING:
 
 @contextmanager
 def watch_servers(board: "Board", *, failures: bool = True) -> Iterator[None]:
-    """Say which servers are starting, where that takes long enough to notice, and which could not be listed."""
-    done, said = threading.Event(), set[str]()
+    """While the block runs, name each server that takes long enough to start for the user to notice.
 
-    def look(final: bool = False) -> None:
-        for name in board.calls.catalog.sources.entries:
-            server = board.calls.catalog.server(name)
-            if server.starting and not final and name not in said:
-                said.add(name)
+    With `failures`, also print the error of each server whose tools could not be listed.
+    """
+    from pegboard.board import ServerDirectory
+
+    directory = ServerDirectory(board)
+    done, reported = threading.Event(), set[str]()
+
+    def report(final: bool = False) -> None:
+        for name in directory.entries:
+            server = directory.server(name)
+            unlisted_error = server.error if server.catalog is None else None
+            if server.starting and not final and name not in reported:
+                reported.add(name)
                 print_note(f"Starting server {name}…")
-            elif failures and server.error and server.catalog is None and server.error not in said:
-                said.add(server.error)
-                print_note(server.error, fg="yellow")
+            elif failures and unlisted_error and unlisted_error not in reported:
+                reported.add(unlisted_error)
+                print_note(unlisted_error, fg="yellow")
 
     def watch() -> None:
         while not done.wait(0.25):
-            look()
+            report()
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
@@ -37,4 +44,4 @@ def watch_servers(board: "Board", *, failures: bool = True) -> Iterator[None]:
     finally:
         done.set()
         watcher.join()
-        look(final=True)
+        report(final=True)

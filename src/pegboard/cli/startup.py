@@ -1,24 +1,28 @@
-"""Shortening the wait for a first answer, nearly all of which is imports."""
+"""Shorten the wait for a command's first answer, nearly all of which is spent on imports."""
 
 import gc
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pegboard.board import Board
+from pegboard.board import Board, ServerDirectory
 from pegboard.servers import submit
 
 
 @contextmanager
 def head_start(board: Board, question: str) -> Iterator[None]:
-    """Around the making of the agent. Servers start while LangChain is imported, and no garbage is looked for."""
+    """Speed up the block that makes the agent.
+
+    The servers that the question is likely to need start while LangChain is imported, and garbage collection is paused.
+    """
+    directory = ServerDirectory(board)
     gc.disable()
     try:
         with validators_built_on_first_use():
-            if names := _likely_servers(board, question):
+            if names := _likely_servers(directory, question):
                 for name in names:
-                    submit(board.calls.catalog.server(name).start())
-                # The board's thread is importing it, and two threads must not import side by side.
+                    submit(directory.server(name).start())
+                # Wait for the board's thread to finish importing the SDK, so that two threads do not import at once.
                 import mcp  # noqa: F401
             import langsmith.schemas  # noqa: F401
         yield
@@ -27,22 +31,22 @@ def head_start(board: Board, question: str) -> Iterator[None]:
         gc.enable()
 
 
-def _likely_servers(board: Board, question: str) -> set[str]:
-    """Those never listed, and the one likeliest to be called."""
-    catalog = board.calls.catalog
-    names = {name for name in catalog.sources.entries if name not in catalog.known.catalogs}
+def _likely_servers(directory: ServerDirectory, question: str) -> set[str]:
+    """Name the servers whose tools are not known yet, and the one whose tool shares most words with the question."""
+    names = {name for name in directory.entries if name not in directory.catalogs}
     asked = _words(question)
-    best = max(catalog.known.tools, key=lambda t: len(asked & _words(f"{t.name} {t.description[:200]}")), default=None)
-    if best and best.server and best.server in catalog.sources.entries:
+    best = max(directory.tools, key=lambda t: len(asked & _words(f"{t.name} {t.description[:200]}")), default=None)
+    if best and best.server and best.server in directory.entries:
         names.add(best.server)
     return names
 
 
 @contextmanager
 def validators_built_on_first_use() -> Iterator[None]:
-    """For the pydantic models defined meanwhile. The MCP SDK and LangSmith have hundreds, and a command needs a few.
+    """Defer building the validator of each pydantic model that is defined in this block until its first use.
 
-    It does not suit LangChain's own models, which many threads begin to use at once.
+    The MCP SDK and LangSmith define hundreds of models, and a command needs only a few. Do not import LangChain in the
+    block: many threads would begin to use its models at once.
     """
     from pydantic import BaseModel
 

@@ -1,4 +1,7 @@
-"""Writing to the terminal. Results go to stdout, all else to stderr, and no one's text can drive the screen."""
+"""Write to the terminal. Results go to stdout, and everything else to stderr.
+
+Control characters are made visible, so that text from a model or a server cannot manipulate the screen.
+"""
 
 import json
 import os
@@ -13,15 +16,17 @@ from pegboard._text import shorten, visible
 
 
 def print_result(text: str) -> None:
-    """Print a result. A pipe gets it unchanged."""
+    """Print a result on stdout. If stdout is not a terminal, control characters are left as they are."""
     print(visible(text) if sys.stdout.isatty() else text, end="" if text.endswith("\n") else "\n", flush=True)
 
 
 def print_json(value: Any) -> None:
+    """Print JSON on stdout: indented on a terminal, and otherwise on one line."""
     print(json.dumps(value, indent=2 if sys.stdout.isatty() else None, default=str), flush=True)
 
 
 def print_note(text: str, **style: Any) -> None:
+    """Print a message on stderr. On a terminal it is dim, unless `style` has other arguments for `typer.style`."""
     color = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     print(
         typer.style(visible(text), **(style or {"dim": True})) if color else visible(text), file=sys.stderr, flush=True
@@ -29,32 +34,35 @@ def print_note(text: str, **style: Any) -> None:
 
 
 def print_error(text: str) -> None:
+    """Print an error on stderr, with secrets removed."""
     from pegboard.redaction.secrets import redact
 
     print_note(f"Error: {redact(text)}", fg="red")
 
 
 def one_line(text: str, width: int | None = None) -> str:
+    """Collapse text to one line, and shorten it to `width` or the terminal's width."""
     width = width or shutil.get_terminal_size().columns - 1
     return shorten(" ".join(visible(text[: width * 10]).split()), width)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """Aligned columns, one line a row. On a terminal the last column is cut to fit."""
+    """Print aligned columns on stdout, one line for each row. On a terminal, the last column is cut to fit."""
     cells = [list(header), *([one_line(str(cell), 2000) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    room = max(shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths), 20)
+    last_width = max(shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths), 20)
     lines = []
     for *first, last in cells:
-        last = shorten(last, room) if sys.stdout.isatty() else last
+        last = shorten(last, last_width) if sys.stdout.isatty() else last
         lines.append("  ".join([*map(str.ljust, first, widths), last]).rstrip())
     print("\n".join(lines), flush=True)
 
 
 def plural(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 line" or "2,000 lines"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def can_prompt() -> bool:
-    """Whether a person is there. With piped input, POSIX can still read keys from the terminal behind stderr."""
+    """Return whether we can ask the user something. On POSIX we can even if stdin is piped, via stderr's terminal."""
     return sys.stderr.isatty() and (sys.stdin.isatty() or os.name == "posix")

@@ -1,4 +1,4 @@
-"""A turn on the screen, as it happens."""
+"""Show a turn's events on the terminal as they happen."""
 
 import os
 import sys
@@ -11,6 +11,8 @@ from pegboard.web import formatting
 
 
 class _PlainStream:
+    """Prints the answer as plain text. It has the same methods as `MarkdownStream`."""
+
     def __init__(self) -> None:
         self._open = False
 
@@ -25,8 +27,8 @@ class _PlainStream:
             self._open = False
 
 
-class _WaitingSign:
-    """A word on the terminal while the model works. The cursor stays before it, so any other line overwrites it."""
+class _ThinkingIndicator:
+    """Shows "Thinking…" while the model works. The cursor stays at the line's start, so other output overwrites it."""
 
     def __init__(self) -> None:
         self._shown = False
@@ -44,7 +46,7 @@ class _WaitingSign:
 
 @contextmanager
 def show_turn(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
-    """Show events: the answer on stdout, unless `quiet`, and the steps on stderr."""
+    """Yield a function that shows one event: the answer on stdout, unless `quiet`, and the steps on stderr."""
     if sys.stdout.isatty() and not quiet:
         from pegboard.cli.markdown import MarkdownStream
 
@@ -52,10 +54,10 @@ def show_turn(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
     else:
         answer = _PlainStream()
 
-    sign, running = _WaitingSign(), set[str]()
+    indicator, running = _ThinkingIndicator(), set[str]()
 
     def show(event: Event) -> None:
-        sign.clear()
+        indicator.clear()
         match event:
             case Text(text) if not quiet:
                 answer.write(text)
@@ -75,11 +77,11 @@ def show_turn(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
         if isinstance(event, CallFinished):
             running.discard(event.id)
         if isinstance(event, Reasoning | CallFinished) and not running:
-            sign.show()
+            indicator.show()
 
     try:
-        sign.show()
+        indicator.show()
         yield show
     finally:
-        sign.clear()
+        indicator.clear()
         answer.finish()

@@ -1,4 +1,4 @@
-"""`pegboard ask`."""
+"""`pegboard ask`: answer one question."""
 
 import sys
 import threading
@@ -55,7 +55,8 @@ def ask(
     with open_board(config, server, toolkit, **board_options(allow, yes)) as board, asyncio.Runner() as runner:
         with head_start(board, question):
             if thread and question and not latest and not board.store.threads.get(thread):
-                print_note(f"Thread {thread!r} is new.")  # It may be mistyped, or in the workers' store.
+                # Say so, since the id may be mistyped, or be that of a thread in the workers' store.
+                print_note(f"Thread {thread!r} is new.")
             thread = choose_thread(board, thread, latest)
             agent = make_agent(board, model, system, temperature, max_tokens, max_steps, model_options=settings)
         _finish(Conversation(agent, board, thread, runner, quiet=as_json).turn(question or None), as_json)
@@ -68,6 +69,7 @@ def _finish(outcome: "Outcome", as_json: bool) -> NoReturn:
 
 
 def _piped_input() -> str:
+    """Read stdin if it is not a terminal."""
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     reminder = threading.Timer(3, print_note, ["Waiting for piped input. If there is none, run with </dev/null."])

@@ -1,4 +1,4 @@
-"""`pegboard batch`."""
+"""`pegboard batch`: answer a file of questions, here or on workers."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -76,7 +76,8 @@ def batch(
         else:
             allowed = options.allow_patterns(allow, yes)
             board = stack.enter_context(open_board(config, server, toolkit, trace=True, allow=allowed))
-            board.store.threads.latest()  # A store that cannot be used fails once, and not for each question.
+            # Open the store now, so that a broken one fails once and not for each question.
+            board.store.threads.latest()
             answers.bind_store(f"the store at {board.store}")
 
             agent = make_agent(
@@ -101,7 +102,10 @@ def batch(
 def _progress(
     total: int, answered: int, output: Path
 ) -> "Iterator[tuple[Counter[str], Callable[[dict[str, Any]], None]]]":
-    """A bar on a terminal, the first few errors, and a last line however the batch ends."""
+    """Show a progress bar and the first few errors, and print a summary however the batch ends.
+
+    Yields the counts of answered and failed questions, and a function to call with each output record.
+    """
     from collections import Counter
 
     from tqdm import tqdm

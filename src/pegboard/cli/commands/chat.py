@@ -1,4 +1,4 @@
-"""`pegboard chat`."""
+"""`pegboard chat`: an interactive conversation."""
 
 import sys
 from collections.abc import Iterator
@@ -74,6 +74,7 @@ def chat(
 
 
 def _typed_lines() -> Iterator[str]:
+    """Yield the lines that the user types, until Ctrl-D. They are saved as history, with secrets removed."""
     from prompt_toolkit import PromptSession
     from prompt_toolkit.history import FileHistory
 

@@ -1,4 +1,4 @@
-"""`pegboard install`."""
+"""`pegboard install`: add the gateway to an MCP client's settings."""
 
 import sys
 from contextlib import suppress
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pegboard.install.clients import Client
     from pegboard.install.plan import Plan
 
-NAMES = "claude-code, claude-desktop, cursor, vscode, codex, gemini or windsurf"
+_CLIENT_NAMES = "claude-code, claude-desktop, cursor, vscode, codex, gemini or windsurf"
 
 
 class Scope(StrEnum):
@@ -27,7 +27,7 @@ class Scope(StrEnum):
 
 
 def install(
-    client: Annotated[str, Argument(metavar="CLIENT", help=f"{NAMES}.")],
+    client: Annotated[str, Argument(metavar="CLIENT", help=f"{_CLIENT_NAMES}.")],
     move: Annotated[bool, Option("--move", help="Move the client's servers behind the gateway.")] = False,
     also: Annotated[
         list[str] | None, Option("--also", metavar="NAME", help="Move this one too, though it may need a new login.")
@@ -60,7 +60,7 @@ def install(
     if command and not is_gateway({"command": command, "args": ["serve"]}):
         raise typer.BadParameter("It is `pegboard`, or a path that ends so.", param_hint="--command")
     request = Request(
-        client=_client(client),
+        client=_find_client(client),
         scope=scope and scope.value,
         file=file and file.expanduser().absolute(),
         board=board_options(config or [], server or [], toolkit or []),
@@ -78,22 +78,26 @@ def install(
         if not sys.stdin.isatty():
             raise typer.BadParameter("With no terminal to ask on, nothing is written without it.", param_hint="--yes")
         typer.confirm("Make this change?", abort=True, err=True)
-    if backup := _carry_out(plan).get(plan.place.file):
+    if backup := _apply(plan).get(plan.place.file):
         print_note(f"Backup: {backup}")
     print_note(f"Done. Restart {request.client.title} to use it.")
 
 
-def _client(name: str) -> "Client":
+def _find_client(name: str) -> "Client":
     from pegboard.install.clients import CLIENTS
 
     for client in CLIENTS.values():
         if unstyled(name) in (unstyled(client.name), unstyled(client.title)):
             return client
-    raise typer.BadParameter(f"There is no client named {name!r}. Choose {NAMES}.", param_hint="CLIENT")
+    raise typer.BadParameter(f"There is no client named {name!r}. Choose {_CLIENT_NAMES}.", param_hint="CLIENT")
 
 
-def _carry_out(shown: "Plan") -> dict[Path, Path]:
-    """A running client rewrites its file often, so the change is made afresh, as long as it is the one shown."""
+def _apply(shown: "Plan") -> dict[Path, Path]:
+    """Make the planned change, and return the backup of each changed file.
+
+    A running client rewrites its file often. So the plan is made again from the current file, and is saved only if it
+    still reads as the one that the user was shown.
+    """
     from pegboard.install.plan import Plan
     from pegboard.install.saving import ChangedError, save
 

@@ -1,6 +1,6 @@
 """`pegboard resources` and `pegboard prompts`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,12 +25,19 @@ def resources(
     with open_board(config, server, toolkit) as board, watch_servers(board):
         if uri:
             result = board.read_resource(uri, server=owner)
-            return print_json([block["resource"] for block in result.content]) if as_json else print_result(result.text)
+            if as_json:
+                print_json([block["resource"] for block in result.content])
+            else:
+                print_result(result.text)
+            return
         found = board.list_resources(owner)
     if as_json:
-        return print_json(found)
-    rows = [(r["server"], r.get("uri") or r["uriTemplate"], r.get("description") or r["name"]) for r in found]
-    return print_table(("SERVER", "URI", "DESCRIPTION"), rows) if rows else print_note("There are no resources.")
+        print_json(found)
+    elif found:
+        rows = [(r["server"], r.get("uri") or r["uriTemplate"], r.get("description") or r["name"]) for r in found]
+        print_table(("SERVER", "URI", "DESCRIPTION"), rows)
+    else:
+        print_note("There are no resources.")
 
 
 def prompts(
@@ -48,17 +55,20 @@ def prompts(
     with open_board(config, server, toolkit) as board, watch_servers(board):
         if name:
             prompt = board.get_prompt(name, parse_arguments(arguments or []), server=owner)
-            blocks = [message["content"] for message in prompt["messages"]]
-            return print_json(prompt) if as_json else print_result(ToolResult(blocks).text)
+            if as_json:
+                print_json(prompt)
+            else:
+                print_result(ToolResult([message["content"] for message in prompt["messages"]]).text)
+            return
         found = board.list_prompts(owner)
     if as_json:
-        return print_json(found)
-    rows = [
-        (p["server"], p["name"], ", ".join(each["name"] for each in p.get("arguments", ())), p.get("description", ""))
-        for p in found
-    ]
-    return (
+        print_json(found)
+    elif found:
+        rows = [(p["server"], p["name"], _argument_names(p), p.get("description", "")) for p in found]
         print_table(("SERVER", "PROMPT", "ARGUMENTS", "DESCRIPTION"), rows)
-        if rows
-        else print_note("There are no prompts.")
-    )
+    else:
+        print_note("There are no prompts.")
+
+
+def _argument_names(prompt: dict[str, Any]) -> str:
+    return ", ".join(argument["name"] for argument in prompt.get("arguments", ()))

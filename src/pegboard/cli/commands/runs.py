@@ -1,4 +1,4 @@
-"""`pegboard runs`."""
+"""`pegboard runs`: list the recorded runs, or show one."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -56,21 +56,24 @@ def runs(
                 limit=1 if id else limit + 1,
             )
         run = None if id is None else store.traces.get(found[0].id if found else id)
-    if run:
-        return print_json(outline.as_json(run)) if as_json else print("\n".join(tree_lines(run, full)), flush=True)
-    if id is not None:
-        raise PegboardError(f"There is no {'such run' if id == 'last' else f'run {id!r}'}. `pegboard runs` lists them.")
-    if as_json:
-        return print_json([outline.as_json(each) for each in found[:limit]])
-    if not found:
-        filtered = any([search, status, since, thread, tool, model, user])
-        return print_note(
-            "No run matches." if filtered else "There are no runs yet. Try: pegboard ask 'What is 17 * 23?'"
-        )
-    print_table(
-        ("RUN", "STARTED", "STATUS", "TIME", "CALLS", "TOKENS", "COST", "QUESTION"), list(map(_cells, found[:limit]))
-    )
-    return print_note("There are older runs. --limit shows more.") if len(found) > limit else None
+    if run and as_json:
+        print_json(outline.as_json(run))
+    elif run:
+        print("\n".join(tree_lines(run, full)), flush=True)
+    elif id is not None:
+        missing = "such run" if id == "last" else f"run {id!r}"
+        raise PegboardError(f"There is no {missing}. `pegboard runs` lists them.")
+    elif as_json:
+        print_json([outline.as_json(each) for each in found[:limit]])
+    elif found:
+        header = ("RUN", "STARTED", "STATUS", "TIME", "CALLS", "TOKENS", "COST", "QUESTION")
+        print_table(header, [_cells(each) for each in found[:limit]])
+        if len(found) > limit:
+            print_note("There are older runs. --limit shows more.")
+    elif any([search, status, since, thread, tool, model, user]):
+        print_note("No run matches.")
+    else:
+        print_note("There are no runs yet. Try: pegboard ask 'What is 17 * 23?'")
 
 
 def _cells(run: "RunRecord") -> list[str]:

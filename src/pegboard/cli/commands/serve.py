@@ -1,4 +1,4 @@
-"""`pegboard serve`."""
+"""`pegboard serve`: run the gateway, on stdio or HTTP."""
 
 import gc
 import sys
@@ -11,7 +11,7 @@ from pegboard.cli.factories import open_board
 from pegboard.cli.options import Configs, Servers, Toolkits, reject_options
 from pegboard.cli.terminal import print_note
 
-FOR_HTTP = ("host", "port", "stateless", "allow_host", "trust_platform", "max_body_mb")
+_HTTP_ONLY_OPTIONS = ("host", "port", "stateless", "allow_host", "trust_platform", "max_body_mb")
 
 
 def serve(
@@ -38,13 +38,14 @@ def serve(
     ] = 60,
 ) -> None:
     """Serve the board as one MCP server."""
+    from pegboard.board import ServerDirectory
     from pegboard.gateway import cycles
 
     if not http:
-        reject_options(context, FOR_HTTP, "It needs --http.")
+        reject_options(context, _HTTP_ONLY_OPTIONS, "It needs --http.")
     with (
         open_board(config, server, toolkit, trace=True) as board,
-        cycles.outermost(board.calls.catalog.sources.entries),
+        cycles.outermost(ServerDirectory(board).entries),
     ):
         from pegboard.gateway.board_view import Options
 
@@ -55,7 +56,7 @@ def serve(
             max_calls=max_calls,
             grace_seconds=grace_seconds,
         )
-        gc.freeze()  # What was imported stays, and need not be looked through in the middle of a call.
+        gc.freeze()  # Spare the garbage collector from scanning the imported modules during calls.
         if http:
             from pegboard.gateway.http import Address, serve_http
 

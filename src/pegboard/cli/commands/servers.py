@@ -21,11 +21,12 @@ User = Annotated[str | None, typer.Option(metavar="ID", help="Act for this user 
 
 def servers(as_json: AsJson = False, config: Configs = None, server: Servers = None, toolkit: Toolkits = None) -> None:
     """Start each server, and say how it is or why it fails."""
+    from pegboard.board import ServerDirectory
     from pegboard.servers import submit
 
     with open_board(config, server, toolkit) as board:
         with watch_servers(board, failures=False):
-            for start in [submit(each.start()) for each in board.calls.catalog.servers().values()]:
+            for start in [submit(each.start()) for each in ServerDirectory(board).servers().values()]:
                 with suppress(ServerError):
                     start.result()
         reports = [_report(board, name) for name in board.status()]
@@ -38,8 +39,8 @@ def servers(as_json: AsJson = False, config: Configs = None, server: Servers = N
         rows = [["-" if report[column] is None else report[column] for column in columns] for report in reports]
         print_table(("SERVER", "STATE", "PROTOCOL", "TOOLS", "ASK FIRST", "TOKENS"), rows)
         for report in reports:
-            for remark in _remarks(report):
-                print_result(f"\n{remark}")
+            for warning in _warnings(report):
+                print_result(f"\n{warning}")
     raise typer.Exit(int(any(report["error"] for report in reports)))
 
 
@@ -53,7 +54,7 @@ def login(name: Name, user: User = None, config: Configs = None, server: Servers
         print_note(f"Log in with your browser. If it does not open, go to:\n{url}", bold=False)
         return webbrowser.open(url)
 
-    entry = _entry(name, config, server)
+    entry = _find_entry(name, config, server)
     servers.login(entry, user, open_url=open_url)
     print_result(f"Logged in to {entry.name}.")
 
@@ -62,19 +63,22 @@ def logout(name: Name, user: User = None, config: Configs = None, server: Server
     """Forget a server's OAuth tokens."""
     from pegboard import servers
 
-    entry = _entry(name, config, server)
+    entry = _find_entry(name, config, server)
     print_result(
         f"Logged out of {entry.name}." if servers.logout(entry, user) else f"You were not logged in to {entry.name}."
     )
 
 
-def _entry(name: str, config: Configs, server: Servers) -> "ServerEntry":
+def _find_entry(name: str, config: Configs, server: Servers) -> "ServerEntry":
     if "://" in name:
         from pegboard.config.entries import parse_server_option
 
         return parse_server_option(name)
+
+    from pegboard.board import ServerDirectory
+
     with open_board(config, server, None) as board:
-        entries = board.calls.catalog.sources.entries
+        entries = ServerDirectory(board).entries
     if name not in entries:
         others = f" The board has: {', '.join(entries)}." if entries else ""
         raise ConfigError(
@@ -84,40 +88,38 @@ def _entry(name: str, config: Configs, server: Servers) -> "ServerEntry":
 
 
 def _report(board: "Board", name: str) -> dict[str, Any]:
-    from pegboard.board import Call
+    """Describe one server, with the keys that `--json` prints. The figures are None for a server that failed."""
+    from pegboard.board import ServerDirectory, toolset_core
     from pegboard.board.sync_async import Caller, run_sync
     from pegboard.tools.formats import tool_tokens
 
-    server = board.calls.catalog.server(name)
-    pegs = [peg for peg in board.calls.catalog.known.pegs.values() if peg.tool.server == name]
-    live = None if server.error else server.catalog
-    entry = board.calls.catalog.sources.entries.get(name)
+    directory = ServerDirectory(board)
+    server, entry, tools = directory.server(name), directory.entries.get(name), directory.tools_of(name)
+    catalog = None if server.error else server.catalog
 
-    async def asking(caller: Caller) -> int:
-        # Durable, as the command line's runs are: an "always" in the store counts.
-        return sum(
-            [await board.calls.policy.needs_yes(Call("", recovery="durable"), peg, None, caller) for peg in pegs]
-        )
+    async def count_needing_approval(caller: Caller) -> int:
+        return sum([await toolset_core(board).needs_yes(tool.name, caller) for tool in tools])
 
+    remote_names = [*catalog.left_out, *(tool["name"] for tool in catalog.tools)] if catalog else []
     return {
         "name": name,
         "state": server.state,
         "error": server.error,
-        "protocol": live and live.protocol,
-        "tools": live and len(pegs),
-        "ask_first": live and run_sync(asking),
-        "tokens": live and sum(tool_tokens(peg.tool) for peg in pegs),
-        "left_out": live.left_out if live else {},
-        "unmatched": entry.unmatched([*live.left_out, *(t["name"] for t in live.tools)]) if live and entry else {},
+        "protocol": catalog and catalog.protocol,
+        "tools": catalog and len(tools),
+        "ask_first": catalog and run_sync(count_needing_approval),
+        "tokens": catalog and sum(map(tool_tokens, tools)),
+        "left_out": catalog.left_out if catalog else {},
+        "unmatched": entry.unmatched(remote_names) if catalog and entry else {},
     }
 
 
-def _remarks(report: dict[str, Any]) -> list[str]:
+def _warnings(report: dict[str, Any]) -> list[str]:
     name = report["name"]
-    remarks = [report["error"]] if report["error"] else []
-    remarks += [f"{name}: left out {tool}: {reason}" for tool, reason in report["left_out"].items()]
+    warnings = [report["error"]] if report["error"] else []
+    warnings += [f"{name}: left out {tool}: {reason}" for tool, reason in report["left_out"].items()]
     for key, patterns in report["unmatched"].items():
-        remarks.append(f'{name}: no tool matches {", ".join(map(repr, patterns))} under "{key}". Check the spelling.')
+        warnings.append(f'{name}: no tool matches {", ".join(map(repr, patterns))} under "{key}". Check the spelling.')
     if report["tools"] and report["ask_first"] == report["tools"]:
-        remarks.append(f'{name} marks no tool as read-only. List those that only read under "read_only" in its entry.')
-    return remarks
+        warnings.append(f'{name} marks no tool as read-only. List those that only read under "read_only" in its entry.')
+    return warnings

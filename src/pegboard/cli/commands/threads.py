@@ -23,18 +23,18 @@ def threads(
         if delete is not None:
             if not store.threads.delete(delete):
                 raise ThreadError(f"There is no thread {delete!r}. `pegboard threads` lists them.")
-            return print_result(f"Deleted thread {delete}.")
+            print_result(f"Deleted thread {delete}.")
+            return
         found = store.threads.list(limit=limit)
     if as_json:
-        return print_json([asdict(thread) for thread in found])
-    rows = [
-        (t.id, formatting.minute(t.updated), "waiting" if t.waiting else "-", t.user or "-", t.title) for t in found
-    ]
-    return (
+        print_json([asdict(thread) for thread in found])
+    elif found:
+        rows = [
+            (t.id, formatting.minute(t.updated), "waiting" if t.waiting else "-", t.user or "-", t.title) for t in found
+        ]
         print_table(("THREAD", "LAST USED", "STATE", "USER", "TITLE"), rows)
-        if rows
-        else print_note("There are no threads yet.")
-    )
+    else:
+        print_note("There are no threads yet.")
 
 
 def approvals(
@@ -48,12 +48,16 @@ def approvals(
         if revoke is not None:
             if not (revoked := store.approvals.revoke(revoke, user=ANYONE)):
                 raise PegboardError(f"No approval matches {revoke!r}. `pegboard approvals` lists them.")
-            return print_result(f"Revoked {plural(revoked, 'approval')}.")
+            print_result(f"Revoked {plural(revoked, 'approval')}.")
+            return
         found = store.approvals.list()
     if as_json:
-        return print_json([asdict(approval) for approval in found])
-    rows = [
-        (f"{each.tool}, for {each.host}" if each.host else each.tool, each.user or "-", formatting.minute(each.created))
-        for each in found
-    ]
-    return print_table(("TOOL", "USER", "SINCE"), rows) if rows else print_note("No tool is always allowed.")
+        print_json([asdict(approval) for approval in found])
+    elif found:
+        rows = [
+            (f"{a.tool}, for {a.host}" if a.host else a.tool, a.user or "-", formatting.minute(a.created))
+            for a in found
+        ]
+        print_table(("TOOL", "USER", "SINCE"), rows)
+    else:
+        print_note("No tool is always allowed.")

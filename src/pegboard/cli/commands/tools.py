@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -18,7 +17,7 @@ from pegboard.web import formatting
 if TYPE_CHECKING:
     from pegboard.tools import Tool
 
-FIELDS = ("name", "server", "remote_name", "description", "input_schema", "read_only")
+_JSON_FIELDS = ("name", "server", "remote_name", "description", "input_schema", "read_only")
 
 
 def tools(
@@ -34,7 +33,7 @@ def tools(
         found = board.list_tools() if search is None else board.search_tools(search, limit)
         failed = any(status.error for status in board.status().values())
     if as_json:
-        print_json([{field: getattr(tool, field) for field in FIELDS} for tool in found])
+        print_json([{field: getattr(tool, field) for field in _JSON_FIELDS} for tool in found])
     elif found:
         print_tools(found)
     elif not failed:
@@ -44,6 +43,7 @@ def tools(
 
 
 def print_tools(found: "Sequence[Tool]") -> None:
+    """Print a table of tools, with the first line of each one's description."""
     rows = [(t.name, "read" if t.read_only else "write", t.description.strip().partition("\n")[0]) for t in found]
     print_table(("TOOL", "KIND", "DESCRIPTION"), rows)
 
@@ -57,7 +57,7 @@ def call(
     toolkit: Toolkits = None,
 ) -> None:
     """Call one tool, and print its result."""
-    from pegboard.board.sync_async import run_sync
+    from pegboard.board import ServerDirectory
     from pegboard.cli.prompts import answer_question
     from pegboard.cli.startup import validators_built_on_first_use
     from pegboard.tools.derived import portable_form
@@ -66,13 +66,16 @@ def call(
     with open_board(config, server, toolkit, trace=True, on_question=on_question) as board:
         with watch_servers(board, failures=False):
             schema = None
-            with validators_built_on_first_use(), suppress(ServerError):  # The call says why.
-                found = run_sync(partial(board.calls.catalog.resolve, tool)).tool
+            # The schema gives each key=value word its type. If the server fails, the call below reports that.
+            with validators_built_on_first_use(), suppress(ServerError):
+                found = ServerDirectory(board).resolve(tool)
                 schema = portable_form(found).schema
             given = parse_arguments(arguments or [], schema)
             result = board.call_tool(tool, given, on_progress=lambda *report: print_note(formatting.progress(*report)))
         if as_json:
             print_json({"text": result.text, "data": result.data, "is_error": result.is_error})
+        elif result.is_error:
+            print_error(result.text)
         else:
-            (print_error if result.is_error else print_result)(result.text)
+            print_result(result.text)
     raise typer.Exit(int(result.is_error))

@@ -1,4 +1,4 @@
-"""`pegboard ui`."""
+"""`pegboard ui`: serve the web pages on this machine."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -46,15 +46,18 @@ def ui(
         )
         app = make_app(board, questions, token, model, agent)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
-        with suppress(KeyboardInterrupt), _opened(address) if browser else nullcontext():
+        with suppress(KeyboardInterrupt), _open_in_browser(address) if browser else nullcontext():
             print_result(address)
             print_note("Open this address in your browser. Whoever has it can use your tools. Ctrl-C stops.")
             make_server(app).run([listener])
 
 
 @contextmanager
-def _opened(address: str) -> Iterator[None]:
-    """Send the browser there by way of a private file, since every user of the machine can read its command line."""
+def _open_in_browser(address: str) -> Iterator[None]:
+    """Open the address through a private redirect file.
+
+    The address holds the token, and every user of the machine could read it on the browser's command line.
+    """
     import tempfile
     import threading
     import webbrowser

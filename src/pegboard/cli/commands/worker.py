@@ -1,4 +1,4 @@
-"""`pegboard worker`."""
+"""`pegboard worker`: run questions from the Temporal queue."""
 
 import signal
 from typing import TYPE_CHECKING, Annotated
@@ -41,7 +41,8 @@ def worker(
     allowed = options.allow_patterns(allow, yes)
     with open_board(config, server, toolkit, trace=True, allow=allowed) as board, asyncio.Runner() as runner:
         queue = runner.run(workers.Queue.connect())
-        runner.run(queue.has_workers())  # A wrong namespace fails here, and a wrong store next, before any job does.
+        # Try the namespace and the store now, so that a wrong one fails the command and not each job.
+        runner.run(queue.has_workers())
         board.store.threads.latest()
         if board.store.path:
             print_note(
@@ -53,10 +54,10 @@ def worker(
             board.list_tools()
 
         async def work() -> None:
-            made = workers.make_worker(queue, agent, concurrency=concurrency, grace_seconds=grace_seconds)
-            await _run_until_signal(made, f"Taking questions, {concurrency} at a time, with {model}.")
+            temporal_worker = workers.make_worker(queue, agent, concurrency=concurrency, grace_seconds=grace_seconds)
+            await _run_until_signal(temporal_worker, f"Taking questions, {concurrency} at a time, with {model}.")
 
-        gc.freeze()  # What was imported stays, and need not be looked through in the middle of a run.
+        gc.freeze()  # Spare the garbage collector from scanning the imported modules during runs.
         runner.run(work())
 
 
@@ -66,7 +67,7 @@ async def _run_until_signal(worker: "Worker", greeting: str) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
     def on_signal(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)  # A second one ends the process.
+        signal.signal(number, signal.SIG_DFL)  # A second signal ends the process at once.
         loop.call_soon_threadsafe(stop.set)
 
     for number in (signal.SIGINT, signal.SIGTERM):
