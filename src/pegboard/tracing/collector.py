@@ -1,4 +1,4 @@
-"""Spans on their way to an OTLP collector, which OpenTelemetry's own variables name."""
+"""Exporting spans to the OTLP collector that OpenTelemetry's environment variables name."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from pegboard.errors import MissingExtraError
-from pegboard.tracing.background import Destination
+from pegboard.tracing.background import BackgroundExporter
 from pegboard.tracing.spans import Span
 
 if TYPE_CHECKING:
@@ -22,55 +22,63 @@ if TYPE_CHECKING:
 ANSWER_SECONDS = 1.0
 """A flush stops waiting for a request that has gone unanswered this long."""
 FLUSH_SECONDS = 10.0
-_AT_ONCE = 64  # Of the largest spans, about the 4 MB that a collector takes by default.
+# This many of the largest spans make about 4 MB, which is a collector's default limit on a request.
+_SPANS_PER_REQUEST = 64
 
 _sending = threading.local()
 
 
-class Collector(Destination):
-    """Takes spans that have ended. The SDK is imported, and used, on this destination's thread alone."""
+class CollectorExporter(BackgroundExporter):
+    """Sends finished spans to an OTLP collector.
 
-    gather_seconds = 0.25
+    OpenTelemetry's SDK is slow to import, so it is imported and used only on this exporter's thread.
+    """
+
+    batch_delay_seconds = 0.25
 
     def __init__(self, *, content: bool) -> None:
         super().__init__()
         self._content = content
         self._down = False
-        self._asked: float | None = None
+        self._request_started: float | None = None
 
     @classmethod
     def from_environment(cls, *, content: bool) -> Self | None:
+        """Return an exporter, or None if no endpoint is set or exporting is turned off.
+
+        Unless `content` is true, messages, tool arguments and tool results are not sent.
+        """
         off = _variable("OTEL_SDK_DISABLED") == "true" or _variable("OTEL_TRACES_EXPORTER") == "none"
         return cls(content=content) if _exporter_variable("ENDPOINT") and not off else None
 
-    def deliver(self, spans: list[Span]) -> None:
+    def export(self, spans: list[Span]) -> None:
         from opentelemetry.sdk.trace.export import SpanExportResult
 
         _sending.collector = self
         exporter = self._exporter
-        for start in range(0, len(spans), _AT_ONCE):
-            batch = [self._readable(span) for span in spans[start : start + _AT_ONCE]]
-            self._asked = time.monotonic()
+        for start in range(0, len(spans), _SPANS_PER_REQUEST):
+            batch = [self._readable(span) for span in spans[start : start + _SPANS_PER_REQUEST]]
+            self._request_started = time.monotonic()
             try:
                 self._down = exporter.export(batch) is not SpanExportResult.SUCCESS
             finally:
-                self._asked = None
+                self._request_started = None
             if self._down:
                 return
 
     def flush(self) -> None:
-        """Wait for a collector that answers, and not for one that is down."""
+        """Wait for the queued spans to be sent, but give up early on a collector that is down."""
         deadline = time.monotonic() + FLUSH_SECONDS
         while not self.drain(0.01):
             now = time.monotonic()
-            if self._down or now > deadline or now - (self._asked or now) > ANSWER_SECONDS:
+            if self._down or now > deadline or now - (self._request_started or now) > ANSWER_SECONDS:
                 self._mark_down("no answer")
                 return
 
     def _mark_down(self, cause: str) -> None:
         if not self._down:
             self._down = True
-            self.complain(f"the collector at OTEL_EXPORTER_OTLP_ENDPOINT did not take them ({cause})")
+            self.warn_of_loss(f"the collector at OTEL_EXPORTER_OTLP_ENDPOINT did not take them ({cause})")
 
     @cached_property
     def _exporter(self) -> SpanExporter:
@@ -80,7 +88,9 @@ class Collector(Destination):
             module = importlib.import_module(f"{package}.trace_exporter")
         except ModuleNotFoundError:
             raise MissingExtraError("OTLP over gRPC", "grpc") from None
-        logging.getLogger(f"{package}.exporter" if transport == "grpc" else module.__name__).addFilter(_notice_failure)
+        logging.getLogger(f"{package}.exporter" if transport == "grpc" else module.__name__).addFilter(
+            _intercept_failure
+        )
         exporter: SpanExporter = module.OTLPSpanExporter()
         return exporter
 
@@ -95,26 +105,30 @@ class Collector(Destination):
         from opentelemetry.sdk.trace import Event, ReadableSpan
         from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-        from pegboard.tracing import context
+        from pegboard.tracing import context, conversion
 
         return ReadableSpan(
-            context.name_of(span),
-            span.link.context,
-            parent=span.link.above if span.link.above.is_valid else None,
+            context.otel_name(span.name),
+            span.context.ids,
+            parent=span.context.parent_ids if span.context.parent_ids.is_valid else None,
             resource=self._resource,
-            attributes=context.attributes_of(span, content=self._content),
-            events=[Event(*event) for event in context.events_of(span)],
-            kind=context.kind_of(span),
-            status=context.status_of(span, content=self._content),
+            attributes=conversion.attributes_of(span, content=self._content),
+            events=[Event(*event) for event in conversion.events_of(span)],
+            kind=context.otel_kind(span.kind),
+            status=conversion.status_of(span, content=self._content),
             start_time=context.nanoseconds(span.started),
             end_time=context.nanoseconds(span.ended or span.started),
             instrumentation_scope=InstrumentationScope(context.SCOPE),
         )
 
 
-def _notice_failure(record: logging.LogRecord) -> bool:
-    """The exporter retries for ten seconds, and its log is the only sign of that. An application's own is left be."""
-    collector: Collector | None = getattr(_sending, "collector", None)
+def _intercept_failure(record: logging.LogRecord) -> bool:
+    """A log filter that turns a warning from the SDK's exporter into our own, and marks the collector as down.
+
+    The SDK retries for ten seconds, and its log is the only early sign of a failure. Records from other threads belong
+    to the application's own exporters, and pass through.
+    """
+    collector: CollectorExporter | None = getattr(_sending, "collector", None)
     if collector and record.levelno >= logging.WARNING:
         collector._mark_down(record.getMessage()[:300])
         return False

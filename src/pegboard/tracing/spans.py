@@ -1,4 +1,4 @@
-"""Spans while they are open. They only gather values: cleaning and writing happen on other threads."""
+"""The span classes. A span only collects values; an exporter cleans and writes them later, on another thread."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pegboard.tools.result import ToolResult
 from pegboard.tools.tool import Json
-from pegboard.tracing.content import output_message, snapshot
+from pegboard.tracing.content import snapshot
+from pegboard.tracing.messages import output_message
 
 if TYPE_CHECKING:
-    from pegboard.tracing.context import Link
+    from pegboard.tracing.context import TraceContext
 
 MAX_EVENTS = 128
 
@@ -22,17 +23,19 @@ current: ContextVar[Span | None] = ContextVar("pegboard_span", default=None)
 
 
 class Span:
-    """One timed piece of work. Inside `with` it is the current span, and it ends when the block does.
+    """One timed piece of work. Inside a `with` block it is the current span, and it ends when the block does.
 
-    With no `report`, nothing is listening, and the span does nothing.
+    `report` is called with the span when it starts and when it ends. Without it, tracing is off and the span records
+    nothing.
     """
 
     kind: ClassVar[str] = "step"
+    context: TraceContext
+    """The span's OpenTelemetry ids. This is set by `start`."""
 
     def __init__(self, name: str = "", report: Callable[[Span], None] | None = None) -> None:
         self.name = name
         self.report = report
-        """Told of the span when it starts, and when it ends."""
         self.parent: Span | None = None
         self.run_id = ""
         self.attributes: Json = {}
@@ -45,11 +48,9 @@ class Span:
         self._clock = time.perf_counter()
         self._tokens: tuple[Token[Span | None], object] | None = None
 
-    link: Link
-    """Its place in an OpenTelemetry trace, from `start` on."""
-
     @property
     def recording(self) -> bool:
+        """Whether tracing is on and the span has not ended."""
         return self.report is not None and self.ended is None
 
     @property
@@ -58,32 +59,38 @@ class Span:
         return self.parent.root if self.parent else self
 
     def start(self, parent: Span | None, attributes: Json) -> Self:
-        from pegboard.tracing.context import Link
+        """Start the span under `parent`, or as the root of a run, and return it."""
+        from pegboard.tracing.context import TraceContext  # OpenTelemetry is not imported while tracing is off.
 
         assert self.report
         self.parent, self.attributes = parent, attributes
         if parent and self.user is None:
             self.user = parent.user
-        self.link = Link(self)
-        self.run_id = parent.run_id if parent else self.run_id or self.link.span_id
+        self.context = TraceContext(self.name, self.kind, self.started, parent.context if parent else None)
+        self.run_id = parent.run_id if parent else self.run_id or self.context.span_id
         self.report(self)
         return self
 
     def set(self, **attributes: Any) -> None:
         """Add attributes. A name with no dot in it gets the prefix `pegboard.`."""
         if self.recording:
-            self._add(_named(attributes))
+            self._add(_prefixed(attributes))
 
     def note(self, name: str, /, **attributes: Any) -> None:
+        """Add an event, with attributes named as in `set`. Events after the first `MAX_EVENTS` are dropped."""
         if self.recording and len(self.events) < MAX_EVENTS:
-            self.events.append((name, self._now(), _named(attributes)))
+            self.events.append((name, self._now(), _prefixed(attributes)))
 
     def fail(self, error: BaseException | str, type: str = "_OTHER") -> None:
-        """Take the status that an error stands for. A pause or a cancellation is no failure."""
+        """Set the span's status from an exception or an error message.
+
+        A pause for approval gives `waiting`, and a cancellation `cancelled`. `type` is recorded as `error.type` when
+        `error` is a message.
+        """
         if not self.recording:
             return
         if isinstance(error, BaseException):
-            # By name, since tracing must not import LangGraph.
+            # The classes are compared by name, because tracing must not import LangGraph.
             classes = {each.__name__ for each in error.__class__.__mro__}
             if "GraphBubbleUp" in classes:
                 self.status = "waiting" if "GraphInterrupt" in classes else "ok"
@@ -96,6 +103,7 @@ class Span:
         self._add({"error.type": type})
 
     def end(self) -> None:
+        """End the span, with the status `ok` unless another was set. Later calls do nothing."""
         if self.report and self.ended is None:
             if self.status == "running":
                 self.status = "ok"
@@ -104,21 +112,21 @@ class Span:
 
     def __enter__(self) -> Self:
         if self.report:
-            self._tokens = current.set(self), self.link.attach()
+            self._tokens = current.set(self), self.context.attach()
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         if self._tokens:
-            ours, theirs = self._tokens
+            own_token, otel_token = self._tokens
             self._tokens = None
             if error:
                 self.fail(error)
             self.end()
-            self.link.detach(theirs)
-            current.reset(ours)
+            self.context.detach(otel_token)
+            current.reset(own_token)
 
     def _add(self, attributes: Json) -> None:
-        # A new dict, since a writer's thread may be reading the old one.
+        # Replace the dict instead of updating it, since an exporter's thread may be reading it.
         self.attributes = self.attributes | attributes
 
     def _now(self) -> float:
@@ -126,15 +134,18 @@ class Span:
 
 
 class ToolSpan(Span):
+    """The span of one tool call."""
+
     kind = "tool"
 
     def identify(self, name: str, server: str | None) -> None:
-        """Which tool it is. Until its server has been listed, only the name that was asked for is known."""
+        """Record the tool that the call resolved to. Until then, the span has only the name that the caller gave."""
         if self.recording:
             self.name = f"execute_tool {name}"
             self._add(tool_attributes(name, server))
 
     def finish(self, result: ToolResult) -> None:
+        """Record the call's result. An error result marks the span as failed."""
         if self.recording:
             self._add({"gen_ai.tool.call.result": result.text})
             if result.is_error:
@@ -142,10 +153,12 @@ class ToolSpan(Span):
 
 
 class ModelSpan(Span):
+    """The span of one request to a model."""
+
     kind = "model"
 
     def first_token(self) -> None:
-        """May be called for every token: only the first counts."""
+        """Record the time to the first token. It is safe to call this for every token."""
         if self.recording and "gen_ai.response.time_to_first_chunk" not in self.attributes:
             self._add({"gen_ai.response.time_to_first_chunk": self._now() - self.started})
 
@@ -160,7 +173,7 @@ class ModelSpan(Span):
         cached_tokens: int | None = None,
         cache_write_tokens: int | None = None,
     ) -> None:
-        """`input_tokens` includes `cached_tokens` and `cache_write_tokens`."""
+        """Record the model's reply and usage. `input_tokens` includes `cached_tokens` and `cache_write_tokens`."""
         if self.recording:
             self._add(
                 {
@@ -174,7 +187,10 @@ class ModelSpan(Span):
 
 
 class RunSpan(Span):
-    """A question and all that is done to answer it. It outlasts any one block, so it is ended with `finish`."""
+    """The root span of a run: one question, and all that is done to answer it.
+
+    A run outlasts any one `with` block, so end it by calling `finish`.
+    """
 
     kind = "run"
     question = ""
@@ -183,11 +199,15 @@ class RunSpan(Span):
 
     @property
     def id(self) -> str:
+        """The run's id, by which the store finds it."""
         return self.run_id
 
     @contextmanager
     def as_current(self) -> Iterator[None]:
-        """For work between requests and calls, such as listing servers. The run goes on after the block."""
+        """Make the run the current span inside the block, without ending it afterwards.
+
+        Use this for work outside any model request or tool call, such as listing servers.
+        """
         token = current.set(self if self.recording else current.get())
         try:
             yield
@@ -197,7 +217,10 @@ class RunSpan(Span):
     def finish(
         self, answer: str | None = None, error: BaseException | str | None = None, status: str | None = None
     ) -> None:
-        """End the run. `status` may be `waiting` or `cancelled`. Only the first call counts."""
+        """End the run with its answer or its error.
+
+        `status` may be `waiting` or `cancelled`. Later calls do nothing.
+        """
         if not self.recording:
             return
         if answer is not None:
@@ -209,24 +232,28 @@ class RunSpan(Span):
         self.end()
 
 
-_IDLE = Span()
+_NO_OP_SPAN = Span()
 
 
 def step(name: str, /, **attributes: Any) -> Span:
-    """A child of the current span, for use in `with`. Without a current span it does nothing."""
+    """Start a child of the current span, to be used in a `with` block.
+
+    An attribute whose name has no dot gets the prefix `pegboard.`. If there is no current span, nothing is recorded.
+    """
     parent = current.get()
     if parent is None or not parent.recording:
-        return _IDLE
-    return Span(name, parent.report).start(parent, _named(attributes))
+        return _NO_OP_SPAN
+    return Span(name, parent.report).start(parent, _prefixed(attributes))
 
 
 def note(name: str, /, **attributes: Any) -> None:
-    """An event on the current span, if there is one."""
+    """Add an event to the current span. If there is no current span, nothing is recorded."""
     if span := current.get():
         span.note(name, **attributes)
 
 
 def tool_attributes(name: str, server: str | None) -> Json:
+    """Return the attributes that identify a tool. `server` is None for a Python function."""
     return {
         "gen_ai.tool.name": name,
         "gen_ai.tool.type": "extension" if server else "function",
@@ -235,5 +262,5 @@ def tool_attributes(name: str, server: str | None) -> Json:
     }
 
 
-def _named(attributes: Json) -> Json:
+def _prefixed(attributes: Json) -> Json:
     return {key if "." in key else f"pegboard.{key}": snapshot(value) for key, value in attributes.items()}

@@ -1,4 +1,4 @@
-"""Spans on their way to the store."""
+"""Exporting spans to Pegboard's own store."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pegboard.config import settings
 from pegboard.redaction.secrets import redact_json
 from pegboard.store import Store
 from pegboard.tools.tool import Json
-from pegboard.tracing.background import Destination
+from pegboard.tracing.background import BackgroundExporter
 from pegboard.tracing.content import clean, clean_all, fit
 from pegboard.tracing.spans import RunSpan, Span
 
@@ -21,10 +21,14 @@ if TYPE_CHECKING:
 FLUSH_SECONDS = 20
 
 
-class Local(Destination):
-    """Takes a span at its start and at its end. A short one is written once; a long one shows while it runs."""
+class StoreExporter(BackgroundExporter):
+    """Writes runs and their spans to the store.
 
-    gather_seconds = 0.1
+    A span is queued when it starts and again when it ends. A short span is therefore written once, and a long one is
+    visible while it runs.
+    """
+
+    batch_delay_seconds = 0.1
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -34,8 +38,9 @@ class Local(Destination):
 
     def _reset(self) -> None:
         super()._reset()
-        # Weak, so that a run that its owner dropped without finishing falls silent, and shows as interrupted.
-        self._open: weakref.WeakSet[Span] = weakref.WeakSet()
+        # The references are weak so that a run that was dropped without being finished stops sending heartbeats, and is
+        # then shown as interrupted.
+        self._open_runs: weakref.WeakSet[Span] = weakref.WeakSet()
 
     @cached_property
     def _log(self) -> TraceWriter:
@@ -43,26 +48,29 @@ class Local(Destination):
 
         return TraceWriter(self._store.database, days=self._days, megabytes=self._megabytes)
 
-    def deliver(self, spans: list[Span]) -> None:
-        # A server's start can outlast its part of a run, and must not bring back that part's status.
+    def export(self, spans: list[Span]) -> None:
+        # A child span, such as a server's start, can end after its root has. The run may have been resumed by then, and
+        # writing the old root again would overwrite the newer status.
         roots = {span.run_id: span.root for span in spans if span.root is span or span.root.ended is None}
         self._log.save([_run_row(root) for root in roots.values()], [_span_row(span) for span in spans])
-        self._open.update(root for root in roots.values() if root.ended is None)
+        self._open_runs.update(root for root in roots.values() if root.ended is None)
         self._log.prune_if_due()
 
-    def idle(self) -> bool:
-        ids = [root.run_id for root in self._open if root.ended is None]
+    def on_idle(self) -> bool:
+        """Send a heartbeat for the runs that are still open, and keep the thread while there are any."""
+        ids = [root.run_id for root in self._open_runs if root.ended is None]
         if ids:
             self._log.keep_alive(ids)
         return bool(ids)
 
     def flush(self) -> None:
         if not self.drain(FLUSH_SECONDS):
-            self.complain(f"the store at {self._store} did not take them within {FLUSH_SECONDS} s")
+            self.warn_of_loss(f"the store at {self._store} did not take them within {FLUSH_SECONDS} s")
 
 
 def _run_row(root: Span) -> Json:
-    ended = root.ended  # Read first: once it is set, the rest no longer changes.
+    # Another thread may be ending the span. Read `ended` first: once it is set, the other fields are final.
+    ended = root.ended
     attributes, user = root.attributes, root.user
     if isinstance(root, RunSpan):
         question, answer = clean(root.question, user), root.answer
@@ -78,7 +86,7 @@ def _run_row(root: Span) -> Json:
         "thread": attributes.get("gen_ai.conversation.id"),
         "user": user,
         "model": fit(attributes.get("gen_ai.request.model")),
-        "trace_id": f"{root.link.context.trace_id:032x}",
+        "trace_id": f"{root.context.ids.trace_id:032x}",
         "started": root.started,
         "ended": ended,
         "question": question,
@@ -96,8 +104,8 @@ def _span_row(span: Span) -> Json:
     detail = {"attributes": attributes, "events": events, "error": clean(span.error, user)}
     return {
         "run_id": span.run_id,
-        "id": span.link.span_id,
-        "parent_id": span.parent.link.span_id if span.parent else None,
+        "id": span.context.span_id,
+        "parent_id": span.parent.context.span_id if span.parent else None,
         "name": fit(span.name),
         "kind": span.kind,
         "status": "running" if ended is None else span.status,

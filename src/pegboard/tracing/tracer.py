@@ -1,4 +1,4 @@
-"""Where spans begin."""
+"""The `Tracer`, which starts spans and hands them to the exporters."""
 
 import os
 import sys
@@ -8,32 +8,39 @@ from typing import Any
 from pegboard.store import Store
 from pegboard.store.records import new_run_id
 from pegboard.tools.tool import Json
-from pegboard.tracing.collector import Collector
-from pegboard.tracing.content import new_messages, snapshot
+from pegboard.tracing.collector import CollectorExporter
+from pegboard.tracing.content import snapshot
+from pegboard.tracing.messages import new_messages
 from pegboard.tracing.spans import ModelSpan, RunSpan, Span, ToolSpan, current, tool_attributes
-from pegboard.tracing.store_exporter import Local
+from pegboard.tracing.store_exporter import StoreExporter
 
-_IDLE_TOOL, _IDLE_MODEL = ToolSpan(), ModelSpan()
+_NO_OP_TOOL_SPAN, _NO_OP_MODEL_SPAN = ToolSpan(), ModelSpan()
 
 
 class Tracer:
-    """Makes spans for whichever of these there is: a store, an OTLP collector, the application's tracer provider."""
+    """Starts the spans of runs, model requests and tool calls.
+
+    Spans go to the store if one is given, and to the application's OpenTelemetry provider or else an OTLP collector, if
+    either is set up. With none of these, spans record nothing.
+    """
 
     def __init__(self, store: Store | None) -> None:
-        self._local = Local(store) if store else None
-        self._collector = Collector.from_environment(content=_captures_content(default=True))
-        # An application that traces its web requests has not thereby asked to send its users' words along.
-        self._shares_content = _captures_content(default=store is not None)
+        self._store_exporter = StoreExporter(store) if store else None
+        self._collector = CollectorExporter.from_environment(content=_captures_content(default=True))
+        # An application may have a provider only to trace its web requests. By default that provider gets users'
+        # messages only if Pegboard's own tracing is on too.
+        self._provider_gets_content = _captures_content(default=store is not None)
 
     @property
     def enabled(self) -> bool:
-        if self._local or self._collector:
+        """Whether spans have anywhere to go."""
+        if self._store_exporter or self._collector:
             return True
         if "opentelemetry.trace" not in sys.modules:
             return False
-        from pegboard.tracing.context import application_traces
+        from pegboard.tracing.context import application_has_provider
 
-        return application_traces()
+        return application_has_provider()
 
     def start_run(
         self,
@@ -44,7 +51,10 @@ class Tracer:
         model: str | None = None,
         run_id: str | None = None,
     ) -> RunSpan:
-        """Begin a run, or go on with the one that has `run_id`. Pass it as `parent`, and end it with `finish`."""
+        """Start a run, or continue the one that has `run_id`.
+
+        Pass the result as `parent` to `tool_call` and `model_request`, and end it with its `finish` method.
+        """
         run = RunSpan("invoke_agent pegboard", self._report if self.enabled else None)
         run.run_id, run.question, run.user = str(run_id or new_run_id()), question, user
         if not run.recording:
@@ -69,9 +79,12 @@ class Tracer:
         user: str | None = None,
         parent: Span | None = None,
     ) -> ToolSpan:
-        """A span for `with`, under `parent` or the current span. With neither, the call is a run of its own."""
+        """Start the span of a tool call, to be used in a `with` block.
+
+        It goes under `parent`, or else the current span. With neither, the call is a run of its own.
+        """
         if not self.enabled:
-            return _IDLE_TOOL
+            return _NO_OP_TOOL_SPAN
         span = ToolSpan(f"execute_tool {name}", self._report)
         span.user = user
         attributes = {
@@ -92,33 +105,38 @@ class Tracer:
         parent: Span | None = None,
         convert: Callable[[Any], Json] = dict,
     ) -> ModelSpan:
-        """A span for `with`. Of the request's messages, only those that are new to the run are converted and kept.
+        """Start the span of a model request, to be used in a `with` block.
 
-        `convert` gives a chat message (`role`, `content`, `tool_calls`, `tool_call_id`) or one with GenAI `parts`.
+        `messages` is called only if tracing is on, and only the messages that are new to the run are kept. `convert`
+        turns each of those into a chat message (`role`, `content`, `tool_calls`, `tool_call_id`) or one with GenAI
+        `parts`.
         """
         if not self.enabled:
-            return _IDLE_MODEL
+            return _NO_OP_MODEL_SPAN
         parent = self._parent(parent)
         first = True
         if parent and isinstance(run := parent.root, RunSpan):
             first, run.has_request = not run.has_request, True
         span = ModelSpan(f"chat {model}", self._report)
-        everything = messages()
+        all_messages = messages()
         attributes = {
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": provider,
             "gen_ai.request.model": model,
             "gen_ai.conversation.id": parent.root.attributes.get("gen_ai.conversation.id") if parent else None,
-            "gen_ai.input.messages": snapshot(new_messages(everything, convert, first=first)),
-            "pegboard.message_count": len(everything),
+            "gen_ai.input.messages": snapshot(new_messages(all_messages, convert, first=first)),
+            "pegboard.message_count": len(all_messages),
         }
         return span.start(parent, attributes)
 
     def flush(self) -> None:
-        """Wait until the spans so far are in the store, and briefly for a collector."""
-        for destination in (self._local, self._collector):
-            if destination:
-                destination.flush()
+        """Wait until the spans so far are in the store.
+
+        A collector is waited for only as long as it keeps answering.
+        """
+        for exporter in (self._store_exporter, self._collector):
+            if exporter:
+                exporter.flush()
 
     def _parent(self, given: Span | None) -> Span | None:
         # A span of another tracer belongs to a run in another store.
@@ -128,14 +146,17 @@ class Tracer:
         return found if found and found.report == self._report and found.root.recording else None
 
     def _report(self, span: Span) -> None:
-        if self._local:
-            self._local.add(span)
+        if self._store_exporter:
+            self._store_exporter.add(span)
         if span.ended is None:
             return
-        # An application's provider reads the same variables, and the collector would get each span twice.
-        if span.link.joined:
-            span.link.end(span, content=self._shares_content)
-        elif self._collector and span.link.context.trace_flags.sampled:
+        # The application's provider reads the same variables as our exporter, so using both would send the collector
+        # each span twice.
+        if span.context.uses_provider:
+            from pegboard.tracing.conversion import end_in_provider
+
+            end_in_provider(span, content=self._provider_gets_content)
+        elif self._collector and span.context.ids.trace_flags.sampled:
             self._collector.add(span)
 
 
