@@ -15,7 +15,7 @@ MAX_WAITING = 20_000
 IDLE_SECONDS = 10.0
 
 log = get_logger(__name__)
-_exporters: "weakref.WeakSet[Destination]" = weakref.WeakSet()
+_exporters: "weakref.WeakSet[BackgroundExporter]" = weakref.WeakSet()
 
 
 class BackgroundExporter(ABC):

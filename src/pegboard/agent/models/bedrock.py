@@ -1,4 +1,4 @@
-"""Bedrock's Converse API in an async run."""
+"""A Bedrock model whose async calls can be cancelled."""
 
 from collections.abc import AsyncIterator, Callable
 from functools import partial
@@ -13,7 +13,11 @@ T = TypeVar("T")
 
 
 class Bedrock(ChatBedrockConverse):
-    """boto3 is sync. LangChain runs it in the loop's default executor, which has few threads and delays an exit."""
+    """LangChain's Converse model, with each async request on a thread of its own.
+
+    boto3 only blocks. LangChain would run it in the event loop's default executor, which has few threads and is waited
+    for when the loop shuts down.
+    """
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
@@ -23,9 +27,9 @@ class Bedrock(ChatBedrockConverse):
     async def _astream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        pieces = self._stream(messages, stop, **kwargs)
-        while piece := await _in_thread(lambda: next(pieces, None)):
-            yield piece
+        chunks = self._stream(messages, stop, **kwargs)
+        while chunk := await _in_thread(lambda: next(chunks, None)):
+            yield chunk
 
 
 async def _in_thread(work: Callable[[], T]) -> T:

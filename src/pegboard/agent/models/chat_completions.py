@@ -15,12 +15,14 @@ _REFUSES_NULL = re.compile(r"nonetype|'input': none|\bcontent\b[^{}\"]{0,40}\b(n
 
 
 class ChatCompletions(HttpModel):
+    """A model behind a Chat Completions endpoint, whether OpenAI's or a compatible server's."""
+
     wire_format = "chat"
     path = "/chat/completions"
-    reply_class = ChatParser
+    parser_class = ChatParser
 
     def _body(self, messages: list[BaseMessage], options: Json, *, stream: bool) -> Json:
-        # OpenAI's newer models refuse the old name, and many other servers know no other.
+        # OpenAI's newer models accept only `max_completion_tokens`, and many other servers only `max_tokens`.
         if options["max_tokens"] and ("max_tokens" in self.refused or is_openai_host(self.base_url)):
             options = {"max_completion_tokens": options.pop("max_tokens"), **options}
         origin = self.origin
@@ -33,15 +35,15 @@ class ChatCompletions(HttpModel):
             "stream": stream,
         }
 
-    def _correct(self, said: str, body: Json) -> Json | None:
-        if body.get("max_tokens") and "max_completion_tokens" in said and "not supported" in said:
+    def _without_refused_field(self, error_text: str, body: Json) -> Json | None:
+        if body.get("max_tokens") and "max_completion_tokens" in error_text and "not supported" in error_text:
             self.refused.add("max_tokens")
             return body | {"max_tokens": None, "max_completion_tokens": body["max_tokens"]}
-        if body["stream_options"] and "stream_options" in said:
+        if body["stream_options"] and "stream_options" in error_text:
             self.refused.add("stream_options")
             return body | {"stream_options": None}
-        # Beside calls, some services take only null for no words, and others only an empty string.
-        if _REFUSES_NULL.search(said) and (messages := _with_empty_text(body["messages"])) != body["messages"]:
+        # For a message with tool calls and no text, some services require null content and others an empty string.
+        if _REFUSES_NULL.search(error_text) and (messages := _with_empty_text(body["messages"])) != body["messages"]:
             self.refused.add(_NULL_CONTENT)
             return body | {"messages": messages}
         return None

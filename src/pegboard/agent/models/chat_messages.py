@@ -8,13 +8,16 @@ from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_me
 from pegboard.tools.tool import Json
 
 _ROLES = {"human": "user", "system": "system"}
-# A call's name is whatever the model wrote, and one that a provider refuses would spoil the thread for good.
+# A call's name is whatever the model wrote. If the provider refused it, every later request in the thread would fail.
 _UNSAFE = re.compile(r"[^a-zA-Z0-9_-]")
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def to_wire(message: BaseMessage, origin: str) -> Json:
-    """Reasoning and signatures go back only to `origin`, the model that wrote them: another would refuse them."""
+    """Convert a message to a Chat Completions message for the model `origin`, given as `provider:name`.
+
+    Reasoning and signatures are included only if that model wrote them, since any other would refuse them.
+    """
     kind, content = message.type, message.content
     if kind == "tool":
         text = content if isinstance(content, str) else message.text
@@ -27,7 +30,8 @@ def to_wire(message: BaseMessage, origin: str) -> Json:
     wire: Json = {"role": "assistant", "content": content if isinstance(content, str) else message.text}
     replay = message.additional_kwargs.get("replay", {}).get(origin, {})
     calls = [(call["id"], call["name"], _to_json(call["args"])) for call in message.tool_calls]
-    # Servers that parse the history fail on broken JSON. The call's result quotes it.
+    # Servers that parse the history fail on broken JSON, so an invalid call is sent with no arguments. The model still
+    # sees what it wrote, quoted in the call's result.
     calls += [(call["id"], call["name"] or "", "{}") for call in message.invalid_tool_calls]
     if calls:
         extras = replay.get("calls", {})

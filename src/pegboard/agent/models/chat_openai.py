@@ -18,10 +18,11 @@ from pegboard.tools.tool import Json
 
 
 def with_reasoning_fields(request: ModelRequest[Any]) -> ModelRequest[Any]:
-    """Have `ChatOpenAI` and its subclasses, such as `ChatDeepSeek`, send the reasoning fields that they would drop.
+    """Make `ChatOpenAI` and its subclasses, such as `ChatDeepSeek`, send the reasoning fields that they would drop.
 
-    Their SDK lets `extra_body` replace the messages. It is filled as the model starts, since later middleware may
-    change the messages, and is set on a copy of the model, since that middleware may choose another.
+    Their SDK lets `extra_body` replace the messages, so we convert the messages ourselves and put them there. Later
+    middleware may change the messages, so a callback converts them only when the model starts. It may also choose
+    another model, so `extra_body` is set on a copy of this model and not on the request.
     """
     model, settings = request.model, request.model_settings
     if not (hasattr(model, "root_client") and wire_format(model) == "chat"):
@@ -39,6 +40,8 @@ def with_reasoning_fields(request: ModelRequest[Any]) -> ModelRequest[Any]:
 
 
 class _MessageWriter(BaseCallbackHandler):
+    """Fills `messages` in place with the Chat Completions form of the messages that the model is about to send."""
+
     run_inline = raise_error = True
 
     def __init__(self, origin: str) -> None:
@@ -50,9 +53,10 @@ class _MessageWriter(BaseCallbackHandler):
 
 
 def with_lenient_tools(request: ModelRequest[Any]) -> ModelRequest[Any]:
-    """Let `ChatOpenAI` give structured output beside tools whose schemas are not strict, as a server's seldom are.
+    """Let `ChatOpenAI` give structured output alongside tools whose schemas are not strict, as MCP tools' seldom are.
 
-    Its SDK refuses them if it sees a `response_format`, though the API does not. LangChain parses the answer anyway.
+    OpenAI's SDK refuses such tools when it sees a `response_format`, although the API accepts them. The format is
+    therefore moved to `extra_body`, which the SDK does not inspect. LangChain still parses the answer.
     """
     model, strategy = request.model, request.response_format
     if not (strategy and hasattr(model, "root_client") and wire_format(model) == "chat"):

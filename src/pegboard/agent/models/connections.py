@@ -1,4 +1,4 @@
-"""The connections under the OpenAI and Anthropic SDKs."""
+"""The HTTP transport and timeout that Pegboard gives to the OpenAI and Anthropic SDKs."""
 
 import asyncio
 
@@ -7,17 +7,23 @@ import httpx2
 from pegboard.agent.models import silence
 from pegboard.config.proxy_transports import AsyncTransport, Transport
 
-# The SDKs' own. httpx2 would hold a large batch to 100 requests at a time.
+# These are the SDKs' own limits. httpx2's default would hold a large batch to 100 requests at a time.
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
 
 
 def timeout(seconds: float) -> httpx2.Timeout:
-    """For an SDK. Its reads outlast the limit on silence, so that the limit's own message is the one given."""
+    """Return the SDK timeout for a limit on silence of `seconds`.
+
+    Its read timeout is a second longer, so that the limit is reached first and gives its clearer message.
+    """
     return httpx2.Timeout(seconds + 1, connect=5)
 
 
-class Connections(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
-    """One pool for sync calls, and one for each event loop, since a connection belongs to the loop that opened it."""
+class PerLoopTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
+    """Keeps one connection pool for sync calls and one for each event loop.
+
+    A connection works only on the loop that opened it, and one model may be used by several `asyncio.run` calls.
+    """
 
     def __init__(self) -> None:
         self._sync = Transport(limits=_LIMITS)
@@ -26,7 +32,7 @@ class Connections(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         silence.stop_if_abandoned()
         response = self._sync.handle_request(request)
-        silence.saw_status(response.status_code)
+        silence.record_status(response.status_code)
         return response
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
@@ -36,7 +42,7 @@ class Connections(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
                 self._by_loop.pop(closed, None)
             self._by_loop[loop] = AsyncTransport(limits=_LIMITS)
         response = await self._by_loop[loop].handle_async_request(request)
-        silence.saw_status(response.status_code)
+        silence.record_status(response.status_code)
         return response
 
     def close(self) -> None:

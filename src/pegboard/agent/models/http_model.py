@@ -1,7 +1,7 @@
-"""What Pegboard's own chat models share: the request, its limit on silence, and settings that a model refuses.
+"""The base class of Pegboard's own chat models, which sends a request and retries it without refused fields.
 
-They stand where LangChain's `ChatOpenAI` and `ChatOllama` would. Those drop reasoning fields that providers want back,
-or parts of a tool's schema, and have an SDK walk every tool and message again on each step.
+These models replace LangChain's `ChatOpenAI` and `ChatOllama`. Those drop parts of a tool's schema and the reasoning
+fields that providers want back, and their SDKs convert every tool and message again on each step.
 """
 
 import json
@@ -23,58 +23,62 @@ from pydantic import Field, SecretStr, model_validator
 from pydantic_core import PydanticSerializationError, to_json
 
 from pegboard.agent.models import silence
-from pegboard.agent.models.connections import Connections, timeout
+from pegboard.agent.models.connections import PerLoopTransport, timeout
 from pegboard.agent.models.failures import translated_errors
 from pegboard.agent.models.identity import WireFormat
-from pegboard.agent.models.reply_parser import Reply
+from pegboard.agent.models.reply_parser import ReplyParser
 from pegboard.agent.models.temperature import leave_out_temperature, refuses_temperature
 from pegboard.tools.tool import Json
 
-# The SDK uses the older httpx as soon as it is in `sys.modules`, so requests would fail while a tool was importing it.
+# OpenAI's SDK uses the older `httpx` as soon as it appears in `sys.modules`. Importing it now keeps a request from
+# finding it half imported by a tool on another thread.
 with suppress(ImportError):
     import httpx  # noqa: F401
 
-# Half of the SDK's headers. No provider needs them, and each is copied and checked several times on every step.
-_ABOUT_THIS_MACHINE = [
+# These make up half of the SDK's headers. No provider needs them, and each is copied several times on every step.
+_PLATFORM_HEADERS = [
     f"X-Stainless-{name}" for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
 ]
 
 
 class HttpModel(BaseChatModel):
-    """A subclass writes one wire format's request and names its `Reply`. OpenAI's SDK sends it, and tries again."""
+    """A chat model that posts JSON to one endpoint, using OpenAI's SDK for the connection and its retries.
+
+    A subclass handles one wire format. It builds the request in `_body`, and names the parser for the reply.
+    """
 
     wire_format: ClassVar[WireFormat]
     path: ClassVar[str]
-    reply_class: ClassVar[type[Reply]]
+    parser_class: ClassVar[type[ReplyParser]]
 
     provider: str
     model_name: str
     base_url: str = Field(repr=False)
     api_key: SecretStr
     key_header: str | None = None
-    """Where the key goes, if it is no bearer token."""
+    """The header that carries the API key, for a service that does not take it as a bearer token."""
     temperature: float | None = None
     max_tokens: int | None = None
     timeout: float | None = Field(default=None, gt=0)
-    """How long the model may stay silent. None is no limit."""
+    """The seconds for which the model may stay silent, or None for no limit."""
     max_retries: int = Field(default=2, ge=0)
     default_headers: dict[str, str] = Field(default_factory=dict, repr=False)
     extra_body: Json = Field(default_factory=dict)
-    """Any setting that is no field of this class is put here, and so goes into each request."""
+    """Added to every request. Any keyword argument that is not a field of this class ends up here."""
     refused: set[str] = Field(default_factory=set, repr=False)
-    """The optional fields that this service turned out not to know."""
+    """The optional request fields that this service has refused. Later requests leave them out."""
 
     @abstractmethod
     def _body(self, messages: list[BaseMessage], options: Json, *, stream: bool) -> Json:
-        """The request. `options` are in the form of Chat Completions; a value of None is left out."""
+        """Build the request's body. `options` have Chat Completions' names. Keys whose value is None are not sent."""
 
-    def _correct(self, said: str, body: Json) -> Json | None:
-        """The request without what the service has just refused, if it can do without."""
+    def _without_refused_field(self, error_text: str, body: Json) -> Json | None:
+        """Return the body without the optional field that the error complains of, or None if there is no such field."""
         return None
 
     @model_validator(mode="before")
     @classmethod
-    def _gather_settings(cls, values: Json) -> Json:
+    def _collect_extra_body(cls, values: Json) -> Json:
         others = {key: value for key, value in values.items() if key not in cls.model_fields}
         if not isinstance(extra := values.get("extra_body") or {}, dict):
             return values
@@ -82,6 +86,7 @@ class HttpModel(BaseChatModel):
 
     @property
     def origin(self) -> str:
+        """The model's `provider:name`."""
         return f"{self.provider}:{self.model_name}"
 
     def bind_tools(
@@ -102,81 +107,84 @@ class HttpModel(BaseChatModel):
         return self.bind(**kwargs)
 
     def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
-        ask = partial(super().invoke, input, config, **kwargs)
-        return silence.Wait(self.origin, self.timeout).run(ask) if self.timeout else ask()
+        send = partial(super().invoke, input, config, **kwargs)
+        return silence.SilenceTimer(self.origin, self.timeout).run(send) if self.timeout else send()
 
     async def ainvoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
-        ask = partial(super().ainvoke, input, config, **kwargs)
-        return await (silence.Wait(self.origin, self.timeout).arun(ask) if self.timeout else ask())
+        send = partial(super().ainvoke, input, config, **kwargs)
+        return await (silence.SilenceTimer(self.origin, self.timeout).arun(send) if self.timeout else send())
 
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        reply = self.reply_class(self.origin)
-        for _ in self._exchange(reply, messages, stop, kwargs, stream=False):
+        parser = self.parser_class(self.origin)
+        for _ in self._exchange(parser, messages, stop, kwargs, stream=False):
             pass
-        return ChatResult(generations=[ChatGeneration(message=reply.whole())])
+        return ChatResult(generations=[ChatGeneration(message=parser.whole())])
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        reply = self.reply_class(self.origin)
-        async for _ in self._aexchange(reply, messages, stop, kwargs, stream=False):
+        parser = self.parser_class(self.origin)
+        async for _ in self._aexchange(parser, messages, stop, kwargs, stream=False):
             pass
-        return ChatResult(generations=[ChatGeneration(message=reply.whole())])
+        return ChatResult(generations=[ChatGeneration(message=parser.whole())])
 
     def _stream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
-        reply = self.reply_class(self.origin)
-        for words in self._exchange(reply, messages, stop, kwargs, stream=True):
-            yield _piece(*words)
-        yield ChatGenerationChunk(message=reply.last_piece())
+        parser = self.parser_class(self.origin)
+        for delta in self._exchange(parser, messages, stop, kwargs, stream=True):
+            yield _chunk(*delta)
+        yield ChatGenerationChunk(message=parser.last_chunk())
 
     async def _astream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        reply = self.reply_class(self.origin)
-        async for words in self._aexchange(reply, messages, stop, kwargs, stream=True):
-            yield _piece(*words)
-        yield ChatGenerationChunk(message=reply.last_piece())
+        parser = self.parser_class(self.origin)
+        async for delta in self._aexchange(parser, messages, stop, kwargs, stream=True):
+            yield _chunk(*delta)
+        yield ChatGenerationChunk(message=parser.last_chunk())
 
     def _exchange(
-        self, reply: Reply, messages: list[BaseMessage], stop: list[str] | None, options: Json, *, stream: bool
+        self, parser: ReplyParser, messages: list[BaseMessage], stop: list[str] | None, options: Json, *, stream: bool
     ) -> Iterator[tuple[str, str]]:
+        """Send one request, feed the response to `parser`, and yield each new `(text, reasoning)` pair."""
         body = self._body(messages, self._options(stop, options), stream=stream)
         with translated_errors(self):
             while True:
                 try:
-                    answer = self._client.post(stream_cls=openai.Stream[object], **self._request(body))
+                    http_stream = self._client.post(stream_cls=openai.Stream[object], **self._request(body))
                     break
                 except openai.APIStatusError as refusal:
-                    body = self._corrected(refusal, body)
-            with answer:
-                for data in answer.response.iter_bytes():
-                    yield from reply.feed(data)
-            if any(words := reply.finish()):
-                yield words
+                    body = self._retry_body(refusal, body)
+            with http_stream:
+                for data in http_stream.response.iter_bytes():
+                    yield from parser.feed(data)
+            if any(delta := parser.finish()):
+                yield delta
 
     async def _aexchange(
-        self, reply: Reply, messages: list[BaseMessage], stop: list[str] | None, options: Json, *, stream: bool
+        self, parser: ReplyParser, messages: list[BaseMessage], stop: list[str] | None, options: Json, *, stream: bool
     ) -> AsyncIterator[tuple[str, str]]:
         body = self._body(messages, self._options(stop, options), stream=stream)
         with translated_errors(self):
             while True:
                 try:
-                    answer = await self._async_client.post(stream_cls=openai.AsyncStream[object], **self._request(body))
+                    http_stream = await self._async_client.post(
+                        stream_cls=openai.AsyncStream[object], **self._request(body)
+                    )
                     break
                 except openai.APIStatusError as refusal:
-                    body = self._corrected(refusal, body)
-            async with answer:
-                async for data in answer.response.aiter_bytes():
-                    for words in reply.feed(data):
-                        yield words
-            if any(words := reply.finish()):
-                yield words
+                    body = self._retry_body(refusal, body)
+            async with http_stream:
+                async for data in http_stream.response.aiter_bytes():
+                    for delta in parser.feed(data):
+                        yield delta
+            if any(delta := parser.finish()):
+                yield delta
 
     def _options(self, stop: list[str] | None, given: Json) -> Json:
         return {"temperature": self.temperature, "max_tokens": self.max_tokens, "stop": stop} | self.extra_body | given
@@ -185,41 +193,47 @@ class HttpModel(BaseChatModel):
         body = {key: value for key, value in body.items() if value is not None and key not in self.refused}
         try:
             content = to_json(body)
-        except PydanticSerializationError:  # Half of a surrogate pair, as in the name of an odd file.
+        # The text holds a lone surrogate, as a file name that is not valid UTF-8 can.
+        except PydanticSerializationError:
             content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
-        # The SDK would parse a relative path, and join it to its base, on every step.
+        # The URL is absolute because the SDK would parse a relative one and join it to the base on every step.
         base, mark, query = self.base_url.partition("?")
         url = f"{base.rstrip('/')}{self.path}{mark}{query}"
-        bearer = self.api_key.get_secret_value() and not self.key_header
+        uses_bearer_token = self.api_key.get_secret_value() and not self.key_header
         options = (
-            {} if bearer or "Authorization" in self.default_headers else {"headers": {"Authorization": openai.omit}}
+            {}
+            if uses_bearer_token or "Authorization" in self.default_headers
+            else {"headers": {"Authorization": openai.omit}}
         )
         return {"path": url, "content": content, "cast_to": object, "stream": True, "options": options}
 
-    def _corrected(self, refusal: openai.APIStatusError, body: Json) -> Json:
-        said = str(refusal.body).lower()
+    def _retry_body(self, refusal: openai.APIStatusError, body: Json) -> Json:
+        """Return a body to send again without the setting that was refused, or raise `refusal` if none would help."""
+        error_text = str(refusal.body).lower()
         if refusal.status_code not in (400, 422):
             raise refusal
-        if body.get("temperature") is not None and refuses_temperature(said):
+        if body.get("temperature") is not None and refuses_temperature(error_text):
             leave_out_temperature(self, self.origin)
             return body | {"temperature": None}
-        if corrected := self._correct(said, body):
+        if corrected := self._without_refused_field(error_text, body):
             return corrected
         raise refusal
 
     @cached_property
     def _client(self) -> openai.OpenAI:
-        return openai.OpenAI(**self._access(), http_client=openai.DefaultHttpxClient(**self._pool_options()))
+        return openai.OpenAI(**self._client_options(), http_client=openai.DefaultHttpxClient(**self._pool_options()))
 
     @cached_property
     def _async_client(self) -> openai.AsyncOpenAI:
-        return openai.AsyncOpenAI(**self._access(), http_client=openai.DefaultAsyncHttpxClient(**self._pool_options()))
+        return openai.AsyncOpenAI(
+            **self._client_options(), http_client=openai.DefaultAsyncHttpxClient(**self._pool_options())
+        )
 
-    def _access(self) -> Json:
+    def _client_options(self) -> Json:
         key = self.api_key.get_secret_value()
-        headers: Json = dict.fromkeys(_ABOUT_THIS_MACHINE, openai.omit)
+        headers: Json = dict.fromkeys(_PLATFORM_HEADERS, openai.omit)
         if self.provider != "openai":
-            # The SDK would send what the environment says of an OpenAI account to whoever is asked.
+            # The SDK adds the OpenAI account's headers from the environment, and other providers must not get them.
             custom = [
                 line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
             ]
@@ -236,7 +250,7 @@ class HttpModel(BaseChatModel):
         }
 
     def _pool_options(self) -> Json:
-        return {"transport": Connections()}
+        return {"transport": PerLoopTransport()}
 
     @property
     def _identifying_params(self) -> Json:
@@ -246,6 +260,6 @@ class HttpModel(BaseChatModel):
         return super()._get_ls_params(stop, **kwargs) | {"ls_provider": self.provider}
 
 
-def _piece(text: str, reasoning: str) -> ChatGenerationChunk:
+def _chunk(text: str, reasoning: str) -> ChatGenerationChunk:
     extra = {"reasoning_content": reasoning} if reasoning else {}
     return ChatGenerationChunk(message=AIMessageChunk(content=text, additional_kwargs=extra))

@@ -1,4 +1,8 @@
-"""Models that LangChain's integration packages make. Each function has Pegboard's settings for one of them."""
+"""Making models with LangChain's integration packages.
+
+Each provider's function takes the model's name and the user's options, and adds Pegboard's defaults for keys, proxies,
+timeouts and retries.
+"""
 
 import os
 import re
@@ -11,8 +15,8 @@ from typing import Any, TypeVar
 from langchain_core.language_models import BaseChatModel
 
 from pegboard.agent.models import silence
-from pegboard.agent.models.failures import one_line
-from pegboard.agent.models.identity import NAMED
+from pegboard.agent.models.error_reports import one_line
+from pegboard.agent.models.identity import SPEC_KEY
 from pegboard.agent.models.keys_and_urls import take_key, take_url
 from pegboard.config.proxies import proxy_for
 from pegboard.errors import ConfigError, MissingExtraError, PegboardError
@@ -24,28 +28,34 @@ _EXTRAS = {"langchain_anthropic": "anthropic", "langchain_aws": "bedrock", "lang
 
 
 class UnknownProviderError(Exception):
-    """LangChain has no such provider."""
+    """LangChain's `init_chat_model` does not know the provider."""
 
 
 def anthropic(name: str, options: Json) -> BaseChatModel:
+    """Make the model for `anthropic:NAME`."""
     _require("langchain_anthropic", f"anthropic:{name}")
     from anthropic import DefaultAsyncHttpxClient, DefaultHttpxClient
 
-    from pegboard.agent.models.connections import Connections, timeout
+    from pegboard.agent.models.connections import PerLoopTransport, timeout
 
-    # Pegboard's limit stands in for LangChain's shorter one on a stream.
-    ours: Json = {"require_finish_signal": True, "stream_chunk_timeout": None, "timeout": timeout(options["timeout"])}
+    # LangChain's timeout between chunks is turned off, because it is shorter than Pegboard's limit on silence.
+    defaults: Json = {
+        "require_finish_signal": True,
+        "stream_chunk_timeout": None,
+        "timeout": timeout(options["timeout"]),
+    }
     if "api_key" in options or not os.environ.get("ANTHROPIC_AUTH_TOKEN"):
-        ours["api_key"] = take_key(options, "anthropic", "ANTHROPIC_API_KEY")
+        defaults["api_key"] = take_key(options, "anthropic", "ANTHROPIC_API_KEY")
     if url := take_url(options, "ANTHROPIC_API_URL", "ANTHROPIC_BASE_URL"):
-        ours["base_url"] = url
+        defaults["base_url"] = url
     if not os.environ.get("ANTHROPIC_PROXY"):
-        ours["http_client"] = DefaultHttpxClient(transport=Connections())
-        ours["http_async_client"] = DefaultAsyncHttpxClient(transport=Connections())
-    return load("anthropic", name, options, ours)
+        defaults["http_client"] = DefaultHttpxClient(transport=PerLoopTransport())
+        defaults["http_async_client"] = DefaultAsyncHttpxClient(transport=PerLoopTransport())
+    return load("anthropic", name, options, defaults)
 
 
 def bedrock(name: str, options: Json) -> BaseChatModel:
+    """Make the model for `bedrock:NAME` or `bedrock_converse:NAME`."""
     _require("langchain_aws", f"bedrock_converse:{name}")
     from botocore.config import Config  # type: ignore[import-untyped]
 
@@ -59,7 +69,7 @@ def bedrock(name: str, options: Json) -> BaseChatModel:
         read_timeout=options["timeout"] + 1,
         retries={"mode": "standard", "max_attempts": options.pop("max_retries", 2)},
         max_pool_connections=100,
-        # botocore speaks no SOCKS. Given None, it reads the variables that it does know.
+        # botocore cannot use a SOCKS proxy. Given None, it reads the proxy variables that it does support.
         proxies={} if not proxy else {"http": proxy, "https": proxy} if proxy.startswith("http") else None,
     )
     model = _make(
@@ -70,38 +80,41 @@ def bedrock(name: str, options: Json) -> BaseChatModel:
 
 
 def gemini(name: str, options: Json) -> BaseChatModel:
+    """Make the model for `google_genai:NAME`."""
     _require("langchain_google_genai", f"google_genai:{name}")
-    # Its `timeout` is a deadline for the whole answer, and its `max_retries` counts the first try too.
-    ours: Json = {"timeout": max(3600, options["timeout"] + 1), "max_retries": 3, "require_finish_signal": True}
+    # In this class `timeout` is a deadline for the whole answer, and `max_retries` includes the first attempt.
+    defaults: Json = {"timeout": max(3600, options["timeout"] + 1), "max_retries": 3, "require_finish_signal": True}
     if not (options.get("vertexai") or options.get("project") or os.environ.get("GOOGLE_GENAI_USE_VERTEXAI")):
         url = take_url(options, "GOOGLE_GEMINI_BASE_URL")
-        ours |= {
+        defaults |= {
             "api_key": take_key(options, "google_genai", "GOOGLE_API_KEY", "GEMINI_API_KEY"),
             "base_url": url,
             "client_args": {"trust_env": False, "proxy": proxy_for(url or "https://generativelanguage.googleapis.com")},
         }
-    return load("google_genai", name, options, ours)
+    return load("google_genai", name, options, defaults)
 
 
 def deepseek(name: str, options: Json) -> BaseChatModel:
+    """Make the model for `deepseek:NAME`."""
     _require("langchain_deepseek", f"deepseek:{name}")
     from openai import DefaultAsyncHttpxClient, DefaultHttpxClient
 
-    from pegboard.agent.models.connections import Connections, timeout
+    from pegboard.agent.models.connections import PerLoopTransport, timeout
 
-    ours: Json = {
+    defaults: Json = {
         "api_key": take_key(options, "deepseek", "DEEPSEEK_API_KEY"),
         "timeout": timeout(options["timeout"]),
         "stream_chunk_timeout": None,
-        "http_client": DefaultHttpxClient(transport=Connections()),
-        "http_async_client": DefaultAsyncHttpxClient(transport=Connections()),
+        "http_client": DefaultHttpxClient(transport=PerLoopTransport()),
+        "http_async_client": DefaultAsyncHttpxClient(transport=PerLoopTransport()),
     }
     if url := take_url(options, "DEEPSEEK_API_BASE"):
-        ours["api_base"] = url
-    return load("deepseek", name, options, ours)
+        defaults["api_base"] = url
+    return load("deepseek", name, options, defaults)
 
 
 def mistral(name: str, options: Json) -> BaseChatModel:
+    """Make the model for `mistralai:NAME`."""
     _require("langchain_mistralai", f"mistralai:{name}")
     import httpx
 
@@ -109,7 +122,7 @@ def mistral(name: str, options: Json) -> BaseChatModel:
 
     url = take_url(options, "MISTRAL_BASE_URL") or "https://api.mistral.ai/v1"
     key = take_key(options, "mistralai", "MISTRAL_API_KEY")
-    # Its own clients would send loopback to the proxy, and give up after two minutes.
+    # The class's own HTTP clients would send loopback requests to the proxy, and give up after two minutes.
     settings: Json = {
         "base_url": url,
         "headers": {"Authorization": f"Bearer {key}", "Accept": "application/json"},
@@ -118,45 +131,53 @@ def mistral(name: str, options: Json) -> BaseChatModel:
         "proxy": proxy_for(url),
         "trust_env": False,
     }
-    ours: Json = {
+    defaults: Json = {
         "api_key": key,
         "base_url": url,
-        "max_retries": 3,  # It counts the first try too.
+        # In this class `max_retries` includes the first attempt.
+        "max_retries": 3,
         "client": httpx.Client(**settings, event_hooks={"request": [lambda _: silence.stop_if_abandoned()]}),
         "async_client": httpx.AsyncClient(**settings),
     }
-    return load("mistralai", name, options, ours)
+    return load("mistralai", name, options, defaults)
 
 
-def load(provider: str, name: str, options: Json, ours: Json | None = None) -> BaseChatModel:
+def load(provider: str, name: str, options: Json, defaults: Json | None = None) -> BaseChatModel:
+    """Make a model with LangChain's `init_chat_model`. The user's `options` override `defaults`."""
     from langchain.chat_models import init_chat_model
 
     def create(**settings: Any) -> BaseChatModel:
         model: BaseChatModel = init_chat_model(name, model_provider=provider, **settings)
         return model
 
-    return _make(create, f"{provider}:{name}", options, ours or {})
+    return _make(create, f"{provider}:{name}", options, defaults or {})
 
 
-def _make(create: Callable[..., Model], spec: str, options: Json, ours: Json) -> Model:
-    """The user's options win over `ours`. `timeout` is Pegboard's limit on silence, and is not passed on."""
+def _make(create: Callable[..., Model], spec: str, options: Json, defaults: Json) -> Model:
+    """Call `create` with the options over the defaults, and turn its failures into configuration errors.
+
+    The `timeout` option is Pegboard's limit on silence, so it goes in the model's metadata and not to the class.
+    """
     try:
-        metadata = {**options.get("metadata", {}), NAMED: spec, silence.VARIABLE: options.pop("timeout")}
+        metadata = {**options.get("metadata", {}), SPEC_KEY: spec, silence.TIMEOUT_VARIABLE: options.pop("timeout")}
         with warnings.catch_warnings():
-            # An option that the class does not know is passed on to the provider, which is the one to judge it.
+            # LangChain warns of an option that it does not know and passes it on. The provider can judge it.
             warnings.filterwarnings("ignore", "WARNING! .* is not default parameter")
-            return create(**{**ours, **options, "metadata": metadata})
+            return create(**{**defaults, **options, "metadata": metadata})
     except ImportError as error:
         package = re.search(r"langchain[-_][\w-]+", str(error))
         raise _missing(package[0].replace("-", "_") if package else str(error.name), spec) from None
     except Exception as error:
         if "Unsupported provider" in str(error):
             raise UnknownProviderError from None
-        raise unusable(spec, error) from None
+        raise setup_error(spec, error) from None
 
 
-def unusable(spec: str, error: Exception) -> ConfigError:
-    """Why a model could not be made. pydantic's own message runs to many lines, and repeats the key."""
+def setup_error(spec: str, error: Exception) -> ConfigError:
+    """Return a one-line error for a model that could not be made.
+
+    pydantic's own message runs to many lines and repeats the API key.
+    """
     problems: Any = error.errors() if hasattr(error, "errors") else [{"loc": (), "msg": str(error)}]
     why = one_line(": ".join([*map(str, problems[0]["loc"][:1]), problems[0]["msg"].removeprefix("Value error, ")]))
     if "specify a region" in why:

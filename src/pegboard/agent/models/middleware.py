@@ -1,4 +1,4 @@
-"""What a model needs between the board's middleware and itself."""
+"""The middleware that `create_agent` puts between the board's middleware and a particular model."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from pegboard.agent.models.chat_openai import with_lenient_tools
 from pegboard.agent.models.failures import RejectedCallError
 from pegboard.agent.models.handlers import AsyncHandler, Handler
-from pegboard.agent.models.identity import name_given, provider_of, wire_format
+from pegboard.agent.models.identity import provider_of, spec_of, wire_format
 from pegboard.agent.models.supervision import asupervised, needs_supervision, supervised
 from pegboard.tools.tool import Json
 
@@ -24,8 +24,13 @@ if TYPE_CHECKING:
 Middleware = AgentMiddleware[Any, Any, Any]
 
 
-def model_middleware(model: BaseChatModel, board: "Board", users: Sequence[Middleware] = ()) -> list[Middleware]:
-    """Outermost first. Where the user's own middleware has one of the same kind, theirs is used."""
+def model_middleware(
+    model: BaseChatModel, board: "Board", user_middleware: Sequence[Middleware] = ()
+) -> list[Middleware]:
+    """Return the middleware that this model needs, outermost first.
+
+    Prompt caching is left out if `user_middleware` already has it.
+    """
     provider = provider_of(model)
     if provider == "local":
         from pegboard.agent.local.loop import LocalModelLoop
@@ -37,13 +42,13 @@ def model_middleware(model: BaseChatModel, board: "Board", users: Sequence[Middl
         middleware.append(RetryRejectedCalls())
     if needs_supervision(model):
         middleware.append(Supervise())
-    if (cache := _prompt_cache(model)) and not any(isinstance(other, type(cache)) for other in users):
+    if (cache := _prompt_cache(model)) and not any(isinstance(other, type(cache)) for other in user_middleware):
         middleware.append(cache)
     return middleware
 
 
 def _prompt_cache(model: BaseChatModel) -> Middleware | None:
-    """For the providers that cache only when asked."""
+    """Return the prompt-caching middleware for a provider that caches only when asked, or None."""
     if wire_format(model) == "anthropic":
         from langchain_anthropic.middleware.prompt_caching import AnthropicPromptCachingMiddleware
 
@@ -56,30 +61,38 @@ def _prompt_cache(model: BaseChatModel) -> Middleware | None:
 
 
 class Supervise(Middleware):
-    """Makes LangChain's provider classes behave as Pegboard's own do."""
+    """Makes LangChain's model classes behave as Pegboard's own do.
+
+    It adapts the tools to the class, sends the request through `supervised`, and returns a text-only answer as a
+    string.
+    """
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
-        def ask() -> ModelResponse[Any]:
-            with _unless_arguments_are_no_object():
-                return handler(sent)
-            return handler(_streamed(sent))
+        def send() -> ModelResponse[Any]:
+            with _suppress_invalid_arguments():
+                return handler(adapted)
+            return handler(_streamed(adapted))
 
-        sent = _adapted(request)
-        return _with_plain_text(supervised(request.model, ask), request)
+        adapted = _adapted(request)
+        return _with_plain_text(supervised(request.model, send), request)
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: AsyncHandler) -> ModelResponse[Any]:
-        async def ask() -> ModelResponse[Any]:
-            with _unless_arguments_are_no_object():
-                return await handler(sent)
-            return await handler(_streamed(sent))
+        async def send() -> ModelResponse[Any]:
+            with _suppress_invalid_arguments():
+                return await handler(adapted)
+            return await handler(_streamed(adapted))
 
-        sent = _adapted(request)
-        return _with_plain_text(await asupervised(request.model, ask), request)
+        adapted = _adapted(request)
+        return _with_plain_text(await asupervised(request.model, send), request)
 
 
 @contextmanager
-def _unless_arguments_are_no_object() -> Iterator[None]:
-    """LangChain loses a whole reply whose call has arguments encoded twice. From a stream, it keeps their text."""
+def _suppress_invalid_arguments() -> Iterator[None]:
+    """Suppress the error that LangChain raises for a tool call whose arguments are not an object.
+
+    That error loses the whole reply, as when the arguments are encoded twice. The caller then repeats the request as a
+    stream, from which LangChain keeps the arguments' text.
+    """
     try:
         yield
     except ValidationError as error:
@@ -98,7 +111,7 @@ def _adapted(request: ModelRequest[Any]) -> ModelRequest[Any]:
 
 
 def _for_gemini(tool: BaseTool | Json) -> BaseTool | Json:
-    """Without the keys of its schema that LangChain would drop, with a warning for each tool on every step."""
+    """Remove the schema keys that LangChain would drop for Gemini, since it warns of each tool on every step."""
     if not (isinstance(tool, dict) and (schema := tool.get("function", {}).get("parameters"))):
         return tool
     kept = {key: value for key, value in schema.items() if key not in ("additionalProperties", "$schema")}
@@ -106,7 +119,10 @@ def _for_gemini(tool: BaseTool | Json) -> BaseTool | Json:
 
 
 def _with_plain_text(response: ModelResponse[Any], request: ModelRequest[Any]) -> ModelResponse[Any]:
-    """For a model given by name, an answer of text alone is a string, whether or not it was streamed."""
+    """Give a text-only answer a string as its content, whether or not it was streamed.
+
+    The replies of a model that the user made are left as they are.
+    """
 
     def plain(message: BaseMessage) -> BaseMessage:
         if not isinstance(message, AIMessage) or message.tool_calls or isinstance(message.content, str):
@@ -115,7 +131,7 @@ def _with_plain_text(response: ModelResponse[Any], request: ModelRequest[Any]) -
             return message
         return message.model_copy(update={"content": str(message.text)})
 
-    return replace(response, result=list(map(plain, response.result))) if name_given(request.model) else response
+    return replace(response, result=list(map(plain, response.result))) if spec_of(request.model) else response
 
 
 class RetryRejectedCalls(Middleware):

@@ -1,25 +1,30 @@
-"""Ollama's own API. Its OpenAI-compatible one cannot set the window, and its Python client drops parts of a schema."""
+"""A chat model for Ollama's native API.
+
+Ollama's OpenAI-compatible API cannot set the context window, and its Python client drops parts of a tool's schema.
+"""
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from pegboard.agent.models.http_model import HttpModel
-from pegboard.agent.models.reply_parser import Reply
+from pegboard.agent.models.reply_parser import ReplyParser
 from pegboard.errors import ModelError
 from pegboard.tools.tool import Json
 
-_OF_THE_REQUEST = ("tools", "format", "think", "keep_alive", "truncate", "shift", "logprobs", "top_logprobs")
-"""Every other setting is one of the model's `options`."""
+_TOP_LEVEL_SETTINGS = ("tools", "format", "think", "keep_alive", "truncate", "shift", "logprobs", "top_logprobs")
+"""The settings that go at the top level of a request. All others go in its `options` object."""
 
 
-class OllamaReply(Reply):
+class OllamaParser(ReplyParser):
+    """Parses one reply from Ollama's `/api/chat`."""
+
     def _read(self, event: Json) -> tuple[str, str]:
         message = event.get("message") or {}
-        for made in message.get("tool_calls") or ():
-            self._start_call(made.get("id"), made["function"].get("name") or "").add(made["function"].get("arguments"))
+        for call in message.get("tool_calls") or ():
+            self._start_call(call.get("id"), call["function"].get("name") or "").add(call["function"].get("arguments"))
         if event.get("done"):
             self._finished = True
             self._metadata = {"done_reason": event.get("done_reason"), "model_name": event.get("model")}
-            self._count(event.get("prompt_eval_count"), event.get("eval_count"), {})
+            self._set_usage(event.get("prompt_eval_count"), event.get("eval_count"), {})
         return message.get("content") or "", message.get("thinking") or ""
 
     def _replay(self) -> Json:
@@ -28,22 +33,25 @@ class OllamaReply(Reply):
 
 
 class Ollama(HttpModel):
+    """A model served by Ollama, with a context window of `num_ctx` tokens."""
+
     wire_format = "ollama"
     path = "/api/chat"
-    reply_class = OllamaReply
+    parser_class = OllamaParser
 
     num_ctx: int
 
     def _body(self, messages: list[BaseMessage], options: Json, *, stream: bool) -> Json:
-        form = options.pop("response_format", None) or {}
+        response_format = options.pop("response_format", None) or {}
         effort = options.pop("reasoning_effort", options.pop("reasoning", None))
-        options.pop("tool_choice", None)  # Ollama has none.
+        # Ollama does not support `tool_choice`.
+        options.pop("tool_choice", None)
         body = {
             "model": self.model_name,
             "messages": self._messages(messages),
             "think": False if effort == "none" else effort,
-            "format": form.get("json_schema", {}).get("schema", "json") if form else None,
-            **{key: options.pop(key) for key in _OF_THE_REQUEST if key in options},
+            "format": response_format.get("json_schema", {}).get("schema", "json") if response_format else None,
+            **{key: options.pop(key) for key in _TOP_LEVEL_SETTINGS if key in options},
             "stream": stream,
         }
         nested = options.pop("options", None) or {}

@@ -1,4 +1,4 @@
-"""From `provider:name` to a chat model. Only the provider that is named gets imported."""
+"""Making a chat model from `provider:name`. Only the named provider's packages are imported."""
 
 import math
 import os
@@ -21,7 +21,7 @@ from pegboard.config import dotenv, settings
 from pegboard.errors import ConfigError
 from pegboard.tools.tool import Json
 
-# Ollama's own default, 4,096, cuts a prompt with a few dozen tools, and says nothing.
+# Ollama's own default of 4,096 tokens silently truncates a prompt that has a few dozen tools.
 _OLLAMA_WINDOW = 32_768
 _OTHER_NAMES = {"azure": "azure_openai", "gemini": "google_genai", "google": "google_genai", "aws": "bedrock_converse"}
 
@@ -33,9 +33,9 @@ def load_model(
     max_tokens: int | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> BaseChatModel:
-    """Make the model for `provider:name`, `local` or `local:PATH.gguf`. A chat model comes back as it is.
+    """Make the model for `provider:name`, `local` or `local:PATH.gguf`. A chat model is returned unchanged.
 
-    A provider hears nothing until the model is first asked. A local model is downloaded and loaded now.
+    Nothing is sent to a provider until the model is first used. A local model is downloaded and loaded now.
     """
     if options is not None and not (isinstance(options, Mapping) and all(isinstance(key, str) for key in options)):
         raise ConfigError("model_options must be a dict of settings, such as {'reasoning_effort': 'low'}.")
@@ -43,37 +43,40 @@ def load_model(
         if options:
             raise ConfigError("model_options are for a model given by name. Give them to your model's class instead.")
         return spec
-    if taken := {"model", "model_name", "model_provider", "messages", "input", "stream"} & {*(options or ())}:
-        raise ConfigError(f"{min(taken)!r} cannot be one of a model's options: Pegboard sets it. Leave it out.")
+    if reserved := {"model", "model_name", "model_provider", "messages", "input", "stream"} & {*(options or ())}:
+        raise ConfigError(f"{min(reserved)!r} cannot be one of a model's options: Pegboard sets it. Leave it out.")
     provider, _, name = (part.strip() for part in spec.partition(":"))
     provider = provider.lower()
     if not (provider and name) and provider != "local":
         raise _no_model(spec, provider, name)
     dotenv.admit_model(spec)
     given = {"temperature": temperature, "max_tokens": max_tokens, **(options or {})}
-    chosen = {key: value for key, value in given.items() if value is not None}
+    model_options = {key: value for key, value in given.items() if value is not None}
     if provider != "local":
-        chosen["timeout"] = _seconds(chosen.get("timeout", silence.limit()))
+        model_options["timeout"] = _seconds(model_options.get("timeout", silence.limit()))
     try:
-        model = _PROVIDERS.get(provider, partial(integrations.load, provider))(name, chosen)
+        model = _PROVIDERS.get(provider, partial(integrations.load, provider))(name, model_options)
     except integrations.UnknownProviderError:
         raise _no_model(spec, provider, name) from None
     except ValidationError as error:
-        raise integrations.unusable(spec, error) from None
-    reasons = chosen.get("reasoning_effort") != "none"
-    if "temperature" in chosen and reasons and (model.profile or {}).get("temperature") is False:
+        raise integrations.setup_error(spec, error) from None
+    may_reason = model_options.get("reasoning_effort") != "none"
+    if "temperature" in model_options and may_reason and (model.profile or {}).get("temperature") is False:
         leave_out_temperature(model, f"{provider}:{name}")
     return model
 
 
-def chosen_window() -> int | None:
-    """The context window that the user has set, for a model whose own is unknown or too large for the machine."""
+def configured_window() -> int | None:
+    """Return the context window that PEGBOARD_CONTEXT_TOKENS sets, or None.
+
+    Users set it for a model whose own window is unknown, or too large for the machine.
+    """
     return settings.whole_number("PEGBOARD_CONTEXT_TOKENS", least=2048)
 
 
 def _no_model(spec: str, provider: str, name: str) -> ConfigError:
-    near = _OTHER_NAMES.get(provider) or closest(provider, [*_PROVIDERS])
-    hint = f"Did you mean {near}:{name or 'NAME'}? " if near else ""
+    suggestion = _OTHER_NAMES.get(provider) or closest(provider, [*_PROVIDERS])
+    hint = f"Did you mean {suggestion}:{name or 'NAME'}? " if suggestion else ""
     return ConfigError(
         f"{spec!r} does not name a model. {hint}Write provider:name, such as openai:gpt-6-luna; "
         f"the providers are {', '.join(_PROVIDERS)}, and those of LangChain's init_chat_model."
@@ -83,12 +86,13 @@ def _no_model(spec: str, provider: str, name: str) -> ConfigError:
 def _seconds(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         raise ConfigError(f"The model's timeout is {value!r}. Give a number of seconds above 0.")
-    return min(value, 1e6)  # A socket takes no more.
+    # A much larger value would overflow a socket's timeout.
+    return min(value, 1e6)
 
 
 def _openai(name: str, options: Json, responses: bool | None = None) -> BaseChatModel:
     url = take_url(options, "OPENAI_BASE_URL", "OPENAI_API_BASE") or "https://api.openai.com/v1"
-    # A server of one's own often wants no key, but the SDK always does.
+    # A self-hosted server often needs no key, but the SDK always requires one.
     key = take_key(options, "openai", "OPENAI_API_KEY", default=None if is_openai_host(url) else "none")
     responses = options.pop("use_responses_api", is_openai_host(url) if responses is None else responses)
     return _compatible("openai", name, url, key, {"profile": _openai_profile(name)} | options, responses=responses)
@@ -101,18 +105,18 @@ def _azure(name: str, options: Json) -> BaseChatModel:
         raise ConfigError("AZURE_OPENAI_ENDPOINT is not set. Export it, as https://RESOURCE.openai.azure.com.")
     key = take_key(options, "azure_openai", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN")
     version = options.pop("api_version", None) or os.environ.get("OPENAI_API_VERSION", "").strip()
-    # The portal shows a deployment's whole address, and people paste that.
+    # Azure's portal shows a deployment's full URL, and people paste that, so cut it back to the resource.
     parts = urlsplit(url)
     root = parts._replace(path=f"{parts.path}/".partition("/openai/")[0].rstrip("/"), query="").geturl()
-    # Every resource has the API without versions. A gateway in front of one may pass only the dated API.
+    # Every Azure resource has the unversioned v1 API, but a gateway in front of one may pass only the dated API.
     responses = options.pop("use_responses_api", is_openai_host(url) or not version)
     deployment = options.pop("azure_deployment", name)
     dated = f"{root}/openai/deployments/{deployment}?api-version={version}"
-    ours: Json = {"profile": _openai_profile(name)}
+    defaults: Json = {"profile": _openai_profile(name)}
     if key != os.environ.get("AZURE_OPENAI_AD_TOKEN", "").strip():
-        ours["key_header"] = "api-key"
+        defaults["key_header"] = "api-key"
     url = dated if version and not responses else f"{root}/openai/v1"
-    return _compatible("azure_openai", deployment, url, key, ours | options, responses=responses)
+    return _compatible("azure_openai", deployment, url, key, defaults | options, responses=responses)
 
 
 def _groq(name: str, options: Json) -> BaseChatModel:
@@ -135,17 +139,18 @@ def _compatible(
     from pegboard.agent.models.chat_completions import ChatCompletions
     from pegboard.agent.models.responses import Responses
 
-    if "provider" in options:  # OpenRouter's routing, which has the name of one of our fields.
+    # OpenRouter's routing option has the same name as the model's `provider` field.
+    if "provider" in options:
         options["extra_body"] = {"provider": options.pop("provider"), **options.get("extra_body", {})}
-    kind = Responses if responses else ChatCompletions
-    return kind(provider=provider, model_name=name, base_url=url, api_key=SecretStr(key), **options)
+    model_class = Responses if responses else ChatCompletions
+    return model_class(provider=provider, model_name=name, base_url=url, api_key=SecretStr(key), **options)
 
 
 def _ollama(name: str, options: Json) -> BaseChatModel:
     from pegboard.agent.models.ollama import Ollama
 
     url, key = take_ollama_url(options), take_key(options, "ollama", "OLLAMA_API_KEY", default="")
-    options = {"num_ctx": chosen_window() or _OLLAMA_WINDOW} | options
+    options = {"num_ctx": configured_window() or _OLLAMA_WINDOW} | options
     options |= {"provider": "ollama", "model_name": name, "base_url": url, "api_key": SecretStr(key)}
     return Ollama(**options)
 
@@ -153,7 +158,7 @@ def _ollama(name: str, options: Json) -> BaseChatModel:
 def _local(path: str, options: Json) -> BaseChatModel:
     from pegboard.agent.local.model import load
 
-    return load(path, chosen_window(), **options)
+    return load(path, configured_window(), **options)
 
 
 _PROVIDERS: dict[str, Callable[[str, Json], BaseChatModel]] = {
@@ -175,7 +180,7 @@ _PROVIDERS: dict[str, Callable[[str, Json], BaseChatModel]] = {
 
 
 def _openai_profile(name: str) -> ModelProfile | None:
-    # LangChain's table of OpenAI's models, read without importing the package around it, which is slow.
+    # Read LangChain's table of OpenAI models from its file, because importing `langchain_openai` is slow.
     package = find_spec("langchain_openai")
     path = Path(package.origin).parent / "data" / "_profiles.py" if package and package.origin else None
     spec = spec_from_file_location("profiles", path) if path and path.exists() else None

@@ -1,4 +1,4 @@
-"""From the bytes of a provider's answer to a LangChain message. Each wire format reads its own events."""
+"""The base class that parses a provider's response into a LangChain message. Each wire format has a subclass."""
 
 import json
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ from langchain_core.messages.ai import InputTokenDetails, UsageMetadata
 from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call_chunk
 
 from pegboard.agent.models import silence
-from pegboard.agent.models.failures import Refusal
+from pegboard.agent.models.error_reports import InBandError
 from pegboard.tools.coercion import decoded_arguments
 from pegboard.tools.names import new_call_id
 from pegboard.tools.tool import Json
@@ -23,29 +23,38 @@ _parse = json.JSONDecoder(strict=False).decode
 
 
 @dataclass
-class Call:
+class PartialCall:
+    """A tool call that is being assembled from the parts of a stream."""
+
     id: str
     name: str = ""
     pieces: list[str] = field(default_factory=list)
-    """The text of its arguments, as it came."""
+    """The pieces of the arguments' text, in the order in which they arrived."""
 
     def add(self, arguments: object) -> None:
+        """Append a piece of the arguments. Some servers send an object in place of its JSON text."""
         if arguments not in (None, ""):
             self.pieces.append(arguments if isinstance(arguments, str) else as_json(arguments))
 
     def arguments(self) -> Json | None:
-        """None unless they are one whole JSON object. Half of one is never completed."""
-        for text in self._readings():
+        """Return the arguments, or None unless they make one complete object. Truncated JSON is never completed."""
+        for text in self._candidate_texts():
             with suppress(ValueError, RecursionError):
                 value = _parse(text.strip() or "{}")
                 if isinstance(value, str):  # Encoded twice.
                     value = _parse(value.strip() or "{}")
                 if isinstance(value, dict | None):
                     return value or {}
-        meant = decoded_arguments("".join(self.pieces))  # Such as a Python literal.
-        return meant if isinstance(meant, dict) else None
+        # The model may have written something close to JSON, such as a Python literal.
+        repaired = decoded_arguments("".join(self.pieces))
+        return repaired if isinstance(repaired, dict) else None
 
-    def _readings(self) -> Iterator[str]:
+    def _candidate_texts(self) -> Iterator[str]:
+        """Yield the texts that the pieces may stand for, likeliest first.
+
+        Most servers send pieces to be joined. Some add `{}` as a placeholder, send all the text so far in each piece,
+        or repeat the whole text at the end.
+        """
         pieces = self.pieces
         yield "".join(pieces)
         if len(pieces) < 2:
@@ -53,57 +62,67 @@ class Call:
         if pieces[0].strip() == "{}":  # A placeholder came first.
             yield "".join(pieces := pieces[1:])
         before, last = "".join(pieces[:-1]), pieces[-1]
-        each_is_all_so_far = all(later.startswith(earlier) for earlier, later in pairwise(pieces))
-        if last.strip() == "{}":  # Or last.
+        is_cumulative = all(later.startswith(earlier) for earlier, later in pairwise(pieces))
+        if last.strip() == "{}":  # A placeholder came last.
             yield before
-        elif each_is_all_so_far or "".join(before.split()) == "".join(last.split()):
+        elif is_cumulative or "".join(before.split()) == "".join(last.split()):
             yield last
 
 
-class Reply(ABC):
-    """Collects one answer, whether it comes whole, as server-sent events, or as lines of JSON."""
+class ReplyParser(ABC):
+    """Parses one reply, whether it comes as one JSON body, as server-sent events, or as lines of JSON.
+
+    Pass the body to `feed` as it arrives and call `finish` at its end. Then `whole` or `last_chunk` gives the message.
+    """
 
     def __init__(self, origin: str) -> None:
         self._origin = origin
-        self._calls: list[Call] = []
+        self._calls: list[PartialCall] = []
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._metadata: Json = {}
         self._usage: UsageMetadata | None = None
         self._finished = False
         self._started = False
-        self._line, self._unread = bytearray(), bytearray()
+        self._line, self._unparsed = bytearray(), bytearray()
 
     @abstractmethod
     def _read(self, event: Json) -> tuple[str, str]:
-        """Take in an event or a whole answer, and give the text and the reasoning that it adds."""
+        """Handle one event or a complete reply, and return the text and the reasoning that it adds."""
 
     @abstractmethod
     def _replay(self) -> Json:
-        """What must go back to this model with the message."""
+        """Return the reasoning and signatures that this model needs to be sent again with the message."""
 
     def feed(self, data: bytes) -> list[tuple[str, str]]:
-        """The new pieces of text and reasoning. Calls are held until they are whole."""
+        """Parse more of the body, and return the new `(text, reasoning)` pairs.
+
+        Tool calls are held back until the end.
+        """
         silence.stop_if_abandoned()
         self._line += data
         if b"\n" not in data:
             return []
         *lines, self._line = self._line.split(b"\n")
-        return [words for line in lines if any(words := self._take_line(line))]
+        return [delta for line in lines if any(delta := self._take_line(line))]
 
     def finish(self) -> tuple[str, str]:
-        """The last words, once the body has ended. Raises unless the answer is whole."""
-        words = self._take_line(self._line)
+        """Parse the rest of the body, and return the last `(text, reasoning)` pair.
+
+        Raise if the reply is incomplete.
+        """
+        delta = self._take_line(self._line)
         if not self._started:
             with suppress(ValueError):
-                words = self._take(_parse(self._unread.decode("utf-8-sig", "replace").strip()))
-        if not self._started and self._unread:
-            raise Refusal({"message": "the reply is not a model's answer", "code": 404})
+                delta = self._take(_parse(self._unparsed.decode("utf-8-sig", "replace").strip()))
+        if not self._started and self._unparsed:
+            raise InBandError({"message": "the reply is not a model's answer", "code": 404})
         if not self._finished:
             raise IncompleteStreamError("The answer ended with no finish reason.")
-        return words
+        return delta
 
     def whole(self) -> AIMessage:
+        """Return the complete reply as one message."""
         valid, invalid = [], []
         for call in self._calls:
             if (arguments := call.arguments()) is not None:
@@ -111,27 +130,31 @@ class Reply(ABC):
             else:
                 problem = "The arguments are not one JSON object."
                 invalid.append(invalid_tool_call(name=call.name, args="".join(call.pieces), id=call.id, error=problem))
-        fields = self._fields("".join(self._reasoning))
+        fields = self._message_fields("".join(self._reasoning))
         return AIMessage("".join(self._text), tool_calls=valid, invalid_tool_calls=invalid, **fields)
 
-    def last_piece(self) -> AIMessageChunk:
+    def last_chunk(self) -> AIMessageChunk:
+        """Return the chunk that ends a stream, which holds the tool calls, the usage and the metadata."""
         chunks = []
         for index, call in enumerate(self._calls):
-            # LangChain completes the JSON of a streamed call, so one that was cut off would run with half its text.
+            # LangChain completes the JSON of a streamed call, so a truncated call would run with half of its arguments.
+            # The prefix makes the text impossible to parse.
             arguments = call.arguments()
             text = f"broken JSON: {''.join(call.pieces)}" if arguments is None else as_json(arguments)
             chunks.append(tool_call_chunk(name=call.name, args=text, id=call.id, index=index))
-        return AIMessageChunk(content="", tool_call_chunks=chunks, chunk_position="last", **self._fields(""))
+        return AIMessageChunk(content="", tool_call_chunks=chunks, chunk_position="last", **self._message_fields(""))
 
     def _take_line(self, line: bytearray) -> tuple[str, str]:
         data = line.removeprefix(b"\xef\xbb\xbf").removeprefix(b"data:").strip()
         if data == b"[DONE]":
             self._started = self._finished = True
-        elif line.startswith(b"error:"):  # llama.cpp's.
-            raise Refusal(line[6:].decode(errors="replace"))
+        # llama.cpp reports an error in this non-standard field.
+        elif line.startswith(b"error:"):
+            raise InBandError(line[6:].decode(errors="replace"))
         elif data and not line.startswith((b":", b"event:", b"id:", b"retry:")):
-            # While lines are waiting, this one may be the inside of an object that is spread over many.
-            if self._started or not self._unread or line.startswith(b"data:"):
+            # A line of a pretty-printed body can be valid JSON by itself, and must not be taken for an event.
+            inside_a_body = bool(self._unparsed) and not self._started and not line.startswith(b"data:")
+            if not inside_a_body:
                 try:
                     event = _parse(data.decode(errors="replace"))
                 except ValueError:
@@ -140,39 +163,41 @@ class Reply(ABC):
                 else:
                     if isinstance(event, dict):
                         return self._take(event)
-            self._unread += data
+            self._unparsed += data
         return "", ""
 
     def _take(self, event: object) -> tuple[str, str]:
         if not isinstance(event, dict):
             return "", ""
         if error := event.get("error"):
-            raise Refusal(error)
+            raise InBandError(error)
         self._started = True
-        silence.heard()
+        silence.reset_timer()
         text, reasoning = self._read(event)
         self._text.append(text)
         self._reasoning.append(reasoning)
         return text, reasoning
 
-    def _start_call(self, id: object, name: str = "") -> Call:
-        taken = not id or any(str(id) == call.id for call in self._calls)
-        self._calls.append(call := Call(new_call_id() if taken else str(id), name))
+    def _start_call(self, id: object, name: str = "") -> PartialCall:
+        needs_new_id = not id or any(str(id) == call.id for call in self._calls)
+        self._calls.append(call := PartialCall(new_call_id() if needs_new_id else str(id), name))
         return call
 
-    def _count(self, read: int | None, written: int | None, cache: Json, thought: int | None = None) -> None:
+    def _set_usage(
+        self, input_tokens: int | None, output_tokens: int | None, cache: Json, reasoning_tokens: int | None = None
+    ) -> None:
         details: InputTokenDetails = {"cache_read": cache.get("cached_tokens") or 0}
         if created := cache.get("cache_write_tokens"):
             details["cache_creation"] = created
         self._usage = UsageMetadata(
-            input_tokens=read or 0,
-            output_tokens=written or 0,
-            total_tokens=(read or 0) + (written or 0),
+            input_tokens=input_tokens or 0,
+            output_tokens=output_tokens or 0,
+            total_tokens=(input_tokens or 0) + (output_tokens or 0),
             input_token_details=details,
-            output_token_details={"reasoning": thought or 0},
+            output_token_details={"reasoning": reasoning_tokens or 0},
         )
 
-    def _fields(self, reasoning: str) -> Json:
+    def _message_fields(self, reasoning: str) -> Json:
         extra: Json = {"reasoning_content": reasoning} if reasoning else {}
         if replay := self._replay():
             extra["replay"] = {self._origin: replay}

@@ -3,11 +3,11 @@
 from langchain_core.language_models import BaseChatModel
 
 from pegboard.agent.models.identity import provider_of
-from pegboard.agent.models.providers import chosen_window
+from pegboard.agent.models.providers import configured_window
 
 
 def context_window(model: BaseChatModel) -> int:
-    """The tokens that a request may hold; a common size where the model does not say."""
+    """Return the most tokens that a request to this model may hold, assuming a common size if it does not say."""
     if provider_of(model) == "ollama":
         return getattr(model, "num_ctx", None) or 4096
     profile = getattr(model, "profile", None) or {}
@@ -15,9 +15,9 @@ def context_window(model: BaseChatModel) -> int:
     # For OpenAI's larger models the table gives the whole window, part of which is kept for the reply.
     if provider_of(model) in ("openai", "azure_openai") and window >= 400_000:
         window -= profile.get("max_output_tokens") or 0
-    return chosen_window() or window
+    return configured_window() or window
 
 
 def is_small(model: BaseChatModel) -> bool:
-    """Whether the model gets the small-model loop, which chooses its tools and writes its prompt."""
+    """Return whether the model runs in the small-model loop, which chooses its tools and writes its prompt."""
     return provider_of(model) == "local"

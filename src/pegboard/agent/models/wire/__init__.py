@@ -1,4 +1,7 @@
-"""From any history to one that a model's provider accepts. The stored thread is never changed."""
+"""Rewriting any history into one that a model's provider accepts. The stored thread is never changed.
+
+`target_of` works out a provider's rules, `repair` applies them, and `adjustments_for` learns more from a refusal.
+"""
 
 from pegboard.agent.models.wire.content import is_media, is_system
 from pegboard.agent.models.wire.formats import repair

@@ -1,4 +1,4 @@
-"""Every call with one result straight after it, and with an id and a name that the provider takes."""
+"""Pairing each tool call with exactly one result, and giving it an id and a name that the provider accepts."""
 
 import hashlib
 import json
@@ -22,16 +22,20 @@ _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 class _Turn(NamedTuple):
     message: AnyMessage
     results: dict[int, ToolMessage]
-    """By the position of the call."""
+    """The results of the message's tool calls, by the position of the call."""
 
 
 def paired(messages: list[AnyMessage], target: Target) -> list[AnyMessage]:
-    """Results follow in the order of their calls, by which Gemini and Ollama match them. An orphan is left out."""
-    taken: set[str] = set()
+    """Put exactly one result for each call straight after the message that made it.
+
+    Results follow the order of their calls, because Gemini and Ollama match them by position. A call with no result
+    gets a placeholder, and a result with no call is dropped.
+    """
+    used_ids: set[str] = set()
     result: list[AnyMessage] = []
     for message, results in _turns(messages):
         if isinstance(message, AIMessage) and message.tool_calls:
-            message = _with_valid_calls(message, target, taken)
+            message = _with_valid_calls(message, target, used_ids)
             result += [message, *_results_for(message, results)]
         else:
             result.append(message)
@@ -39,7 +43,7 @@ def paired(messages: list[AnyMessage], target: Target) -> list[AnyMessage]:
 
 
 def one_in_a_turn(messages: list[AnyMessage]) -> list[AnyMessage]:
-    """Paired calls that were made together, as if each had waited for the result of the one before."""
+    """Split a message with several calls into one message for each, followed by its result. Run `paired` first."""
     result: list[AnyMessage] = []
     for message, results in _turns(messages):
         if isinstance(message, AIMessage) and len(message.tool_calls) > 1:
@@ -76,30 +80,37 @@ def _results_for(reply: AIMessage, results: dict[int, ToolMessage]) -> Iterator[
         yield result if matches else changed(result, tool_call_id=call["id"], name=call["name"])
 
 
-def _with_valid_calls(reply: AIMessage, target: Target, taken: set[str]) -> AIMessage:
+def _with_valid_calls(reply: AIMessage, target: Target, used_ids: set[str]) -> AIMessage:
     calls: list[ToolCall] = []
     for call in reply.tool_calls:
         id = call["id"] or ""
-        while id in taken or not _is_valid(id, reply, target):
-            id = hashlib.sha256(ascii((id, len(taken))).encode()).hexdigest()[:9]
-        taken.add(id)
+        while id in used_ids or not _is_valid(id, reply, target):
+            id = hashlib.sha256(ascii((id, len(used_ids))).encode()).hexdigest()[:9]
+        used_ids.add(id)
         calls.append({**call, "id": id, "name": _NOT_IN_A_NAME.sub("_", call["name"])[:64] or "unnamed"})
     if calls == reply.tool_calls and isinstance(reply.content, str):
         return reply
     by_old_id = {old["id"]: new for old, new in reversed(list(zip(reply.tool_calls, calls, strict=True)))}
     reply = with_new_ids(changed(reply, tool_calls=calls), {old: new["id"] for old, new in by_old_id.items()})
-    return reply if isinstance(reply.content, str) else changed(reply, content=list(_in_step(reply, by_old_id)))
+    return (
+        reply if isinstance(reply.content, str) else changed(reply, content=list(_content_with_calls(reply, by_old_id)))
+    )
 
 
 def _is_valid(id: str, reply: AIMessage, target: Target) -> bool:
     if target.short_ids:
         return bool(_SHORT_ID.fullmatch(id))
-    # A service takes its own ids back, whatever their form. Some hold a signature, or the name of the tool.
-    return bool(_PORTABLE_ID.fullmatch(id) or (id and (target.format is None or is_own(reply, target))))
+    if _PORTABLE_ID.fullmatch(id):
+        return True
+    # A service accepts its own ids in any form, and some hold a signature or the tool's name, so they must be kept.
+    return bool(id) and (target.format is None or is_own(reply, target))
 
 
-def _in_step(reply: AIMessage, calls: dict[str | None, ToolCall]) -> Iterator[Json]:
-    """The content, with the provider's own copy of each call brought into line. Clients add those that it lacks."""
+def _content_with_calls(reply: AIMessage, calls: dict[str | None, ToolCall]) -> Iterator[Json]:
+    """Yield the reply's content blocks, with those that repeat a tool call updated to match `calls`.
+
+    A call that has no block needs none, because LangChain's clients add it.
+    """
     for block in blocks_of(reply):
         kind = block.get("type")
         if kind not in ("tool_use", "tool_call", "invalid_tool_call", "function_call"):

@@ -1,4 +1,4 @@
-"""Messages of any origin as four plain kinds, none of them empty."""
+"""Normalising messages from any source into non-empty system, user, assistant and tool messages."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -25,48 +25,56 @@ _TEXT_BLOCKS = {"text", "input_text", "output_text"}
 
 
 def blocks_of(message: BaseMessage) -> list[Json]:
+    """Return a message's content as a list of blocks, whether it is stored as a string or a list."""
     parts = [message.content] if isinstance(message.content, str) else message.content
     return [text_block(part) if isinstance(part, str) else part for part in parts if part]
 
 
 def is_media(block: str | Json) -> bool:
-    """Whether it is an image, a file or a recording."""
+    """Return whether a content block is an image, a file or a recording."""
     return isinstance(block, dict) and bool(_MEDIA.fullmatch(block.get("type", "")))
 
 
 def text_block(text: str) -> Json:
+    """Return a content block that holds `text`."""
     return {"type": "text", "text": text}
 
 
 def changed(message: Message, **fields: Any) -> Message:
+    """Return a copy of the message with these fields replaced."""
     return message.model_copy(update=fields)
 
 
 def compact(blocks: list[Json]) -> str | list[Any]:
-    """One string if the blocks are bare text, since some servers take nothing else."""
+    """Join the blocks into one string if they are all bare text, since some servers accept nothing else."""
     if all(block.keys() == {"type", "text"} and block["type"] == "text" for block in blocks):
         return "\n\n".join(block["text"] for block in blocks)
     return blocks
 
 
 def is_system(message: BaseMessage) -> bool:
+    """Return whether the message has the system or the developer role."""
     return isinstance(message, SystemMessage) or getattr(message, "role", None) in ("system", "developer")
 
 
 def plain(messages: Iterable[AnyMessage]) -> list[AnyMessage]:
-    """System, user, assistant and tool messages. Calls and results are no longer hidden in content blocks."""
+    """Convert the messages to system, user, assistant and tool messages, none of them empty.
+
+    Calls and results that were only content blocks become tool calls and tool messages. An empty user or tool message
+    gets a placeholder, and any other empty message is dropped.
+    """
     result: list[AnyMessage] = []
     for given in messages:
-        for message in _by_kind(given):
+        for message in _as_standard_messages(given):
             message = _well_formed(message)
-            if _says_something(message):
+            if _has_content(message):
                 result.append(message)
             elif isinstance(message, HumanMessage | ToolMessage):
                 result.append(changed(message, content="(no output)" if message.type == "tool" else "(empty message)"))
     return result
 
 
-def _by_kind(message: AnyMessage) -> Iterator[AnyMessage]:
+def _as_standard_messages(message: AnyMessage) -> Iterator[AnyMessage]:
     if isinstance(message, AIMessage):
         yield _with_every_call(message)
     elif isinstance(message, ToolMessage | SystemMessage):
@@ -110,11 +118,11 @@ def _well_formed(message: Message) -> Message:
 
 
 def _encodable(text: str) -> str:
-    """Without halves of surrogate pairs, as in the name of an odd file."""
+    """Replace lone surrogates, which a file name that is not valid UTF-8 can contain."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def _says_something(message: BaseMessage) -> bool:
+def _has_content(message: BaseMessage) -> bool:
     if isinstance(message, AIMessage) and message.tool_calls:
         return True
     if isinstance(message.content, str):

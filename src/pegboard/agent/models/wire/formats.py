@@ -1,6 +1,7 @@
-"""One pure function for each wire format.
+"""The repairs that each wire format needs, as one pure function for each.
 
-Each looks only backwards, so a longer history gives the same start and the providers' prompt caches hold.
+How a message is repaired depends only on those before it. A longer history therefore starts in the same way, which
+keeps providers' prompt caches valid.
 """
 
 from collections.abc import Callable, Iterable
@@ -15,12 +16,13 @@ from pegboard.agent.models.wire.target import Target
 
 Messages = list[AnyMessage]
 
-# Claude takes 8,000 pixels until a request has more than 20 images. One size for all spares a change in mid-thread.
+# Claude accepts 8,000 pixels a side, but only 2,000 once a request has more than 20 images. Always using the lower
+# limit keeps earlier images from changing in the middle of a thread.
 _CLAUDE_IMAGES = ImageLimits(number=100, side=2000, each=5 * MEGABYTE, together=24 * MEGABYTE)
 
 
 def repair(history: Iterable[AnyMessage], target: Target, tools: reasoning.Tools = ()) -> Messages:
-    """The messages to send beside `tools`. If there is a system message, it is the first."""
+    """Return the history in a form that `target` accepts alongside `tools`. Any system message comes first."""
     messages = roles.one_system_message(content.plain(without_refused(history, target)))
     if target.format is None:
         return calls.paired(messages, target)
@@ -43,7 +45,8 @@ def _responses(messages: Messages, target: Target) -> Messages:
     messages = images.within_limits(
         messages, target, ImageLimits(number=500, each=20 * MEGABYTE, together=45 * MEGABYTE)
     )
-    return messages or roles.alternating(messages, strict=False)  # Any order will do, but not an empty input.
+    # The Responses API accepts roles in any order, but not an empty input.
+    return messages or roles.alternating(messages, strict=False)
 
 
 def _anthropic(messages: Messages, target: Target) -> Messages:
@@ -58,7 +61,7 @@ def _gemini(messages: Messages, target: Target) -> Messages:
 
 def _bedrock(messages: Messages, target: Target) -> Messages:
     messages = images.within_limits(messages, target, ImageLimits(number=20))
-    # Its other models refuse a turn that holds anything beside results.
+    # Bedrock's models other than Claude refuse a turn that holds anything but tool results.
     messages = images.out_of_results(messages, errors_only=target.is_claude)
     return roles.alternating(messages, strict=not target.is_claude)
 

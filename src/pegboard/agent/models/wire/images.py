@@ -1,4 +1,4 @@
-"""Images within a provider's limits on size, number and place."""
+"""Keeping images within a provider's limits on their size, their number and the messages that may hold them."""
 
 import base64
 import hashlib
@@ -19,7 +19,7 @@ MEGABYTE = 1_000_000
 _ACCEPTED = ("PNG", "JPEG", "WEBP")
 _MOST_PIXELS = 80_000_000
 
-_UNSEEN = "[An image is left out: this model takes none.]"
+_NOT_SUPPORTED = "[An image is left out: this model takes none.]"
 _TOO_MANY = "[An image is left out, to keep within the provider's limit. The newest ones are shown.]"
 _UNREADABLE = "[An image is left out: it is damaged, far too large, or of an unknown format.]"
 _ONLY_IMAGES = "The result has no text. Its images follow."
@@ -27,7 +27,11 @@ _MOVED = "Not written by the user. The result of {name} holds these images:"
 
 
 class ImageLimits(NamedTuple):
-    """Sizes are of the base64 text."""
+    """A provider's limits on the images in one request.
+
+    `number` is how many there may be, and `side` the longest side in pixels. `each` and `together` are the bytes of
+    base64 text for one image and for all of them.
+    """
 
     number: int
     side: int = 8000
@@ -41,46 +45,55 @@ class _Encoded(NamedTuple):
 
 
 def is_image(block: Json) -> bool:
+    """Return whether a content block is an image, in any provider's form."""
     return block.get("type") in ("image", "image_url", "input_image")
 
 
 def has_images(messages: Iterable[BaseMessage]) -> bool:
+    """Return whether any of the messages holds an image."""
     return any(is_image(block) for each in messages if isinstance(each.content, list) for block in blocks_of(each))
 
 
 def within_limits(messages: list[AnyMessage], target: Target, limits: ImageLimits) -> list[AnyMessage]:
     """Shrink the images that are too large, and leave out the oldest once there are too many."""
-    most = limits.number if target.most_images is None else target.most_images
+    max_images = limits.number if target.most_images is None else target.most_images
     question = next((each for each in reversed(messages) if isinstance(each, HumanMessage)), None)
     contents: dict[int, list[Json]] = {}
-    shown: deque[tuple[int, int, int]] = deque()  # Each image's message, its place there, and its size.
+    # For each image that is kept: the index of its message, its position in that message, and its size.
+    shown: deque[tuple[int, int, int]] = deque()
     total = 0
     for index, message in enumerate(messages):
         if not isinstance(message, HumanMessage | ToolMessage) or not has_images([message]):
             continue
-        if most == 0 and message is question:
-            continue  # The provider's refusal serves the user better than an answer that ignores their image.
+        if max_images == 0 and message is question:
+            # Keep the newest question's image. A refusal serves the user better than an answer that ignores it.
+            continue
         blocks = contents[index] = blocks_of(message)
-        unseen = most == 0 or (isinstance(message, ToolMessage) and not target.takes_images)
-        for place, block in enumerate(blocks):
+        is_hidden = max_images == 0 or (isinstance(message, ToolMessage) and not target.takes_images)
+        for position, block in enumerate(blocks):
             if is_image(block):
-                blocks[place], size = (text_block(_UNSEEN), 0) if unseen else _fitted(block, limits)
-                if is_image(blocks[place]):
-                    shown.append((index, place, size))
+                blocks[position], size = (text_block(_NOT_SUPPORTED), 0) if is_hidden else _fitted(block, limits)
+                if is_image(blocks[position]):
+                    shown.append((index, position, size))
                     total += size
-        if len(shown) > most or total > limits.together:
-            # Half of the older ones go at once, so that the provider's cache is lost seldom and not on every step.
+        if len(shown) > max_images or total > limits.together:
+            # Dropping an image invalidates the provider's prompt cache. To make that rare, drop older images until
+            # half of the allowance is free. The current message's own images only have to fit.
             while shown:
-                share = 1 if shown[0][0] == index else 2
-                if len(shown) * share <= most and total * share <= limits.together:
+                oldest_is_current = shown[0][0] == index
+                headroom = 1 if oldest_is_current else 2
+                if len(shown) * headroom <= max_images and total * headroom <= limits.together:
                     break
-                older, place, size = shown.popleft()
-                contents[older][place], total = text_block(_TOO_MANY), total - size
+                older, position, size = shown.popleft()
+                contents[older][position], total = text_block(_TOO_MANY), total - size
     return [changed(each, content=compact(contents[i])) if i in contents else each for i, each in enumerate(messages)]
 
 
 def out_of_results(messages: list[AnyMessage], *, errors_only: bool = False) -> list[AnyMessage]:
-    """Move the images of a turn's results to a user's message after them."""
+    """Move the images in a turn's tool results to a user message after them.
+
+    Many providers accept no images in a tool result. With `errors_only`, only those in error results are moved.
+    """
     result: list[AnyMessage] = []
     moved: list[str | Json] = []
     for message in messages:
@@ -102,7 +115,7 @@ def out_of_results(messages: list[AnyMessage], *, errors_only: bool = False) -> 
 
 
 def _fitted(block: Json, limits: ImageLimits) -> tuple[Json, int]:
-    """The block in a form that every client reads, and its size."""
+    """Return the image block within the limits and in a form that every client reads, and the size of its data."""
     if block["type"] == "input_image" and block.get("image_url"):
         block = {"type": "image_url", "image_url": {"url": block["image_url"]}}
     elif isinstance(block.get("image_url"), str):
@@ -111,7 +124,7 @@ def _fitted(block: Json, limits: ImageLimits) -> tuple[Json, int]:
     if standard.get("url", "").startswith("data:"):
         standard["base64"] = standard["url"].partition(",")[2]
     if not (data := standard.get("base64")):
-        # The provider fetches it.
+        # The image is a URL or a file id, which the provider fetches itself.
         return standard if "source" in block and "url" in standard else block, 0
     if not (image := _shrunk(data, limits.side, limits.each)):
         return text_block(_UNREADABLE), 0
@@ -129,7 +142,10 @@ def _fitted(block: Json, limits: ImageLimits) -> tuple[Json, int]:
     lock=threading.Lock(),
 )
 def _shrunk(data: str, side: int, size: int) -> _Encoded | None:
-    """The image's true type, with new data only if it had to change. None if it cannot be read."""
+    """Return the image's real MIME type, with new data if it had to be re-encoded and empty data if not.
+
+    Return None if the image cannot be read.
+    """
     from PIL import Image, ImageOps
 
     try:

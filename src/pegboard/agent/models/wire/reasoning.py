@@ -28,33 +28,39 @@ _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_sig
 
 
 def stamp_origin(reply: AIMessage, target: Target, tools: Tools, sent: Iterable[AnyMessage]) -> AIMessage:
-    """The reply as it is to be stored. `sent` is the request that it answers, with the system message."""
+    """Return the reply to store, with a stamp in its metadata that names the model that wrote it.
+
+    `sent` is the request that the reply answers, including the system message.
+    """
     if target.format is None or not (reply.tool_calls or _has_native_parts(reply)):
         return reply
-    mark = {"model": target.origin}
+    stamp = {"model": target.origin}
     if target.is_claude and (thinking := _thinking(reply, target)):
-        prefix = _Prefix(tools)
+        prefix = _PrefixDigest(tools)
         for message in sent:
             prefix.add(message, target)
-        mark["prefix"] = prefix.digest_with(thinking)
-    return changed(reply, response_metadata={**reply.response_metadata, _STAMP: mark})
+        stamp["prefix"] = prefix.digest_with(thinking)
+    return changed(reply, response_metadata={**reply.response_metadata, _STAMP: stamp})
 
 
 def is_own(reply: AIMessage, target: Target) -> bool:
+    """Return whether the reply is stamped as written by the target's model."""
     return bool(reply.response_metadata.get(_STAMP, {}).get("model") == target.origin)
 
 
 def portable(messages: list[AnyMessage], target: Target) -> list[AnyMessage]:
-    """Another model's replies as words and calls alone. So too those whose reasoning the provider has refused."""
-    refused = next((index for index, each in enumerate(messages) if each.id and each.id == target.reasoning_after), -1)
+    """Reduce to plain text and tool calls each reply that another model wrote, or whose reasoning was refused."""
+    last_refused = next(
+        (index for index, each in enumerate(messages) if each.id and each.id == target.reasoning_after), -1
+    )
     result: list[AnyMessage] = []
     for index, message in enumerate(messages):
         if isinstance(message, AIMessage) and _has_native_parts(message):
-            if index <= refused or target.refuses_reasoning:
-                message = _words_and_calls(message, {})
+            if index <= last_refused or target.refuses_reasoning:
+                message = _text_and_calls(message, {})
             elif not is_own(message, target):
                 replay = message.additional_kwargs.get(_REPLAY, {})
-                message = _words_and_calls(message, {_REPLAY: replay} if target.origin in replay else {})
+                message = _text_and_calls(message, {_REPLAY: replay} if target.origin in replay else {})
             if not (message.content or message.tool_calls):
                 continue
         result.append(message)
@@ -62,10 +68,10 @@ def portable(messages: list[AnyMessage], target: Target) -> list[AnyMessage]:
 
 
 def without_stale_thinking(messages: list[AnyMessage], target: Target, tools: Tools) -> list[AnyMessage]:
-    """Leave out Claude's thinking wherever the request before it is no longer the one that it answered."""
+    """Leave out Claude's thinking wherever the tools or messages before it have changed since it was written."""
     if not (target.is_claude and any(_thinking(message, target) for message in messages)):
         return messages
-    prefix, result = _Prefix(tools), []
+    prefix, result = _PrefixDigest(tools), []
     for message in messages:
         thinking = _thinking(message, target)
         if thinking and message.response_metadata.get(_STAMP, {}).get("prefix") != prefix.digest_with(thinking):
@@ -78,14 +84,14 @@ def without_stale_thinking(messages: list[AnyMessage], target: Target, tools: To
 
 
 def with_required_fields(messages: list[AnyMessage], target: Target) -> list[AnyMessage]:
-    """Placeholders on the turns that lack the reasoning or the signature which this service demands of each."""
+    """Add placeholders to the replies that lack the reasoning or the signature that this service requires on each."""
     if not (target.needs_reasoning or target.needs_signatures):
         return messages
     return [_with_placeholders(each, target) if isinstance(each, AIMessage) else each for each in messages]
 
 
 def with_new_ids(reply: AIMessage, ids: Mapping[Any, Any]) -> AIMessage:
-    """Signatures are kept by their call's id, and must follow it."""
+    """Re-key a reply's signatures after its calls' ids have changed. `ids` maps each old id to the new one."""
 
     def renamed(by_id: Json) -> Json:
         return {ids.get(id, id): value for id, value in by_id.items()}
@@ -100,10 +106,11 @@ def with_new_ids(reply: AIMessage, ids: Mapping[Any, Any]) -> AIMessage:
 
 
 def _has_native_parts(reply: AIMessage) -> bool:
+    """Return whether the reply may hold something that only its own provider understands."""
     return bool(reply.additional_kwargs) or not isinstance(reply.content, str)
 
 
-def _words_and_calls(reply: AIMessage, extras: Json) -> AIMessage:
+def _text_and_calls(reply: AIMessage, extras: Json) -> AIMessage:
     return changed(reply, content=str(reply.text), additional_kwargs=extras, response_metadata={})
 
 
@@ -116,7 +123,7 @@ def _with_placeholders(reply: AIMessage, target: Target) -> AIMessage:
     replay = _replay(reply, target)
     fields, calls = replay.get("message", {}), replay.get("calls", {})
     if target.needs_reasoning and not (fields.get("reasoning_content") or fields.get("reasoning")):
-        # LangChain's own classes keep it in this other place. Kimi refuses an empty one.
+        # LangChain's classes keep reasoning in `additional_kwargs`. Kimi refuses an empty value, hence the space.
         fields = {**fields, "reasoning_content": reply.additional_kwargs.get("reasoning_content") or " "}
     if target.needs_signatures and reply.tool_calls and not calls:
         calls = {reply.tool_calls[0]["id"]: _UNSIGNED}
@@ -128,12 +135,12 @@ def _thinking(message: AnyMessage, target: Target) -> list[Json]:
     if not isinstance(message, AIMessage):
         return []
     blocks = [] if isinstance(message.content, str) else blocks_of(message)
-    through_a_router = _replay(message, target).get("message", {}).get("reasoning_details", [])
-    return [*(block for block in blocks if block.get("type") in REASONING_BLOCKS), *through_a_router]
+    from_openrouter = _replay(message, target).get("message", {}).get("reasoning_details", [])
+    return [*(block for block in blocks if block.get("type") in REASONING_BLOCKS), *from_openrouter]
 
 
-class _Prefix:
-    """A running digest of a request."""
+class _PrefixDigest:
+    """A running digest of a request's tools and of its messages so far."""
 
     def __init__(self, tools: Tools) -> None:
         shown = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]

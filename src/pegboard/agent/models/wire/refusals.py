@@ -1,4 +1,4 @@
-"""Reading a provider's refusal for the rule that the request broke."""
+"""Working out from a provider's refusal which rule the request broke, and what to change."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -40,33 +40,37 @@ _WITHHELD = "[This is left out: the provider refused a request that held it.]"
 
 
 def adjustments_for(refusal: str, history: Sequence[AnyMessage], known: Adjustments) -> Adjustments:
-    """What to do differently, or nothing if the refusal is not about the form of the history."""
-    said = refusal.lower()
-    if "image" in said and (count := _IMAGE_COUNT.search(said)):
+    """Return the adjustments that a refusal's message calls for, given those that are already `known`.
+
+    The result is empty if the refusal is not about the history.
+    """
+    error_text = refusal.lower()
+    if "image" in error_text and (count := _IMAGE_COUNT.search(error_text)):
         return {"most_images": int(next(filter(None, count.groups())))}
-    if _NO_IMAGES.search(said) and known.get("most_images") != 0:
+    if _NO_IMAGES.search(error_text) and known.get("most_images") != 0:
         return {"most_images": 0}
-    if re.search(r"tool call ids? (was|should be|must be).*\b9\b", said):
+    if re.search(r"tool call ids? (was|should be|must be).*\b9\b", error_text):
         return {"short_ids": True}
-    if re.search(r"reasoning_content.*(passed back|is missing)|missing .?reasoning_content", said):
+    if re.search(r"reasoning_content.*(passed back|is missing)|missing .?reasoning_content", error_text):
         return {"needs_reasoning": True}
-    if re.search(r"missing a .?thought_signature", said):
+    if re.search(r"missing a .?thought_signature", error_text):
         return {"needs_signatures": True}
-    if re.search(r"only supports? (a )?single tool.call|only one tool.call", said):
+    if re.search(r"only supports? (a )?single tool.call|only one tool.call", error_text):
         return {"single_calls": True}
-    if _NO_SYSTEM_ROLE.search(said):
+    if _NO_SYSTEM_ROLE.search(error_text):
         return {"no_system_role": True}
-    if _BAD_REASONING.search(said) and history and history[-1].id:
+    if _BAD_REASONING.search(error_text) and history and history[-1].id:
         return {"reasoning_after": history[-1].id}
-    if re.search(r"reasoning(?![_.]effort)", said) and _UNKNOWN_FIELD.search(said):
+    if re.search(r"reasoning(?![_.]effort)", error_text) and _UNKNOWN_FIELD.search(error_text):
         return {"refuses_reasoning": True, "needs_reasoning": False}
-    return _content_to_leave_out(said, history, known)
+    return _content_to_leave_out(error_text, history, known)
 
 
 def suspect_messages(history: Sequence[AnyMessage]) -> list[list[str]]:
-    """The ids of what may have spoilt a thread whose last request failed, likeliest first. Never the new question's.
+    """Return groups of ids of the messages that may have caused a thread's last request to fail, likeliest first.
 
-    They are all that the model has not answered, and then its last reply. What came before that was accepted once.
+    The first group is the messages that the model never answered, and the second is its last reply. Everything before
+    those was accepted once. The new question is never a suspect.
     """
     if not (history and isinstance(history[-1], HumanMessage)):
         return []
@@ -77,14 +81,14 @@ def suspect_messages(history: Sequence[AnyMessage]) -> list[list[str]]:
 
 
 def withhold_more(history: Sequence[AnyMessage], known: Adjustments) -> Adjustments:
-    """The next of the suspects to leave out, if any is left."""
+    """Return adjustments that withhold the next group of suspect messages, or none if all are withheld already."""
     withheld = set(known.get("withheld", []))
     ids = next((group for group in suspect_messages(history) if not withheld.issuperset(group)), None)
     return {"withheld": sorted({*withheld, *ids})} if ids else {}
 
 
 def without_refused(messages: Iterable[AnyMessage], target: Target) -> list[AnyMessage]:
-    """Notes in place of the content that this provider has refused, and would refuse in every later request."""
+    """Put a note in place of the content that this provider has refused, and would refuse in every later request."""
     result: list[AnyMessage] = []
     for message in messages:
         if message.id in target.withheld and isinstance(message, AIMessage):
@@ -99,13 +103,18 @@ def without_refused(messages: Iterable[AnyMessage], target: Target) -> list[AnyM
     return result
 
 
-def _content_to_leave_out(said: str, history: Sequence[AnyMessage], known: Adjustments) -> Adjustments:
-    """Never the newest question's: if that is what was refused, the user needs to hear it."""
-    asked = next((index for index in reversed(range(len(history))) if isinstance(history[index], HumanMessage)), 0)
-    if _FILTERED.search(said):
+def _content_to_leave_out(error_text: str, history: Sequence[AnyMessage], known: Adjustments) -> Adjustments:
+    """Return adjustments that leave out filtered text or refused media.
+
+    The newest question is never changed. If that is what was refused, the user needs to see the error.
+    """
+    question_index = next(
+        (index for index in reversed(range(len(history))) if isinstance(history[index], HumanMessage)), 0
+    )
+    if _FILTERED.search(error_text):
         return withhold_more(history, known)
-    if _ABOUT_MEDIA.search(said):
-        others = [*history[:asked], *history[asked + 1 :]]
+    if _ABOUT_MEDIA.search(error_text):
+        others = [*history[:question_index], *history[question_index + 1 :]]
         ids = [each.id for each in others if each.id and any(map(is_media, blocks_of(each)))]
         return {"without_media": ids} if ids else {}
     return {}
