@@ -33,7 +33,7 @@ from pegboard.agent.state import RUN, THREAD, BoardState, check_owner, new_run, 
 from pegboard.agent.steps import Steps
 from pegboard.agent.tool_calls import run_call
 from pegboard.agent.write_order import Answer, WriteOrder
-from pegboard.board import Board, toolset_core
+from pegboard.board import Board
 from pegboard.board.langchain.langgraph_internals import require_guard
 from pegboard.board.sync_async import Caller, run_async, run_sync
 from pegboard.errors import ConfigError, ThreadError
@@ -117,13 +117,13 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         update: Json = {}
         if repaired := await scene.with_every_result(caller):
             update["messages"] = [RemoveMessage(REMOVE_ALL_MESSAGES), *repaired]
-        board, thread = scene.board, scene.thread.copy()
+        thread = scene.thread.copy()
         run = scene.configurable.get(self.runs.key) or Run(new_run_id())
         question, _ = since_question(scene.messages)
         if question and question.id and question.id != thread["question"]:
             thread["question"] = question.id
             with run.span.as_current():
-                text = await toolset_core(board).suggestions(question.text, caller) if self.suggests else None
+                text = await scene.toolset.suggestions(question.text, caller) if self.suggests else None
             if text:
                 present = {message.id for message in scene.messages}
                 kept = {id: earlier for id, earlier in thread["suggestions"].items() if id in present}
@@ -152,7 +152,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
             return None
         actions = [asking[id] for id in ids]
         with self._join(scene):
-            answers = approvals.pause(actions, await scene.changed(actions, caller), scene.board.find_tool)
+            answers = approvals.pause(actions, await scene.changed(actions, caller), scene.toolset.find_tool)
         decisions = {
             id: {
                 **answer,

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from langchain.agents.middleware.types import ToolCallRequest
@@ -16,13 +16,12 @@ from pegboard.agent.events import Progress
 from pegboard.agent.messages import open_calls
 from pegboard.agent.replies import failure
 from pegboard.agent.state import RunState, ThreadState
-from pegboard.board import Board, Call, toolset_core
+from pegboard.board import Board, Call, ToolsetCore, toolset_core
 from pegboard.board.addresses import hosts_named_in
 from pegboard.board.cancellation import Stop
 from pegboard.board.langchain.conversation import Conversation, labelled
 from pegboard.board.langchain.langgraph_internals import Checkpointing, stops_of
-from pegboard.board.sync_async import Caller
-from pegboard.errors import ServerError, UnknownToolError
+from pegboard.board.sync_async import Caller, run_async, run_sync
 from pegboard.servers import Listener
 from pegboard.tools import Json, ToolResult
 from pegboard.tools.formats import export
@@ -48,6 +47,10 @@ class NodeContext:
         self.stops = stops_of(self.configurable)  # From the first node on, so that no cancel goes unseen.
 
     @cached_property
+    def toolset(self) -> ToolsetCore:
+        return toolset_core(self.board)
+
+    @cached_property
     def place(self) -> Checkpointing:
         return Checkpointing.of(self.configurable)
 
@@ -55,7 +58,7 @@ class NodeContext:
     def conversation(self) -> Conversation:
         thread, prompt = self.thread, [f"https://{host}/" for host in self.run.get("hosts", ())]
         return Conversation(
-            toolset_core(self.board), self.configurable, self.messages, thread["first"], thread["delivered"], prompt
+            self.toolset, self.configurable, self.messages, thread["first"], thread["delivered"], prompt
         )
 
     def note_prompt(self, prompt: BaseMessage | None) -> None:
@@ -70,7 +73,7 @@ class NodeContext:
 
     def expect(self, call: ToolCall, reply: AIMessage) -> None:
         if self.place.saver is None and (key := self.conversation.key_of(call, reply)):
-            self.board.calls.journal.expect(key)
+            self.toolset.expect(key)
 
     def message_for(self, call: Call, result: ToolResult) -> ToolMessage:
         message = ToolMessage(
@@ -88,22 +91,14 @@ class NodeContext:
         for each in calls:
             call = self.call_for(each, reply)
             call.sent_marks = None  # The reply is new, so no one has sent any of its calls.
-            if request := await self.board.calls.preview(call, caller):
+            if request := await self.toolset.preview(call, caller):
                 asking[str(call.id)] = {**describe(request), "fingerprint": request.fingerprint}
         return asking
 
     async def changed(self, asking: Sequence[Json], caller: Caller) -> set[str]:
         """The tools that are not, on this board, what they were when the run paused."""
-        changed = set()
-        for name, fingerprint in {each["name"]: each["fingerprint"] for each in asking}.items():
-            try:
-                if (await self.board.calls.catalog.resolve(name, caller, exact=True)).fingerprint != fingerprint:
-                    changed.add(name)
-            except UnknownToolError:
-                changed.add(name)
-            except ServerError:
-                pass  # Running the call will say so.
-        return changed
+        fingerprints = {each["name"]: each["fingerprint"] for each in asking}
+        return {name for name, saved in fingerprints.items() if await self.toolset.has_changed(name, saved, caller)}
 
     async def with_every_result(self, caller: Caller) -> list[BaseMessage] | None:
         """The history with a result for each call that a crash, a cancellation or a pause left open; None if none."""
@@ -117,7 +112,7 @@ class NodeContext:
 
     async def _recorded(self, call: ToolCall, reply: AIMessage, caller: Caller) -> ToolMessage | None:
         made = self.call_for(call, reply, earlier=True)
-        result = await self.board.calls.recall(made, caller) if made.key else None
+        result = await self.toolset.recall(made, caller) if made.key else None
         return self.message_for(made, result) if result else None
 
     def tool_for(self, request: ToolCallRequest, reply: AIMessage, run: Span) -> BaseTool:
@@ -137,12 +132,12 @@ class NodeContext:
             request.runtime.stream_writer(Progress(id, name, progress, total, message))
 
         def run_call(arguments: Json) -> ToolMessage:
-            return self.message_for(call := prepare(arguments), self.board.calls.run(call))
+            return self.message_for(call := prepare(arguments), run_sync(partial(self.toolset.run, call)))
 
         async def arun_call(arguments: Json) -> ToolMessage:
-            return self.message_for(call := prepare(arguments), await self.board.calls.arun(call))
+            return self.message_for(call := prepare(arguments), await run_async(partial(self.toolset.run, call)))
 
-        tool = self.board.find_tool(name)
+        tool = self.toolset.find_tool(name)
         shown = export(tool, "openai")["function"] if tool else {}
         return _OneCall(
             name=name,

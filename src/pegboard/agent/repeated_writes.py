@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
-from pegboard.board import Board
+from pegboard.board import ToolsetCore
 
 TELL_AFTER = 3
 STOP_AFTER = 10
@@ -16,14 +16,14 @@ NOTE = (
 )
 
 
-def repeats(messages: Sequence[AnyMessage], board: Board) -> int:
+def repeats(messages: Sequence[AnyMessage], toolset: ToolsetCore) -> int:
     """For how many steps running, up to now, the calls and their results were alike and included a write."""
     newest, count, results = None, 0, {}
     for message in reversed(messages):
         if isinstance(message, ToolMessage):
             results[message.tool_call_id] = message.content
             continue
-        if not isinstance(message, AIMessage) or not _writes(message, board):
+        if not isinstance(message, AIMessage) or not _writes(message, toolset):
             break
         step = [(call["name"], call["args"], results.get(call["id"] or "")) for call in message.tool_calls]
         if step != (newest := newest or step):
@@ -32,5 +32,5 @@ def repeats(messages: Sequence[AnyMessage], board: Board) -> int:
     return count
 
 
-def _writes(reply: AIMessage, board: Board) -> bool:
-    return any((tool := board.find_tool(call["name"])) and not tool.read_only for call in reply.tool_calls)
+def _writes(reply: AIMessage, toolset: ToolsetCore) -> bool:
+    return any((tool := toolset.find_tool(call["name"])) and not tool.read_only for call in reply.tool_calls)

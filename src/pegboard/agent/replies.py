@@ -9,7 +9,7 @@ from langchain_core.messages.tool import tool_call
 
 from pegboard.agent import garbled_calls
 from pegboard.agent.limits import LIMIT
-from pegboard.board import Board, Offer, meta_tools
+from pegboard.board import Offer, ToolsetCore, meta_tools
 from pegboard.tools.coercion import decoded_arguments
 from pegboard.tools.names import new_call_id
 
@@ -35,7 +35,7 @@ _FILTERED = {
 class ToolNames:
     """The tools that a reply may call."""
 
-    board: Board
+    toolset: ToolsetCore
     own: Collection[str]
     """The agent's tools that are not the board's."""
     offer: Offer | None
@@ -51,12 +51,12 @@ class ToolNames:
         if name in self.own or name in meta_tools.RESERVED:
             return name
         # A bare name would slip past middleware that watches for the full one.
-        if tool := self.board.find_tool(name):
+        if tool := self.toolset.find_tool(name):
             return tool.name
         return name if self.offer and any(tool.name == name for tool in self.offer.tools) else None
 
     def _all(self) -> list[str]:
-        tools = [*self.offer.tools, *self.offer.listing.tools] if self.offer else []
+        tools = [*self.offer.tools, *self.offer.all_tools] if self.offer else []
         return [*filter(None, self.own), *(tool.name for tool in tools)]
 
 

@@ -21,7 +21,7 @@ from pegboard.agent.models.supervision import asupervised, supervised
 from pegboard.agent.node_context import NodeContext
 from pegboard.agent.summaries import shortened, summarise, where_to_cut
 from pegboard.agent.token_counts import room_for_history, size_at_most, size_of, size_of_tools, with_results_cut
-from pegboard.board import Offer, toolset_core
+from pegboard.board import Offer
 from pegboard.board.sync_async import Caller
 from pegboard.errors import RateLimitError
 from pegboard.redaction.secrets import get_logger
@@ -107,7 +107,7 @@ class RequestBuilder:
         scene, (question, _) = self.scene, since_question(self.given.messages)
         if question is None or question.id is None or question.id in scene.thread["suggestions"]:
             return
-        if text := await toolset_core(scene.board).suggestions(question.text, self.caller, offer):
+        if text := await scene.toolset.suggestions(question.text, self.caller, offer):
             scene.thread = {**scene.thread, "suggestions": {**scene.thread["suggestions"], question.id: text}}
             scene.run["size"] = 0
 

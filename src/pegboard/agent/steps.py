@@ -47,7 +47,7 @@ class Steps:
         scene.note_prompt(request.system_message)
         if arrived := delivered_in(last_turn(scene.messages)[1]):
             scene.thread = {**saved, "delivered": [*saved["delivered"], *arrived]}
-        repeats = repeated_writes.repeats(scene.messages, scene.board)
+        repeats = repeated_writes.repeats(scene.messages, scene.toolset)
         if repeats >= repeated_writes.TELL_AFTER and (id := scene.messages[-1].id):
             told = {**scene.thread["suggestions"], id: repeated_writes.NOTE.format(count=repeats)}
             scene.thread = {**scene.thread, "suggestions": told}
@@ -67,8 +67,8 @@ class Steps:
     ) -> ModelResponse[Any]:
         """Send the request. If the refusal shows how to mend it, as when the window is smaller, send it again."""
         model, lessons = request.model, self._memory.recall(request.model, scene.thread)
-        shown = None if is_small(model) else self._show(await scene.board.offer_to(caller))
-        names = ToolNames(scene.board, requests.names_of(request.tools), shown.offer if shown else None)
+        shown = None if is_small(model) else self._show(await scene.toolset.offer(caller))
+        names = ToolNames(scene.toolset, requests.names_of(request.tools), shown.offer if shown else None)
         refusals: list[tuple[ModelRequest[Any] | None, Exception]] = []
         while True:
             builder, sent = requests.RequestBuilder(request, scene, lessons, run.span, caller), None
@@ -139,7 +139,7 @@ class Steps:
         if stop := self._limits.before_calls(notes):
             unrun = [failure(call, "Not run: the run reached its limit of tool calls.") for call in calls]
             return replace(response, result=[*response.result, *unrun, stop])
-        if calls and self._pause and scene.place.saver and not scene.board.calls.can_ask:
+        if calls and self._pause and scene.place.saver and not scene.toolset.can_ask:
             on_the_board = [call for call in calls if call["name"] not in names.own]
             notes["asking"] = await scene.questions(on_the_board, reply, builder.caller)
         return response

@@ -15,8 +15,7 @@ from pegboard.agent.replies import failure
 from pegboard.agent.runs import Run
 from pegboard.agent.tool_redaction import redact_answer, redacting_errors
 from pegboard.agent.write_order import Answer, WriteOrder
-from pegboard.board import cancellation, exfiltration
-from pegboard.board.large_results import lost_secret
+from pegboard.board import cancellation
 from pegboard.board.sync_async import Caller
 from pegboard.store.records import new_run_id
 
@@ -43,11 +42,9 @@ async def run_call(
             return await onward(request.override(tool=scene.tool_for(request, reply, run.span)))
         await caller.may_write()
         with scene.board.tracer.tool_call(name, call["args"], call_id=id, parent=run.span) as span:
-            lost = lost_secret(call["args"])
             history = partial(scene.conversation.history_before, reply)
-            exposure = exfiltration.exposure_of(history, lambda: scene.board.calls.catalog.known)
-            with exfiltration.within(name, call["args"], exposure), redacting_errors(scene.board.user):
-                answer = failure(call, f"{name} was not run. {lost}") if lost else await onward(request)
+            with scene.toolset.foreign_call(name, call["args"], history) as problem, redacting_errors(scene.board.user):
+                answer = failure(call, f"{name} was not run. {problem}") if problem else await onward(request)
             answer = redact_answer(answer, scene.board.user)
             span.finish(model_spans.as_result(answer))
         return answer

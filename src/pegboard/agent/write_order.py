@@ -5,7 +5,6 @@ import threading
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -19,9 +18,8 @@ from pegboard.agent.messages import last_turn
 from pegboard.agent.replies import failure, unanswered
 from pegboard.agent.run_config import as_mapping, board_for
 from pegboard.agent.tool_redaction import redact_answer
-from pegboard.board import Board
+from pegboard.board import Board, toolset_core
 from pegboard.board.sync_async import Caller, run_async, run_sync
-from pegboard.errors import PegboardError
 
 Answer = ToolMessage | Command[Any]
 
@@ -85,10 +83,11 @@ class WriteOrder(AgentMiddleware[Any, Any, Any]):
         try:
             if mine.overtaken:
                 return failure(call, _OVERTAKEN)
-            board = board_for(request.runtime.context, self._board)
-            if (lane := await _lane(board, call["name"], caller)) is not None:
+            toolset = toolset_core(board_for(request.runtime.context, self._board))
+            if (lane := await toolset.lane(call["name"], caller)) is not None:
                 before = calls[: ids.index(call["id"])]
-                await self._follow([slots[c["id"]] for c in before if board.calls.lane(c["name"]) == lane], caller)
+                in_lane = [slots[each["id"]] for each in before if toolset.known_lane(each["name"]) == lane]
+                await self._follow(in_lane, caller)
             return await work()
         except BaseException as error:
             raised = error
@@ -127,13 +126,6 @@ class WriteOrder(AgentMiddleware[Any, Any, Any]):
         # A write that raised will run when the graph resumes, so this one has to be left until then too.
         if error := next(filter(None, (end.result() for end in ends)), None):
             raise GraphInterrupt() if isinstance(error, GraphInterrupt) else error
-
-
-async def _lane(board: Board, name: str, caller: Caller) -> str | None:
-    if not (board.find_tool(name) or board.calls.meta_tools.find(name)):
-        with suppress(PegboardError):  # Running the call will say what is wrong.
-            await board.calls.catalog.resolve(name, caller, exact=True)  # Its server may not have been listed yet.
-    return board.calls.lane(name)
 
 
 async def _wait(caller: Caller, futures: Sequence[Future[Any]], seconds: float | None) -> None:

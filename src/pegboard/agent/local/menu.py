@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from pegboard._text import shorten
 from pegboard.agent.local.grammar import alternatives
-from pegboard.board import Board
+from pegboard.board import Board, toolset_core
+from pegboard.board.sync_async import run_sync
 from pegboard.search.tools import is_deprecated
 from pegboard.search.words import spell_out, terms
 from pegboard.tools import Json, Tool
@@ -23,7 +25,7 @@ class Menu:
     """`own` are the agent's tools that are not on the board, in OpenAI's form."""
 
     def __init__(self, board: Board, own: Sequence[Json]) -> None:
-        self._board = board
+        self._toolset = toolset_core(board)
         self._own = {
             f["name"]: Tool(
                 name=f["name"],
@@ -45,7 +47,7 @@ class Menu:
         return _short_name(name) if self._short_names[_short_name(name)] == 1 else name
 
     def allows(self, name: str) -> bool:
-        return name in self._own or self._board.calls.allows(name)
+        return name in self._own or self._toolset.allows(name)
 
     def for_question(self, question: str) -> list[str]:
         """The best matches, and the tools that may give their arguments, which a question seldom mentions."""
@@ -96,8 +98,8 @@ class Menu:
         return self.allows(tool.name) and not is_deprecated(tool)
 
     def _search(self, query: str, limit: int) -> list[Tool]:
-        search = self._board.search_tools if len(self.tools) <= _WORTH_WAITING else self._board.suggest
-        return [tool for tool in search(query[:500], limit) if tool.name in self.tools]
+        found = run_sync(partial(self._toolset.search, query[:500], limit, wait=len(self.tools) <= _WORTH_WAITING))
+        return [tool for tool in found if tool.name in self.tools]
 
 
 def _short_name(name: str) -> str:
