@@ -121,7 +121,7 @@ def test_bad_input_gets_a_message(client):
 
 
 def test_an_open_page_is_sent_again_only_when_something_has_changed(client, site, monkeypatch):
-    monkeypatch.setattr("pegboard.web.render._SLACK_SECONDS", -1)
+    monkeypatch.setattr("pegboard.web.live._SLACK_SECONDS", -1)
     client.headers.update(BEARER)
     version = client.get("/").text.partition('data-version="')[2].partition('"')[0]
     assert client.get("/", headers={"Pegboard-Version": version}).status_code == 204

@@ -1,1 +1,4 @@
-"""Runs, tools and chat in a browser. `words` and `outline` serve the terminal too, and import no web library."""
+"""The pages of `pegboard ui`: runs, tools and chat in a browser.
+
+The command line uses `formatting` and `outline` too, so those two import no web library.
+"""

@@ -1,4 +1,4 @@
-"""Figures and values as people read and type them."""
+"""Times, amounts and values as text for people, in the pages and in the terminal."""
 
 import json
 import re
@@ -14,10 +14,14 @@ _SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
 def duration(seconds: float | None) -> str:
+    """Format a length of time, such as `4.2 ms`, `1.5 s` or `2 min 3 s`."""
     if seconds is None:
         return UNKNOWN
+    # Each threshold is the point at which rounding would carry the figure into the next form.
+    if seconds < 0.00995:
+        return f"{seconds * 1000:.1f} ms"
     if seconds < 0.9995:
-        return f"{seconds * 1000:.{1 if seconds < 0.00995 else 0}f} ms"
+        return f"{seconds * 1000:.0f} ms"
     if seconds < 59.95:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
@@ -25,35 +29,43 @@ def duration(seconds: float | None) -> str:
 
 
 def money(dollars: float | None) -> str:
+    """Format a cost in US dollars, with four decimals below one dollar."""
     if dollars is None:
         return UNKNOWN
-    return "<$0.0001" if 0 < dollars < 0.0001 else f"${dollars:,.{4 if 0 < dollars < 1 else 2}f}"
+    if 0 < dollars < 0.0001:
+        return "<$0.0001"
+    decimals = 4 if 0 < dollars < 1 else 2
+    return f"${dollars:,.{decimals}f}"
 
 
 def number(amount: int | None) -> str:
+    """Format a count with thousands separators. Zero and None are shown as a dash."""
     return f"{amount:,}" if amount else UNKNOWN
 
 
 def moment(seconds: float) -> str:
+    """Format a Unix time as a local date and time, to the second."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
 def minute(seconds: float) -> str:
+    """Format a Unix time as a local date and time, to the minute."""
     return moment(seconds)[:16]
 
 
 def ago(seconds: float) -> str:
-    passed = time.time() - seconds
-    if passed >= _SECONDS["w"]:
+    """Format a Unix time as an age, such as `5 min ago`, or as a date once it is a week old."""
+    elapsed = time.time() - seconds
+    if elapsed >= _SECONDS["w"]:
         return moment(seconds)[:10]
     for unit, name in [("d", "d"), ("h", "h"), ("m", "min")]:
-        if passed >= _SECONDS[unit]:
-            return f"{passed // _SECONDS[unit]:.0f} {name} ago"
+        if elapsed >= _SECONDS[unit]:
+            return f"{elapsed // _SECONDS[unit]:.0f} {name} ago"
     return "just now"
 
 
 def parse_since(text: str) -> float:
-    """The time that `90m`, `2h`, `7d` or an ISO date stands for."""
+    """Return the Unix time that an age such as `90m`, `2h` or `7d`, or an ISO date, stands for."""
     if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *([wdhms])", text.strip().lower()):
         return time.time() - float(age[1]) * _SECONDS[age[2]]
     try:
@@ -65,18 +77,23 @@ def parse_since(text: str) -> float:
 
 
 def progress(done: float, total: float | None, message: str | None) -> str:
-    return f"{done:g}{f'/{total:g}' if total else ''} {message or ''}"
+    """Format a progress report, such as `3/10 Reading pages`."""
+    amount = f"{done:g}/{total:g}" if total else f"{done:g}"
+    return f"{amount} {message or ''}"
 
 
 def call_arguments(arguments: Any) -> str:
-    """`city="Oslo", days=2`."""
+    """Format a call's arguments on one line, such as `city="Oslo", days=2`."""
     if not isinstance(arguments, dict):
         return "" if arguments is None else str(arguments)
     return ", ".join(f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in arguments.items())
 
 
 def indented(value: Any) -> str:
-    """A value as indented JSON. Text stays as it is, unless it is JSON of which only the spacing would change."""
+    """Format a value as indented JSON.
+
+    A string is returned as it is, unless it holds JSON that can be indented without changing anything but its spacing.
+    """
     if not isinstance(value, str):
         return json.dumps(value, indent=2, ensure_ascii=False, default=str)
     if value.startswith(("{", "[")):

@@ -1,4 +1,4 @@
-"""A model's words as HTML. Nothing in them can run, or make the browser fetch anything."""
+"""A model's Markdown as HTML that can neither run code nor make the browser fetch anything."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ class _Parser(MarkdownIt):
         return url.lower().startswith(("http://", "https://"))
 
 
-def _image(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
+def _image_as_text(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
     return str(escape(f"![{tokens[index].content}]({tokens[index].attrs['src']})"))
 
 
@@ -26,16 +26,17 @@ def _link(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
 
 
 def _cell(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
-    # The content security policy allows no style attribute.
-    side = str(tokens[index].attrs.get("style", "left")).removeprefix("text-align:")
-    return f'<{tokens[index].tag} class="{side}">'
+    # The content security policy forbids `style` attributes, so the alignment becomes a class.
+    alignment = str(tokens[index].attrs.get("style", "left")).removeprefix("text-align:")
+    return f'<{tokens[index].tag} class="{alignment}">'
 
 
-# Without entities, since one can spell a character that `visible` has not seen.
+# Entities are off, because one such as `&#x202e;` would become a hidden character after `visible` has checked the text.
 _PARSER = _Parser("commonmark", {"html": False, "breaks": True}).enable(["strikethrough", "table"]).disable("entity")
-for _name, _rule in {"image": _image, "link_open": _link, "th_open": _cell, "td_open": _cell}.items():
+for _name, _rule in {"image": _image_as_text, "link_open": _link, "th_open": _cell, "td_open": _cell}.items():
     _PARSER.add_render_rule(_name, _rule)
 
 
 def markdown(text: str) -> Markup:
+    """Render Markdown as safe HTML, with secrets redacted and hidden characters spelled out."""
     return Markup(visible(_PARSER.render(visible(redact(text)))))

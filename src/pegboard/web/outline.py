@@ -1,4 +1,4 @@
-"""A run's spans as a tree on a time line."""
+"""A run's spans laid out as a tree on a timeline, for the waterfall in the pages and in the terminal."""
 
 from collections import defaultdict
 from dataclasses import asdict, dataclass
@@ -10,33 +10,44 @@ from pegboard.tools import Json
 
 @dataclass(frozen=True)
 class Row:
+    """One span, with its place in the tree and on the timeline."""
+
     span: SpanRecord
     label: str
     lineage: tuple[bool, ...]
-    """For each ancestor below the root, and then the span itself: whether it is the last of its parent's."""
+    """For each ancestor below the root, and then the span itself: whether it is its parent's last child."""
     start: float
-    """Seconds of work since the run began. The time that it spent paused is left out."""
+    """Seconds from the start of the run to the start of the span, not counting time that the run spent paused."""
     seconds: float
 
     @property
+    def depth(self) -> int:
+        """The number of spans that this one is inside."""
+        return len(self.lineage)
+
+    @property
     def arguments(self) -> Any:
+        """A tool call's arguments, or None for any other span."""
         return self.span.attributes.get("gen_ai.tool.call.arguments")
 
     @property
     def result(self) -> str | None:
+        """A tool call's result, or None if none was recorded."""
         return self.span.attributes.get("gen_ai.tool.call.result")
 
     @property
     def tokens(self) -> str:
+        """A model call's token counts as text, or an empty string if none were recorded."""
         sent, received, cached = (
             self.span.attributes.get(f"gen_ai.usage.{name}_tokens") for name in ("input", "output", "cache_read.input")
         )
         if sent is None:
             return ""
-        return f"{sent:,} in{f' ({cached:,} cached)' if cached else ''}, {received or 0:,} out"
+        cache_note = f" ({cached:,} cached)" if cached else ""
+        return f"{sent:,} in{cache_note}, {received or 0:,} out"
 
     def parts(self, kind: str) -> list[Json]:
-        """What the model gave of one kind: `text`, `reasoning` or `tool_call`."""
+        """Return the parts of a model's reply that are of one kind: `text`, `reasoning` or `tool_call`."""
         messages = self.span.attributes.get("gen_ai.output.messages")
         # A reply that was too large to keep is stored as shortened text.
         parts = messages[0].get("parts", ()) if messages and isinstance(messages, list) else ()
@@ -44,42 +55,45 @@ class Row:
 
 
 def outline(run: RunRecord) -> list[Row]:
-    """Each span, followed by those inside it. A run that went on after a pause or a crash has a root for each part."""
+    """Return a row for each span, depth first.
+
+    A run that was resumed after a pause or a crash has one root span for each part. The parts are laid end to end.
+    """
     ids = {span.id for span in run.spans}
     children = defaultdict(list)
     for span in run.spans:
         children[span.parent_id if span.parent_id in ids else None].append(span)
     rows: list[Row] = []
-    worked = 0.0
+    elapsed = 0.0
     for root in children[None]:
-        family: list[tuple[SpanRecord, tuple[bool, ...]]] = []
+        subtree: list[tuple[SpanRecord, tuple[bool, ...]]] = []
         stack: list[tuple[SpanRecord, tuple[bool, ...]]] = [(root, ())]
         while stack:
-            family.append(stack.pop())
-            span, lineage = family[-1]
-            stack += [(child, (*lineage, not place)) for place, child in enumerate(reversed(children[span.id]))]
-        # A span with no end is drawn as far as its part of the run is known to have got.
-        end = max(span.ended or span.started for span, _ in family)
+            subtree.append(stack.pop())
+            span, lineage = subtree[-1]
+            # Children are pushed in reverse so that they are popped in order. Index 0 is therefore the last child.
+            stack += [(child, (*lineage, index == 0)) for index, child in enumerate(reversed(children[span.id]))]
+        # A span that has not ended is drawn up to the latest time that is known under its root.
+        end = max(span.ended or span.started for span, _ in subtree)
         if root.status == "running":
             end = max(end, run.changed)
-        for span, lineage in family:
+        for span, lineage in subtree:
             label = _label(span, resumed=bool(rows))
-            rows.append(
-                Row(span, label, lineage, worked + span.started - root.started, (span.ended or end) - span.started)
-            )
-        worked += end - root.started
+            start = elapsed + span.started - root.started
+            rows.append(Row(span, label, lineage, start, seconds=(span.ended or end) - span.started))
+        elapsed += end - root.started
     return rows
 
 
 def extent(rows: list[Row]) -> float:
-    """The length of the time line, which is never zero."""
+    """Return the length of the timeline in seconds. It is never zero, so it is safe to divide by."""
     return max([1e-6, *(row.start + row.seconds for row in rows)])
 
 
 def as_json(run: RunRecord) -> Json:
-    """A run as `--json` and the page's export give it. One from a listing has no `spans`."""
+    """Return a run as `--json` and the export button give it. The key `spans` is left out if none were loaded."""
     plain = {**asdict(run), "duration": run.duration}
-    spans = [{**each, "duration": span.duration} for each, span in zip(plain.pop("spans"), run.spans, strict=True)]
+    spans = [{**fields, "duration": span.duration} for fields, span in zip(plain.pop("spans"), run.spans, strict=True)]
     return {**plain, "spans": spans} if spans else plain
 
 

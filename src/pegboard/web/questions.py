@@ -1,4 +1,4 @@
-"""What servers ask the user in the middle of a call."""
+"""Questions that servers ask the user in the middle of a call (elicitation)."""
 
 import asyncio
 import secrets
@@ -11,45 +11,51 @@ from starlette.responses import Response
 from pegboard.board import Question
 from pegboard.tools import Json, Tool
 from pegboard.tools.arguments import check_arguments
-from pegboard.web.forms import Field, arguments_of, fields_of
-from pegboard.web.render import nothing_new, read_form
+from pegboard.web.forms import Field, arguments_of, fields_of, read_form
+from pegboard.web.render import no_content
 
 
 @dataclass(frozen=True)
-class _Open:
+class OpenQuestion:
+    """A server's question that is waiting for the user's answer."""
+
     question: Question
     form: Tool
-    """The question's schema as a tool, so that it is filled in and checked as arguments are."""
+    """The question's schema wrapped as a tool, so that an answer is parsed and checked like arguments."""
     answer: asyncio.Future[Json | bool]
 
     @property
     def fields(self) -> list[Field]:
+        """The inputs of the form that answers the question."""
         return fields_of(self.form)
 
 
 class Questions:
+    """Carries questions from the board to the pages, and answers back. `open` holds the unanswered ones, by id."""
+
     def __init__(self) -> None:
-        self.open: dict[str, _Open] = {}
+        self.open: dict[str, OpenQuestion] = {}
 
     async def ask(self, question: Question) -> Json | bool:
-        """The board's `on_question`. It waits until a page answers, or the call ends."""
+        """Show a question, and wait until a page answers it or the call ends. Pass this as a board's `on_question`."""
         form = Tool(name="answer", remote_name="answer", input_schema=question.schema or {"type": "object"})
         id, answer = secrets.token_hex(8), asyncio.Future[Json | bool]()
-        self.open[id] = _Open(question, form, answer)
+        self.open[id] = OpenQuestion(question, form, answer)
         try:
             return await answer
         finally:
             del self.open[id]
 
     async def answer(self, request: Request) -> Response:
-        filled = await read_form(request)
+        """Handle the submitted form of the question named in the path."""
+        submitted = await read_form(request)
         asked = self.open.get(request.path_params["id"])
         if asked is None or asked.answer.done():
             raise HTTPException(409, "The server no longer waits for this answer.")
-        if filled.get("action") != "accept":
+        if submitted.get("action") != "accept":
             asked.answer.set_result(False)
         elif asked.question.url:
             asked.answer.set_result(True)
         else:
-            asked.answer.set_result(check_arguments(asked.form, arguments_of(asked.form, filled, defaults=True)))
-        return nothing_new()
+            asked.answer.set_result(check_arguments(asked.form, arguments_of(asked.form, submitted, defaults=True)))
+        return no_content()

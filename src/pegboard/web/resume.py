@@ -1,13 +1,11 @@
-"""Taking a paused thread further, whichever process paused it."""
+"""Resuming a paused thread, whichever process paused it."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing
-from functools import partial
 from typing import TYPE_CHECKING
 
-from pegboard.board import Board, Decision
-from pegboard.board.sync_async import run_async
+from pegboard.board import Board, Decision, ServerDirectory
 from pegboard.errors import ServerError, ThreadError, UnknownToolError
 from pegboard.store import Thread
 from pegboard.workers.jobs import QUEUED
@@ -21,30 +19,35 @@ LoadAgent = Callable[[], Awaitable["Agent"]]
 async def resume(
     thread: Thread, decisions: Sequence[Decision], board: Board, load_agent: LoadAgent
 ) -> AsyncIterator[object]:
-    """Answer `thread.waiting`, one decision for each request, and give the events of the rest of the turn."""
+    """Answer `thread.waiting` with one decision for each request, and yield the events of the rest of the turn.
+
+    If a worker paused the thread, the decisions are sent to the queue, and there are no events.
+    """
     assert thread.waiting
     if thread.waiting[0].get(QUEUED):
-        await _hand_to_workers(thread, decisions, board)
+        await _send_to_worker(thread, decisions, board)
         return
-    view = board if thread.user is None else board.for_user(thread.user)
+    user_board = board if thread.user is None else board.for_user(thread.user)
     for request, decision in zip(thread.waiting, decisions, strict=True):
         if decision.approved and not request.get("interrupt"):
-            await _check_at_hand(view, request["name"])
+            await _check_available(user_board, request["name"])
     agent = await load_agent()
     from pegboard.agent.turns import stream_turn
 
-    events = stream_turn(agent, thread=thread.id, decisions=decisions, pause=thread.waiting[0]["pause"], board=view)
+    events = stream_turn(
+        agent, thread=thread.id, decisions=decisions, pause=thread.waiting[0]["pause"], board=user_board
+    )
     async with aclosing(events):
         async for event in events:
             yield event
 
 
-async def _hand_to_workers(thread: Thread, decisions: Sequence[Decision], board: Board) -> None:
+async def _send_to_worker(thread: Thread, decisions: Sequence[Decision], board: Board) -> None:
     from pegboard.workers import Queue
 
     assert thread.waiting
     queue = await Queue.connect()
-    # Taken down first: afterwards, the worker may have put up the run's next pause.
+    # Clear the pause before deciding. Once the worker has the decisions, it may store the run's next pause.
     await asyncio.to_thread(board.store.threads.set_waiting, thread.id, None)
     try:
         await queue.decide(thread.id, decisions, pause=thread.waiting[0]["pause"], user=thread.user)
@@ -53,10 +56,10 @@ async def _hand_to_workers(thread: Thread, decisions: Sequence[Decision], board:
         raise
 
 
-async def _check_at_hand(board: Board, name: str) -> None:
-    """A yes to a tool that cannot be had here would use up the pause, and run nothing."""
+async def _check_available(board: Board, name: str) -> None:
+    """Raise `ThreadError` if this board cannot run the tool. Approving it would use up the pause and run nothing."""
     try:
-        await run_async(partial(board.calls.catalog.resolve, name, exact=True))
+        await ServerDirectory(board).aresolve(name, exact=True)
     except (UnknownToolError, ServerError) as error:
         raise ThreadError(
             f"{name} cannot be run from here, so the thread is still paused. Start `pegboard ui` with the servers "

@@ -1,4 +1,4 @@
-"""What was said and done, from a trace, a saved thread, or the events of a turn."""
+"""A conversation as a flat list of messages and tool calls, built from a trace, a saved thread, or live events."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -10,15 +10,19 @@ from pegboard.web.outline import Row
 
 
 @dataclass
-class Words:
+class Message:
+    """The user's question, or the model's answer or reasoning."""
+
     kind: Literal["question", "answer", "reasoning"]
     text: str
     revision: int = 0
-    """The number of the turn's event that last changed it."""
+    """The number, within the running turn, of the event that last changed this item."""
 
 
 @dataclass
 class Step:
+    """One tool call, with its result once it has one."""
+
     kind: ClassVar[str] = "step"
     id: str | None
     name: str
@@ -30,25 +34,27 @@ class Step:
     revision: int = 0
 
 
-Item = Words | Step
+Item = Message | Step
 
 
-def of_run(run: RunRecord, rows: list[Row]) -> list[Item]:
-    asked = any(row.span.kind == "run" for row in rows)  # Or else it is one call, with no agent.
-    items: list[Item] = [Words("question", run.question)] if asked else []
+def from_run(run: RunRecord, rows: list[Row]) -> list[Item]:
+    """Build the transcript of a traced run from its outline. Calls made inside other calls are left out."""
+    # A run without an agent is a single tool call, which has no question or answer.
+    has_agent = any(row.span.kind == "run" for row in rows)
+    items: list[Item] = [Message("question", run.question)] if has_agent else []
     for row in rows:
         span = row.span
-        if span.kind == "tool" and len(row.lineage) <= 1:
+        if span.kind == "tool" and row.depth <= 1:
             items.append(Step(span.id, row.label, row.arguments, span.status, row.result or span.error))
         elif span.kind == "model":
-            items += [Words("reasoning", part["content"]) for part in row.parts("reasoning")]
-            if row.parts("tool_call"):
-                items += [Words("answer", part["content"]) for part in row.parts("text")]
-    return [*items, Words("answer", run.answer)] if asked and run.answer else items
+            items += [Message("reasoning", part["content"]) for part in row.parts("reasoning")]
+            if row.parts("tool_call"):  # The text of the last reply, which makes no call, is `run.answer`.
+                items += [Message("answer", part["content"]) for part in row.parts("text")]
+    return [*items, Message("answer", run.answer)] if has_agent and run.answer else items
 
 
-def of_thread(store: Store, thread: str) -> list[Item]:
-    """Read from the checkpoint itself, which needs no model."""
+def from_thread(store: Store, thread: str) -> list[Item]:
+    """Build the transcript of a thread from its latest checkpoint, without loading an agent or a model."""
     from pegboard.store.checkpoints import checkpointer
 
     saved = checkpointer(store).get_tuple({"configurable": {"thread_id": thread, "checkpoint_ns": ""}})
@@ -56,26 +62,30 @@ def of_thread(store: Store, thread: str) -> list[Item]:
     calls: dict[str | None, Step] = {}
     for message in saved.checkpoint["channel_values"].get("messages", []) if saved else []:
         if message.type == "human":
-            items.append(Words("question", str(message.text)))
+            items.append(Message("question", str(message.text)))
         elif message.type == "ai":
             calls = {call["id"]: Step(call["id"], call["name"], call["args"]) for call in message.tool_calls}
-            items += [Words("answer", str(message.text))] if message.text.strip() else []
+            items += [Message("answer", str(message.text))] if message.text.strip() else []
             items += calls.values()
         elif message.type == "tool" and (step := calls.get(message.tool_call_id)):
-            step.status, step.result = "error" if message.status == "error" else "ok", str(message.text)
+            step.status = "error" if message.status == "error" else "ok"
+            step.result = str(message.text)
     return items
 
 
-def follow(items: list[Item], event: object, revision: int) -> None:
-    """Add an event of a turn to the transcript."""
+def add_event(items: list[Item], event: object, revision: int) -> None:
+    """Update a transcript in place with one event of `stream_turn`, and mark what changed with `revision`."""
     if isinstance(event, Text):
-        if not (items and isinstance(words := items[-1], Words) and words.kind == "answer"):
-            items.append(words := Words("answer", "", revision))
-        words.text, words.revision = words.text + event.text, revision
+        last = items[-1] if items else None
+        if isinstance(last, Message) and last.kind == "answer":
+            last.text += event.text
+            last.revision = revision
+        else:
+            items.append(Message("answer", event.text, revision))
     elif isinstance(event, Reasoning):
-        items.append(Words("reasoning", event.text, revision))
+        items.append(Message("reasoning", event.text, revision))
     elif isinstance(event, CallStarted | Progress | CallFinished):
-        step = _unfinished(items, event.id, event.name, revision)
+        step = _find_or_add_step(items, event.id, event.name, revision)
         match event:
             case CallStarted():
                 step.arguments, step.status = event.arguments, "running"
@@ -87,14 +97,15 @@ def follow(items: list[Item], event: object, revision: int) -> None:
         step.revision = revision
 
 
-def interrupt(items: list[Item]) -> None:
-    """The turn is over, so nothing in it is running."""
+def cancel_running(items: list[Item]) -> None:
+    """Mark the calls that are still running as cancelled, once their turn has ended."""
     for item in items:
         if isinstance(item, Step) and item.status == "running":
             item.status = "cancelled"
 
 
-def _unfinished(items: list[Item], id: str, name: str, revision: int) -> Step:
+def _find_or_add_step(items: list[Item], id: str, name: str, revision: int) -> Step:
+    """Return the unfinished step with this id among the steps that end the transcript, adding one if there is none."""
     for item in reversed(items):
         if not isinstance(item, Step):
             break

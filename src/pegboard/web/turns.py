@@ -1,4 +1,4 @@
-"""Turns run in the background, so that closing or reloading a page stops none."""
+"""The chat's turns, which run in the background so that closing or reloading a page does not stop them."""
 
 import asyncio
 import threading
@@ -17,7 +17,7 @@ from pegboard.redaction.secrets import get_logger
 from pegboard.store import Thread
 from pegboard.web import transcript
 from pegboard.web.resume import resume
-from pegboard.web.transcript import Item, Words
+from pegboard.web.transcript import Item, Message
 
 if TYPE_CHECKING:
     from pegboard.agent import Agent
@@ -27,22 +27,33 @@ log = get_logger(__name__)
 
 @dataclass
 class Turn:
+    """One run of the agent on a thread, as the chat page shows it."""
+
     question: str | None
     items: list[Item]
-    """The whole thread, up to the last event."""
-    events: int = 0
+    """The whole thread's transcript, up to the turn's latest event."""
+    event_count: int = 0
     error: str | None = None
     was_refused: bool = False
-    """Whether another turn had the thread."""
+    """Whether the turn never began, because another turn was running on the thread."""
     started: float = field(default_factory=time.time)
-    used_before: float | None = None
-    used_after: float | None = None
-    """When the thread had last been used, by the store's clock, as the turn began and as it failed."""
+    updated_before: float | None = None
+    """The stored thread's `updated` time when the turn began, or None for a new thread."""
+    updated_after: float | None = None
+    """The stored thread's `updated` time when the turn failed."""
     task: asyncio.Task[None] = field(init=False)
+
+    @property
+    def reached_thread(self) -> bool:
+        """Whether this failed turn saved anything. It did not if, for example, the model could not be loaded."""
+        return not self.was_refused and self.updated_before != self.updated_after
 
 
 class Turns:
-    """At most one turn of each thread at a time. The model is loaded by the first."""
+    """Starts and stops the chat's turns, at most one at a time on each thread.
+
+    `running` and `failed` map a thread's id to its turn. The model is loaded when the first turn needs it.
+    """
 
     def __init__(self, board: Board, make_agent: Callable[[], "Agent"]) -> None:
         self._board, self._make_agent = board, make_agent
@@ -52,16 +63,19 @@ class Turns:
 
     @property
     def has_model(self) -> bool:
+        """Whether the model has finished loading."""
         return self._agent is not None and self._agent.done() and not self._agent.exception()
 
     async def ask(self, thread: str, question: str | None) -> None:
-        """With no question, go on from where the thread stopped."""
-        await self._start(thread, question, self._asked(thread, question))
+        """Start a turn, and return without waiting for it. With no question, continue from where the thread stopped."""
+        await self._start(thread, question, self._stream_answer(thread, question))
 
     async def decide(self, thread: Thread, decisions: Sequence[Decision]) -> None:
+        """Answer a paused thread's approval requests, and run the rest of its turn in the background."""
         await self._start(thread.id, None, resume(thread, decisions, self._board, self._load_agent))
 
     async def stop(self, *threads: str) -> None:
+        """Cancel the running turns of these threads, and wait up to five seconds for them to end."""
         tasks = [turn.task for thread in threads if (turn := self.running.get(thread))]
         for task in tasks:
             task.cancel()
@@ -71,20 +85,20 @@ class Turns:
     async def _start(self, thread: str, question: str | None, events: AsyncIterator[object]) -> None:
         store = self._board.store
         saved = await asyncio.to_thread(store.threads.get, thread)
-        items = await asyncio.to_thread(transcript.of_thread, store, thread) if saved else []
+        items = await asyncio.to_thread(transcript.from_thread, store, thread) if saved else []
         if thread in self.running:
             raise ThreadBusyError("This thread is still working. Wait for it, or stop it.")
         self.failed.pop(thread, None)
-        turn = Turn(question, [*items, Words("question", question)] if question else items)
-        turn.used_before = turn.used_after = saved.updated if saved else None
-        turn.task = asyncio.create_task(self._follow(thread, turn, events))
+        turn = Turn(question, [*items, Message("question", question)] if question else items)
+        turn.updated_before = turn.updated_after = saved.updated if saved else None
+        turn.task = asyncio.create_task(self._run(thread, turn, events))
         self.running[thread] = turn
 
-    async def _follow(self, thread: str, turn: Turn, events: AsyncIterator[object]) -> None:
+    async def _run(self, thread: str, turn: Turn, events: AsyncIterator[object]) -> None:
         try:
             async for event in events:
-                transcript.follow(turn.items, event, turn.events + 1)
-                turn.events += 1
+                transcript.add_event(turn.items, event, turn.event_count + 1)
+                turn.event_count += 1
         except asyncio.CancelledError:
             turn.error = "Stopped."
         except ThreadBusyError as error:
@@ -97,15 +111,16 @@ class Turns:
         finally:
             try:
                 if turn.error:
-                    transcript.interrupt(turn.items)
+                    transcript.cancel_running(turn.items)
                     self.failed[thread] = turn
                     saved = await asyncio.to_thread(self._board.store.threads.get, thread)
-                    turn.used_after = saved.updated if saved else None
-                await asyncio.to_thread(self._board.tracer.flush)  # So that the page finds the run ended.
+                    turn.updated_after = saved.updated if saved else None
+                # Store the trace first, or the page would show the turn as still running in another process.
+                await asyncio.to_thread(self._board.tracer.flush)
             finally:
                 del self.running[thread]
 
-    async def _asked(self, thread: str, question: str | None) -> AsyncIterator[object]:
+    async def _stream_answer(self, thread: str, question: str | None) -> AsyncIterator[object]:
         agent = await self._load_agent()
         from pegboard.agent.turns import stream_turn
 
@@ -120,9 +135,11 @@ class Turns:
             except Exception as error:
                 future.set_exception(error)
 
-        if self._agent is None or (self._agent.done() and self._agent.exception()):
+        load_failed = self._agent is not None and self._agent.done() and self._agent.exception() is not None
+        if self._agent is None or load_failed:
             self._agent = Future()
-            self._agent.set_running_or_notify_cancel()  # Stopping one turn must not cancel it for the others.
-            # A daemon, so that Ctrl-C does not wait for a model's download.
+            # A running future cannot be cancelled, so stopping one turn does not fail the others that wait for it.
+            self._agent.set_running_or_notify_cancel()
+            # The thread is a daemon, so that Ctrl-C does not wait for a model's download.
             threading.Thread(target=load, args=[self._agent], daemon=True).start()
         return await asyncio.wrap_future(self._agent)

@@ -1,14 +1,19 @@
+// What every page does in the browser: the token, forms, buttons and keyboard shortcuts.
+
 import { refresh, schedule } from "./live.js";
 
 const find = (selector) => document.querySelector(selector);
 const withoutRoot = (path) => path.replace(/^\/~\w+/, "");
 
-// Keep the token where only this port's pages can read it, and out of the address that people copy.
+// The token
+
+// Move the token out of the address, which people copy, and into local storage, which only this port's pages can read.
 const address = new URL(location);
 const { root } = document.body.dataset;
 if (root && address.searchParams.has("token")) Object.assign(localStorage, { root, token: address.searchParams.get("token") });
 address.searchParams.delete("token");
-// The cookie is sent only under the root. A link with none, or with that of an earlier start, is taken there.
+// The browser sends the cookie only under the secret path prefix, `root`, and the server gives `root` only to a request
+// that it let in. So a link with no prefix, or with that of an earlier server, is loaded again under the stored one.
 address.pathname = (root || localStorage.root || "") + withoutRoot(address.pathname);
 if (root || address.pathname === location.pathname) history.replaceState(null, "", address);
 else location.replace(address);
@@ -28,7 +33,7 @@ async function submit(form, submitter) {
       body: JSON.stringify(fields),
     });
     const text = await response.text();
-    if (!response.ok) return complain(text, into);
+    if (!response.ok) return showError(text, into);
     if (into) {
       into.innerHTML = text;
       into.scrollIntoView({ block: "nearest" });
@@ -37,20 +42,20 @@ async function submit(form, submitter) {
     if ("reset" in form.dataset) form.reset();
     if (response.headers.has("Location")) history.replaceState(null, "", response.headers.get("Location"));
     await refresh({ force: true });
-    scrollLog();
+    scrollLogToEnd();
   } catch {
-    complain("Pegboard did not answer, so it is not known whether this was done. Is `pegboard ui` running?", into);
+    showError("Pegboard did not answer, so it is not known whether this was done. Is `pegboard ui` running?", into);
   } finally {
     form.ariaBusy = null;
   }
 }
 
-function complain(text, into) {
+function showError(text, into) {
   if (into) into.replaceChildren(Object.assign(document.createElement("p"), { className: "notice error", textContent: text }));
   else Object.assign(find("#toast"), { textContent: text, hidden: false });
 }
 
-function filter(form) {
+function applyFilter(form) {
   const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
   history.replaceState(null, "", location.pathname + (query.size ? `?${query}` : ""));
   refresh({ force: true });
@@ -58,20 +63,21 @@ function filter(form) {
 
 document.addEventListener("submit", (event) => {
   event.preventDefault();
-  if (event.target.matches("[data-filter]")) filter(event.target);
+  if (event.target.matches("[data-filter]")) applyFilter(event.target);
   else submit(event.target, event.submitter);
 });
 
-let typing;
+let filterTimer;
 document.addEventListener("input", ({ target: { form } }) => {
   if (form?.matches("[data-filter]")) {
-    clearTimeout(typing);
-    typing = setTimeout(filter, 150, form);
+    clearTimeout(filterTimer);
+    filterTimer = setTimeout(applyFilter, 150, form);
   }
-  if (form?.id === "try" && find("#outcome .approval")) cancel(); // It shows arguments that are no longer the form's.
+  // After an edit, a confirmation that is still open would show, and send, the old arguments.
+  if (form?.id === "try" && find("#outcome .approval")) cancelConfirmation();
 });
 
-function cancel() {
+function cancelConfirmation() {
   find("#outcome").replaceChildren(Object.assign(document.createElement("p"), { textContent: "Nothing was sent." }));
 }
 
@@ -79,7 +85,7 @@ function cancel() {
 
 async function copy(button, text) {
   await navigator.clipboard.writeText(text);
-  button.dataset.keep = "";
+  button.dataset.keep = ""; // Keeps a refresh from removing the class early.
   button.classList.add("copied");
   setTimeout(() => {
     button.classList.remove("copied");
@@ -95,24 +101,24 @@ function switchTheme() {
 
 document.addEventListener("click", (event) => {
   if (event.target.id === "toast") event.target.hidden = true;
-  if (event.target.matches("a[href^='#span-']")) reveal(event.target.hash);
+  if (event.target.matches("a[href^='#span-']")) revealSpan(event.target.hash);
   const button = event.target.closest("button");
   if (!button) return;
   const data = button.dataset;
-  // The second click of a double click could land on the next approval, unread.
+  // Ignore the second click of a double click, which could approve the next request before anyone has read it.
   if (button.form && event.detail > 1) event.preventDefault();
   else if ("copy" in data) copy(button, data.copy || button.closest("[data-copyable]").querySelector("[data-text]").textContent);
   else if ("copyLink" in data) copy(button, location.origin + withoutRoot(data.copyLink));
-  else if ("cancel" in data) cancel();
+  else if ("cancel" in data) cancelConfirmation();
   else if ("theme" in data) switchTheme();
   else if ("keys" in data) find("#keys").showModal();
 });
 
-// Keys
+// Keyboard shortcuts
 
-function moveRow(by) {
+function moveRow(offset) {
   const rows = [...document.querySelectorAll("[data-row]")];
-  rows[Math.max(rows.indexOf(document.activeElement) + by, 0)]?.focus();
+  rows[Math.max(rows.indexOf(document.activeElement) + offset, 0)]?.focus();
 }
 
 const shortcuts = {
@@ -123,7 +129,7 @@ const shortcuts = {
   t: switchTheme,
 };
 
-let previous;
+let previousKey;
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (event.isComposing) return;
@@ -137,8 +143,9 @@ document.addEventListener("keydown", (event) => {
     return;
   }
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  const page = previous === "g" && [...document.querySelectorAll("[data-go]")].find((link) => link.dataset.go === key);
-  previous = key;
+  // "g" and then a letter goes to the page whose link has that letter in data-go.
+  const page = previousKey === "g" && [...document.querySelectorAll("[data-go]")].find((link) => link.dataset.go === key);
+  previousKey = key;
   if (page) page.click();
   else if (key in shortcuts) {
     event.preventDefault();
@@ -146,21 +153,23 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-// Opening
+// Page load
 
-function reveal(hash) {
+function revealSpan(hash) {
   const span = document.getElementById(hash.slice(1));
   if (!span?.matches("details")) return;
   span.open = true;
   span.scrollIntoView({ block: "nearest" });
 }
 
-function scrollLog() {
+function scrollLogToEnd() {
   find("#log")?.scrollTo(0, find("#log").scrollHeight);
 }
 
-addEventListener("hashchange", () => reveal(location.hash));
-document.addEventListener("visibilitychange", () => !document.hidden && Number(document.body.dataset.poll) && refresh());
-reveal(location.hash);
-scrollLog();
+addEventListener("hashchange", () => revealSpan(location.hash));
+document.addEventListener("visibilitychange", () => {
+  if (!document.hidden && Number(document.body.dataset.poll)) refresh();
+});
+revealSpan(location.hash);
+scrollLogToEnd();
 schedule();

@@ -1,43 +1,46 @@
-// A page keeps itself up to date: it fetches its own address again, and changes only what differs, so that focus,
-// selection, typed text and open sections all stay.
+// Keeps a page up to date. It polls its own address and patches only the nodes that differ, so that focus, selection,
+// typed text and open sections are preserved. The server's half is live.py.
 
 let timer;
-let latest = 0;
+let latestRequest = 0;
 
+// Fetch the page and show it. Unless `force` is set, the server answers 204 if this version is still current.
 export async function refresh({ force = false } = {}) {
   clearTimeout(timer);
-  const turn = ++latest;
+  const request = ++latestRequest;
   const { version, progress } = document.body.dataset;
   const headers = force ? {} : { "Pegboard-Version": version, "Pegboard-Progress": progress };
-  let trouble = "";
+  let warning = "";
   try {
     const response = await fetch(location.href, { headers });
     const text = await response.text();
-    if (turn !== latest) return;
+    if (request !== latestRequest) return; // A later refresh has begun, so this response may be stale.
     if (response.status === 200) show(new DOMParser().parseFromString(text, "text/html"));
-    else if (!response.ok) trouble = response.status === 401 ? "Open the new address" : "Out of date";
+    else if (!response.ok) warning = response.status === 401 ? "Open the new address" : "Out of date";
   } catch {
-    if (turn !== latest) return;
-    trouble = "Disconnected";
+    if (request !== latestRequest) return;
+    warning = "Disconnected";
   }
-  Object.assign(document.getElementById("offline"), { textContent: trouble, hidden: !trouble });
-  schedule(trouble ? 3000 : 0);
+  Object.assign(document.getElementById("offline"), { textContent: warning, hidden: !warning });
+  schedule(warning ? 3000 : 0);
 }
 
-export function schedule(least = 0) {
+// Plan the next refresh, after the milliseconds in data-poll. A page whose data-poll is 0 does not poll.
+export function schedule(minimumWait = 0) {
   const wait = Number(document.body.dataset.poll);
-  if (wait) timer = setTimeout(refresh, Math.max(wait, least, document.hidden ? 10000 : 0));
+  if (wait) timer = setTimeout(refresh, Math.max(wait, minimumWait, document.hidden ? 10000 : 0));
 }
 
 function show(page) {
   const log = document.getElementById("log");
-  const following = log && log.scrollHeight - log.scrollTop - log.clientHeight < 40;
+  const wasAtEnd = log && log.scrollHeight - log.scrollTop - log.clientHeight < 40;
   const height = log?.scrollHeight;
   document.title = page.title;
   morph(document.body, page.body);
-  if (following && log.scrollHeight !== height) log.scrollTop = log.scrollHeight;
+  if (wasAtEnd && log.scrollHeight !== height) log.scrollTop = log.scrollHeight;
 }
 
+// Change `old` in place to match `fresh`. An element with data-keep on either side is left alone.
 function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
@@ -45,30 +48,32 @@ function morph(old, fresh) {
   }
   if ("keep" in old.dataset || "keep" in fresh.dataset || old.isEqualNode(fresh)) return;
   for (const name of old.getAttributeNames()) {
-    if (!fresh.hasAttribute(name) && name !== "open" && name !== "aria-busy") old.removeAttribute(name);
+    const setInBrowser = name === "open" || name === "aria-busy";
+    if (!fresh.hasAttribute(name) && !setInBrowser) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
-  // A child with an id is matched by it, and any other by its place among those of its kind.
-  const had = keyed(old);
-  const wanted = keyed(fresh);
-  for (const [key, child] of had) if (!wanted.has(key)) child.remove();
+  const oldChildren = childrenByKey(old);
+  const freshChildren = childrenByKey(fresh);
+  for (const [key, child] of oldChildren) if (!freshChildren.has(key)) child.remove();
   let next = old.firstChild;
-  for (const [key, child] of wanted) {
-    const kept = had.get(key);
+  for (const [key, child] of freshChildren) {
+    const kept = oldChildren.get(key);
     if (kept) morph(kept, child);
     if (kept && kept === next) next = next.nextSibling;
     else old.insertBefore(kept ?? child, next);
   }
 }
 
-function keyed(parent) {
+// Map a key to each child. A child with an id is known by it, and any other by its position among those with its tag.
+function childrenByKey(parent) {
   const counts = new Map();
   const children = new Map();
   for (const child of parent.childNodes) {
     if (child.nodeType === Node.TEXT_NODE && child.previousSibling?.id && !child.data.trim()) {
-      children.set(`after #${child.previousSibling.id}`, child); // Or the space between rows would push them about.
+      // Whitespace is tied to the row before it. Matched by position, it would make a new row move all the others.
+      children.set(`after #${child.previousSibling.id}`, child);
       continue;
     }
     const kind = `${child.nodeName}#${child.id ?? ""}`;
