@@ -9,14 +9,14 @@ import uvicorn
 from starlette.responses import Response
 from uvicorn.server import ServerState
 
-from pegboard.gateway.http_connections import Connection
+from pegboard.gateway.http_connections import ReleasingH11Protocol
 
 
 @pytest.mark.anyio
 async def test_a_connection_that_its_client_reset_is_freed_at_once():
     config, state = uvicorn.Config(Response("ok"), timeout_keep_alive=650, log_config=None), ServerState()
     async with await asyncio.get_running_loop().create_server(
-        lambda: Connection(config, state, {}), "127.0.0.1", 0
+        lambda: ReleasingH11Protocol(config, state, {}), "127.0.0.1", 0
     ) as server:
         reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
         writer.write(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")

@@ -1,4 +1,5 @@
-"""A whole board as one MCP server. It runs on the loop that owns the board's connections, so a call changes no thread.
+"""The gateway: a whole board, served as one MCP server to hosts such as coding agents.
 
-Importing this package does not import the MCP SDK.
+`stdio` and `http` are the two transports, and `server` handles the requests. Everything runs on the event loop that
+owns the board's connections, so a call never has to change threads. Importing this package does not import the MCP SDK.
 """

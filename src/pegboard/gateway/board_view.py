@@ -1,85 +1,82 @@
-"""The board as the gateway sees it: its current menu, and the servers that are still to be heard from."""
+"""The gateway's view of its board: starting the servers, and keeping the tool list current."""
 
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from pegboard.board import Board
+from pegboard.board import Board, HostToolset
 from pegboard.gateway import cycles
+from pegboard.gateway.options import Options
 from pegboard.gateway.tool_list import ToolList
 from pegboard.redaction.secrets import get_logger
 from pegboard.servers.loop import detach
 
 log = get_logger(__name__)
 
-# How long a request waits for slow servers before it is answered without them. Hosts give up from 10 s on.
-HANDSHAKE_SECONDS, LISTING_SECONDS = 5, 20
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    all_tools: bool = False
-    prefix: bool = True
-    reads_only: bool = False
-    """Writes are hidden and refused, since anyone may connect."""
-    many_hosts: bool = False
-    stateless: bool = False
-    max_calls: int = 512
-    grace_seconds: float = 60
+# How long a handshake and a list request wait for slow servers. Some hosts give up on a handshake after 10 s.
+HANDSHAKE_SECONDS = 5
+LISTING_SECONDS = 20
 
 
 class BoardView:
-    """Building one starts the servers that have no stored catalog."""
+    """The board's toolset and servers, and the tool list that hosts are shown of them.
+
+    Build it on the board's loop. That starts, in the background, the servers that have no stored catalog.
+    """
 
     def __init__(self, board: Board, options: Options) -> None:
-        self.board, self.catalog, self._options = board, board.calls.catalog, options
-        self._id = cycles.board_id(self.catalog.sources.entries)
+        self.toolset = HostToolset(board, all_tools=options.all_tools, reads_only=options.reads_only)
+        self.directory = self.toolset.directory
         self.on_change: Callable[[], None] = lambda: None
-        self._menu: ToolList | None = None
-        self._began = time.monotonic()
-        self._first_listing = detach(self._list())
+        """Called on the board's loop whenever the servers or their tools may have changed."""
+        self._prefix = options.prefix
+        self._board_id = cycles.board_id(self.directory.entries)
+        self._tool_list: ToolList | None = None
+        self._listed_version: object = None
+        self._started_at = time.monotonic()
+        self._first_listing = detach(_list_servers(board))
         self._retry: asyncio.Task[None] | None = None
         loop = asyncio.get_running_loop()
-        self.catalog.sources.on_change = lambda: loop.call_soon_threadsafe(lambda: self.on_change())
+        self.directory.on_change(lambda: loop.call_soon_threadsafe(lambda: self.on_change()))
 
     @property
-    def menu(self) -> ToolList:
-        if self._menu is None or self._menu.listing is not self.catalog.known:
-            for name, catalog in self.catalog.known.catalogs.items():
-                if self._id in cycles.boards_behind(catalog):
-                    detach(self.catalog.server(name).close())
-                    leave_out(self.board, name)
-            options = self._options
-            offer = self.board.offer_of(self.catalog.known)
-            self._menu = ToolList(
-                offer, all_tools=options.all_tools, prefix=options.prefix, reads_only=options.reads_only
-            )
-        return self._menu
+    def tool_list(self) -> ToolList:
+        """What hosts are shown now. This is the same object until the board changes."""
+        if self._tool_list is None or self._listed_version is not self.directory.version:
+            self._drop_cycles()
+            self._listed_version = self.directory.version
+            self._tool_list = ToolList(self.toolset, prefix=self._prefix)
+        return self._tool_list
 
-    @property
-    def boards(self) -> list[str]:
-        behind = {board for catalog in self.menu.listing.catalogs.values() for board in cycles.boards_behind(catalog)}
-        # Gateways with no servers all have one id, and cannot be in a loop.
-        return [self._id, *sorted(behind)] if self.catalog.sources.entries else []
+    def board_ids(self) -> list[str]:
+        """Return the ids of this board and of those behind it, by which other gateways detect a cycle."""
+        self._drop_cycles()
+        if not self.directory.entries:
+            return []  # All boards without servers have the same id, and none of them can be part of a cycle.
+        behind = {board for catalog in self.directory.catalogs.values() for board in cycles.boards_behind(catalog)}
+        return [self._board_id, *sorted(behind)]
 
-    async def settle(self, seconds: float) -> None:
-        """Wait for the first listing, until this long after the start. A slower server's tools come as a change."""
+    async def wait_for_servers(self, seconds: float) -> None:
+        """Wait for the servers' first listing, but no longer than `seconds` after the gateway started.
+
+        Hosts learn of a slower server's tools from a notification. Once the first listing is over, this does not
+        wait: it tries any failed servers again in the background.
+        """
         if not self._first_listing.done():
-            await asyncio.wait([self._first_listing], timeout=max(self._began + seconds - time.monotonic(), 0))
+            remaining = max(self._started_at + seconds - time.monotonic(), 0)
+            await asyncio.wait([self._first_listing], timeout=remaining)
         elif self._retry is None or self._retry.done():
-            self._retry = detach(self._try_again())
+            self._retry = detach(self.toolset.list_missing_servers())
 
-    async def _list(self) -> None:
-        await self.board.alist_tools()
-        for status in self.board.status().values():
-            if status.error:
-                log.warning("%s", status.error)
-
-    async def _try_again(self) -> None:
-        await self.board.aoffer()
+    def _drop_cycles(self) -> None:
+        for name, catalog in self.directory.catalogs.items():
+            if self._board_id in cycles.boards_behind(catalog):
+                detach(self.directory.server(name).close())
+                cycles.leave_out(self.directory, name)
 
 
-def leave_out(board: Board, server: str) -> None:
-    log.warning("Left out server %r, which leads back to this gateway. Remove it from the config.", server)
-    board.calls.catalog.sources.drop(server)
+async def _list_servers(board: Board) -> None:
+    await board.alist_tools()
+    for status in board.status().values():
+        if status.error:
+            log.warning("%s", status.error)

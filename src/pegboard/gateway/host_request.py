@@ -1,4 +1,4 @@
-"""One host's request on its way through a server, with the way back for progress, logs and questions."""
+"""A host's request on its way to a server, and the progress, logs and questions that come back."""
 
 import asyncio
 import warnings
@@ -9,51 +9,54 @@ from typing import get_args
 from mcp.shared.exceptions import MCPDeprecationWarning
 from mcp_types import LoggingLevel
 
-from pegboard.board import Call
-from pegboard.board.call_path import CallPath
+from pegboard.board import Call, HostToolset
 from pegboard.gateway.hosts import DECLINED, Context, Host
 from pegboard.redaction.secrets import redact_json
 from pegboard.servers import Listener, Relay
-from pegboard.tools import Json
+from pegboard.tools import Json, ToolResult
 
+# The SDK warns that logging and roots are deprecated, but hosts still use them. This silences only our own calls.
 warnings.filterwarnings("ignore", category=MCPDeprecationWarning, module=r"pegboard\.gateway")
 
-LEVELS = get_args(LoggingLevel)
+LOG_LEVELS = get_args(LoggingLevel)
 
 
 class HostRequest:
-    def __init__(self, ctx: Context, host: Host, calls: CallPath, *, many_hosts: bool) -> None:
+    """One tool call, resource read or prompt request, and the way back to the host that made it.
+
+    It may outlast the MCP request that began it: a modern host answers a question by sending a new one.
+    """
+
+    def __init__(self, ctx: Context, host: Host, toolset: HostToolset, *, many_hosts: bool) -> None:
         self.ctx: Context | None = ctx
-        """None while the host is away, to get an answer."""
-        self.host, self.calls = host, calls
+        """The MCP request that is waiting for the result. None while the host is away getting an answer."""
+        self.host, self.toolset = host, toolset
         self.roots: Sequence[str] | None = None
         self.relay = Relay()
         self.questions: asyncio.Queue[tuple[Json, asyncio.Future[Json]]] = asyncio.Queue()
-        """Those for a host of 2026-07-28, which cannot be asked while it waits for a result."""
+        """Questions for a modern host, which cannot be sent a request, each with the future for its answer."""
         self._identity = host if many_hosts else None
 
-    def on_behalf(self, call: Call) -> Call:
+    def listener(self) -> Listener:
+        """Return a listener that passes a server's questions to the host, and offers the server the host's roots."""
+        return Listener(question=self._question, roots=self.roots, host=self._identity, relay=self.relay)
+
+    async def run(self, call: Call) -> ToolResult:
+        """Run a tool call. Besides questions, its progress and logs go to the host, if the host asked for them."""
         wants_progress = self.ctx and self.ctx.meta and "progress_token" in self.ctx.meta
-        listener = Listener(
+        listener = replace(
+            self.listener(),
             progress=self._progress if wants_progress else None,
             log=self._log if self.host.log_level else None,
-            question=self._question,
-            roots=self.roots,
-            host=self._identity,
-            relay=self.relay,
         )
-        return replace(call, listener=listener)
-
-    @property
-    def listener(self) -> Listener:
-        return Listener(question=self._question, roots=self.roots, host=self._identity, relay=self.relay)
+        return await self.toolset.run(call, listener)
 
     async def _progress(self, progress: float, total: float | None, message: str | None) -> None:
         if self.ctx:
             await self.ctx.session.report_progress(progress, total, message)
 
     async def _log(self, entry: Json) -> None:
-        if self.ctx and LEVELS.index(entry["level"]) >= LEVELS.index(self.host.log_level):
+        if self.ctx and LOG_LEVELS.index(entry["level"]) >= LOG_LEVELS.index(self.host.log_level):
             session, request = self.ctx.session, self.ctx.request_id
             await session.send_log_message(entry["level"], entry.get("data"), entry.get("logger"), request)
 
@@ -63,7 +66,7 @@ class HostRequest:
         # The server's `_meta` may hold a progress token, which means nothing on the host's connection.
         params = redact_json({key: value for key, value in question.items() if key != "_meta"})
         request = {"method": "elicitation/create", "params": params}
-        if self.ctx and not self.host.modern:
+        if self.ctx and not self.host.is_modern:
             return await self.host.ask(self.ctx, request)
         answer = asyncio.get_running_loop().create_future()
         self.questions.put_nowait((request, answer))
@@ -71,4 +74,5 @@ class HostRequest:
         return result
 
 
-Work = Callable[[HostRequest], Awaitable[Json]]
+Handler = Callable[[HostRequest], Awaitable[Json]]
+"""Sends a request to its server once, and returns the result in wire form."""

@@ -1,4 +1,7 @@
-"""A host, which is the program that connects to the gateway, and what can be asked of it."""
+"""A host, which is a program that connects to the gateway, and the requests that can be sent to it.
+
+A host or server is *modern* if it speaks MCP revision 2026-07-28 or later, and *legacy* otherwise.
+"""
 
 import asyncio
 from collections.abc import Iterable
@@ -20,10 +23,10 @@ Context = ServerRequestContext[Any, Any]
 
 log = get_logger(__name__)
 
-ROOTS_SECONDS = 10
+ROOTS_TIMEOUT_SECONDS = 10
 DECLINED = {"action": "decline"}
-_REQUESTS: TypeAdapter[types.InputRequest] = TypeAdapter(types.InputRequest)
-_RESULTS: dict[str, type[types.Result]] = {
+_REQUEST_TYPES: TypeAdapter[types.InputRequest] = TypeAdapter(types.InputRequest)
+_RESULT_TYPES: dict[str, type[types.Result]] = {
     "elicitation/create": types.ElicitResult,
     "roots/list": types.ListRootsResult,
     "sampling/createMessage": types.CreateMessageResultWithTools,
@@ -31,29 +34,41 @@ _RESULTS: dict[str, type[types.Result]] = {
 
 
 class Host:
-    """Before 2026-07-28 a host lasts as long as its session. From then on, and with no session, for one request."""
+    """What the gateway knows of one host: its revision, capabilities, log level and roots.
+
+    For a legacy host this lasts as long as the session. With a modern host, or in stateless mode, there is no session,
+    so it lasts for one request.
+    """
 
     def __init__(self, ctx: Context) -> None:
-        self.modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+        self.is_modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
         declared = ctx.session.client_capabilities
         wire = to_wire(declared) if declared else {}
-        self.abilities: Json = {name: wire[name] for name in ("elicitation", "roots", "sampling") if name in wire}
-        self.log_level = (ctx.meta or {}).get(types.LOG_LEVEL_META_KEY) if self.modern else "info"
+        self.capabilities: Json = {name: wire[name] for name in ("elicitation", "roots", "sampling") if name in wire}
+        self.log_level = (ctx.meta or {}).get(types.LOG_LEVEL_META_KEY) if self.is_modern else "info"
         self._roots: tuple[str, ...] | None = None
-        self._asking_for_roots = asyncio.Lock()
+        self._roots_lock = asyncio.Lock()
 
     @classmethod
     def of(cls, ctx: Context) -> "Host":
+        """Return the host that made this request, creating it on the connection's first request."""
         state = connection_of(ctx).state
         host: Host = state.get("host") or state.setdefault("host", cls(ctx))
         return host
 
     def can_answer(self, question: Json) -> bool:
-        modes = self.abilities.get("elicitation")
-        return modes is not None and question.get("mode", "form") in (modes or ["form"])
+        """Whether the host supports the mode, form or URL, of this elicitation."""
+        declared = self.capabilities.get("elicitation")
+        if declared is None:
+            return False
+        modes = declared or ["form"]  # In MCP, an empty elicitation capability means forms only.
+        return question.get("mode", "form") in modes
 
     async def ask(self, ctx: Context, request: Json) -> Json:
-        """Put a server's request for input to a host of an older revision."""
+        """Send a server's request for input to a legacy host, and return the answer. Both are in wire form.
+
+        A question that the host does not support is declined, and one that it fails to answer is cancelled.
+        """
         if request["method"] == "roots/list":
             return {"roots": [{"uri": uri} for uri in await self.roots(ctx)]}
         if request["method"] != "elicitation/create":
@@ -61,7 +76,8 @@ class Host:
         question = request["params"]
         if not self.can_answer(question):
             return DECLINED
-        if question.get("mode") == "url":  # Only the older revisions have an id, and they require it.
+        if question.get("mode") == "url":
+            # Legacy revisions require an `elicitationId`, which a modern server does not send.
             question = {"elicitationId": str(ctx.request_id)} | question
         try:
             return await _send(ctx, request | {"params": question})
@@ -70,35 +86,41 @@ class Host:
             return {"action": "cancel"}
 
     async def roots(self, ctx: Context) -> tuple[str, ...]:
-        """The roots of a host of an older revision, which is asked once until it says that they changed."""
-        if "roots" not in self.abilities:
+        """Return a legacy host's root URIs. It is asked once, and then again only after it reports a change."""
+        if "roots" not in self.capabilities:
             return ()
-        async with self._asking_for_roots:
+        async with self._roots_lock:
             if self._roots is None:
                 try:
-                    async with asyncio.timeout(ROOTS_SECONDS):
-                        self._roots = uris((await _send(ctx, {"method": "roots/list"}))["roots"])
+                    async with asyncio.timeout(ROOTS_TIMEOUT_SECONDS):
+                        self._roots = root_uris((await _send(ctx, {"method": "roots/list"}))["roots"])
                 except (MCPError, TimeoutError, ValidationError) as error:
                     log.warning("A host did not give its roots: %r", error)
                     self._roots = ()
             return self._roots
 
     async def forget_roots(self) -> None:
-        async with self._asking_for_roots:
+        """Drop the cached roots, because the host has reported that they changed."""
+        async with self._roots_lock:
             self._roots = None
 
 
-def uris(roots: Iterable[Json]) -> tuple[str, ...]:
+def root_uris(roots: Iterable[Json]) -> tuple[str, ...]:
+    """Return the URIs of roots that are in wire form."""
     return tuple(root["uri"] for root in roots)
 
 
 def connection_of(ctx: Context) -> Connection:
-    """The SDK gives a handler no public way to a session's state, or to its end."""
+    """Return the SDK's connection for a request, which holds the session's state and its clean-up callbacks.
+
+    The SDK gives handlers no public way to it. This private attribute is one reason for the narrow range on `mcp`.
+    """
     return ctx.session._connection
 
 
 async def _send(ctx: Context, request: Json) -> Json:
-    on_this_stream = ServerMessageMetadata(related_request_id=ctx.request_id)
-    typed, result_type = _REQUESTS.validate_python(request), _RESULTS[request["method"]]
-    answer = to_wire(await ctx.session.send_request(typed, result_type, metadata=on_this_stream))
+    # Naming the host's request sends this on that request's HTTP stream, which is sure to be open.
+    metadata = ServerMessageMetadata(related_request_id=ctx.request_id)
+    typed, result_type = _REQUEST_TYPES.validate_python(request), _RESULT_TYPES[request["method"]]
+    answer = to_wire(await ctx.session.send_request(typed, result_type, metadata=metadata))
     return {key: value for key, value in answer.items() if key != "resultType"}

@@ -1,19 +1,20 @@
-"""A server's needs for input, carried between revisions.
+"""Getting a server the input that it asks for, such as a user's answer or roots, whichever revisions are spoken.
 
-Before 2026-07-28 a server asks while the request waits. From then on it answers early with what it needs, and the
-host sends the request again. So there are four cases:
+A legacy server sends a request of its own while the call stays open. A modern server (2026-07-28 or later) returns an
+`input_required` result, and the host sends the call again with the answers; each such exchange is a round. So there
+are four cases:
 
-    host    server
-    new     new       each round is handed through, and nothing is kept here
-    old     new       the gateway plays the rounds, and asks the host in between
-    old     old       the question is handed through
-    new     old       the call is parked here until the host comes back with the answer
+    host      server
+    modern    modern    Each round is forwarded, and the gateway keeps nothing.
+    legacy    modern    The gateway runs the rounds itself, and asks the host between them.
+    legacy    legacy    The server's question is forwarded.
+    modern    legacy    The call is parked here until the host comes back with the answer.
 """
 
 import asyncio
 import secrets
 from collections.abc import Coroutine
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -21,170 +22,207 @@ import mcp_types as types
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from pegboard.board.call_path import CallPath
-from pegboard.board.meta_tools import RUN_CODE
-from pegboard.gateway.board_view import Options
-from pegboard.gateway.host_request import HostRequest, Work
-from pegboard.gateway.hosts import Context, Host, uris
+from pegboard.board import HostToolset
+from pegboard.gateway.host_request import Handler, HostRequest
+from pegboard.gateway.hosts import Context, Host, root_uris
+from pegboard.gateway.options import Options
 from pegboard.redaction.secrets import redact_json
 from pegboard.servers import Relay
 from pegboard.servers.incoming import to_wire
 from pegboard.servers.loop import detach
 from pegboard.tools import Json
 
-EVERY_SERVER = f"<{RUN_CODE.name}>"
-"""Stands for the server of a script, which may call any."""
+EVERY_SERVER = "<every server>"
+"""Used in place of a server's name for a script, which may call any of them."""
 
 MAX_ROUNDS = 25
 PARKED_SECONDS = 600
-ROOTS, QUESTION = "pegboard_roots", "question"
-# A host acts on these, where a model could not.
-FOR_THE_HOST = (types.MISSING_REQUIRED_CLIENT_CAPABILITY, types.URL_ELICITATION_REQUIRED)
-GONE = (
+# The keys of the gateway's own entries in `inputRequests`.
+ROOTS_KEY = "pegboard_roots"
+QUESTION_KEY = "question"
+# These stay protocol errors instead of becoming error results, because the host can act on them and a model cannot.
+HOST_ERROR_CODES = (types.MISSING_REQUIRED_CLIENT_CAPABILITY, types.URL_ELICITATION_REQUIRED)
+NOT_WAITING = (
     "This request is no longer waiting for an answer here: it expired, or it began on another replica. "
     "It may have taken effect in part, and was not sent again."
 )
 
 
 @dataclass
-class Parked:
-    visit: HostRequest
+class ParkedCall:
+    """A call that is still open on a legacy server, while a modern host gets the answer to the server's question."""
+
+    request: HostRequest
     task: asyncio.Task[Json]
-    request: Json
+    question: Json
     answer: asyncio.Future[Json]
     expiry: asyncio.TimerHandle
 
 
 class InputRelay:
-    def __init__(self, calls: CallPath, options: Options) -> None:
-        self._calls, self._many_hosts = calls, options.many_hosts
-        self.parked: dict[str, Parked] = {}
-        self._for_roots = lru_cache(256)(lambda roots: replace(calls, catalog=calls.catalog.for_roots(roots)))
+    """Runs hosts' requests, and gets servers the input that they ask for on the way."""
 
-    async def carry(self, ctx: Context, server: str | None, work: Work) -> Json:
-        """Do a request's work on this server. Gives its result, or what a host of 2026-07-28 must bring first."""
-        host, catalog = Host.of(ctx), self._calls.catalog
-        params = (ctx.params or {}) if host.modern else {}
+    def __init__(self, toolset: HostToolset, options: Options) -> None:
+        self._toolset, self._many_hosts = toolset, options.many_hosts
+        self._toolset_for_roots = lru_cache(256)(toolset.for_roots)
+        self.parked: dict[str, ParkedCall] = {}
+        """Parked calls, by the `requestState` that their host will send back."""
+
+    async def run(self, ctx: Context, server: str | None, handler: Handler) -> Json:
+        """Run a request's handler, and return its result or, to a modern host, an `input_required` result.
+
+        `server` is the server that the request goes to, `EVERY_SERVER` for a script, or None if there is none.
+        """
+        host = Host.of(ctx)
+        params = (ctx.params or {}) if host.is_modern else {}
         answers = {key: params[key] for key in ("inputResponses", "requestState") if params.get(key) is not None}
         if answers.get("requestState") in self.parked:
             return await self._resume(ctx, answers)
 
-        visit = HostRequest(ctx, host, self._calls, many_hosts=self._many_hosts)
-        entry, known = catalog.sources.entries.get(server or ""), catalog.known.catalogs.get(server or "")
-        reached = catalog.sources.entries.values() if server == EVERY_SERVER else [entry] if entry else []
-        # On HTTP a host may be on another machine, and its roots would name folders of this one.
-        takes_roots = any(not each.roots and (each.host_roots or not self._many_hosts) for each in reached)
-        is_modern = known and known.protocol in MODERN_PROTOCOL_VERSIONS
-        if entry and not entry.roots and is_modern and (host.abilities or answers):
-            work = work if takes_roots else _without_roots(work)
-            rounds = _hand_through(visit, work, answers) if host.modern else _play(ctx, visit, work)
-            return await self._finish(visit, rounds)
+        request = HostRequest(ctx, host, self._toolset, many_hosts=self._many_hosts)
+        takes_roots = self._takes_host_roots(server)
+        host_can_give_input = bool(host.capabilities or answers)
+        if host_can_give_input and self._relays_rounds(server):
+            handler = handler if takes_roots else _without_roots(handler)
+            rounds = _forward_round(request, handler, answers) if host.is_modern else _run_rounds(ctx, request, handler)
+            return await self._wait(request, rounds)
         if "requestState" in answers:
-            raise MCPError(types.INVALID_PARAMS, GONE)
+            raise MCPError(types.INVALID_PARAMS, NOT_WAITING)
 
-        if takes_roots and "roots" in host.abilities:
-            if not host.modern:
-                self._use_roots(visit, await host.roots(ctx))
-            elif given := answers.get("inputResponses", {}).get(ROOTS):
-                self._use_roots(visit, uris(to_wire(types.ListRootsResult.model_validate(given))["roots"]))
+        if takes_roots and "roots" in host.capabilities:
+            if not host.is_modern:
+                self._use_roots(request, await host.roots(ctx))
+            elif response := answers.get("inputResponses", {}).get(ROOTS_KEY):
+                roots = to_wire(types.ListRootsResult.model_validate(response))["roots"]
+                self._use_roots(request, root_uris(roots))
             else:
-                return _input_required({"inputRequests": {ROOTS: {"method": "roots/list"}}})
-        return await self._finish(visit, _attempt(visit, work))
+                return _input_required({"inputRequests": {ROOTS_KEY: {"method": "roots/list"}}})
+        return await self._wait(request, _attempt(request, handler))
 
-    async def _finish(self, visit: HostRequest, doing: Coroutine[Any, Any, Json]) -> Json:
-        # Any call may bring a question: a stored catalog can be wrong about the tool's server, or about its revision.
-        if visit.host.modern and "elicitation" in visit.host.abilities:
-            return await self._attend(visit, detach(doing))
-        return await doing
-
-    def drop_parked(self) -> None:
+    def cancel_parked(self) -> None:
+        """Cancel every parked call."""
         while self.parked:
             _, parked = self.parked.popitem()
             parked.expiry.cancel()
             parked.task.cancel()
 
-    def _use_roots(self, visit: HostRequest, roots: tuple[str, ...]) -> None:
-        if not self._many_hosts:
-            visit.roots = roots
-        elif roots:
-            visit.calls = self._for_roots(roots)
+    def _relays_rounds(self, server: str | None) -> bool:
+        """Whether the server is known to be modern, and has no configured roots for our own client to answer with."""
+        directory = self._toolset.directory
+        entry, catalog = directory.entries.get(server or ""), directory.catalogs.get(server or "")
+        if entry is None or catalog is None:
+            return False
+        return catalog.protocol in MODERN_PROTOCOL_VERSIONS and not entry.roots
 
-    async def _attend(self, visit: HostRequest, task: asyncio.Task[Json]) -> Json:
-        """Wait for a call's result, or park it at its next question."""
-        question = asyncio.ensure_future(visit.questions.get())
+    def _takes_host_roots(self, server: str | None) -> bool:
+        """Whether any server that the request may reach should be given the host's roots."""
+        entries = self._toolset.directory.entries
+        reachable = [entry for name, entry in entries.items() if server in (name, EVERY_SERVER)]
+        # Roots in an entry take the place of the host's. Over HTTP the entry must opt in, because the host may be on
+        # another machine, and its roots would then name folders on this one.
+        return any(not entry.roots and (entry.host_roots or not self._many_hosts) for entry in reachable)
+
+    def _use_roots(self, request: HostRequest, roots: tuple[str, ...]) -> None:
+        if not self._many_hosts:
+            request.roots = roots
+        elif roots:
+            # A legacy server ties roots to a connection, so hosts with different roots cannot share one.
+            request.toolset = self._toolset_for_roots(roots)
+
+    async def _wait(self, request: HostRequest, work: Coroutine[Any, Any, Json]) -> Json:
+        # Be ready to park any call, since a stored catalog can be wrong about a tool's server or its revision.
+        if request.host.is_modern and "elicitation" in request.host.capabilities:
+            return await self._wait_or_park(request, detach(work))
+        return await work
+
+    async def _wait_or_park(self, request: HostRequest, task: asyncio.Task[Json]) -> Json:
+        """Return the call's result, or if its server asks a question first, park the call and return the question."""
+        next_question = asyncio.ensure_future(request.questions.get())
         try:
-            await asyncio.wait([task, question], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([task, next_question], return_when=asyncio.FIRST_COMPLETED)
         except BaseException:
             task.cancel()
             raise
         finally:
-            question.cancel()
+            next_question.cancel()
         if task.done():
             return task.result()
-        request, answer = question.result()
-        state, visit.ctx = secrets.token_urlsafe(), None
+
+        question, answer = next_question.result()
+        request.ctx = None
+        state = secrets.token_urlsafe()
         expiry = asyncio.get_running_loop().call_later(PARKED_SECONDS, lambda: self.parked.pop(state).task.cancel())
-        self.parked[state] = Parked(visit, task, request, answer, expiry)
-        return _input_required({"inputRequests": {QUESTION: request}, "requestState": state})
+        self.parked[state] = ParkedCall(request, task, question, answer, expiry)
+        return _input_required({"inputRequests": {QUESTION_KEY: question}, "requestState": state})
 
     async def _resume(self, ctx: Context, answers: Json) -> Json:
+        """Give a parked call its answer and wait for it again. If the host brought no answer, repeat the question."""
         state = answers["requestState"]
-        if not (given := answers.get("inputResponses", {}).get(QUESTION)):
-            return _input_required({"inputRequests": {QUESTION: self.parked[state].request}, "requestState": state})
-        parked = self.parked.pop(state)
+        parked = self.parked[state]
+        response = answers.get("inputResponses", {}).get(QUESTION_KEY)
+        if not response:
+            return _input_required({"inputRequests": {QUESTION_KEY: parked.question}, "requestState": state})
+        del self.parked[state]
         parked.expiry.cancel()
-        parked.visit.ctx = ctx
+        parked.request.ctx = ctx
         if not parked.answer.done():
-            parked.answer.set_result(given)
-        return await self._attend(parked.visit, parked.task)
+            parked.answer.set_result(response)
+        return await self._wait_or_park(parked.request, parked.task)
 
 
-async def _attempt(visit: HostRequest, work: Work) -> Json:
-    result = await work(visit)
-    if error := visit.relay.error:
-        refused_answers = visit.relay.answers and error["code"] == types.INVALID_PARAMS
-        if refused_answers or error["code"] in FOR_THE_HOST:
+async def _attempt(request: HostRequest, handler: Handler) -> Json:
+    """Run the handler once, and raise the server's error if it is one that the host should handle."""
+    result = await handler(request)
+    if error := request.relay.error:
+        refused_answers = request.relay.answers and error["code"] == types.INVALID_PARAMS
+        if refused_answers or error["code"] in HOST_ERROR_CODES:
             raise MCPError(**redact_json(error))
     return result
 
 
-def _without_roots(work: Work) -> Work:
-    """The same work, with any roots in the host's answers taken out, whether or not the server asked for them."""
+def _without_roots(handler: Handler) -> Handler:
+    """Wrap a handler so that any roots in the host's answers are removed, whether or not the server asked for them."""
 
     def emptied(response: Any) -> Any:
-        # Go reads a field's name in any letter case.
-        return {"roots": []} if isinstance(response, dict) and "roots" in map(str.casefold, response) else response
+        # Ignore letter case, as the JSON decoder of a server written in Go does.
+        has_roots = isinstance(response, dict) and "roots" in map(str.casefold, response)
+        return {"roots": []} if has_roots else response
 
-    async def rootless(visit: HostRequest) -> Json:
-        answers = visit.relay.answers
+    async def handle_without_roots(request: HostRequest) -> Json:
+        answers = request.relay.answers
         if responses := answers.get("inputResponses"):
             answers["inputResponses"] = {key: emptied(response) for key, response in responses.items()}
-        return await work(visit)
+        return await handler(request)
 
-    return rootless
+    return handle_without_roots
 
 
-async def _hand_through(visit: HostRequest, work: Work, answers: Json) -> Json:
-    visit.relay = Relay(visit.host.abilities, answers)
-    result = await _attempt(visit, work)
-    if (wanted := visit.relay.wanted) is None:
+async def _forward_round(request: HostRequest, handler: Handler, answers: Json) -> Json:
+    """Send one round from a modern host to a modern server, and return the result or the server's next request."""
+    request.relay = Relay(request.host.capabilities, answers)
+    result = await _attempt(request, handler)
+    if (wanted := request.relay.wanted) is None:
         return result
-    return _input_required({key: redact_json(v) if key == "inputRequests" else v for key, v in wanted.items()})
+    # `requestState` is opaque and must reach the server again unchanged, so only the questions are redacted.
+    if "inputRequests" in wanted:
+        wanted = wanted | {"inputRequests": redact_json(wanted["inputRequests"])}
+    return _input_required(wanted)
 
 
-async def _play(ctx: Context, visit: HostRequest, work: Work) -> Json:
-    # A host that cannot answer these declines, or has no roots.
-    abilities: Json = {"elicitation": {}, "roots": {}, **visit.host.abilities}
+async def _run_rounds(ctx: Context, request: HostRequest, handler: Handler) -> Json:
+    """Run all of a modern server's rounds for a legacy host, asking the host for each input."""
+    # These two can always be answered: if the host lacks them, questions are declined and there are no roots.
+    capabilities: Json = {"elicitation": {}, "roots": {}, **request.host.capabilities}
     answers: Json = {}
     for _ in range(MAX_ROUNDS):
-        visit.relay = Relay(abilities, answers)
-        result = await _attempt(visit, work)
-        if (wanted := visit.relay.wanted) is None:
+        request.relay = Relay(capabilities, answers)
+        result = await _attempt(request, handler)
+        if (wanted := request.relay.wanted) is None:
             return result
         answers = {"requestState": wanted["requestState"]} if "requestState" in wanted else {}
-        if requests := redact_json(wanted.get("inputRequests")):
-            answers["inputResponses"] = {key: await visit.host.ask(ctx, request) for key, request in requests.items()}
-        else:  # The server only asks for patience.
+        if needs := redact_json(wanted.get("inputRequests")):
+            answers["inputResponses"] = {key: await request.host.ask(ctx, need) for key, need in needs.items()}
+        else:  # The server needs no input, and only wants to be asked again.
             await asyncio.sleep(0.25)
     raise MCPError(types.INTERNAL_ERROR, f"The server still asked for input after {MAX_ROUNDS} rounds.")
 

@@ -1,4 +1,4 @@
-"""Telling hosts that a list or a resource has changed."""
+"""Notifying hosts that a list or a resource has changed."""
 
 import asyncio
 from collections import Counter
@@ -27,117 +27,137 @@ from pegboard.servers.loop import detach
 from pegboard.servers.server import covers
 from pegboard.tools import Json
 
-LISTS: dict[str, ServerEvent] = {"resources": ResourcesListChanged(), "prompts": PromptsListChanged()}
+LIST_CHANGED: dict[str, ServerEvent] = {"resources": ResourcesListChanged(), "prompts": PromptsListChanged()}
 
 
 class Notifications:
-    """A host of 2026-07-28 listens on a stream of its own. An older one is told on its session."""
+    """Publishes changes to every host, and subscribes to servers' resources on the hosts' behalf.
 
-    def __init__(self, front: BoardView, shelves: Resources) -> None:
-        self._front, self._shelves = front, shelves
+    A modern host opens a stream with `subscriptions/listen`. A legacy host is notified on its session.
+    """
+
+    def __init__(self, view: BoardView, resources: Resources) -> None:
+        self._view, self._resources = view, resources
         self._bus = InMemorySubscriptionBus()
         self.streams = ListenHandler(self._bus)
         self._watched: dict[str, Server] = {}
-        self._watchers = Counter[str]()
-        self._watching = asyncio.Lock()
-        self._shown = front.menu
-        front.on_change = self._compare
-        for server in front.catalog.servers().values():
-            server.on_list_changed = lambda kind: self._publish(LISTS[kind])
+        self._watcher_counts = Counter[str]()
+        self._watch_lock = asyncio.Lock()
+        self._tool_list = view.tool_list
+        self._offering = self._servers_by_list()
+        view.on_change = self._publish_changes
+        for server in view.directory.servers().values():
+            server.on_list_changed = lambda kind: self._publish(LIST_CHANGED[kind])
 
-    async def greet(self, ctx: Context, _: object) -> None:
+    async def open_session(self, ctx: Context, _: object) -> None:
+        """Handle `notifications/initialized`, by starting to notify this legacy host."""
         self._session(ctx)
 
     async def listen(
         self, ctx: Context, params: types.SubscriptionsListenRequestParams
     ) -> types.SubscriptionsListenResult:
+        """Handle `subscriptions/listen`, until the stream ends. Resources that cannot be watched are left out."""
         async with AsyncExitStack() as stack:
-            honoured = []
+            accepted = []
             for uri in params.notifications.resource_subscriptions or ():
                 with suppress(MCPError):
                     await self._watch(uri)
-                    stack.callback(self._release, uri)
-                    honoured.append(uri)
-            params.notifications.resource_subscriptions = honoured
+                    stack.callback(self._unwatch, uri)
+                    accepted.append(uri)
+            params.notifications.resource_subscriptions = accepted
             return await self.streams(ctx, params)
-        raise AssertionError("The stack swallows nothing.")
+        raise AssertionError("Unreachable: the exit stack suppresses no exception.")
 
     async def subscribe(self, ctx: Context, params: types.SubscribeRequestParams) -> Json:
+        """Handle a legacy host's `resources/subscribe`."""
         session = self._session(ctx)
         await self._watch(params.uri)
-        if params.uri in session.uris:
-            self._release(params.uri)
+        if params.uri in session.uris:  # A session that subscribes twice still counts as one watcher.
+            self._unwatch(params.uri)
         session.uris.add(params.uri)
         return {}
 
     async def unsubscribe(self, ctx: Context, params: types.UnsubscribeRequestParams) -> Json:
-        if params.uri in (session := self._session(ctx)).uris:
+        """Handle a legacy host's `resources/unsubscribe`."""
+        session = self._session(ctx)
+        if params.uri in session.uris:
             session.uris.remove(params.uri)
-            self._release(params.uri)
+            self._unwatch(params.uri)
         return {}
 
-    def _session(self, ctx: Context) -> "_Session":
+    def _session(self, ctx: Context) -> "_LegacySession":
         connection = connection_of(ctx)
-        if "notices" not in connection.state:
-            new = connection.state["notices"] = _Session(connection)
-            connection.exit_stack.callback(self._bus.subscribe(new.hear))
-            connection.exit_stack.callback(lambda: self._release(*new.uris))
-        session: _Session = connection.state["notices"]
+        if "notifications" not in connection.state:
+            new = connection.state["notifications"] = _LegacySession(connection)
+            connection.exit_stack.callback(self._bus.subscribe(new.enqueue))
+            connection.exit_stack.callback(lambda: self._unwatch(*new.uris))
+        session: _LegacySession = connection.state["notifications"]
         return session
 
-    def _compare(self) -> None:
-        before, self._shown = self._shown, self._front.menu
-        if before.definitions != self._shown.definitions:
+    def _publish_changes(self) -> None:
+        """Notify hosts of each list that differs from the last time that the board changed."""
+        old_tools, self._tool_list = self._tool_list, self._view.tool_list
+        if old_tools.definitions != self._tool_list.definitions:
             self._publish(ToolsListChanged())
-        for kind, event in LISTS.items():
-            if before.listing.offering(kind) != self._shown.listing.offering(kind):
+        old_offering, self._offering = self._offering, self._servers_by_list()
+        for kind, event in LIST_CHANGED.items():
+            if old_offering[kind] != self._offering[kind]:
                 self._publish(event)
+
+    def _servers_by_list(self) -> dict[str, list[str]]:
+        return {kind: self._view.directory.offering(kind) for kind in LIST_CHANGED}
 
     def _publish(self, event: ServerEvent) -> None:
         detach(self._bus.publish(event))
 
-    def _updated(self, uri: str) -> None:
+    def _on_resource_updated(self, uri: str) -> None:
         self._publish(ResourceUpdated(uri))
 
     async def _watch(self, uri: str) -> None:
-        """A server is subscribed to once, however many hosts watch."""
-        server = self._front.catalog.server(await self._shelves.owner(uri))
-        async with self._watching:
+        """Count one more watcher of a resource. Only the first one subscribes at the server."""
+        server = self._view.directory.server(await self._resources.owner(uri))
+        async with self._watch_lock:
             if uri not in self._watched:
                 try:
-                    await server.subscribe(uri, self._updated)
+                    await server.subscribe(uri, self._on_resource_updated)
                 except ServerError as error:
                     raise MCPError(types.INTERNAL_ERROR, str(error)) from None
                 self._watched[uri] = server
-            self._watchers[uri] += 1
+            self._watcher_counts[uri] += 1
 
-    def _release(self, *uris: str) -> None:
-        async def release(uri: str) -> None:
-            async with self._watching:
-                self._watchers -= Counter([uri])
-                if uri not in self._watchers:
-                    await self._watched.pop(uri).unsubscribe(uri, self._updated)
+    def _unwatch(self, *uris: str) -> None:
+        """Count one watcher fewer of each resource, in the background. The last one unsubscribes at the server."""
+
+        async def unwatch(uri: str) -> None:
+            async with self._watch_lock:
+                self._watcher_counts -= Counter([uri])
+                if uri not in self._watcher_counts:
+                    await self._watched.pop(uri).unsubscribe(uri, self._on_resource_updated)
 
         for uri in uris:
-            detach(release(uri))
+            detach(unwatch(uri))
 
 
-class _Session:
-    """Notices that repeat are merged while they wait, so a host that reads slowly costs little and delays no other."""
+class _LegacySession:
+    """Sends notifications to one legacy host, from a task of its own so that a slow host delays no other.
+
+    Equal notifications are merged while they wait, which bounds the memory that a slow host can take.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.uris: set[str] = set()
-        self._waiting: set[ServerEvent] = set()
+        self._pending: set[ServerEvent] = set()
         self._sender: asyncio.Task[None] | None = None
 
-    def hear(self, event: ServerEvent) -> None:
-        if not isinstance(event, ResourceUpdated) or any(covers(uri, event.uri) for uri in self.uris):
-            self._waiting.add(event)
-            if self._sender is None or self._sender.done():
-                self._sender = detach(self._send())
+    def enqueue(self, event: ServerEvent) -> None:
+        if isinstance(event, ResourceUpdated) and not any(covers(uri, event.uri) for uri in self.uris):
+            return
+        self._pending.add(event)
+        if self._sender is None or self._sender.done():
+            self._sender = detach(self._send())
 
     async def _send(self) -> None:
-        while self._waiting:
-            notice = to_wire(event_to_notification(self._waiting.pop(), {}))
-            await self._connection.notify(notice["method"], notice["params"])
+        while self._pending:
+            notification = to_wire(event_to_notification(self._pending.pop(), {}))
+            await self._connection.notify(notification["method"], notification["params"])

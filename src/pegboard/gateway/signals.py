@@ -1,4 +1,4 @@
-"""The main thread's part: wait while the board's loop serves, and turn signals into an orderly stop."""
+"""An orderly stop: the main thread waits for signals, while the board's loop serves."""
 
 import asyncio
 import signal
@@ -10,7 +10,11 @@ from pegboard.servers import submit
 
 
 def run_until_stopped(serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
-    """The first SIGTERM or Ctrl-C sets the event that `serve` is given. The second does not wait for it."""
+    """Run `serve` on the board's loop, and block until it returns. Call this on the main thread.
+
+    The first SIGTERM or Ctrl-C sets the event that `serve` is given, so that it can finish its calls. A second one
+    cancels it.
+    """
     stop = asyncio.Event()
     serving = submit(serve(stop))
 
@@ -22,12 +26,12 @@ def run_until_stopped(serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: submit(ask_to_stop()))
     while not serving.done():
-        wait([serving], timeout=1)  # On Windows, no signal interrupts a wait.
+        wait([serving], timeout=1)  # On Windows, a signal is handled only once the wait returns.
     if not serving.cancelled():
         serving.result()
 
 
-async def first_of(serving: asyncio.Task[None], stop: asyncio.Event) -> None:
-    """Wait until serving has ended by itself, or is asked to."""
+async def wait_for_stop(serving: asyncio.Task[None], stop: asyncio.Event) -> None:
+    """Wait until `stop` is set, or the task that serves has ended by itself."""
     serving.add_done_callback(lambda _: stop.set())
     await stop.wait()

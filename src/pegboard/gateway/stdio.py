@@ -12,67 +12,78 @@ from mcp.server.runner import serve_dual_era_loop
 from mcp.server.stdio import stdio_server
 
 from pegboard.board import Board
-from pegboard.gateway.board_view import Options
+from pegboard.gateway.options import Options
 from pegboard.gateway.server import Gateway
-from pegboard.gateway.signals import first_of, run_until_stopped
+from pegboard.gateway.signals import run_until_stopped, wait_for_stop
 from pegboard.servers.relay import enable_relay
 from pegboard.servers.request import MAX_MESSAGE_BYTES
 
 LAST_CALLS_SECONDS = 1.5
-"""A host that closes stdin sends SIGTERM some two seconds later."""
+"""How long calls may go on after stdin closes. Hosts send SIGTERM about two seconds after they close it."""
 
 
 def serve_stdio(board: Board, options: Options) -> None:
-    """Serve until the input ends or a signal comes. From here on, whatever is printed goes to stderr."""
+    """Serve the board until stdin ends or a signal comes.
+
+    From this call on, anything that is printed to stdout goes to stderr, so that it cannot corrupt the protocol.
+    """
     enable_relay()
     sys.stdout.flush()
-    reading, writing = os.dup(0), os.dup(1)
+    input_fd, output_fd = os.dup(0), os.dup(1)
     os.dup2(2, 1)
 
     async def serve(stop: asyncio.Event) -> None:
         gateway = Gateway(board, options)
-        pipes = _Pipes(reading, writing, gateway)
+        pipes = _Pipes(input_fd, output_fd, gateway)
 
-        async def talk() -> None:
+        async def run_session() -> None:
             async with stdio_server(cast(Any, pipes), cast(Any, pipes)) as streams:
                 await serve_dual_era_loop(gateway, *streams, lifespan_state={})
 
-        talking = asyncio.create_task(talk())
-        await first_of(talking, stop)
+        session = asyncio.create_task(run_session())
+        await wait_for_stop(session, stop)
         await gateway.drain(options.grace_seconds)
-        pipes.lines.put_nowait(b"")
-        await talking
+        pipes.end_input()
+        await session
 
     run_until_stopped(serve)
 
 
 class _Pipes:
-    """What the SDK needs of two files. Its own takes three trips to a thread for a call, and cannot stop reading."""
+    """Stands in for stdin and stdout in the SDK's `stdio_server`.
 
-    def __init__(self, reading: int, writing: int, gateway: Gateway) -> None:
-        self.lines = asyncio.Queue[bytes]()
-        self._writing, self._gateway = writing, gateway
-        threading.Thread(target=self._read, args=[reading, asyncio.get_running_loop()], daemon=True).start()
+    The SDK's own wrappers switch threads three times for each call, and their read cannot be cancelled at shutdown.
+    """
 
-    def _read(self, reading: int, loop: asyncio.AbstractEventLoop) -> None:
-        with suppress(OSError), os.fdopen(reading, "rb") as file:
+    def __init__(self, input_fd: int, output_fd: int, gateway: Gateway) -> None:
+        self._lines = asyncio.Queue[bytes]()
+        self._output_fd, self._gateway = output_fd, gateway
+        threading.Thread(target=self._read, args=[input_fd, asyncio.get_running_loop()], daemon=True).start()
+
+    def end_input(self) -> None:
+        """Make the SDK see the end of stdin, once it has read the lines that came before."""
+        self._lines.put_nowait(b"")
+
+    def _read(self, input_fd: int, loop: asyncio.AbstractEventLoop) -> None:
+        with suppress(OSError), os.fdopen(input_fd, "rb") as file:
             while line := file.readline(MAX_MESSAGE_BYTES):
-                loop.call_soon_threadsafe(self.lines.put_nowait, line)
-        loop.call_soon_threadsafe(self.lines.put_nowait, b"")
+                loop.call_soon_threadsafe(self._lines.put_nowait, line)
+        loop.call_soon_threadsafe(self.end_input)
 
     async def __aiter__(self) -> AsyncIterator[str]:
-        while line := await self.lines.get():
+        while line := await self._lines.get():
             yield line.decode(errors="replace")
-        await asyncio.sleep(0.05)  # The last requests are still on their way to their handlers.
+        # The SDK cancels its handlers when the input ends, so hold that back until the calls have finished.
+        await asyncio.sleep(0.05)  # Let the last requests reach their handlers.
         await self._gateway.drain(LAST_CALLS_SECONDS)
-        await asyncio.sleep(0.05)  # And their answers on the way out.
+        await asyncio.sleep(0.05)  # Let their responses be written.
 
     async def write(self, text: str) -> None:
-        # This blocks only while the host is not reading, and there is no one else to serve.
+        # Blocking the loop is acceptable: it happens only while the one host is not reading.
         data = memoryview(text.encode())
-        with suppress(OSError):  # The host is gone, and its end of stdin with it.
+        with suppress(OSError):  # The host has gone. Stdin will end too, which stops the gateway.
             while data:
-                data = data[os.write(self._writing, data) :]
+                data = data[os.write(self._output_fd, data) :]
 
     async def flush(self) -> None:
-        pass
+        """Do nothing, since `write` has no buffer."""

@@ -1,74 +1,62 @@
-"""What a host is shown of a board at one moment: tools, under names that it can use, and instructions."""
-
-from collections import Counter
-from dataclasses import replace
+"""The tool list that hosts are shown: names that they can use, and definitions that they accept."""
 
 import mcp_types as types
 from mcp_types.methods import serialize_server_result
 from mcp_types.version import LATEST_HANDSHAKE_VERSION
 from pydantic import ValidationError
 
-from pegboard.board import Offer
-from pegboard.board.meta_tools import CALL_READ_TOOL, CALL_TOOL, READ_RESULT, RESERVED, RUN_CODE, SEARCH_TOOLS
+from pegboard.board import HostToolset
 from pegboard.tools import Tool
 from pegboard.tools.formats import export
 from pegboard.tools.names import assign_names
 
 NAME_LIMIT = 48
-"""Providers take 64 characters, and hosts put `mcp__pegboard__` or less in front."""
-
-SEARCH_HINT = (
-    "Most tools here are not listed. Find them with search_tools. Call those marked [read-only] with call_read_tool, "
-    "and the others with call_tool. They come from: {servers}."
-)
-_CALL_TOOL = replace(
-    CALL_TOOL,
-    description="Call a tool that search_tools found and that may change things, with the arguments of its signature.",
-)
+"""Providers allow 64 characters in a name, and hosts add a prefix that is as long as `mcp__pegboard__` at most."""
 
 
 class ToolList:
-    def __init__(self, offer: Offer, *, all_tools: bool, prefix: bool, reads_only: bool) -> None:
-        self.listing = listing = offer.listing
-        self.searching = offer.searching and not all_tools
-        if self.searching:
-            shown = [SEARCH_TOOLS, CALL_READ_TOOL, _CALL_TOOL, RUN_CODE, READ_RESULT]
-            counts = Counter(tool.server for tool in listing.tools)
-            servers = ", ".join(f"{server} ({count})" for server, count in counts.items())
-            self.instructions = SEARCH_HINT.format(servers=servers)
-        else:
-            shown = [*(tool for tool in listing.tools if tool.read_only or not reads_only), READ_RESULT]
-            self.instructions = listing.instructions(listing.catalogs)
-        self.tools = dict(zip(self._names(shown, prefix), shown, strict=True))
+    """The tools and instructions that a host is shown at one moment.
+
+    `tools` maps the names that the host sees to the board's tools, and `definitions` holds them in MCP's form.
+    """
+
+    def __init__(self, toolset: HostToolset, *, prefix: bool) -> None:
+        offer = toolset.offer()
+        self.searching, self.instructions = offer.searching, offer.instructions
+
+        def preferred_name(tool: Tool) -> tuple[str | None, str]:
+            if not prefix and toolset.can_drop_prefix(tool):
+                return None, tool.remote_name
+            if len(tool.name) <= NAME_LIMIT:
+                return None, tool.name
+            return tool.server, tool.remote_name  # From these two, `assign_names` makes a shorter name.
+
+        names = assign_names([preferred_name(tool) for tool in offer.tools], NAME_LIMIT)
+        self.tools = dict(zip(names, offer.tools, strict=True))
         self.definitions = [_definition(name, tool) for name, tool in self.tools.items()]
 
     def board_name(self, name: str) -> str:
+        """Translate a name that the host was shown to the tool's name on the board. Any other name is unchanged."""
         return self.tools[name].name if name in self.tools else name
-
-    def _names(self, tools: list[Tool], prefix: bool) -> list[str]:
-        def wish(tool: Tool) -> tuple[str | None, str]:
-            peg = self.listing.find(tool.remote_name)
-            if not prefix and peg and peg.tool is tool and tool.remote_name not in RESERVED:
-                return None, tool.remote_name
-            return (None, tool.name) if len(tool.name) <= NAME_LIMIT else (tool.server, tool.remote_name)
-
-        return assign_names([wish(tool) for tool in tools], NAME_LIMIT)
 
 
 def _definition(name: str, tool: Tool) -> types.Tool:
-    """A tool as its server gave it, or in its portable form if a host would refuse the whole list for it."""
-    # Clients reject a result that lacks what the output schema promises, as the preview of a large one does.
+    """Return the most faithful definition that is valid MCP, since a host refuses the whole list for one bad tool.
+
+    That is the server's own schema, or else the portable schema, or else the portable schema with no optional fields.
+    """
+    # The output schema is left out. Clients reject a result that does not match it, as a large result's preview cannot.
     portable = {key: value for key, value in export(tool, "mcp").items() if key != "outputSchema"} | {"name": name}
     properties = tool.input_schema.get("properties", {})
     if isinstance(properties, dict) and all(isinstance(schema, dict) for schema in properties.values()):
         original = portable | {"inputSchema": tool.input_schema}
     else:
         original = portable
-    plain = {key: portable[key] for key in ("name", "description", "inputSchema")}
     for form in (original, portable):
         try:
             serialize_server_result("tools/list", LATEST_HANDSHAKE_VERSION, {"tools": [form]})
             return types.Tool.model_validate(form)
         except ValidationError:
             continue
-    return types.Tool.model_validate(plain | {"annotations": {"readOnlyHint": tool.read_only}})
+    minimal = {key: portable[key] for key in ("name", "description", "inputSchema")}
+    return types.Tool.model_validate(minimal | {"annotations": {"readOnlyHint": tool.read_only}})
