@@ -7,6 +7,7 @@ from pegboard.board.board import Board, toolset_core
 from pegboard.board.call import ApprovalRequest, Call, Decision, Question
 from pegboard.board.core import ToolsetCore
 from pegboard.board.directory import ServerDirectory
+from pegboard.board.host_toolset import HostToolset
 from pegboard.board.offer import Offer
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Board",
     "Call",
     "Decision",
+    "HostToolset",
     "Offer",
     "Question",
     "ServerDirectory",

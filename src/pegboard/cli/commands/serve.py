@@ -47,7 +47,7 @@ def serve(
         open_board(config, server, toolkit, trace=True) as board,
         cycles.outermost(ServerDirectory(board).entries),
     ):
-        from pegboard.gateway.board_view import Options
+        from pegboard.gateway.options import Options
 
         options = Options(
             all_tools=all_tools,
