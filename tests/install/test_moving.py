@@ -21,7 +21,7 @@ async def test_the_written_entry_starts_and_serves_the_moved_servers(each, proje
     name, exported = each.client.name, {"THE_KEY": "yours"}
     key = {"claude-code": "${THE_KEY}", "gemini": "$THE_KEY", "claude-desktop": "yours"}
     env = {"TOOLS": TOOLS, "WHO": "${1}" if each.client.dialect else "one", "KEY": key.get(name, "${env:THE_KEY}")}
-    server = each.echo | {"env": env, each.client.words.get("deny", "disabledTools"): ["wipe"]}
+    server = each.echo | {"env": env, each.client.key_names.get("deny", "disabledTools"): ["wipe"]}
     if name == "codex":
         server["env_vars"], exported = ["KEY"], {"KEY": exported["THE_KEY"]}
         del env["KEY"]

@@ -71,7 +71,7 @@ async def test_a_second_run_of_a_job_waits_for_the_first_and_gives_its_answer(bo
 
     first = asyncio.create_task(runner_of(board, slow).run(JOB))
     await asyncio.to_thread(asked.wait, 60)
-    second = asyncio.create_task(runner_of(board).run(JOB, again=True))
+    second = asyncio.create_task(runner_of(board).run(JOB, is_retry=True))
     await asyncio.wait([second], timeout=0.3)
     go_on.set()
 

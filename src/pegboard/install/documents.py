@@ -1,4 +1,4 @@
-"""A settings file, as it was read and as it is to be written."""
+"""Read and edit a JSON or TOML settings file, keeping its comments and layout."""
 
 import json
 from codecs import BOM_UTF8
@@ -15,7 +15,10 @@ from pegboard.install.toml import TomlText
 
 
 class Document:
-    """Each edit is made to the text and to the data, and nothing is written unless the two agree."""
+    """A settings file with pending edits. A path that does not exist is an empty document.
+
+    Each edit is made both to the text and to the parsed data, and `after` checks that the two still agree.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -24,6 +27,7 @@ class Document:
         self.edited = False
 
     def parse(self, content: bytes) -> dict[str, Any]:
+        """Parse bytes in this file's format, or raise `ConfigError`."""
         try:
             text = content.decode("utf-8-sig")
         except UnicodeError:
@@ -33,6 +37,7 @@ class Document:
         return parse_document(text, self.path)
 
     def table(self, keys: Sequence[str]) -> dict[str, Any]:
+        """Return the table at a path of keys, or an empty one if it is missing."""
         table = self.data
         for key in keys:
             if not isinstance(value := table.get(key), dict | None):
@@ -41,7 +46,7 @@ class Document:
         return table
 
     def put(self, keys: Sequence[str], value: Any) -> None:
-        """Set a value. Of a table that is there already, only the keys that differ are touched."""
+        """Set the value at a path of keys. If a table replaces a table, only the keys that differ are edited."""
         old = self.table(keys[:-1]).get(keys[-1], ...)
         if isinstance(old, dict) and isinstance(value, dict):
             for key in value:
@@ -53,21 +58,27 @@ class Document:
             self._set(keys, value)
 
     def remove(self, keys: Sequence[str]) -> dict[str, str]:
+        """Remove the value at a path of keys. Return its source text and the comment above it, for `restore`."""
         del self.table(keys[:-1])[keys[-1]]
         self.edited = True
         return self._editor.remove(keys)
 
     def restore(self, keys: Sequence[str], value: Any, source: dict[str, str], later: Sequence[str]) -> None:
+        """Put back a value as it was written.
+
+        `source` is from `remove`, and `later` names the keys that followed it.
+        """
         self._editor.restore(keys, value, source, later)
         self._set(keys, value)
 
     def after(self) -> bytes:
+        """Return the file's new content, or raise `ConfigError` if it does not parse to the edited data."""
         try:
             content = BOM_UTF8 * (self.before or b"").startswith(BOM_UTF8) + self._editor.text.encode()
-            sound = same(self.parse(content), self.data)
+            agrees = same_settings(self.parse(content), self.data)
         except (ConfigError, UnicodeError):
-            sound = False
-        if not sound:
+            agrees = False
+        if not agrees:
             raise ConfigError(
                 f"Cannot edit {self.path} without changing something else in it, so nothing was written. "
                 "Give each server one entry, in one piece, and try again."
@@ -89,13 +100,14 @@ class Document:
 
 
 class Documents(dict[Path, Document]):
-    """Each file is read once."""
+    """Documents by path. Each file is read on first access, and only once."""
 
     def __missing__(self, path: Path) -> Document:
         return self.setdefault(path, Document(path))
 
 
 def read_bytes(path: Path) -> bytes | None:
+    """Return a file's content, or None if it does not exist. Any other failure is a `ConfigError`."""
     try:
         return path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
@@ -104,10 +116,10 @@ def read_bytes(path: Path) -> bytes | None:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def same(one: dict[str, Any], other: dict[str, Any]) -> bool:
-    """Whether two files say the same. An empty table at the top says nothing."""
+def same_settings(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Return whether two parsed files mean the same, ignoring empty tables at the top level."""
 
-    def spelled(data: dict[str, Any]) -> str:
+    def canonical(data: dict[str, Any]) -> str:
         return json.dumps({key: value for key, value in data.items() if value != {}}, sort_keys=True, default=str)
 
-    return spelled(one) == spelled(other)
+    return canonical(one) == canonical(other)

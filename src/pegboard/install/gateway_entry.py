@@ -1,4 +1,4 @@
-"""The entry with which a client starts the gateway."""
+"""Build and read the entry with which a client starts the gateway."""
 
 import os
 import re
@@ -23,12 +23,14 @@ from pegboard.install.scopes import ServerTable
 from pegboard.install.translate import WORKSPACE, Entry, variables_of
 
 Option = tuple[str, str]
+"""One of the options of `serve` that describe its board, with its value, such as `("--toolkit", "math")`."""
 
-_BOARD = ("--config", "--server", "--toolkit")
+_BOARD_OPTIONS = ("--config", "--server", "--toolkit")
 _START_SECONDS = 60
 
 
 def is_gateway(entry: Any) -> bool:
+    """Return whether a client's entry runs `pegboard serve`."""
     if not (isinstance(entry, dict) and isinstance(args := entry.get("args"), list) and "serve" in args):
         return False
     words = [command := entry.get("command"), *args[: args.index("serve")]]
@@ -36,18 +38,21 @@ def is_gateway(entry: Any) -> bool:
 
 
 def board_options(configs: Sequence[Path], servers: Sequence[str], specs: Sequence[str]) -> list[Option]:
-    """The options, checked, and made to mean the same from any folder and with any PATH."""
+    """Check the board's options, and make their paths absolute so that they work from any folder and with any PATH."""
     for path in configs:
         read_entries(path)
     return [
         *(("--config", str(path.expanduser().absolute())) for path in configs),
-        *(("--server", _fixed_server(text)) for text in servers),
+        *(("--server", _absolute_server(text)) for text in servers),
         *(("--toolkit", toolkits.absolute_spec(spec)) for spec in specs),
     ]
 
 
 def default_board(taken: Sequence[str]) -> list[Option]:
-    """What `serve` offers with no options, spelled out so that more can be added."""
+    """Return the explicit options for what `serve` offers by default, so that more can be added to them.
+
+    A toolkit whose name is in `taken` is left out.
+    """
     own = config_folder() / "mcp.json"
     names = [*taken, *(read_entries(own) if own.exists() else ())]
     options = [("--toolkit", name) for name in toolkits.DEFAULT if name not in names]
@@ -55,55 +60,63 @@ def default_board(taken: Sequence[str]) -> list[Option]:
 
 
 def names_on(board: Sequence[Option]) -> set[str]:
+    """Return the names of the servers and toolkits that these options serve."""
     names = {toolkits.name_of(value) for option, value in board if option == "--toolkit"}
     return names | {entry.name for entry in _entries_on(board)}
 
 
-def board_of(place: ServerTable, entry: Entry) -> list[Option]:
-    """What an entry serves, beside the moved servers."""
-    return [pair for pair in _split(entry)[1] if not pair[1].endswith(place.servers_file.name)]
+def board_of(table: ServerTable, entry: Entry) -> list[Option]:
+    """Return the board's options in a gateway's entry, without the `--config` for the moved servers."""
+    return [pair for pair in _split_args(entry)[1] if not pair[1].endswith(table.servers_file.name)]
 
 
-def serves_moved(place: ServerTable, entry: Entry) -> bool:
-    return board_of(place, entry) != _split(entry)[1]
+def serves_moved(table: ServerTable, entry: Entry) -> bool:
+    """Return whether a gateway's entry has the `--config` for this table's moved servers."""
+    return board_of(table, entry) != _split_args(entry)[1]
 
 
 def gateway_entry(
-    place: ServerTable, old: Entry | None, board: Sequence[Option], moved: dict[str, Any], command: str | None
+    table: ServerTable, old: Entry | None, board: Sequence[Option], moved: dict[str, Any], command: str | None
 ) -> Entry:
-    """The entry for this board. Whatever the user has added to an old one is kept."""
-    client = place.client
-    entry: Entry = deepcopy(old) if old else {"type": "stdio"} if client.typed else {}
-    before, _, flags = _split(old) if old else ([], [], [])
+    """Build the entry that serves this board and the moved servers. Whatever the user added to `old` is kept."""
+    client = table.client
+    entry: Entry = deepcopy(old) if old else {"type": "stdio"} if client.entries_have_type else {}
+    before, _, flags = _split_args(old) if old else ([], [], [])
     if command:
         program = [command]
     elif old and not Path(old["command"]).is_absolute():
-        program = [old["command"], *before]  # Someone's choice, such as `uv run pegboard`.
+        program = [old["command"], *before]  # Keep the user's choice, such as `uv run pegboard`.
     else:
         program = _own_program()
-    portable = place.shared and not Path(program[0]).is_absolute()
-    options = [*board, ("--config", _servers_path(place, portable))] if moved else board
+    portable = table.shared and not Path(program[0]).is_absolute()
+    options = [*board, ("--config", _servers_path(table, portable))] if moved else board
     entry |= {"command": program[0], "args": [*program[1:], "serve", *(w for pair in options for w in pair), *flags]}
     env = dict(entry.get("env") or {})
-    if os.environ.get("PEGBOARD_HOME") and not place.shared:
+    if os.environ.get("PEGBOARD_HOME") and not table.shared:
         env["PEGBOARD_HOME"] = str(config_folder())
-    if client.name == "claude-desktop" and not old and (board or not moved):
-        env["PATH"] = os.environ.get("PATH", os.defpath)  # Started from the desktop, it would find no npx or uvx.
+    serves_only_moved = moved and not board
+    if client.name == "claude-desktop" and not old and not serves_only_moved:
+        # Started from the desktop, the gateway would have a PATH with no npx or uvx on it.
+        env["PATH"] = os.environ.get("PATH", os.defpath)
     if moved:
         # The servers never got the keys in a project's .env, and must not inherit them from the gateway.
         env["PEGBOARD_DOTENV"] = "off"
     needs = list(moved.values())
-    if client.name in ("codex", "gemini"):  # They withhold keys from a server that does not name them.
-        served = _entries_on(board if board or moved or place.shared else default_board([]))
+    # These clients withhold API keys from a server whose entry does not name them.
+    if client.name in ("codex", "gemini"):
+        serves_own_default = not (board or moved or table.shared)
+        served = _entries_on(default_board([]) if serves_own_default else board)
         needs += [[each.command, *each.args, dict(each.env), each.url, dict(each.headers)] for each in served]
     names = list(dict.fromkeys(variables_of(needs)))
-    if client.variable:
-        env = {name: "${workspaceFolder}" if name == WORKSPACE else client.variable % name for name in names} | env
+    if client.variable_format:
+        env = {
+            name: "${workspaceFolder}" if name == WORKSPACE else client.variable_format % name for name in names
+        } | env
     if env:
         entry["env"] = env
     if client.name == "codex" and names:
         entry["env_vars"] = [*(listed := entry.get("env_vars", [])), *(name for name in names if name not in listed)]
-    return entry | _timeouts(place, entry, [server for server in moved.values() if isinstance(server, dict)])
+    return entry | _timeouts(table, entry, [server for server in moved.values() if isinstance(server, dict)])
 
 
 def _entries_on(board: Sequence[Option]) -> Iterator[ServerEntry]:
@@ -114,9 +127,9 @@ def _entries_on(board: Sequence[Option]) -> Iterator[ServerEntry]:
             yield from read_entries(value).values()
 
 
-def _timeouts(place: ServerTable, entry: Entry, moved: list[Entry]) -> Entry:
-    """The client must wait for the gateway as long as it waited for its slowest server."""
-    client = place.client
+def _timeouts(table: ServerTable, entry: Entry, moved: list[Entry]) -> Entry:
+    """Return the timeouts that make the client wait for the gateway as long as it did for its slowest server."""
+    client = table.client
     call = max((_number(server, "timeout_seconds", 60) for server in moved), default=0)
     start = max([_START_SECONDS, *(_number(server, "startup_timeout_seconds") for server in moved)])
     wanted = {}
@@ -132,34 +145,34 @@ def _number(entry: Entry, key: str, default: float = 0) -> float:
 
 
 def _own_program() -> list[str]:
-    # Not resolved: a virtual environment's Python is a link, and means something else at its target.
+    # Links are not resolved: a virtual environment's Python is a link, and its target lacks our packages.
     if script := shutil.which("pegboard", path=sysconfig.get_path("scripts")):
         return [str(Path(script).absolute())]
     return [sys.executable, "-P", "-m", "pegboard"]  # -P: import nothing from the folder that the client is in.
 
 
-def _servers_path(place: ServerTable, portable: bool) -> str:
-    if not (portable and place.project):
-        return str(place.servers_file)
-    path = place.servers_file.relative_to(place.project).as_posix()
-    return f"${{workspaceFolder}}/{path}" if place.client.name in ("cursor", "vscode") else path
+def _servers_path(table: ServerTable, portable: bool) -> str:
+    if not (portable and table.project):
+        return str(table.servers_file)
+    path = table.servers_file.relative_to(table.project).as_posix()
+    return f"${{workspaceFolder}}/{path}" if table.client.name in ("cursor", "vscode") else path
 
 
-def _split(entry: Entry) -> tuple[list[str], list[Option], list[str]]:
-    """An entry's arguments: those before `serve`, those that make the board, and the rest."""
+def _split_args(entry: Entry) -> tuple[list[str], list[Option], list[str]]:
+    """Split an entry's arguments into those before `serve`, the board's options, and the rest."""
     args = [str(arg) for arg in entry["args"]]
     words = iter(args[args.index("serve") + 1 :])
     board, flags = [], []
     for word in words:
         option, equals, value = word.partition("=")
-        if option in _BOARD:
+        if option in _BOARD_OPTIONS:
             board.append((option, value if equals else next(words, "")))
         else:
             flags.append(word)
     return args[: args.index("serve")], board, flags
 
 
-def _fixed_server(text: str) -> str:
+def _absolute_server(text: str) -> str:
     entry = parse_server_option(text)
     if any(entry.secrets()):
         raise ConfigError(

@@ -1,4 +1,4 @@
-"""Edit JSON with comments as text, so that everything else in it stays as it was written."""
+"""Edit JSON with comments as text, so that the rest of the file stays exactly as it was written."""
 
 import json
 import re
@@ -17,6 +17,8 @@ _REST_OF_LINE = re.compile(r"(?:[ \t]*(?:,|//[^\r\n]*|/\*(?s:.*?)\*/))*(?:[ \t]+
 
 @dataclass(frozen=True)
 class _Member:
+    """An object's member, with the offsets of its key, its value, and its end."""
+
     name: str
     start: int
     value: int
@@ -24,18 +26,24 @@ class _Member:
 
 
 class JsonText:
+    """The text of a JSON file with comments, edited in place.
+
+    Parsing uses a copy of the same length whose comments are blanked out, so an offset is valid in both.
+    """
+
     def __init__(self, text: str) -> None:
         self.newline = "\r\n" if "\r\n" in text else "\n"
-        self.text, self._plain = text, without_comments(text)
-        self._tables: dict[int, tuple[list[_Member], int]] = {}
-        indent = re.search(r'^([ \t]+)"', self._plain, re.MULTILINE)
-        self._step = indent[1] if indent else "  "
-        if not self._plain.strip():
+        self.text, self._uncommented = text, without_comments(text)
+        self._objects: dict[int, tuple[list[_Member], int]] = {}
+        indent = re.search(r'^([ \t]+)"', self._uncommented, re.MULTILINE)
+        self._indent_unit = indent[1] if indent else "  "
+        if not self._uncommented.strip():
             lead = self.newline if text and not text.endswith("\n") else ""
             self.text += f"{lead}{{}}{self.newline}"
-            self._plain = without_comments(self.text)
+            self._uncommented = without_comments(self.text)
 
     def put(self, keys: Sequence[str], value: Any) -> None:
+        """Set the value at a path of keys, creating any missing objects on the way."""
         with self._editing(keys[:-1]) as opening:
             text = self._render(value, self._indent_inside(opening))
             if member := self._member(opening, keys[-1]):
@@ -44,31 +52,37 @@ class JsonText:
                 self._append(opening, f"{self._render(keys[-1], None)}: {text}")
 
     def remove(self, keys: Sequence[str]) -> dict[str, str]:
-        """Take a member out, and give what `restore` needs. The comments around it stay."""
+        """Remove a member, but not the comments around it. Return its text and the line above it, for `restore`."""
         with self._editing(keys[:-1]) as opening:
             return self._remove(opening, keys[-1])
 
     def restore(self, keys: Sequence[str], value: Any, source: dict[str, str], later: Sequence[str]) -> None:
-        """Put a member back as it was written: under its comment, or else before the first of `later` that is there."""
+        """Put a member back as it was written.
+
+        It goes under its old comment, or else before the first member that is named in `later`, or else at the end.
+        """
         with self._editing(keys[:-1]) as opening:
             self._restore(opening, source, later)
 
     @contextmanager
     def _editing(self, keys: Sequence[str]) -> Iterator[int]:
-        """Where an object begins. Afterwards only that object is read again, as the file may be megabytes long."""
-        opening = self._open(keys)
+        """Yield the offset of an object to edit. Only that object is parsed again, as the file may be megabytes."""
+        opening = self._find_or_create(keys)
         rest = len(self.text) - self._members(opening)[1] - 1
         yield opening
         edited = without_comments(self.text[opening : len(self.text) - rest])
-        growth = len(self.text) - len(self._plain)
-        self._plain = self._plain[:opening] + edited + self._plain[len(self._plain) - rest :]
+        growth = len(self.text) - len(self._uncommented)
+        self._uncommented = self._uncommented[:opening] + edited + self._uncommented[len(self._uncommented) - rest :]
 
-        def now(position: int) -> int:
+        def shifted(position: int) -> int:
             return position + growth * (position > opening)
 
-        self._tables = {
-            start: ([_Member(m.name, now(m.start), now(m.value), now(m.end)) for m in members], now(close))
-            for start, (members, close) in self._tables.items()
+        self._objects = {
+            start: (
+                [_Member(m.name, shifted(m.start), shifted(m.value), shifted(m.end)) for m in members],
+                shifted(close),
+            )
+            for start, (members, close) in self._objects.items()
             if start < opening < close
         }
 
@@ -106,37 +120,37 @@ class JsonText:
                     return self._splice(at, at, f"{self.newline}{indent}{text},")
         if not (following := next((member for member in members if member.name in later), None)):
             return self._append(opening, text)
-        # Straight after the member before, since the comments from there on are about the next.
+        # Insert straight after the previous member, since the comments that follow belong to the next one.
         index = members.index(following)
         at = self._end_of_line(members[index - 1].end if index else opening + 1)
         if indent is None or self._comma(at, following.start) is not None:
             return self._splice(following.start, following.start, f"{text}, ")
         return self._splice(at, at, f"{self.newline}{indent}{text},")
 
-    def _open(self, keys: Sequence[str]) -> int:
-        """Where the object at these keys begins. One that is missing or null is made."""
+    def _find_or_create(self, keys: Sequence[str]) -> int:
+        """Return the offset of the object at these keys, creating it if it is missing or null."""
         if not keys:
-            return self._plain.index("{")
-        member = self._member(self._open(keys[:-1]), keys[-1])
-        if member and self._plain[member.value] == "{":
+            return self._uncommented.index("{")
+        member = self._member(self._find_or_create(keys[:-1]), keys[-1])
+        if member and self._uncommented[member.value] == "{":
             return member.value
         self.put(keys, {})
-        return self._open(keys)
+        return self._find_or_create(keys)
 
     def _member(self, opening: int, name: str) -> _Member | None:
         return next((member for member in self._members(opening)[0] if member.name == name), None)
 
     def _members(self, opening: int) -> tuple[list[_Member], int]:
-        """An object's members, and where it closes."""
-        if opening not in self._tables:
-            members, at = [], self._next(opening + 1)
-            while self._plain[at] != "}":
-                name, end = _DECODER.raw_decode(self._plain, at)
-                value = self._next(end)
-                members.append(_Member(name, at, value, _DECODER.raw_decode(self._plain, value)[1]))
-                at = self._next(members[-1].end)
-            self._tables[opening] = members, at
-        return self._tables[opening]
+        """Return an object's members, and the offset of its closing brace."""
+        if opening not in self._objects:
+            members, at = [], self._next_token(opening + 1)
+            while self._uncommented[at] != "}":
+                name, end = _DECODER.raw_decode(self._uncommented, at)
+                value = self._next_token(end)
+                members.append(_Member(name, at, value, _DECODER.raw_decode(self._uncommented, value)[1]))
+                at = self._next_token(members[-1].end)
+            self._objects[opening] = members, at
+        return self._objects[opening]
 
     def _append(self, opening: int, text: str) -> None:
         members, close = self._members(opening)
@@ -149,7 +163,7 @@ class JsonText:
         end = members[-1].end
         comma = self._comma(end, close)
         at = self._end_of_line(end if comma is None else comma)
-        # A file that ends its lists with a comma goes on doing so.
+        # Keep to the file's use of trailing commas.
         first, last = (",", "") if comma is None else ("", ",")
         return self._splice(end, at, first + self.text[end:at] + lead + text + last)
 
@@ -157,7 +171,7 @@ class JsonText:
         """The indentation of an object's members; None if they share a line with something else."""
         members, close = self._members(opening)
         if not members:
-            return self._indent_at(opening) + self._step
+            return self._indent_at(opening) + self._indent_unit
         last = members[-1]
         if "\n" not in self.text[opening : last.start] and "\n" not in self.text[last.end : close]:
             return None
@@ -168,11 +182,11 @@ class JsonText:
         return line[: len(line) - len(line.lstrip(" \t"))]
 
     def _render(self, value: Any, indent: str | None) -> str:
-        text = json.dumps(value, indent=None if indent is None else self._step, ensure_ascii=False)
+        text = json.dumps(value, indent=None if indent is None else self._indent_unit, ensure_ascii=False)
         return text.replace("\n", self.newline + (indent or ""))
 
-    def _next(self, position: int) -> int:
-        found = _TOKEN.search(self._plain, position)
+    def _next_token(self, position: int) -> int:
+        found = _TOKEN.search(self._uncommented, position)
         assert found
         return found.start()
 
@@ -182,7 +196,7 @@ class JsonText:
         return found.end()
 
     def _comma(self, start: int, end: int) -> int | None:
-        """The comma in the gap between two values."""
+        """Return the offset of the comma between two offsets, ignoring any in comments."""
         return next((f.start() for f in _COMMENT_OR_COMMA.finditer(self.text, start, end) if f[0] == ","), None)
 
     def _splice(self, start: int, end: int, text: str) -> None:

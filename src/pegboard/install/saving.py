@@ -1,4 +1,4 @@
-"""Write files whole or not at all, never over someone else's change, and keep what was there."""
+"""Save files atomically, with a backup, and never over another program's change."""
 
 import hashlib
 import os
@@ -13,25 +13,22 @@ from pathlib import Path
 from pegboard.config.folders import config_folder, make_private
 from pegboard.errors import ConfigError
 from pegboard.install.documents import read_bytes
-
-
-class ChangedError(ConfigError):
-    """A file is no longer as it was read."""
+from pegboard.install.errors import ChangedError
 
 
 @dataclass(frozen=True)
 class Change:
-    """None stands for no file."""
+    """One file's content before and after a change. None means that the file does not exist."""
 
     path: Path
     before: bytes | None
     after: bytes | None
     private: bool = True
-    """Whether a new file is for its owner alone. One that exists keeps its mode."""
+    """Whether a new file is readable by its owner alone. An existing file keeps its mode."""
 
 
 def save(changes: Sequence[Change]) -> dict[Path, Path]:
-    """Make all the changes, in order, or none. Gives the backup of each file that existed."""
+    """Make all of the changes in order, or none of them. Return the backup's path for each file that existed."""
     done: list[Change] = []
     backups: dict[Path, Path] = {}
     try:
@@ -52,7 +49,10 @@ def save(changes: Sequence[Change]) -> dict[Path, Path]:
 
 
 def earlier_versions(path: Path, content: bytes | None) -> Iterator[bytes | None]:
-    """What the file held before, newest first, as far back as no one but Pegboard has changed it."""
+    """Yield a file's earlier contents from its backups, newest first, with None if it did not exist.
+
+    This stops at the most recent change that was not Pegboard's.
+    """
     for backup in sorted(_backups_of(path).glob("[0-9]*"), reverse=True):
         if not backup.stem.endswith(_digest(content or b"")):
             return
@@ -61,7 +61,8 @@ def earlier_versions(path: Path, content: bytes | None) -> Iterator[bytes | None
 
 
 def _back_up(change: Change) -> Path:
-    # Not beside the file, where a copy with its keys could be committed.
+    # The name has the digest of the new content, by which `earlier_versions` detects other programs' edits. Backups are
+    # not kept beside the file, where a copy with API keys in it could be committed.
     name = f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{_digest(change.after or b'')}"
     backup = _backups_of(change.path) / f"{name}.{'absent' if change.before is None else 'bak'}"
     _write(Change(backup, None, change.before or b""))
@@ -77,12 +78,12 @@ def _digest(content: bytes) -> str:
 
 
 def _write(change: Change) -> None:
-    target = change.path.resolve()  # A link stays a link.
+    target = change.path.resolve()  # Write through a symbolic link, and do not replace it.
     if change.after is None:
-        _check(change)
+        _check_unchanged(change)
         target.unlink()
         if target.parent.name == ".pegboard":
-            with suppress(OSError):  # It holds something else too.
+            with suppress(OSError):  # The folder is not empty.
                 target.parent.rmdir()
         return
     if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
@@ -92,29 +93,29 @@ def _write(change: Change) -> None:
     else:
         target.parent.mkdir(parents=True, exist_ok=True)
     descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
-    draft = Path(name)
+    temporary = Path(name)
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(change.after)
             file.flush()
             os.fsync(descriptor)
         if target.exists():
-            _copy_access(target.stat(), draft)
+            _copy_access(target.stat(), temporary)
         elif not change.private:
-            draft.chmod(target.parent.stat().st_mode & 0o666)
-        _check(change)
-        draft.replace(target)
+            temporary.chmod(target.parent.stat().st_mode & 0o666)
+        _check_unchanged(change)
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
-def _copy_access(old: os.stat_result, draft: Path) -> None:
+def _copy_access(old: os.stat_result, temporary: Path) -> None:
     if hasattr(os, "chown"):
         with suppress(PermissionError):
-            os.chown(draft, old.st_uid, old.st_gid)
-    draft.chmod(stat.S_IMODE(old.st_mode))
+            os.chown(temporary, old.st_uid, old.st_gid)
+    temporary.chmod(stat.S_IMODE(old.st_mode))
 
 
-def _check(change: Change) -> None:
+def _check_unchanged(change: Change) -> None:
     if read_bytes(change.path) != change.before:
         raise ChangedError(f"{change.path} was changed meanwhile, so nothing was written. Run the command again.")

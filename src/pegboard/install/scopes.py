@@ -1,4 +1,4 @@
-"""The tables in which a client keeps servers. Each gets a gateway of its own, so that no server changes scope."""
+"""Find the tables in which a client keeps servers. Each gets its own gateway, so that no server changes scope."""
 
 import hashlib
 import subprocess
@@ -14,38 +14,47 @@ from pegboard.install.documents import Documents
 
 @dataclass(frozen=True)
 class ServerTable:
+    """One table of servers in a client's file: the user's, a project's, or the user's for one project (`local`)."""
+
     client: Client
     scope: str
     file: Path
     project: Path | None = None
-    under: tuple[str, ...] = ()
+    parent_keys: tuple[str, ...] = ()
 
     @property
     def keys(self) -> tuple[str, ...]:
-        return (*self.under, self.client.root)
+        """The path of keys from the top of the file to the table."""
+        return (*self.parent_keys, self.client.root)
 
     @property
     def gateway(self) -> str:
-        """The entry's name. A client would let one name in a narrow scope hide the same name in a wide one."""
+        """The name of the gateway's entry. It differs by scope, or the narrower scope's would hide the wider one's."""
         return "pegboard" if self.scope == "user" else f"pegboard-{self.scope}"
 
     @property
     def title(self) -> str:
-        return f"{self.file} (for {self.project})" if self.under else str(self.file)
+        """The table's name in messages."""
+        return f"{self.file} (for {self.project})" if self.parent_keys else str(self.file)
 
     @cached_property
     def shared(self) -> bool:
-        """Whether other people may get the file. What git ignores must not move to a file that it does not."""
+        """Whether other people may receive the file, as they do a project's file that git does not ignore.
+
+        Servers from a file that is not shared must never move to one that is.
+        """
         if self.scope != "project" or self._private_file.exists():
             return False
         return self._shared_file.exists() or not _ignored_by_git(self.file)
 
     @property
     def servers_file(self) -> Path:
+        """The file that this table's servers move to, which the gateway reads."""
         return self._shared_file if self.shared else self._private_file
 
     @property
     def undo_file(self) -> Path:
+        """The file that records the moved servers' original entries, for `--undo`."""
         return self.servers_file.with_suffix(".undo.json")
 
     @property
@@ -54,28 +63,33 @@ class ServerTable:
 
     @property
     def _private_file(self) -> Path:
-        mark = hashlib.sha256(ascii((str(self.file), self.under)).encode()).hexdigest()[:8]
-        return config_folder() / "clients" / self.client.name / f"{self.scope}-{mark}.json"
+        digest = hashlib.sha256(ascii((str(self.file), self.parent_keys)).encode()).hexdigest()[:8]
+        return config_folder() / "clients" / self.client.name / f"{self.scope}-{digest}.json"
 
 
-def user_place(client: Client, file: Path | None = None) -> ServerTable:
+def user_table(client: Client, file: Path | None = None) -> ServerTable:
+    """Return the user's table, in `file` or in the client's usual file."""
     return ServerTable(client, "user", file or client.user_file())
 
 
-def project_place(client: Client, project: Path) -> ServerTable | None:
-    """None also in the home folder, where the project's file would be the user's."""
+def project_table(client: Client, project: Path) -> ServerTable | None:
+    """Return a project's table, or None if the client has no project scope.
+
+    It is also None in the home folder, where the project's file would be the user's own.
+    """
     if not client.project_file or (file := project / client.project_file).resolve() == client.user_file().resolve():
         return None
     return ServerTable(client, "project", file, project)
 
 
-def local_places(user: ServerTable, documents: Documents) -> list[ServerTable]:
-    """Claude Code keeps, in the user's file, servers for each project that it has been run in."""
+def local_tables(user: ServerTable, documents: Documents) -> list[ServerTable]:
+    """Return the per-project tables that Claude Code keeps in the user's file. Other clients have none."""
     folders = documents[user.file].table(("projects",)) if user.client.name == "claude-code" else {}
     return [ServerTable(user.client, "local", user.file, Path(folder), ("projects", folder)) for folder in folders]
 
 
 def current_project(client: Client) -> Path:
+    """Return the nearest folder below home that has `.git` or the client's file, or else the working folder."""
     here = Path.cwd()
     for folder in (here, *here.parents):
         if folder == Path.home():
@@ -85,20 +99,21 @@ def current_project(client: Client) -> Path:
     return here
 
 
-def place_for(client: Client, scope: str, file: Path | None, documents: Documents) -> ServerTable:
-    user, project = user_place(client, file), current_project(client)
+def table_for(client: Client, scope: str, file: Path | None, documents: Documents) -> ServerTable:
+    """Return the table that `--scope` selects, or raise `ConfigError` if the client has no such scope here."""
+    user, project = user_table(client, file), current_project(client)
     if scope == "user":
         return user
     if scope == "local":
         if client.name != "claude-code":
             raise ConfigError(f"{client.title} has no local scope; only Claude Code has. Leave out --scope.")
-        known = (place for place in local_places(user, documents) if place.project == project)
+        known = (table for table in local_tables(user, documents) if table.project == project)
         return next(known, ServerTable(client, scope, user.file, project, ("projects", project.as_posix())))
     if not client.project_file:
         raise ConfigError(f"{client.title} has no project scope. Leave out --scope.")
-    if not (place := project_place(client, project)):
+    if not (table := project_table(client, project)):
         raise ConfigError(f"{project} is your home folder. Run this in a project, or leave out --scope.")
-    return place
+    return table
 
 
 def _ignored_by_git(file: Path) -> bool:

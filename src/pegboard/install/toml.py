@@ -1,4 +1,4 @@
-"""Edit TOML through tomlkit, keeping the comments and line ends that it would not."""
+"""Edit TOML through tomlkit, keeping the comments and line endings that it would lose."""
 
 import re
 import tomllib
@@ -9,15 +9,19 @@ import tomlkit
 
 
 class TomlText:
+    """The text of a TOML file, edited in place. It has the same methods as `JsonText`."""
+
     def __init__(self, text: str) -> None:
         self._crlf = text.count("\r\n") == text.count("\n") > 0
         self._text = text.replace("\r\n", "\n") if self._crlf else text
 
     @property
     def text(self) -> str:
+        """The edited text, with the file's own line endings."""
         return self._text.replace("\n", "\r\n") if self._crlf else self._text
 
     def put(self, keys: Sequence[str], value: Any) -> None:
+        """Set the value at a path of keys."""
         if len(keys) == 2 and self._add_table(tomlkit.dumps({keys[0]: {keys[1]: value}})):
             return
         document = tomlkit.parse(self._text)
@@ -29,18 +33,18 @@ class TomlText:
         self._text = tomlkit.dumps(document)
 
     def remove(self, keys: Sequence[str]) -> dict[str, str]:
-        """Take a key or a table out, and give what `restore` needs."""
+        """Remove a key or a table. Return its text and the comment above it, for `restore`."""
         document = tomlkit.parse(self._text)
         del _descend(document, keys[:-1])[keys[-1]]
         old, new = _lines(self._text), _lines(tomlkit.dumps(document))
         start = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(new), len(old)))
         end = start + len(old) - len(new)
-        if old[end:] != new[start:]:  # It was part of a line, or in several pieces.
+        if old[end:] != new[start:]:  # What was removed is not one run of whole lines, so its text is not kept.
             still = set(new)
             comments = [line for line in old if line.lstrip().startswith("#") and line not in still]
             self._text = "".join([*new[:start], *comments, *new[start:]])
             return {"text": "", "above": ""}
-        # To tomlkit, a comment above the next table is the end of this one.
+        # tomlkit counts the comment above the next table as part of this one. Keep it.
         while end > start and old[end - 1].strip()[:1] in ("", "#"):
             end -= 1
         above = old[start - 1] if start else ""
@@ -51,22 +55,24 @@ class TomlText:
         return source
 
     def restore(self, keys: Sequence[str], value: Any, source: dict[str, str], later: Sequence[str]) -> None:
-        """Put a table back as it was written, under its comment if no other table's keys follow that."""
+        """Put a table back as it was written: under its old comment, unless keys now follow that, or at the end."""
         text = source["text"].removesuffix("\n") + "\n"
         if not text.lstrip().startswith("["):
             return self.put(keys, value)
-        under = source["above"] and re.search(rf"(?m)^{re.escape(source['above'])}(?=(\s|#.*\n)*+(\[|\Z))", self._text)
-        if under:
-            added = self._take(self._text[: under.end()] + text + self._text[under.end() :])
+        comment = source["above"] and re.search(
+            rf"(?m)^{re.escape(source['above'])}(?=(\s|#.*\n)*+(\[|\Z))", self._text
+        )
+        if comment:
+            added = self._accept_if_valid(self._text[: comment.end()] + text + self._text[comment.end() :])
         else:
             added = self._add_table(text)
         return None if added else self.put(keys, value)
 
     def _add_table(self, text: str) -> bool:
         gap = "" if not self._text else "\n" if self._text.endswith("\n") else "\n\n"
-        return self._take(self._text + gap + text)
+        return self._accept_if_valid(self._text + gap + text)
 
-    def _take(self, text: str) -> bool:
+    def _accept_if_valid(self, text: str) -> bool:
         try:
             tomllib.loads(text)
         except tomllib.TOMLDecodeError:

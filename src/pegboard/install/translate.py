@@ -1,4 +1,4 @@
-"""A client's entry in Pegboard's words, with the same meaning; and later edits to it, in the client's."""
+"""Translate a client's entry into Pegboard's format with the same meaning, and later edits to it back again."""
 
 import json
 import os
@@ -14,32 +14,37 @@ from pegboard.config.entry import ServerEntry
 from pegboard.config.fields import EntryError
 from pegboard.config.variables import literal
 from pegboard.install.clients import Client
-from pegboard.install.permissions import Stays
+from pegboard.install.errors import CannotMove
 from pegboard.install.scopes import ServerTable
 from pegboard.redaction.credentials import names_a_secret, secrets_in
 
 Entry = dict[str, Any]
 
 WORKSPACE = "PEGBOARD_WORKSPACE"
-"""Cursor does not start a user's servers in the open folder, so the gateway's entry passes that on."""
+"""The variable by which the gateway learns Cursor's open folder, since Cursor starts a user's servers elsewhere."""
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 _PATHS = ("cwd", "envFile", "env_file")
 _LOGIN = ("oauth", "auth", "scopes", "oauth_resource")
 _TIMEOUTS = ("timeout", "tool_timeout_sec", "timeout_seconds")
-_COMMON = ("userHome", "workspaceFolder", "workspaceRoot", "workspaceFolderBasename", "pathSeparator", "/")
+_EDITOR_VARIABLES = ("userHome", "workspaceFolder", "workspaceRoot", "workspaceFolderBasename", "pathSeparator", "/")
 
 
-def translate(place: ServerTable, name: str, raw: Any, *, insist: bool) -> Entry:
-    """Raises Stays for what only the client can run. `insist` moves a server that may need a new login."""
-    client, entry = place.client, _read(place, name, raw)
-    if place.shared and (any(entry.secrets()) or keys_in(json.dumps(raw))):
-        raise Stays("it holds a key, which would be copied to another of the project's files; use a variable for it")
-    if entry.url and not insist and _may_need_login(entry, raw):
-        raise Stays(f"{client.title} may hold its login; if it needs none, or to log in again, add --also {name}")
+def translate(table: ServerTable, name: str, raw: Any, *, allow_new_login: bool) -> Entry:
+    """Convert a client's entry to Pegboard's format, or raise `CannotMove` if only the client can run it.
+
+    A remote server whose login the client may hold is converted only with `allow_new_login`.
+    """
+    client, entry = table.client, _parse_entry(table, name, raw)
+    if table.shared and (any(entry.secrets()) or credentials_in(json.dumps(raw))):
+        raise CannotMove(
+            "it holds a key, which would be copied to another of the project's files; use a variable for it"
+        )
+    if entry.url and not allow_new_login and _may_need_login(entry, raw):
+        raise CannotMove(f"{client.title} may hold its login; if it needs none, or to log in again, add --also {name}")
 
     def text(value: str, optional: bool = False) -> str:
-        return _in_our_variables(place, value, optional)
+        return _in_our_variables(table, value, optional)
 
     if entry.url:
         ours: Entry = {"type": entry.transport} if entry.transport != "auto" else {}
@@ -51,9 +56,9 @@ def translate(place: ServerTable, name: str, raw: Any, *, insist: bool) -> Entry
         env = {key: text(value, True) for key, value in entry.env.items()} | dict.fromkeys(entry.unset_env)
         ours = {"command": text(entry.command or ""), "args": [text(arg) for arg in entry.args], "env": env}
         for key in filter(raw.get, _PATHS):
-            path = _anchored(place, dialects.in_our_variables(str(raw[key]), client.dialect), text)
+            path = _absolute_path(table, dialects.in_our_variables(str(raw[key]), client.dialect), text)
             ours["cwd" if key == "cwd" else "env_file"] = path
-        ours["inherit_env"] = ["*"] if client.inherits else list(entry.inherit_env)
+        ours["inherit_env"] = ["*"] if client.passes_environment else list(entry.inherit_env)
     ours |= {key: list(getattr(entry, key)) for key in ("deny", "allow", "read_only", "roots")}
     ours |= {key: getattr(entry, key) for key in ("parallel", "shared", "rate_limit")}
     ours = {key: value for key, value in ours.items() if value}
@@ -67,78 +72,83 @@ def translate(place: ServerTable, name: str, raw: Any, *, insist: bool) -> Entry
 
 
 def variables_of(entry: Any) -> list[str]:
-    """The names that an entry of ours takes from the gateway's environment."""
+    """Return the names of the environment variables that entries in Pegboard's format take from the gateway."""
     if isinstance(entry, str):
         references = (re.fullmatch(r"(?:env:)?(\w+)(?::-.*)?", found or "") for found in _REFERENCE.findall(entry))
-        return [found[1] for found in references if found and found[1] not in _COMMON]
+        return [found[1] for found in references if found and found[1] not in _EDITOR_VARIABLES]
     if isinstance(entry, dict):
         return [*filter(str.isidentifier, entry.get("inherit_env", ())), *variables_of(list(entry.values()))]
     return [name for item in entry for name in variables_of(item)] if isinstance(entry, list) else []
 
 
-def with_edits(client: Client, original: Entry, written: Entry, now: Any) -> Entry:
-    """The client's entry, with what has changed in ours since it was written. Raises Stays if it cannot say that."""
-    if not isinstance(now, dict):
-        raise Stays("it is not an entry")
+def with_edits(client: Client, original: Entry, written: Entry, current: Any) -> Entry:
+    """Return the client's original entry, updated with the user's edits to the moved one.
+
+    The edits are the differences between `written`, as it was moved, and `current`. Raises `CannotMove` if the client's
+    format cannot express one of them.
+    """
+    if not isinstance(current, dict):
+        raise CannotMove("it is not an entry")
     entry = deepcopy(original)
     value: Any
-    for key in dict.fromkeys([*now, *written]):
-        old, new = written.get(key), now.get(key)
-        if key == "env" and isinstance(new, dict):  # What is withheld from a server is the client's business again.
+    for key in dict.fromkeys([*current, *written]):
+        old, new = written.get(key), current.get(key)
+        # Drop the nulls that were added to withhold variables: the client does that itself.
+        if key == "env" and isinstance(new, dict):
             new = {name: value for name, value in new.items() if value is not None or name in (old or ())} or None
         if old == new or key.startswith(("_", "//", "x-")):
             continue
-        spelled = (theirs for theirs in original if dialects.SYNONYMS.get(theirs, theirs) == key)
-        theirs = next(spelled, client.words.get(key, key))
+        synonyms = (client_key for client_key in original if dialects.SYNONYMS.get(client_key, client_key) == key)
+        client_key = next(synonyms, client.key_names.get(key, key))
         if key in ("env", "headers") and isinstance(new, dict | None):
             old, new = old or {}, new or {}
             changed = {name: value for name, value in new.items() if value is not None and old.get(name) != value}
-            kept = {name: value for name, value in entry.get(theirs, {}).items() if name in new or name not in old}
-            value, fits = (kept | changed) or None, "$" not in str(changed)
+            kept = {name: value for name, value in entry.get(client_key, {}).items() if name in new or name not in old}
+            value, expressible = (kept | changed) or None, "$" not in str(changed)
         elif key == "args" and isinstance(new, list):
             as_typed = dict(zip(old or [], original.get("args", []), strict=False))
             value = [as_typed.get(str(arg), arg) for arg in new]
-            fits = not any("$" in str(arg) for arg in new if str(arg) not in as_typed)
-            entry["command"] = entry.get("command") if "args" in original else now.get("command")
+            expressible = not any("$" in str(arg) for arg in new if str(arg) not in as_typed)
+            entry["command"] = entry.get("command") if "args" in original else current.get("command")
         else:
             # The clients' lists of tools take names, not patterns.
-            known = key in client.words or key == "command" or (key == "url" and key in written)
-            value, fits = new, known and not re.search(r"[$*]", str(new))
-        if not fits:
-            raise Stays(f"its {key!r} is new or changed, and cannot be put into {client.title}'s words")
-        entry[theirs] = value
+            known = key in client.key_names or key == "command" or (key == "url" and key in written)
+            value, expressible = new, known and not re.search(r"[$*]", str(new))
+        if not expressible:
+            raise CannotMove(f"its {key!r} is new or changed, and cannot be put into {client.title}'s words")
+        entry[client_key] = value
         if value is None:
-            del entry[theirs]
+            del entry[client_key]
     return entry
 
 
-def keys_in(text: str) -> set[str]:
-    """The credentials in a piece of a file, also in comments and variables' defaults."""
+def credentials_in(text: str) -> set[str]:
+    """Return the credentials in a piece of a file, including those in comments and in variables' defaults."""
     text = re.sub(r"\$\{(?:env:)?(\w+):-([^}]+)\}", r" \1=\2 ", text)
     words = [text, *re.split(r"""[\s"',]+""", text)]
     return {key for word in words for key in secrets_in("", word) if not re.search(r"\$\{|^\$[A-Z_]", key)}
 
 
-def _read(place: ServerTable, name: str, raw: Any) -> ServerEntry:
+def _parse_entry(table: ServerTable, name: str, raw: Any) -> ServerEntry:
     if not isinstance(raw, dict):
-        raise Stays("it is not an entry")
+        raise CannotMove("it is not an entry")
     unknown = (key for key in raw if key not in dialects.KNOWN_KEYS and not key.startswith(("_", "$", "/", "#", "x-")))
     if key := next(unknown, None):
-        raise Stays(f"Pegboard does not know its {key!r}")
+        raise CannotMove(f"Pegboard does not know its {key!r}")
     if raw.keys() & {"environment_id", "experimental_environment"} or "'source': 'remote'" in str(raw.get("env_vars")):
-        raise Stays(f"{place.client.title} runs it elsewhere")
+        raise CannotMove(f"{table.client.title} runs it elsewhere")
     tools = raw["tools"].values() if isinstance(raw.get("tools"), dict) else ()
     modes = [raw.get("default_tools_approval_mode"), *(t.get("approval_mode") for t in tools if isinstance(t, dict))]
     if any(mode not in (None, "auto", "approve") for mode in modes):
-        raise Stays(f"it has {place.client.title} ask before its tools")
+        raise CannotMove(f"it has {table.client.title} ask before its tools")
     try:
-        entry = parse_entries({"server": raw}, dialect=place.client.dialect).get("server")
+        entry = parse_entries({"server": raw}, dialect=table.client.dialect).get("server")
     except EntryError as error:
-        raise Stays(f"it {error.cause.removesuffix('.')}") from None
+        raise CannotMove(f"it {error.cause.removesuffix('.')}") from None
     if entry is None:
-        raise Stays("it is turned off")
+        raise CannotMove("it is turned off")
     if entry.unusable:
-        raise Stays(f"it {entry.unusable.partition('. ')[0]}")
+        raise CannotMove(f"it {entry.unusable.partition('. ')[0]}")
     return entry
 
 
@@ -151,24 +161,27 @@ def _may_need_login(entry: ServerEntry, raw: Entry) -> bool:
     return not (brings_key or is_local)
 
 
-def _anchored(place: ServerTable, path: str, text: Callable[[str], str]) -> str:
-    """A relative path starts from the client's folder, not from that of the file it moves to."""
+def _absolute_path(table: ServerTable, path: str, text: Callable[[str], str]) -> str:
+    """Anchor a relative path to the client's folder, so that it does not come to depend on the file it moves to."""
     if os.path.isabs(path) or path.startswith(("~", "${")):  # noqa: PTH117
         return text(path)
-    return f"{_workspace(place)}/{text(path)}"
+    return f"{_workspace(table)}/{text(path)}"
 
 
-def _workspace(place: ServerTable) -> str:
-    if place.project and not place.shared:
-        return literal(str(place.project))
-    return f"${{{WORKSPACE}}}" if place.client.name == "cursor" and not place.project else "${workspaceFolder}"
+def _workspace(table: ServerTable) -> str:
+    if table.project and not table.shared:
+        return literal(str(table.project))
+    return f"${{{WORKSPACE}}}" if table.client.name == "cursor" and not table.project else "${workspaceFolder}"
 
 
-def _in_our_variables(place: ServerTable, text: str, optional: bool) -> str:
-    """`optional`: in `env` and `headers`, no client fails a server for a variable that is not set."""
-    client = place.client
+def _in_our_variables(table: ServerTable, text: str, optional: bool) -> str:
+    """Rewrite the client's references to variables in Pegboard's syntax.
+
+    With `optional`, an unset variable is empty and not an error, as every client has it in `env` and `headers`.
+    """
+    client = table.client
     if client.name == "codex":
-        return text  # The reader has escaped it.
+        return text  # Codex has no variables, and parsing has escaped the text.
     if client.name == "claude-desktop":
         return literal(text)
 
@@ -177,7 +190,7 @@ def _in_our_variables(place: ServerTable, text: str, optional: bool) -> str:
             return f"$${{{inside}}}"
         if found[1] == "CLAUDE_PROJECT_DIR":
             return f"${{{inside}}}"
-        return f"${{{'env:' * (found[1] in _COMMON)}{found[1]}{found[2] or ':-' * optional}}}"
+        return f"${{{'env:' * (found[1] in _EDITOR_VARIABLES)}{found[1]}{found[2] or ':-' * optional}}}"
 
     def editor_style(inside: str) -> str:
         if re.fullmatch(r"env:\w+", inside):
@@ -185,14 +198,14 @@ def _in_our_variables(place: ServerTable, text: str, optional: bool) -> str:
         if client.name == "windsurf":
             return f"${{{inside}}}" if inside.startswith("file:") else f"$${{{inside}}}"
         if inside in ("workspaceFolder", "workspaceRoot"):
-            return _workspace(place)
-        if inside == "workspaceFolderBasename" and place.project and not place.shared:
-            return literal(place.project.name)
-        if inside in _COMMON and (inside != "workspaceFolderBasename" or WORKSPACE not in _workspace(place)):
+            return _workspace(table)
+        if inside == "workspaceFolderBasename" and table.project and not table.shared:
+            return literal(table.project.name)
+        if inside in _EDITOR_VARIABLES and (inside != "workspaceFolderBasename" or WORKSPACE not in _workspace(table)):
             return f"${{{inside}}}"
-        raise Stays(f"only {client.title} can fill in its ${{{inside}}}")
+        raise CannotMove(f"only {client.title} can fill in its ${{{inside}}}")
 
     if "$${" in text:
-        raise Stays(f"Pegboard and {client.title} read its $${{ differently")
+        raise CannotMove(f"Pegboard and {client.title} read its $${{ differently")
     style = shell_style if client.dialect else editor_style
     return _REFERENCE.sub(lambda found: style(found[1]), text)

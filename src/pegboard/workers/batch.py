@@ -1,4 +1,4 @@
-"""Running a file of questions side by side, here or on workers."""
+"""Run a batch's questions concurrently, in this process or on workers."""
 
 import asyncio
 import hashlib
@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from pegboard.agent.events import Outcome
 from pegboard.tools import Json
 from pegboard.workers.answers import Answers
-from pegboard.workers.jobs import Job, explain, stops_every_job
+from pegboard.workers.jobs import Job, describe_failure, stops_every_job
 from pegboard.workers.questions import Question, Questions
 
 Run = Callable[[Job], Awaitable[Outcome]]
@@ -16,34 +16,36 @@ Run = Callable[[Job], Awaitable[Outcome]]
 async def run_batch(
     questions: Questions, answers: Answers, run: Run, *, concurrency: int, on_line: Callable[[Json], None]
 ) -> None:
-    """Add a line for each question that has no answer.
+    """Ask each question that has no answer yet, and add its answer or error to the output.
 
-    A failure that every question would meet is raised, once the runs in hand have ended: one may be in mid-write.
+    `on_line` is called with each record that is added. An error that every question would meet is raised instead, but
+    only after the runs in progress have ended, since one of them may be in the middle of a write.
     """
-    waiting = questions.unanswered()
-    stops: list[Exception] = []
+    unanswered = questions.unanswered()
+    fatal_errors: list[Exception] = []
 
-    async def lane() -> None:
-        for question in waiting:
-            if stops:
+    # All of the tasks draw from the one iterator.
+    async def answer_questions() -> None:
+        for question in unanswered:
+            if fatal_errors:
                 return
             record = {"id": question.id, "question": question.text}
             try:
                 record |= await _ask(question, answers.thread_of(question), run)
             except Exception as error:
-                stops.append(error)
+                fatal_errors.append(error)
                 return
             answers.add(record)
             on_line(record)
 
     try:
-        async with asyncio.TaskGroup() as lanes:
+        async with asyncio.TaskGroup() as tasks:
             for _ in range(concurrency):
-                lanes.create_task(lane())
+                tasks.create_task(answer_questions())
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
-    if stops:
-        raise stops[0]
+    if fatal_errors:
+        raise fatal_errors[0]
 
 
 async def _ask(question: Question, thread: str, run: Run) -> Json:
@@ -55,13 +57,14 @@ async def _ask(question: Question, thread: str, run: Run) -> Json:
     except Exception as error:
         if stops_every_job(error):
             raise
-        result = {"error": explain(error)}
+        result = {"error": describe_failure(error)}
     return {**result, "run_id": run_id, "thread_id": thread}
 
 
 def _result(outcome: Outcome) -> Json:
     if outcome.limit:
-        return {"error": outcome.answer.rpartition("\n\n")[2]}  # Half an answer would bury the cause.
+        # Keep only the last paragraph, which names the limit, and drop any partial answer before it.
+        return {"error": outcome.answer.rpartition("\n\n")[2]}
     if not outcome.pending:
         return {"answer": outcome.answer}
     calls = ", ".join(

@@ -1,4 +1,4 @@
-"""A turn of a thread as plain data, which any process on the same store can take to its end."""
+"""Jobs: a thread's turn as plain data, which any process that shares the store can run to its end."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,9 @@ from pegboard.errors import PegboardError, RateLimitError, UnusableModelError
 from pegboard.redaction.secrets import redact
 
 QUEUED = "queued"
-"""The key that marks a thread's waiting requests as a worker's."""
-LONGEST_RETRY_AFTER = 300
-"""A provider that asks for a longer wait has run out of a day's quota."""
+"""The key that marks a thread's waiting requests as coming from a worker, to be answered through the queue."""
+MAX_RETRY_AFTER = 300
+"""Seconds. A provider that asks for a longer wait is taken to have run out of its daily quota."""
 
 
 class QueueError(PegboardError):
@@ -17,31 +17,34 @@ class QueueError(PegboardError):
 
 
 class QueueDownError(QueueError):
-    """A call to Temporal itself failed, for all its retries."""
+    """A call to Temporal itself failed, even after retries."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """A question; or decisions on a pause; or neither, to go on from where the thread stopped."""
+    """One turn to run on a thread.
+
+    It has a question, or the decisions for a pause, or neither, which resumes the thread from where it stopped.
+    """
 
     thread: str
     question: str | None = None
     run_id: str | None = None
-    """Given with a question. A thread whose last run has this id has been asked already."""
+    """The id for the question's run. If the thread's last run has this id, the question is not asked again."""
     user: str | None = None
     decisions: list[Decision] | None = None
     pause: str | None = None
     opens_thread: bool = False
-    """The thread was made for this question, so any other run in it came later."""
+    """Whether the thread was made for this question. If so, any other run in the thread came after it."""
 
 
-def explain(error: Exception) -> str:
-    """Why a job failed, safe to keep."""
+def describe_failure(error: Exception) -> str:
+    """Describe why a job failed, with secrets removed so that the text can be stored."""
     return redact(str(error) if isinstance(error, PegboardError) else f"{type(error).__name__}: {error}")
 
 
 def stops_every_job(error: Exception) -> bool:
-    """Whether any other job would now fail in the same way."""
+    """Return whether every other job would now fail with this same error, so that trying them is pointless."""
     if isinstance(error, RateLimitError):
-        return (error.retry_after or 0) > LONGEST_RETRY_AFTER
+        return (error.retry_after or 0) > MAX_RETRY_AFTER
     return isinstance(error, UnusableModelError | QueueDownError)

@@ -1,4 +1,4 @@
-"""Handing questions to workers. This side needs no model, key, board or store."""
+"""Send questions to workers. The sender needs no model, API key, board or store."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -31,9 +31,9 @@ from pegboard.store.records import new_run_id, new_thread_id
 from pegboard.tools import Json
 from pegboard.workers.jobs import Job, QueueDownError, QueueError
 from pegboard.workers.logs import runtime
-from pegboard.workers.workflow import ATTEMPTS, MAX_PAYLOAD_BYTES, TASK_QUEUE, Turn, fits, workflow_id
+from pegboard.workers.workflow import MAX_ATTEMPTS, MAX_PAYLOAD_BYTES, TASK_QUEUE, Turn, fits_in_payload, workflow_id
 
-RAISED_AS_THEY_ARE = (
+PRESERVED_ERRORS = (
     RateLimitError,
     UnusableModelError,
     ModelError,
@@ -42,55 +42,63 @@ RAISED_AS_THEY_ARE = (
     StoreError,
     ConfigError,
 )
-"""A worker's errors that keep their class on the way back. Any other is a `QueueError`."""
+"""The errors of a worker that reach the sender with their own class. Any other becomes a `QueueError`."""
 
 
 @dataclass(frozen=True)
 class Ticket:
-    """A turn that Temporal has accepted. It goes on whether or not anyone waits for it."""
+    """A handle on a turn that Temporal has accepted. The turn goes on whether or not anyone waits for it."""
 
     thread: str
     _handle: WorkflowHandle[Any, Json]
 
     async def result(self) -> Outcome:
-        """Wait for the answer, or for a pause. What failed on the worker is raised here."""
+        """Wait until the turn ends or pauses, and return its outcome. If it failed on the worker, raise that error."""
         try:
-            with _reaching():
+            with _translate_rpc_errors():
                 return Outcome(**await self._handle.result())
         except WorkflowFailureError as failure:
-            raise self._explain(failure.cause) from None
+            raise self._to_error(failure.cause) from None
 
     async def cancel(self) -> None:
-        """Ask the worker to stop. It hears within a few seconds."""
-        with _reaching():
+        """Ask the worker to stop the turn. It learns of this within a few seconds."""
+        with _translate_rpc_errors():
             await self._handle.cancel()
 
-    def _explain(self, cause: BaseException | None) -> PegboardError:
+    def _to_error(self, cause: BaseException | None) -> PegboardError:
         if isinstance(cause, exceptions.ActivityError):
             cause = cause.cause
         if isinstance(cause, exceptions.ApplicationError):
-            kind = next((kind for kind in RAISED_AS_THEY_ARE if kind.__name__ == cause.type), QueueError)
+            kind = next((kind for kind in PRESERVED_ERRORS if kind.__name__ == cause.type), QueueError)
             return kind(cause.message, *cause.details)
-        ended = f"lost its worker {ATTEMPTS} times" if isinstance(cause, exceptions.TimeoutError) else "was stopped"
+        ended = f"lost its worker {MAX_ATTEMPTS} times" if isinstance(cause, exceptions.TimeoutError) else "was stopped"
         return QueueError(f"The run {ended}. To go on with it: pegboard ask --queue --thread {self.thread}")
 
 
 @dataclass(frozen=True)
 class Queue:
-    """The workers of one Temporal namespace."""
+    """Sends turns to the workers of one Temporal namespace.
+
+    Make one with `Queue.connect`, or pass a Temporal client of your own.
+    """
 
     client: Client
 
     @classmethod
     async def connect(cls, address: str | None = None, *, namespace: str | None = None) -> Self:
-        """What is not given comes from Temporal's own variables: `TEMPORAL_ADDRESS`, `TEMPORAL_NAMESPACE` and so on."""
+        """Connect to Temporal, or raise `QueueError` if it cannot be reached.
+
+        Settings that are not given come from Temporal's own variables: `TEMPORAL_ADDRESS`, `TEMPORAL_NAMESPACE` and so
+        on.
+        """
         if not (address := address or os.environ.get("TEMPORAL_ADDRESS", "").strip()):
             raise ConfigError("TEMPORAL_ADDRESS is not set. Set it to your Temporal server, such as localhost:7233.")
         try:
             settings = ClientConfig.load_client_connect_config(disable_file=True)
             settings["target_host"] = address
             settings["namespace"] = namespace or settings.get("namespace") or "default"
-            # A call outlasts a minute's restart of the server, though a poll's time counts from when it was opened.
+            # Two minutes, so that a call survives a minute's restart of the server even if it had been polling for a
+            # minute before that.
             retry = RetryConfig(max_elapsed_time_millis=120_000, max_retries=0)
             client = await Client.connect(**settings, retry_config=retry, runtime=runtime())
         except (RuntimeError, ValueError, OSError) as error:
@@ -100,32 +108,39 @@ class Queue:
         return cls(client)
 
     async def ask(self, question: str | None, *, thread: str | None = None, user: str | None = None) -> Outcome:
-        """`submit`, and wait for the result."""
+        """Queue a question as `submit` does, and wait for its outcome."""
         return await (await self.submit(question, thread=thread, user=user)).result()
 
     async def submit(self, question: str | None, *, thread: str | None = None, user: str | None = None) -> Ticket:
-        """Queue a question, or with None let a thread go on from where it stopped."""
+        """Queue a question on this thread, or on a new one, and return its ticket.
+
+        With None as the question, the thread resumes from where it stopped. If the thread has a run in progress, this
+        waits for that run to end.
+        """
         run_id = None if question is None else new_run_id()
         return await self.start(Job(thread or new_thread_id(), question, run_id, user))
 
     async def decide(
         self, thread: str, decisions: Sequence[Decision], *, pause: str, user: str | None = None
     ) -> Ticket:
-        """Answer a pause, with one decision for each pending call. `pause` is the id in those calls."""
+        """Answer a paused thread, and return the ticket for the rest of its run.
+
+        Give one decision for each call in `Outcome.pending`, and as `pause` the value of those calls' `"pause"` key.
+        """
         if any(redact_json(each.arguments, user) is not each.arguments for each in decisions):
             raise ArgumentError("The edited arguments hold a secret, which Temporal would keep. Take it out.")
-        plain = [replace(each, reason=each.reason and redact(each.reason, user)) for each in decisions]
-        return await self.start(Job(thread, user=user, decisions=plain, pause=pause))
+        redacted = [replace(each, reason=each.reason and redact(each.reason, user)) for each in decisions]
+        return await self.start(Job(thread, user=user, decisions=redacted, pause=pause))
 
     async def start(self, job: Job) -> Ticket:
-        """Hand over a job, once the thread's earlier run has ended."""
+        """Queue a job, after waiting for any earlier run on its thread to end."""
         job = replace(job, question=job.question and redact(job.question, job.user))
         if len(job.thread) > 200:
             raise ThreadError(f"The thread id {job.thread[:20]!r}... is too long. Use 200 characters at most.")
-        if not fits(asdict(job)):
+        if not fits_in_payload(asdict(job)):
             raise QueueError(f"The queue takes up to {MAX_PAYLOAD_BYTES:,} bytes. Give the agent a tool to read this.")
         id = workflow_id(job.thread)
-        with _reaching():
+        with _translate_rpc_errors():
             while True:
                 try:
                     return Ticket(
@@ -136,14 +151,14 @@ class Queue:
                         await self.client.get_workflow_handle(id, run_id=busy.run_id).result()
 
     async def has_workers(self) -> bool:
-        """Whether any worker has asked for work in the last few minutes."""
+        """Return whether any worker has asked for work in the last few minutes."""
         request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=TaskQueue(name=TASK_QUEUE))
-        with _reaching():
+        with _translate_rpc_errors():
             return bool((await self.client.workflow_service.describe_task_queue(request, retry=True)).pollers)
 
 
 @contextmanager
-def _reaching() -> Iterator[None]:
+def _translate_rpc_errors() -> Iterator[None]:
     try:
         yield
     except RPCError as error:

@@ -1,4 +1,4 @@
-"""Running a job so that it is safe to run again: the thread's checkpoint says how far it got."""
+"""Run jobs so that a retry is safe: the thread's checkpoint says how far an earlier attempt got."""
 
 import asyncio
 import random
@@ -28,7 +28,7 @@ BUSY_SECONDS = 120
 
 
 class Runner:
-    """An agent's jobs. When the provider limits one of them, the others hold off too."""
+    """Runs jobs on one agent. When the model's provider rate-limits one job, all of them back off."""
 
     def __init__(self, agent: Agent, for_user: Callable[[str], Board] | None = None) -> None:
         self.agent = agent
@@ -36,36 +36,42 @@ class Runner:
         self._limited_until = 0.0
 
     def board_for(self, job: Job) -> Board:
+        """Return the board as the job's user sees it."""
         return self.agent.board if job.user is None else self._for_user(job.user)
 
-    async def run(self, job: Job, *, again: bool = False) -> Outcome:
-        """`again` says that this very job was begun before, so its decisions may have been taken in."""
+    async def run(self, job: Job, *, is_retry: bool = False) -> Outcome:
+        """Run a job until it ends or pauses, waiting and trying again when it is rate-limited.
+
+        Pass `is_retry` if this same job was started before, so that its decisions may have been applied already.
+        """
         for tries in count():
             while (wait := self._limited_until - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
             try:
-                return await self._advance(job, again or tries > 0)
+                return await self._attempt(job, is_retry or tries > 0)
             except RateLimitError as error:
-                asked = error.retry_after or BACKOFF_SECONDS[0]
+                retry_after = error.retry_after or BACKOFF_SECONDS[0]
                 if tries == len(BACKOFF_SECONDS) or stops_every_job(error):
                     raise
                 if self._limited_until < time.monotonic():
                     log.warning("The model's provider is limiting requests (429). Slowing down.")
-                self._limited_until = max(self._limited_until, time.monotonic() + asked)
-                await asyncio.sleep(max(asked, BACKOFF_SECONDS[tries]) * random.uniform(1, 1.5))
+                self._limited_until = max(self._limited_until, time.monotonic() + retry_after)
+                await asyncio.sleep(max(retry_after, BACKOFF_SECONDS[tries]) * random.uniform(1, 1.5))
         raise AssertionError
 
-    async def _advance(self, job: Job, again: bool) -> Outcome:
+    async def _attempt(self, job: Job, is_retry: bool) -> Outcome:
         board = self.board_for(job)
         await self._wait_for_thread(job.thread)
         saved = await self.agent.asaved(job.thread, board)
         question, decisions = job.question, job.decisions
-        if saved and question is not None and await self._has_question(job, saved):
+        if saved and question is not None and await self._already_asked(job, saved):
             question = None
             if job.opens_thread:
-                await self._reopen(job, saved)
-        if saved and again and job.pause not in {request["pause"] for request in waiting_requests(saved.interrupts)}:
-            decisions = None
+                await self._remove_limit_message(job, saved)
+        if saved and is_retry:
+            open_pauses = {request["pause"] for request in waiting_requests(saved.interrupts)}
+            if job.pause not in open_pauses:  # An earlier attempt has applied the decisions.
+                decisions = None
         return await run_turn(
             self.agent,
             question,
@@ -77,13 +83,13 @@ class Runner:
         )
 
     async def _wait_for_thread(self, thread: str) -> None:
-        """The lease of a worker that has died or stalled ends by itself. A thread that stays busy is refused."""
+        """Wait for a dead or stalled worker's lease to expire. If the thread stays busy, the turn itself raises."""
         store, deadline = store_of(self.agent.checkpointer), time.monotonic() + BUSY_SECONDS
         while store and time.monotonic() < deadline and await in_pool(store.leases.is_held, thread):
             await asyncio.sleep(0.5)
 
-    async def _reopen(self, job: Job, saved: Saved) -> None:
-        """Take back a last message that is no answer, so that a batch's rerun goes on, under the limits it has now."""
+    async def _remove_limit_message(self, job: Job, saved: Saved) -> None:
+        """Remove a final message that only reports a run limit, so that a rerun continues under its new limits."""
         if saved.messages and LIMIT in (last := saved.messages[-1]).response_metadata:
             await self.agent.aupdate_state(
                 {"configurable": {"thread_id": job.thread}},
@@ -91,7 +97,8 @@ class Runner:
                 as_node=f"{BoardMiddleware.__name__}.before_agent",
             )
 
-    async def _has_question(self, job: Job, saved: Saved) -> bool:
+    async def _already_asked(self, job: Job, saved: Saved) -> bool:
+        """Return whether an earlier attempt has saved this job's question in the thread."""
         if saved.run_id == job.run_id:
             return True
         if saved.run_id and job.opens_thread:

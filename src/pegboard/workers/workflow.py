@@ -1,7 +1,7 @@
-"""What Temporal knows of a job: one workflow for each turn, with one activity that it hands to a live worker.
+"""The Temporal workflow: one for each turn, with a single activity that runs the job on a live worker.
 
-The steps of a run are in the store and not in Temporal's history. A pause ends the workflow, and its answer starts
-another, so a run that waits holds nothing.
+A run's steps are kept in the store, not in Temporal's history. A pause ends the workflow and its answer starts another,
+so a paused run uses no resources.
 """
 
 import json
@@ -15,35 +15,39 @@ from pegboard.workers.jobs import Job
 
 TASK_QUEUE = "pegboard"
 ACTIVITY = "pegboard.run"
-SILENCE = timedelta(seconds=20)
+HEARTBEAT_TIMEOUT = timedelta(seconds=20)
 """After this long without a heartbeat, a worker counts as dead."""
-ATTEMPTS = 10
-"""So that a run which itself kills its worker does not go round the fleet for ever."""
+MAX_ATTEMPTS = 10
+"""A limit, so that a job which crashes its worker does not go on crashing workers for ever."""
 MAX_PAYLOAD_BYTES = 1_500_000
-"""Temporal refuses 2 MB."""
+"""Leaves a margin below Temporal's limit of 2 MB."""
 
 
 def workflow_id(thread: str) -> str:
-    """Temporal keeps one workflow open under an id, which gives a thread one run at a time."""
+    """Return the id of a thread's workflows. Temporal allows one open workflow per id, and so one run per thread."""
     return f"pegboard-{thread}"
 
 
-def fits(payload: Json) -> bool:
+def fits_in_payload(payload: Json) -> bool:
+    """Return whether Temporal will accept this much data as one payload."""
     return len(json.dumps(payload)) <= MAX_PAYLOAD_BYTES
 
 
-# The sandbox would import this module anew for each run, to guard code that makes one call.
+# Not sandboxed: the sandbox would import this module again for each run, and the workflow makes only one call.
 @workflow.defn(name="pegboard.turn", sandboxed=False)
 class Turn:
+    """The workflow for one job."""
+
     @workflow.run
     async def run(self, job: Job) -> Json:
+        """Have a worker run the job, retrying if the worker is lost, and return the outcome as a dict."""
         outcome: Json = await workflow.execute_activity(
             ACTIVITY,
             job,
             start_to_close_timeout=timedelta(days=7),  # The agent has limits of its own.
-            heartbeat_timeout=SILENCE,
-            retry_policy=RetryPolicy(maximum_attempts=ATTEMPTS, maximum_interval=timedelta(seconds=30)),
-            # The thread is not free until its worker has let go of it.
+            heartbeat_timeout=HEARTBEAT_TIMEOUT,
+            retry_policy=RetryPolicy(maximum_attempts=MAX_ATTEMPTS, maximum_interval=timedelta(seconds=30)),
+            # Stay open until the worker has stopped, so that the thread's next turn cannot start too soon.
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         )
         return outcome

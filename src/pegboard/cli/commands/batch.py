@@ -60,9 +60,10 @@ def batch(
     with ExitStack() as stack:
         questions = stack.enter_context(closing(Questions(file)))
         answers = stack.enter_context(Answers(output, questions))
-        if answers.others:
+        if answers.unmatched_lines:
             print_note(
-                f"Kept {plural(answers.others, 'line')} of {output} whose question is not in {file}.", fg="yellow"
+                f"Kept {plural(answers.unmatched_lines, 'line')} of {output} whose question is not in {file}.",
+                fg="yellow",
             )
         if answers.answered == len(questions):
             return print_note(f"Every question has its answer in {output} already.")

@@ -70,7 +70,7 @@ def install(
         undo=undo,
     )
     plan = Plan(request)
-    nothing = [] if plan.changes else [f"Nothing to change in {plan.place.title}."]
+    nothing = [] if plan.changes else [f"Nothing to change in {plan.table.title}."]
     print_result(visible(redact("\n".join([*plan.lines, *nothing, *plan.notes]))))
     if dry_run or not plan.changes:
         return
@@ -78,7 +78,7 @@ def install(
         if not sys.stdin.isatty():
             raise typer.BadParameter("With no terminal to ask on, nothing is written without it.", param_hint="--yes")
         typer.confirm("Make this change?", abort=True, err=True)
-    if backup := _apply(plan).get(plan.place.file):
+    if backup := _apply(plan).get(plan.table.file):
         print_note(f"Backup: {backup}")
     print_note(f"Done. Restart {request.client.title} to use it.")
 
@@ -98,12 +98,13 @@ def _apply(shown: "Plan") -> dict[Path, Path]:
     A running client rewrites its file often. So the plan is made again from the current file, and is saved only if it
     still reads as the one that the user was shown.
     """
+    from pegboard.install.errors import ChangedError
     from pegboard.install.plan import Plan
-    from pegboard.install.saving import ChangedError, save
+    from pegboard.install.saving import save
 
     for _ in range(3):
         if (plan := Plan(shown.request)).lines != shown.lines:
             break
         with suppress(ChangedError):
             return save(plan.changes)
-    raise ChangedError(f"{shown.place.file} was changed meanwhile, so nothing was written. Run the command again.")
+    raise ChangedError(f"{shown.table.file} was changed meanwhile, so nothing was written. Run the command again.")
