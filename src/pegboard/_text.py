@@ -1,4 +1,4 @@
-"""Text from users, models and servers, made safe to show."""
+"""Helpers for text from users, models and servers: making it safe to show, and finding it in plain data."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -14,26 +14,27 @@ _SEQUENCES = (list, tuple)
 
 
 def visible(text: str) -> str:
-    """Spell out whatever could drive a terminal or hide from a reader. Newlines and tabs stay."""
+    """Escape the characters that could control a terminal or hide from a reader. Newlines and tabs are kept."""
     return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def encodable(text: str) -> str:
-    """The text with `?` for each lone surrogate, so that UTF-8 takes it and every index holds."""
+    """Replace each lone surrogate with `?`, so that the text can be encoded as UTF-8 and keeps its length."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def shorten(text: str, limit: int) -> str:
+    """Cut text to at most `limit` characters, ending with an ellipsis if anything was cut."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def unstyled(name: str) -> str:
-    """A name in which `clientId`, `client_id` and `Client ID` are one."""
+    """Normalize a name, so that `clientId`, `client_id` and `Client ID` compare equal."""
     return re.sub(r"[-_ ]", "", name).lower()
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that `word` is most likely a misspelling of."""
+    """Return the choice that `word` is most likely a misspelling of, or None if none is close."""
     from difflib import get_close_matches
 
     plain = {unstyled(choice): choice for choice in choices}
@@ -42,9 +43,9 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def strings_in(value: Any) -> list[str]:
-    """Every string in plain data, keys too."""
+    """Return every string in nested dicts, lists and tuples, including the keys."""
     found, pending = [], [value]
-    for item in pending:  # It grows as it is read.
+    for item in pending:  # The loop appends to this list, which walks the data without recursion.
         if isinstance(item, str):
             found.append(item)
         elif isinstance(item, dict):
@@ -56,7 +57,7 @@ def strings_in(value: Any) -> list[str]:
 
 
 def each_string(value: Any, change: Callable[[str], str]) -> Any:
-    """A copy of plain data with every string changed, keys too."""
+    """Return a copy of nested dicts, lists and tuples with `change` applied to every string, including the keys."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):

@@ -14,6 +14,6 @@ def own_process_state(monkeypatch, tmp_path):
     before = dict(os.environ)
     yield
     dotenv.supplied.clear()
-    dotenv._waiting.clear()
+    dotenv._deferred.clear()
     os.environ.clear()
     os.environ.update(before)

@@ -1,1 +1,1 @@
-"""Server entries, the files that hold them, folders and secrets."""
+"""Configuration: server entries and their files, `.env`, proxies, settings and Pegboard's folders."""

@@ -1,4 +1,4 @@
-"""A server given as one line of text: its words, and a name for it."""
+"""Splitting a server's command line into words, and choosing a name for the server."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _GENERIC = {"", "main", "index", "app", "cli", "src", "dist", "build", "bin", "l
 
 
 def split_command(line: str) -> list[str]:
-    """Split as a shell would, expanding nothing. On Windows a backslash is part of a path."""
+    """Split a command line as a shell would, but expand nothing. On Windows a backslash is part of a path."""
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     lexer.escape = "" if os.name == "nt" else "\\"
@@ -32,37 +32,37 @@ def split_command(line: str) -> list[str]:
 
 
 def server_name(words: Sequence[str]) -> str:
-    """The plain part of the package, script or host that a command, or a lone URL, names."""
+    """Choose a short name from the package, script or host in a command or URL: "git" for `uvx mcp-server-git`."""
     for before, word in pairwise(["", *words]):
         program = re.split(r"[/\\]", word)[-1].removesuffix(".exe").removesuffix(".cmd")
         is_option = word.startswith("-") or re.match(r"\w+=(?!=)", word) or _TAKES_A_VALUE.fullmatch(before)
         if re.match(r"(http|ws)s?://", word, re.IGNORECASE) and not is_option:
-            return _of_host(word)
+            return _name_from_host(word)
         if not (is_option or _LAUNCHER.fullmatch(program) or _LAUNCHER.fullmatch(word)):
-            return _of_program(word)
+            return _name_from_program(word)
     return "server"
 
 
-def _of_program(word: str) -> str:
+def _name_from_program(word: str) -> str:
     word = re.sub(r"(?<=[\w\]])(@|[=<>~]=|\[|:)[^/\\]*$", "", word)
     word, is_script = re.subn(r"\.(py|[cm]?[jt]s|sh|rb|jar|dll|exe|cmd|git)$", "", word)
     parts = re.split(r"[/\\]" if is_script else r"[/\\.]", word)
     # `weather/server.py` is named for its folder, and `@playwright/mcp` for its scope.
-    names = [_plain(part) for part in reversed(parts[-3:])]
+    names = [_without_filler(part) for part in reversed(parts[-3:])]
     return next((name for name in names if name not in _GENERIC), "server")
 
 
-def _of_host(url: str) -> str:
+def _name_from_host(url: str) -> str:
     host = re.split(r"[/?#]", url.partition("://")[2])[0].rpartition("@")[2].lower()
     host = re.sub(r":\d*$", "", host)
     if re.fullmatch(r"127\.[\d.]+|\[::1\]", host):
         return "localhost"
     if re.fullmatch(r"[\d.]+|\[.*\]", host):
         return "server"
-    names = [_plain(label) for label in host.split(".")[:-1] or [host]]
+    names = [_without_filler(label) for label in host.split(".")[:-1] or [host]]
     return next((name for name in names if name not in _GENERIC), "server")
 
 
-def _plain(name: str) -> str:
+def _without_filler(name: str) -> str:
     separator = "-" if "-" in name else "_"
     return separator.join(word for word in re.findall(r"[^\W_]+", name) if word.lower() not in _FILLER)

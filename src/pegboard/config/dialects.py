@@ -1,4 +1,4 @@
-"""Other clients' words for a server's settings, put into ours."""
+"""The keys that other MCP clients use in a server entry, and how they map to Pegboard's."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pegboard.config.variables import literal
 
 Dialect = Literal["claude", "codex", "gemini", "opencode", "zed"]
-"""The clients that read the same key or text in a way of their own."""
+"""The clients that give a key or a variable a different meaning from the others."""
 
 OWN_KEYS = (
     *("command", "args", "env", "cwd", "url", "headers", "type", "oauth", "env_file", "disabled"),
@@ -16,6 +16,7 @@ OWN_KEYS = (
     *("inherit_env", "rate_limit", "shared", "host_roots"),
 )
 
+# Another client's key, and the key of ours that takes the same value.
 SYNONYMS = {
     "transport": "type",
     "transportType": "type",
@@ -39,6 +40,7 @@ SYNONYMS = {
     "supports_parallel_tool_calls": "parallel",
 }
 
+# Other clients' keys whose values `EntryReader` has to convert.
 CONVERTED = (
     *("timeout", "sse_read_timeout", "startup_timeout_ms", "enabled", "isActive", "trust", "tools", "scopes"),
     *("env_vars", "bearer_token_env_var", "env_http_headers", "default_tools_approval_mode"),
@@ -64,7 +66,7 @@ UNSUPPORTED = {
     "tcp": "Use the server's HTTP address.",
 }
 
-# What people write for a key that they only half remember.
+# Likely wrong guesses at a key, and the key to suggest for each.
 LOOKALIKES = {
     **dict.fromkeys(("denied", "denylist", "denied_tools", "exclude", "forbid", "forbidden", "disallow"), "deny"),
     **dict.fromkeys(("block", "blocklist", "blacklist", "blocked_tools", "disallowed_tools"), "deny"),
@@ -93,7 +95,7 @@ OAUTH_KEYS = {
     "redirecturi": "redirect_uri",
     "clientmetadataurl": "client_metadata_url",
 }
-# Discovery finds these.
+# These are not needed, since OAuth discovery finds what they would set.
 OAUTH_IGNORED = (
     *("enabled", "authorizationurl", "tokenurl", "audiences", "tokenparamname"),
     *("authservermetadataurl", "registrationurl"),
@@ -101,12 +103,12 @@ OAUTH_IGNORED = (
 
 
 def dialect_of(entry: Mapping[str, Any]) -> Dialect | None:
-    """The client that an entry's own keys give away."""
+    """Return the client that an entry was written for, if its keys show that."""
     return "gemini" if entry.keys() & {"httpUrl", "trust", "includeTools", "excludeTools"} else None
 
 
 def flattened(entry: dict[str, Any]) -> dict[str, Any]:
-    """An entry whose `command` and `timeout` are plain values, where opencode and Zed have a list or an object."""
+    """Return an entry with a plain `command` and `timeout`, where opencode and Zed write a list or an object."""
     match entry.get("command"):
         case [program, *args] if isinstance(more := entry.get("args", []), list | tuple):
             entry = entry | {"command": program, "args": [*args, *more]}
@@ -119,6 +121,7 @@ def flattened(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def in_our_variables(text: str, dialect: Dialect | None, *, windows_env: bool = False) -> str:
+    """Rewrite a client's text so that Pegboard expands the same variables in it as that client would."""
     if dialect in ("codex", "zed"):
         return literal(text)
     if dialect == "gemini":
@@ -128,7 +131,10 @@ def in_our_variables(text: str, dialect: Dialect | None, *, windows_env: bool = 
 
 
 def timeout_unit(entry: Mapping[str, Any], dialect: Dialect | None) -> float:
-    """Seconds in one unit of `timeout`: most clients count milliseconds, but LangChain, Cline and Zed seconds."""
+    """Return the seconds in one unit of `timeout`.
+
+    Most clients count milliseconds; LangChain, Cline and Zed, seconds.
+    """
     value = entry["timeout"]
     if isinstance(value, timedelta):
         return 1
@@ -136,5 +142,5 @@ def timeout_unit(entry: Mapping[str, Any], dialect: Dialect | None) -> float:
         return 0.001
     if entry.keys() & {"transport", "transportType", "autoApprove", "alwaysAllow"} and float(value) <= 3600:
         return 1
-    # With no sign of the client: nobody gives a tool less than a second.
+    # The client is unknown. No one gives a tool less than a second, so a value under 1000 must be in seconds.
     return 0.001 if float(value) >= 1000 else 1

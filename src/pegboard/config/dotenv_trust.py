@@ -1,4 +1,4 @@
-"""Whether a folder's `.env` may send data to a host: the user's answers, and the question that gets them."""
+"""Asking the user whether a folder's `.env` may send data to a host, and remembering a yes."""
 
 import json
 import os
@@ -16,13 +16,15 @@ from pegboard.redaction.secrets import redact
 
 @dataclass
 class Trust:
+    """The user's consent to the hosts that one `.env` file names. A yes is saved for that folder and host."""
+
     file: Path
     ask: Callable[[str], bool] | None = None
-    """Puts a question to the user, if there is one."""
+    """Asks the user a yes-or-no question. None when there is no one to ask."""
     _declined: set[str] = field(default_factory=set)
 
     def require(self, variable: str, host: str | None) -> None:
-        """Raises `ConfigError` unless the user accepts this host for the file. None stands for this machine."""
+        """Raise `ConfigError` unless the user consents to `host`, asking if need be. None stands for this machine."""
         if host is None or os.environ.get("PEGBOARD_DOTENV") == "trust":
             return
         digest = sha256(json.dumps([str(self.file.parent.resolve()), host]).encode()).hexdigest()
@@ -31,7 +33,7 @@ class Trust:
             return
         shown = visible(redact(host))
         claim = f"{visible(str(self.file))} sets {variable}, which would send your questions or data to {shown}."
-        # Another thread would ask in the middle of whatever the terminal is doing.
+        # Only the main thread may ask. Another would interrupt whatever the terminal is showing.
         can_ask = host not in self._declined and threading.current_thread() is threading.main_thread()
         if not (can_ask and self.ask and self.ask(f"{claim}\nAllow that from this folder, now and later?")):
             if can_ask:

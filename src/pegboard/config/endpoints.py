@@ -6,11 +6,14 @@ from urllib.parse import parse_qs, urlsplit
 
 
 class Service(NamedTuple):
+    """The environment variables of one service that Pegboard may send data to."""
+
     endpoints: tuple[str, ...]
-    """Its address, under each name that is read."""
+    """The variables that may hold its address."""
     keys: tuple[str, ...] = ()
+    """The variables that may hold its credentials."""
     provider: str | None = None
-    """Set if only models use it: how their `provider:name` begins."""
+    """If only models use it, the prefix of their `provider:name`. An empty prefix stands for every model."""
 
 
 DATABASE = Service(("PEGBOARD_DATABASE_URL",), ("PGPASSWORD",))
@@ -56,15 +59,18 @@ _THIS_MACHINE = re.compile(r"localhost|::1|0\.0\.0\.0|127(\.\d+){3}")
 
 
 def destination(address: str) -> str | None:
-    """The host that an address leads to; None for this machine. One that is not plain to read stands for itself."""
+    """Return the host that an address leads to, or None for this machine.
+
+    If clients could disagree about the host, the whole address is returned.
+    """
     try:
         url = urlsplit(address if "://" in address else f"//{address}")
     except ValueError:
         return address
     # Clients differ in what they take for the host of such a URL.
-    is_odd = re.search(r"[,\\\s]|@.*@", url.netloc) or not parse_qs(url.query).keys() <= _PLAIN_OPTIONS
+    is_ambiguous = re.search(r"[,\\\s]|@.*@", url.netloc) or not parse_qs(url.query).keys() <= _PLAIN_OPTIONS
     # To libpq, `#` is an ordinary character and a user's name may hold `?`, so the host may come after either.
-    is_odd = is_odd or (not url.scheme.startswith("http") and ("#" in address or "@" in url.path + url.query))
-    if is_odd or not url.hostname:
+    may_hide_host = not url.scheme.startswith("http") and ("#" in address or "@" in url.path + url.query)
+    if is_ambiguous or may_hide_host or not url.hostname:
         return address
     return None if _THIS_MACHINE.fullmatch(url.hostname) else url.hostname

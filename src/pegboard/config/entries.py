@@ -1,4 +1,4 @@
-"""Turn what people write about servers into checked `ServerEntry` values."""
+"""Turning a mapping of servers, or a `--server` option, into checked `ServerEntry` values."""
 
 import re
 import shutil
@@ -23,9 +23,11 @@ def parse_entries(
     beside: Path | None = None,
     dialect: Dialect | None = None,
 ) -> dict[str, ServerEntry]:
-    """Check entries, as under `mcpServers`, and fix their relative paths. Disabled ones are left out.
+    """Check a mapping from server names to entries, like the one under `mcpServers`, and return the enabled ones.
 
-    `base` is the folder that servers work in, the current one by default; `beside` is the folder of their file.
+    `base` is the folder that servers work in, by default the current one. Relative paths start from `beside`, the
+    folder of the entries' file, by default `base`. `source` names that file in errors, and `dialect` is the client that
+    it was written for. Raises `ConfigError` for a mistake in any entry.
     """
     if not isinstance(mapping, Mapping):
         raise ConfigError(
@@ -41,14 +43,14 @@ def parse_entries(
         if isinstance(raw, ServerEntry):
             entry = raw if raw.name == name else replace(raw, name=name)
         else:
-            entry = EntryReader(name, raw, source, dialect).entry(workspace, beside or workspace)
+            entry = EntryReader(name, raw, source, dialect).read(workspace, beside or workspace)
         if not entry.disabled:
             entries[name] = entry.holding_secrets()
     return entries
 
 
 def parse_server_option(text: str) -> ServerEntry:
-    """Read `[NAME=]COMMAND or URL`."""
+    """Parse the value of `--server`: a command line or a URL, optionally preceded by `NAME=`."""
     named = re.fullmatch(r"\s*([\w.-]+)=(.*)", text, re.DOTALL)
     target = (named[2] if named else text).strip()
     is_url = re.match(r"[a-z]+://", target, re.IGNORECASE)

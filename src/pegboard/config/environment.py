@@ -34,28 +34,29 @@ _LOADS_CODE = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 # `uv run` sets these for Pegboard's own environment; a server's `uv run` has a project of its own.
-_OURS_ALONE = {"UV_PROJECT_ENVIRONMENT", "UV_PROJECT", "UV_ENV_FILE", "UV_RUN_RECURSION_DEPTH"}
+_NEVER_INHERITED = {"UV_PROJECT_ENVIRONMENT", "UV_PROJECT", "UV_ENV_FILE", "UV_RUN_RECURSION_DEPTH"}
 
 
 def inherited(patterns: Iterable[str]) -> dict[str, str]:
-    """The part of this process's environment that a server gets unasked, and what the patterns add."""
+    """Return the variables that a server inherits: those that any launcher needs, and any that match `patterns`."""
     needed = {
         name: value for name, value in os.environ.items() if _launchers_need(name) or _DESKTOPS_NEED.fullmatch(name)
     }
     return _with_usable_proxies(needed) | {name: value for name, value in os.environ.items() if matches(name, patterns)}
 
 
-def steers_programs(name: str) -> bool:
+def affects_what_runs(name: str) -> bool:
     """Whether a variable of this name can change which code a process finds, fetches or loads."""
     return bool(_LAUNCHERS_NEED.fullmatch(name) or _LOADS_CODE.fullmatch(name))
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Whether a name equals one of the patterns, or matches one as a case-sensitive glob."""
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def _with_usable_proxies(variables: dict[str, str]) -> dict[str, str]:
-    """GNOME sets `ALL_PROXY=socks://...` beside the others, and a server on httpx dies of it even so."""
+    """Drop or rewrite GNOME's `ALL_PROXY=socks://...`, which crashes a server on httpx even if it is not used."""
     has_other = any(name.upper() == "HTTPS_PROXY" and value for name, value in variables.items())
     socks = {name for name, value in variables.items() if name.upper() == "ALL_PROXY" and value.startswith("socks://")}
     renamed = {} if has_other else {name: variables[name].replace("socks", "socks5", 1) for name in socks}
@@ -63,7 +64,7 @@ def _with_usable_proxies(variables: dict[str, str]) -> dict[str, str]:
 
 
 def _launchers_need(name: str) -> bool:
-    if not _LAUNCHERS_NEED.fullmatch(name) or name in _OURS_ALONE:
+    if not _LAUNCHERS_NEED.fullmatch(name) or name in _NEVER_INHERITED:
         return False
     # A private index's login is needed to fetch a server. A token for publishing is not.
     return name.startswith("UV_INDEX_") or not names_a_secret(name)

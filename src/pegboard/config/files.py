@@ -17,14 +17,14 @@ from pegboard.errors import ConfigError
 ROOT_KEYS = ("mcpServers", "servers", "mcp_servers", "context_servers")
 
 _CLIENT_FOLDERS = (".vscode", ".cursor", ".codex", ".gemini", ".roo", ".zed", ".opencode", ".pegboard")
-_REACH_KEYS = {"command", "url", "serverUrl", "httpUrl"}
+_COMMAND_OR_URL_KEYS = {"command", "url", "serverUrl", "httpUrl"}
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*(?s:.*?)(?:\*/|\Z))")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[\]}}])")
 
 
 def read_entries(path: Path | str) -> dict[str, ServerEntry]:
-    """The enabled servers in a file of any client. A ConfigError gives the path, the line and the cause."""
+    """Return the enabled servers in any client's config file. A `ConfigError` gives the path, line and cause."""
     path = Path(path).expanduser().absolute()
     text = read_text(path)
     document = parse_document(text, path)
@@ -46,6 +46,7 @@ def read_entries(path: Path | str) -> dict[str, ServerEntry]:
 
 
 def read_text(path: Path) -> str:
+    """Read a UTF-8 file, with or without a byte order mark. Raises `ConfigError` if it cannot be read."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -58,7 +59,7 @@ def read_text(path: Path) -> str:
 
 
 def parse_document(text: str, path: Path) -> dict[str, Any]:
-    """All that a file holds: TOML by its suffix, else JSON, with comments and trailing commas allowed."""
+    """Parse a whole config file: as TOML if `path` says so, else as JSON with comments and trailing commas."""
     if text.lstrip().startswith("```"):
         raise ConfigError(f"{path}, line 1: the file was pasted with its Markdown fence. Remove the ``` lines.")
     try:
@@ -71,7 +72,7 @@ def parse_document(text: str, path: Path) -> dict[str, Any]:
 
 
 def without_comments(text: str) -> str:
-    """Plain JSON, with spaces where comments and trailing commas were, so that every position holds."""
+    """Replace the comments and trailing commas in JSON with spaces, so that every position stays the same."""
 
     def blank(found: re.Match[str]) -> str:
         return re.sub(r"[^\n]", " ", found[0]) if found[1] else found[0]
@@ -90,8 +91,8 @@ def _parse_toml(text: str, path: Path) -> Any:
 
 
 def _parse_json(text: str, path: Path) -> Any:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        # JSON keeps the last of two, which would drop a server or a `deny` in silence.
+    def refuse_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        # `json` keeps the last of two equal keys, which would silently drop a server or a `deny`.
         found: dict[str, Any] = {}
         for key, value in pairs:
             if key in found and found[key] != value and not key.startswith(("_", "//", "#")):
@@ -101,7 +102,7 @@ def _parse_json(text: str, path: Path) -> Any:
 
     text = without_comments(text)
     try:
-        return json.loads(text, object_pairs_hook=without_repeats) if text.strip() else {}
+        return json.loads(text, object_pairs_hook=refuse_duplicate_keys) if text.strip() else {}
     except json.JSONDecodeError as error:
         cause = _explain(error, text)
         raise ConfigError(f"{path}, line {error.lineno}, column {error.colno}: not valid JSON. {cause}") from None
@@ -154,16 +155,16 @@ def _servers_in(document: dict[str, Any], path: Path, dialect: Dialect | None) -
 
 
 def _directly_under_mcp(document: dict[str, Any]) -> dict[str, Any]:
-    """The entries of opencode, which stand where other clients have settings."""
+    """Return the entries directly under `mcp`, where opencode keeps servers and other clients keep settings."""
     return {
         name: entry
         for name, entry in _table(document.get("mcp")).items()
-        if name not in ROOT_KEYS and _table(entry).keys() & {*_REACH_KEYS, "type", "enabled"}
+        if name not in ROOT_KEYS and _table(entry).keys() & {*_COMMAND_OR_URL_KEYS, "type", "enabled"}
     }
 
 
 def _bare_entries(document: dict[str, Any], path: Path, dialect: Dialect | None) -> dict[str, Any]:
-    """A file with no root key maps names straight to entries, as LangChain's dict does."""
+    """Return the servers of a file with no root key, which maps names straight to entries as LangChain does."""
     entries = {name: entry for name, entry in document.items() if name != "$schema"}
     # Among a client's other settings, a status line or a hook may have a `command` too.
     has_settings = dialect and not all(isinstance(entry, dict) for entry in entries.values())
@@ -181,7 +182,7 @@ def _bare_entries(document: dict[str, Any], path: Path, dialect: Dialect | None)
 
 
 def _is_entry(value: Any) -> bool:
-    return not _REACH_KEYS.isdisjoint(_table(value))
+    return not _COMMAND_OR_URL_KEYS.isdisjoint(_table(value))
 
 
 def _table(value: Any) -> Mapping[str, Any]:
@@ -195,7 +196,7 @@ def _names(table: Mapping[str, Any], key: str, path: Path) -> list[Any]:
 
 
 def _project_of(path: Path) -> Path | None:
-    """The project that a file belongs to; None for a user's own file, which serves in any folder."""
+    """Return the project folder that a file belongs to, or None for a user's own file, which applies anywhere."""
     if path.parent.name in _CLIENT_FOLDERS:
         folder = path.parent.parent
     elif path.name == ".mcp.json" or (path.stem == "opencode" and path.parent.parts[-2:] != (".config", "opencode")):
@@ -220,7 +221,7 @@ def _dialect_of(path: Path, document: dict[str, Any]) -> Dialect | None:
 
 
 def _line_of(text: str, server: str, key: str | None) -> int:
-    """Where a server's key stands, or failing that the server. The parsers keep no positions."""
+    """Find the line of a server's key, or else of the server, by searching: the parsers keep no positions."""
     position = 0
     for word in ("|".join(("mcp", *ROOT_KEYS)), re.escape(server), key and re.escape(key)):
         if word and (found := re.compile(rf"""(?<![\w-])(?:{word})["']?\s*[:=.\]]""").search(text, position)):

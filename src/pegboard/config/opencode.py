@@ -1,4 +1,4 @@
-"""What opencode says about a server outside its entry, and its own way to write variables."""
+"""Translating opencode's config, which has its own syntax for variables and keeps tool rules outside the entry."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -14,18 +14,21 @@ _VARIABLE = re.compile(r"(?<!\$)\{(env|file):([^{}]+)\}")
 
 
 def translate_entry(name: str, entry: Any, document: Mapping[str, Any], folder: Path) -> Any:
-    """The entry with variables in our form, and without the tools that the file turns off."""
+    """Return an entry with its variables in Pegboard's syntax, and with the tools that the file turns off denied."""
 
     def variable(found: re.Match[str]) -> str:
         return f"${{{found[1]}:{absolute(found[2], str(folder)) if found[1] == 'file' else found[2]}}}"
 
     if not isinstance(entry, dict):
         return entry
-    return _tools_left(name, document) | each_string(entry, lambda text: _VARIABLE.sub(variable, literal(text)))
+    return _tool_rules(name, document) | each_string(entry, lambda text: _VARIABLE.sub(variable, literal(text)))
 
 
-def _tools_left(server: str, document: Mapping[str, Any]) -> dict[str, list[str]]:
-    """`only` and `deny`. The last rule that matches wins there, and none lets a tool run unasked here."""
+def _tool_rules(server: str, document: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Translate the file's rules into `only` and `deny` for one server.
+
+    As in opencode, the last rule that matches wins. No rule becomes `allow`, so writes still need approval.
+    """
     only: list[str] | None = None
     deny: list[str] = []
     for pattern, is_on in _rules(document):
@@ -48,7 +51,7 @@ def _rules(document: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
 
 
 def _patterns_within(server: str, pattern: str) -> list[str]:
-    """Patterns for a server's own names of the tools that one for `server_tool` matches."""
+    """Convert a pattern for opencode's `server_tool` names into patterns for this server's own tool names."""
     prefix = re.sub(r"[^\w-]", "_", server) + "_"
     if pattern.startswith(prefix):
         return [pattern.removeprefix(prefix)]

@@ -1,4 +1,4 @@
-"""Which proxy a request goes through, by the variables as desktops and shells set them."""
+"""Choosing the proxy for a request, from the environment variables as desktops and shells really set them."""
 
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
@@ -7,14 +7,14 @@ from urllib.request import getproxies, proxy_bypass
 
 from pegboard.errors import ConfigError
 
-# GNOME writes socks://. With socks5h the proxy looks names up, as it must where only the proxy can reach outside.
+# GNOME writes socks://. That becomes socks5h, where the proxy resolves names, as this machine may be unable to.
 _SCHEMES = {"http": "http", "https": "https", "socks": "socks5h", "socks5": "socks5", "socks5h": "socks5h"}
 
 
 def proxy_for(url: str) -> str | None:
-    """The proxy's URL in a form that httpx takes, or None to connect directly, as always for this machine.
+    """Return the proxy for a URL in a form that httpx accepts, or None to connect directly.
 
-    Raises `ConfigError` only if the proxy that this URL needs is unusable.
+    This machine is always reached directly. Raises `ConfigError` only if the proxy that this URL needs is unusable.
     """
     target, proxies = urlsplit(url), getproxies()
     scheme = target.scheme if proxies.get(target.scheme) else "all"

@@ -15,7 +15,7 @@ from pegboard.errors import ConfigError
 
 @cache
 def certificates() -> SSLContext:
-    """Loading them is most of the cost of a new client, so it is done once."""
+    """Return the shared SSL context. Loading certificates is most of the cost of a new client."""
     return httpx2.create_ssl_context()
 
 
@@ -37,6 +37,8 @@ class _Routes:
 
 
 class Transport(_Routes, httpx2.BaseTransport):
+    """A sync httpx2 transport that chooses the proxy for each origin with `proxy_for`."""
+
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         route: httpx2.HTTPTransport = self._route(request, httpx2.HTTPTransport)
         return route.handle_request(request)
@@ -47,6 +49,8 @@ class Transport(_Routes, httpx2.BaseTransport):
 
 
 class AsyncTransport(_Routes, httpx2.AsyncBaseTransport):
+    """An async httpx2 transport that chooses the proxy for each origin with `proxy_for`."""
+
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         route: httpx2.AsyncHTTPTransport = self._route(request, httpx2.AsyncHTTPTransport)
         return await route.handle_async_request(request)

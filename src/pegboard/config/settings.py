@@ -1,4 +1,4 @@
-"""Checks on what a program or its environment sets."""
+"""Reading and checking settings. Each function raises `ConfigError` for a bad value."""
 
 import math
 import os
@@ -8,6 +8,7 @@ from pegboard.errors import ConfigError
 
 
 def amount(variable: str, default: float) -> float:
+    """Return the positive number in an environment variable, or `default` if it is not set."""
     text = os.environ.get(variable, "").strip()
     with suppress(ValueError):
         if 0 < (value := float(text or default)) < math.inf:
@@ -16,7 +17,7 @@ def amount(variable: str, default: float) -> float:
 
 
 def whole_number(variable: str, least: int = 1) -> int | None:
-    """None if the variable is not set."""
+    """Return the integer in an environment variable, which must be at least `least`, or None if it is not set."""
     text = os.environ.get(variable, "").strip()
     if text and not (text.isdecimal() and int(text) >= least):
         raise ConfigError(f"{variable} is {text!r}. Set it to a whole number, {least} or more.")
@@ -24,12 +25,14 @@ def whole_number(variable: str, least: int = 1) -> int | None:
 
 
 def check_limits(least: int, **limits: object) -> None:
+    """Check that each keyword argument is an integer of at least `least`."""
     for name, value in limits.items():
         if type(value) is not int or value < least:
             raise ConfigError(f"{name} is {value!r}. Give a whole number from {least} up.")
 
 
 def check_callbacks(**callbacks: object) -> None:
+    """Check that each keyword argument is callable or None."""
     for name, value in callbacks.items():
         if value is not None and not callable(value):
             raise ConfigError(f"{name} is {value!r}. Give a function, which is asked each time.")

@@ -1,4 +1,4 @@
-"""Fill the `${...}` in a server entry."""
+"""Filling in the `${...}` variables of a server entry."""
 
 import os
 import re
@@ -20,53 +20,61 @@ _VARIABLE = re.compile(
 
 
 def literal(text: str) -> str:
-    """Text that filling gives back unchanged."""
+    """Escape text so that `Variables.fill` returns it unchanged."""
     return text.replace("${", "$${")
 
 
 class Variables:
-    """The values for one entry. What is filled in is never read for variables again."""
+    """Fills in the variables of one entry, and records where their values came from.
+
+    A value that has been filled in is never searched for more variables. `owner` names the entry in errors, and `user`
+    holds the values for `${user:...}`.
+    """
 
     def __init__(self, owner: str, workspace: str, user: Mapping[str, str] | None) -> None:
         self.owner, self.workspace, self.user = owner, workspace, user
         self.from_dotenv: list[str] = []
-        """The names, in order of use, that a `.env` file filled."""
+        """The variables whose values came from a `.env` file, in order of use."""
         self.secrets: list[str] = []
-        """What was filled in from variables whose names say that they hold a key."""
-        self._users: list[str] = []
-        self._common: list[str] = []
+        """The credentials among the values that were filled in."""
+        self._user_values: list[str] = []
+        self._shared_texts: list[str] = []
 
     def is_from_user(self, secret: str) -> bool:
         """Whether a secret in the filled entry is one of the user's values, or was made with one."""
-        if any(secret in value for value in self._users):
+        if any(secret in value for value in self._user_values):
             return True
-        return bool(self._users) and not any(secret in text for text in self._common)
+        return bool(self._user_values) and not any(secret in text for text in self._shared_texts)
 
-    def fill(self, text: str, *, steers: str | None = None, in_url: bool = False) -> str:
-        """`steers` names a place that decides what runs, where a `.env` file has no say."""
+    def fill(self, text: str, *, decides: str | None = None, in_url: bool = False) -> str:
+        """Return `text` with its variables filled in. Raises `ConfigError` for one that has no value.
+
+        If the text affects what runs, `decides` names it for the error, as in "its command". A value from `.env` is
+        then refused.
+        """
 
         def replace(found: re.Match[str]) -> str:
             if found[0] == "$${":
                 return "${"
-            value = self._value(found, steers)
-            (self._users if found["kind"] == "user" else self._common).append(value)
+            value = self._value(found, decides)
+            (self._user_values if found["kind"] == "user" else self._shared_texts).append(value)
             self.secrets += secrets_in("secret" if found["kind"] == "file" else found["key"] or found["name"], value)
             # A user's value is one piece of a URL, and cannot add a path, a parameter or another host.
-            is_piece = in_url and found["kind"] == "user" and found.start() > 0
-            if is_piece and value in (".", ".."):
+            is_url_segment = in_url and found["kind"] == "user" and found.start() > 0
+            if is_url_segment and value in (".", ".."):
                 raise ConfigError(f"{self.owner} uses {found[0]} in its URL, where {value!r} cannot stand.")
-            return quote(value, safe=":") if is_piece else value
+            return quote(value, safe=":") if is_url_segment else value
 
-        self._common.append(text)
+        self._shared_texts.append(text)
         return _VARIABLE.sub(replace, text) if "${" in text else text
 
-    def _value(self, found: re.Match[str], steers: str | None) -> str:
+    def _value(self, found: re.Match[str], decides: str | None) -> str:
         kind, name, default = found["kind"], found["key"] or found["name"], found["default"]
         uses = f"{self.owner} uses {found[0] if default is None else name}"
         if kind == "user":
-            return self._of_user(name, default, uses)
+            return self._user_value(name, default, uses)
         if kind == "file":
-            return self._of_file(name, uses)
+            return self._file_contents(name, uses)
         if kind in ("config", "command"):
             raise ConfigError(f"{uses}, which only VS Code can fill. Write the value, or ${{NAME}} for a variable.")
         if kind is None and (built_in := self._built_in(name)) is not None:
@@ -76,18 +84,18 @@ class Variables:
             name = re.sub(r"\W", "_", name).upper()
         value = os.environ.get(name)
         if name in dotenv.supplied and value in (None, "", dotenv.supplied[name]):
-            if steers:
-                raise ConfigError(f"{uses} in {steers}. A .env file never decides what runs: export {name} instead.")
+            if decides:
+                raise ConfigError(f"{uses} in {decides}. A .env file never decides what runs: export {name} instead.")
             value = dotenv.supplied[name]
             self.from_dotenv.append(name)
         if not value and default is not None:
             return default
         if value is None:
-            also = "" if steers else " or add it to .env"
+            also = "" if decides else " or add it to .env"
             raise ConfigError(f"{uses}, which is not set. Export {name}{also}.")
         return value
 
-    def _of_user(self, name: str, default: str | None, uses: str) -> str:
+    def _user_value(self, name: str, default: str | None, uses: str) -> str:
         value = (self.user or {}).get(name)
         if value is None or value == "":
             if default is None:
@@ -95,7 +103,7 @@ class Variables:
             return default
         return str(value)
 
-    def _of_file(self, name: str, uses: str) -> str:
+    def _file_contents(self, name: str, uses: str) -> str:
         try:
             return Path(self.workspace, Path(name).expanduser()).read_text(encoding="utf-8-sig").strip()
         except (OSError, UnicodeError) as error:

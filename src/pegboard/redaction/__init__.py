@@ -1,1 +1,1 @@
-"""Which secrets the process knows, and their removal from whatever it shows or keeps."""
+"""Finding secrets, and removing them from whatever Pegboard shows, logs or stores."""

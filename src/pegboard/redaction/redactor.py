@@ -8,9 +8,10 @@ from pegboard.redaction.credentials import could_be_ordinary, stands_as_credenti
 from pegboard.redaction.secret_index import forms_of
 
 REDACTED = "[redacted-secret]"
-"""Not the plain `[redacted]`, which people write too. So any process can tell text that has lost a secret."""
+"""What replaces a secret. People write a plain `[redacted]` too, so this differs, and `is_redacted` can look for it."""
 
-# The fields of messages, checkpoints, spans, pauses and tool definitions.
+# For `record`: the fields of messages, checkpoints, spans, pauses and tool definitions that hold an id or a name, and
+# those that hold arbitrary data.
 _NAME_FIELD = re.compile(
     r"(\w+[._])*(id|name|type|model|server)|role|status|user|thread|tool|for|first|pause|fingerprint|delivered|ts"
     r"|required|\$ref|updated_channels"
@@ -22,11 +23,17 @@ _PROSE = re.compile(r"\s|://")
 
 
 class Redactor:
+    """Replaces a fixed set of secrets, in each of their encodings, with `REDACTED`."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
         self._forms = {form for secret in secrets for form in forms_of(secret)}
 
     def text(self, text: str, before: str = "") -> str:
-        """`before` is what would stand in front of the text if the data around it were written out."""
+        """Return text with the secrets replaced.
+
+        `before` is context, such as "password: " for the value of a field. It shows whether a short secret is being
+        used as a credential, and is not part of the result.
+        """
         parts, done = [], 0
         for start, end in sorted(self._spans(before + text, len(before))):
             if start >= done:
@@ -35,7 +42,7 @@ class Redactor:
         return "".join(parts) + text[done:] if parts else text
 
     def data(self, value: Any, before: str = "") -> Any:
-        """A copy with the secrets gone from every string, keys too."""
+        """Return a copy of plain data with the secrets replaced in every string, including the keys."""
         match value:
             case str():
                 return self.text(value, before)
@@ -50,7 +57,7 @@ class Redactor:
         return value
 
     def record(self, value: Any, before: str = "") -> Any:
-        """As `data`, but fields' names, and the fields that hold an id or a name, stay as they are."""
+        """Like `data`, but field names are kept, and so are the values of fields that hold an id or a name."""
         if isinstance(value, dict):
             return {self._key(key): self._field(value, key) for key in value}
         if isinstance(value, list | tuple) and not all(isinstance(item, str) for item in value):
@@ -87,7 +94,7 @@ def _label(mapping: dict[Any, Any], key: Any) -> str:
 
 
 def _label_of_next(item: Any) -> str:
-    """In a command's arguments, or a pair, an item such as `--password` says what the next one is."""
+    """Return the context that an item such as `--password` gives to the next item of a list."""
     return f"{item}: " if isinstance(item, str) and re.fullmatch(r"--[\w-]{1,60}|[A-Z][\w-]{1,60}", item) else ""
 
 

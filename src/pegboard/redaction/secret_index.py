@@ -11,24 +11,26 @@ from urllib.parse import quote, quote_plus
 from pegboard._text import encodable
 from pegboard.redaction.credentials import SHORTEST
 
-_TAIL = 16
-"""How much of each form is indexed. Tokens of one issuer begin alike, and end differently."""
-_FEW = 48
-"""Up to this many strings, looking for each in turn beats an automaton."""
+_TAIL_LENGTH = 16
+"""How much of the end of each form is indexed. The end is used because one issuer's tokens all begin alike."""
+_MAX_UNBATCHED = 48
+"""Up to this many strings, searching for each in turn is faster than an automaton."""
 
 
 @dataclass(frozen=True, repr=False)
 class Secret:
+    """A known secret. It stays in the index for as long as something refers to this object."""
+
     value: str
     user: str | None
-    """Whose it is. None for the process's own."""
+    """The user that it belongs to, or None if it belongs to the process."""
 
 
 _Tails = dict[str, list[weakref.ref[Secret]]]
 
 
 class _Batch:
-    """Many tails, found in one pass over a text."""
+    """An Aho-Corasick automaton that finds any of many tails in one pass over a text."""
 
     def __init__(self, tails: _Tails) -> None:
         from ahocorasick_rs import AhoCorasick, Implementation
@@ -44,9 +46,9 @@ class _Batch:
 
 
 class SecretIndex:
-    """Holds each secret weakly, so one that nothing else refers to is forgotten.
+    """The known secrets, held weakly so that one which nothing else refers to is forgotten.
 
-    Only one thread may add at a time. Readers need no lock, since `_state` is replaced whole.
+    Only one thread may add at a time. Readers need no lock, since `_state` is replaced in one step.
     """
 
     def __init__(self) -> None:
@@ -54,13 +56,14 @@ class SecretIndex:
         self._state: tuple[_Tails, tuple[_Batch, ...]] = {}, ()
 
     def add(self, value: str, user: str | None) -> Secret:
+        """Index a secret, and return the object that the caller must keep for it to stay known."""
         if secret := self._secrets.get((value, user)):
             return secret
         secret = self._secrets[value, user] = Secret(value, user)
         newest, batches = self._state
-        newest = _merged([newest, {form[-_TAIL:]: [weakref.ref(secret)] for form in forms_of(value)}])
-        if (size := sum(map(len, newest.values()))) > _FEW:
-            # Only batches of like size merge, so there are few, and a new token rebuilds little.
+        newest = _merged([newest, {form[-_TAIL_LENGTH:]: [weakref.ref(secret)] for form in forms_of(value)}])
+        if (size := sum(map(len, newest.values()))) > _MAX_UNBATCHED:
+            # Merge only batches of similar size. That keeps them few, and a new token seldom rebuilds a large one.
             parts = [newest]
             while batches and batches[-1].size <= 4 * size:
                 parts.append(batches[-1].tails)
@@ -70,7 +73,7 @@ class SecretIndex:
         return secret
 
     def candidates(self, text: str) -> set[Secret]:
-        """Every secret that is in the text in some form, and perhaps a few that only end as one does."""
+        """Return every secret that is in the text in some form, and perhaps others that merely end the same way."""
         newest, batches = self._state
         found = [ref for tail, refs in newest.items() if tail in text for ref in refs]
         if batches:
@@ -80,18 +83,18 @@ class SecretIndex:
 
 
 def _merged(parts: Iterable[_Tails]) -> _Tails:
-    """One table, without the secrets that have been forgotten."""
+    """Merge tables of tails into one, leaving out the secrets that have been forgotten."""
     merged: _Tails = {}
     for part in parts:
         for tail, refs in part.items():
-            if living := [ref for ref in refs if ref()]:
-                merged.setdefault(tail, []).extend(living)
+            if alive := [ref for ref in refs if ref()]:
+                merged.setdefault(tail, []).extend(alive)
     return merged
 
 
 @lru_cache(maxsize=32)
 def forms_of(secret: str) -> frozenset[str]:
-    """A secret as it is, and as URLs, JSON, Python and base64 write it."""
+    """Return the ways a secret may appear: as it is, and as encoded in URLs, JSON, Python literals and base64."""
     secret = encodable(secret)
     forms = {secret, quote(secret), quote(secret, safe=""), quote_plus(secret), repr(secret)[1:-1]}
     escaped = json.dumps(secret)[1:-1]

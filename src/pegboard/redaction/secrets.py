@@ -1,8 +1,10 @@
-"""The secrets that this process knows, and their removal from whatever it shows or keeps.
+"""The secrets that this process knows, and the functions that redact them.
 
-A secret is the process's or one user's. A user's data loses the process's secrets and that user's own. It never loses
-another user's, since that would tell of them. The user is always an argument: a context variable does not follow work
-to other threads, and can cross between interleaved streams.
+A secret belongs to the process or to one user. A user's data is cleared of the process's secrets and that user's own.
+Other users' secrets are left in it, since redacting one would confirm that it is somebody's secret.
+
+The user is always passed as an argument. A context variable would not follow work to other threads, and could leak
+between interleaved streams.
 """
 
 import logging
@@ -21,14 +23,15 @@ from pegboard.redaction.redactor import REDACTED as REDACTED
 from pegboard.redaction.redactor import Redactor
 from pegboard.redaction.secret_index import Secret, SecretIndex
 
+# A secret that was just replaced may still turn up in a late reply. So the last few holds are kept alive for each of
+# the most recent users.
 RECENT_HOLDS = 16
 RECENT_USERS = 1000
-"""Secrets that nothing holds any more stay known for this many later holds, for each of this many latest users."""
 _REREAD_SECONDS = 0.005
 
 _T = TypeVar("_T")
 Hold = frozenset[Secret]
-"""Its secrets stay known for as long as it is referred to."""
+"""A set of secrets that are redacted for as long as something refers to it."""
 
 
 class _Everyone(Enum):
@@ -36,7 +39,7 @@ class _Everyone(Enum):
 
 
 EVERYONE = _Everyone.EVERYONE
-"""For what only the operator reads, such as logs: the secrets of every user are removed."""
+"""In place of a user, redacts every user's secrets. Use it for what only the operator reads, such as logs."""
 Whose = str | None | _Everyone
 
 
@@ -67,7 +70,8 @@ class _Known:
             return held
 
     def follow_environment(self) -> None:
-        # Reading it all costs more than a call does. So between readings, only a new variable or a new key is noticed.
+        # Reading the whole environment takes longer than a tool call. Between full readings, check only the number of
+        # variables and the values of those that may hold a secret.
         is_current = time.monotonic() - self._read_at < _REREAD_SECONDS and len(os.environ) == len(self._environment)
         if is_current and all(os.environ.get(name) == value for name, value in self._watched):
             return
@@ -88,48 +92,51 @@ _known = _Known()
 
 
 def remember(value: str | None) -> None:
-    """Know one of the process's secrets from now on. Of a URL, only the password and tokens are secret."""
+    """Redact a secret of the process from now on. If it is a URL, only its password and tokens are redacted."""
     if value:
         remember_found(secrets_in("secret", value))
 
 
 def remember_found(secrets: Iterable[str]) -> None:
-    """As `remember`, for secrets that `credentials` has picked out."""
+    """Like `remember`, for secrets that have already been picked out with `secrets_in`."""
     _known.permanent.update(_known.add(secrets, None))
 
 
 def hold(secrets: Iterable[str], user: str | None) -> Hold:
-    """Know secrets that may be replaced, for as long as the result is kept and a little longer."""
+    """Redact secrets that may later be replaced, for as long as the returned `Hold` is kept and a little longer."""
     return _known.hold(secrets, user)
 
 
 def hold_named(values: Mapping[str, object], user: str | None) -> Hold:
-    """As `hold`, for whatever is secret in these variables or headers."""
+    """Like `hold`, for the credentials found among named values such as variables or headers."""
     return hold((secret for name, value in values.items() for secret in secrets_in(name, str(value or ""))), user)
 
 
 def redactor_for(text: str, user: Whose) -> Redactor | None:
-    """What removes the secrets that may be in a text, or in the data that it was made from. None if there are none."""
+    """Return a redactor for the known secrets that may be in `text`, or None if there are none."""
     _known.follow_environment()
     found = [each.value for each in _known.index.candidates(text) if user is EVERYONE or each.user in (None, user)]
     return Redactor(found) if found else None
 
 
 def redact(text: str, user: Whose = EVERYONE) -> str:
-    """Remove the process's secrets and this user's. Name the user, or None, for anything that a user may read."""
+    """Replace the process's secrets and this user's in a text.
+
+    For anything that a user may read, pass that user, or None for the process's secrets alone.
+    """
     redactor = redactor_for(text, user)
     return redactor.text(text) if redactor else text
 
 
 def redact_json(value: _T, user: Whose = EVERYONE) -> _T:
-    """Redact every string, keys too. A value with no secret in it comes back as the same object."""
+    """Like `redact`, for every string and key in plain data. Data with no secret is returned as the same object."""
     redactor = redactor_for("\0".join(strings_in(value)), user)
     clean: _T = redactor.data(value) if redactor else value
     return value if clean is value or clean == value else clean
 
 
 def redact_keeping_names(value: _T, user: Whose = EVERYONE) -> _T:
-    """As `redact_json`, for a record such as a message, a pause or a tool's definition, whose ids and names stay."""
+    """Like `redact_json`, but ids and names are kept, so that a message, pause or tool definition still works."""
     redactor = redactor_for("\0".join(strings_in(value)), user)
     clean: _T = redactor.record(value) if redactor else value
     return value if clean is value or clean == value else clean
@@ -141,14 +148,14 @@ def is_redacted(value: Any) -> bool:
 
 
 def get_logger(name: str) -> logging.Logger:
-    """A logger whose records, tracebacks included, hold no secret, whichever handler takes them."""
+    """Return a logger that redacts its records and their tracebacks before any handler sees them."""
     logger = logging.getLogger(name)
     logger.addFilter(redact_record)
     return logger
 
 
 def redact_record(record: logging.LogRecord) -> bool:
-    """A logging filter. On a handler it covers other libraries' records too."""
+    """A logging filter that redacts a record. Added to a handler, it covers other libraries' records too."""
     record.msg, record.args = redact(record.getMessage()), ()
     if record.exc_info:
         trace = logging.Formatter().formatException(record.exc_info)
@@ -159,7 +166,7 @@ def redact_record(record: logging.LogRecord) -> bool:
 
 
 def _after_fork() -> None:
-    _known.lock = threading.RLock()  # Another thread may have had it, and the child has no such thread.
+    _known.lock = threading.RLock()  # The old lock may be held by a thread that the child does not have.
 
 
 if sys.platform != "win32":

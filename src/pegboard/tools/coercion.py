@@ -1,4 +1,4 @@
-"""Arguments that a model wrote sloppily, put right where they have only one reading."""
+"""Correcting arguments that a model wrote in the wrong form, where only one meaning is possible."""
 
 import ast
 import json
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pegboard._text import unstyled
 from pegboard.tools.arguments import plain_arguments
 from pegboard.tools.derived import portable_form
-from pegboard.tools.problems import OMIT, Path, causes, changed, wanted_types, wanted_values
+from pegboard.tools.problems import OMIT, Path, causes, wanted_types, wanted_values, with_changes
 from pegboard.tools.result import RESULT_ID
 from pegboard.tools.tool import Json, Tool
 from pegboard.tools.validators import validator_for
@@ -19,7 +19,7 @@ from pegboard.tools.validators import validator_for
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError
 
-_MOST_ROUNDS = 8  # Decoding one value can bring others to light.
+_MAX_ROUNDS = 8  # Decoding one value can reveal more values to correct.
 _LONGEST_LITERAL = 100_000
 _WRAPPERS = ("arguments", "args", "parameters", "params", "input", "kwargs", "properties")
 _NOTHING = ("", "null", "None", "undefined")
@@ -27,30 +27,34 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("fa
 _INTEGER = re.compile(r"([+-]?[0-9]{1,1000})(?:\.0*)?")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.[0-9]*|\.?[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _OCTAL_OR_THOUSANDS = re.compile(r"0+[1-7][0-7]+|[+-]?[1-9][0-9]{0,2}\.000")  # "0755", "4.000"
-_UNIT = re.compile(r"[0-9]*(m[a-z]?|[kgt]b)")  # A minute is not a month, nor milli mega, nor a bit a byte.
+# Units whose meaning depends on letter case: 1m and 1M, mW and MW, Gb and GB.
+_UNIT = re.compile(r"[0-9]*(m[a-z]?|[kgt]b)")
 _SEVERAL = re.compile(r"""^\s*[\[({<"']|[,;|\t\r\n\uff0c\uff1b\u3001]""")
 _STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?""")
 _LARGEST_EXACT = 2**53  # JavaScript, in a host or a model's server, rounds a larger integer.
 
 
 def coerce_arguments(tool: Tool, arguments: Any) -> Json:
-    """The arguments as they were meant. A value that fits the schema is never changed; nor is one in doubt."""
+    """Return the arguments with unambiguous mistakes corrected, such as "3" for the integer 3.
+
+    A value that already fits the schema is not changed, and neither is one that could mean several things.
+    """
     coerced = plain_arguments(tool, _under_known_names(tool, decoded_arguments(arguments)))
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         if (validator := validator_for(tool, coerced)) is None or validator.is_valid(coerced):
             break
         changes: dict[Path, Any] = {}
         for error in causes(validator.iter_errors(coerced)):
-            if error.instance_path and len(readings := _readings(error, tool.read_only)) == 1:
-                changes.setdefault(tuple(error.instance_path), readings[0])
+            if error.instance_path and len(options := _interpretations(error, tool.read_only)) == 1:
+                changes.setdefault(tuple(error.instance_path), options[0])
         if not changes:
             break
-        coerced = plain_arguments(tool, changed(coerced, changes))
+        coerced = plain_arguments(tool, with_changes(coerced, changes))
     return coerced
 
 
 def decoded_arguments(arguments: Any) -> Any:
-    """The object that a call's arguments stand for, however often it was encoded. Anything else comes back as it is."""
+    """Decode arguments that were sent as a string, even one encoded twice. Anything else is returned unchanged."""
     if isinstance(arguments, str) and arguments.strip() in _NOTHING:
         return {}
     match _decoded(arguments):
@@ -62,7 +66,10 @@ def decoded_arguments(arguments: Any) -> Any:
 
 
 def _under_known_names(tool: Tool, arguments: Any) -> Any:
-    """Take off a wrapper, and read `file_path` as `filePath`. A server would ignore either, and run on its defaults."""
+    """Unwrap `{"arguments": ...}`, and match `file_path` to `filePath`.
+
+    A server would ignore either mistake, and run with its defaults.
+    """
     form = portable_form(tool)
     names = form.schema["properties"]
     if not isinstance(arguments, dict) or arguments.keys() <= names.keys():
@@ -85,26 +92,30 @@ def _under_known_names(tool: Tool, arguments: Any) -> Any:
     return renamed
 
 
-def _readings(error: "ValidationError", read_only: bool) -> list[Any]:
-    """What a refused value may have stood for."""
+def _interpretations(error: "ValidationError", read_only: bool) -> list[Any]:
+    """Return the values that a rejected value could have meant. The caller acts only if there is exactly one."""
     value, types = error.instance, wanted_types(error)
     if isinstance(value, str) and RESULT_ID.fullmatch(value):
         return []  # The stored result will take its place.
     if value is None:
-        return []  # The check leaves it out.
+        return []  # `check_arguments` drops a null that the schema refuses.
     if choices := [choice for choice in wanted_values(error) if _is_spelling_of(value, choice)]:
         return choices
     is_property = isinstance(error.instance_path[-1], str)
-    # Where text is wanted, "None" may be a wrong word rather than no word.
-    if isinstance(value, str) and value.strip() in (_NOTHING if set(types) - {"null"} else ("", "null")):
+    # If the type was right and the value wrong, "None" may be a wrong choice and not a way to say "nothing".
+    words_for_nothing = _NOTHING if set(types) - {"null"} else ("", "null")
+    if isinstance(value, str) and value.strip() in words_for_nothing:
         if value.strip() == "null" and is_property:
             return [None]
-        # To a write, an empty text or list may mean "clear it" or "match nothing", and none at all "match everything".
-        if not (read_only or value.strip()) and ("array" in types or not (types or wanted_values(error))):
+        # In a write, an empty text or list may mean "clear it" or "match nothing", while leaving the argument out may
+        # mean "match everything".
+        is_empty_in_write = not read_only and not value.strip()
+        takes_text = not types and not wanted_values(error)
+        if is_empty_in_write and ("array" in types or takes_text):
             return []
         return [None] if "null" in types else [OMIT] if is_property else []
     exact = [reading for name in types for reading in _as_type(value, name)]
-    # A flat list for a table may be one row or one column.
+    # Wrap a single item in a list, but not inside another list: a flat list for a table may be a row or a column.
     if not exact and "array" in types and is_property and _is_one_item(value):
         return [[value]]
     return list({repr(reading): reading for reading in exact}.values())
@@ -112,15 +123,15 @@ def _readings(error: "ValidationError", read_only: bool) -> list[Any]:
 
 def _is_spelling_of(value: Any, choice: Any) -> bool:
     """Whether two values differ only in letter case, in outer spaces, or in that one is text."""
-    if isinstance(value, float):  # 3.10 has become 3.1 by now.
+    if isinstance(value, float):  # Its spelling is lost: the version 3.10 has been parsed as 3.1.
         return False
     sent, wanted = ((each if isinstance(each, str) else json.dumps(each)).strip() for each in (value, choice))
     return sent == wanted or (sent.casefold() == wanted.casefold() and not _UNIT.fullmatch(sent.lower()))
 
 
 def _as_type(value: Any, name: str) -> list[Any]:
-    """The value as this type, in a list, or an empty list."""
-    # Not a float: 3.10 has become 3.1 by now.
+    """Return a list of the value converted to the JSON type `name`, or an empty list if that is not safe."""
+    # A float is never converted, because its spelling is lost: the version 3.10 has been parsed as 3.1.
     text = str(value).strip() if type(value) in (str, int) else ""
     match name:
         case "string" if type(value) is int and abs(value) < _LARGEST_EXACT:

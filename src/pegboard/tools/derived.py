@@ -1,4 +1,4 @@
-"""Work out something about a tool once."""
+"""Values that are computed from a tool once, and cached on it."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -11,7 +11,7 @@ _T = TypeVar("_T")
 
 
 def per_tool(derive: Callable[[Tool], _T]) -> Callable[[Tool], _T]:
-    """Keep the value on the tool, as `cached_property` would, so that it goes when the tool does."""
+    """Cache a function's result on the tool, as `cached_property` would, so that it is freed with the tool."""
     key = f"{derive.__module__}.{derive.__name__}"
 
     @wraps(derive)
@@ -24,4 +24,5 @@ def per_tool(derive: Callable[[Tool], _T]) -> Callable[[Tool], _T]:
 
 @per_tool
 def portable_form(tool: Tool) -> Portable:
+    """Return the tool's input schema in the form that every provider accepts."""
     return portable(tool.input_schema)

@@ -1,4 +1,4 @@
-"""Python functions and LangChain tools, as tools."""
+"""Turning Python functions and LangChain tools into tools for a board."""
 
 import inspect
 import json
@@ -44,8 +44,11 @@ def wrap_function(
     description: str | None = None,
     args_schema: "type[BaseModel] | None" = None,
 ) -> Function:
-    """Describe a function by its type hints and docstring, or by `args_schema`. A LangChain tool describes itself."""
-    # Whoever holds a LangChain tool has imported LangChain.
+    """Make a tool of a function or a LangChain tool. Raises `ConfigError` if a model could not call it.
+
+    A function's schema comes from `args_schema`, or else from its type hints and docstring.
+    """
+    # If LangChain has not been imported, this cannot be one of its tools, so there is no need to import it.
     if "langchain_core.tools" in sys.modules and isinstance(fn, sys.modules["langchain_core.tools"].BaseTool):
         from pegboard.tools.langchain import unwrap_langchain_tool
 
@@ -62,9 +65,11 @@ def wrap_function(
     )
     if name == "<lambda>":
         raise ConfigError("A lambda has no name to be called by. Pass one: add_tool(fn, name=...).")
-    summary, notes = _read_docstring(getattr(fn, "__doc__", None) if not isinstance(fn, partial) else None, inner)
+    summary, descriptions = _read_docstring(
+        getattr(fn, "__doc__", None) if not isinstance(fn, partial) else None, inner
+    )
     args_schema = args_schema or getattr(fn, "args_schema", None)
-    schema, bind = _from_model(fn, name, args_schema) if args_schema else _from_signature(fn, name, notes)
+    schema, bind = _from_model(fn, name, args_schema) if args_schema else _from_signature(fn, name, descriptions)
     tool = _tool(name, description or summary or schema.get("description", ""), schema, read_only)
 
     def invoke(arguments: Json) -> Any:
@@ -87,7 +92,7 @@ def wrap_function(
 
 
 def _check_langchain_tool(tool: Any) -> None:
-    """LangChain takes an injected parameter from a call's arguments, even if the tool's own schema leaves it out."""
+    """Refuse a tool with an injected parameter, which LangChain would let a model set even if the schema hides it."""
     fn = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
     for each in inspect.signature(fn).parameters.values():
         with suppress(_UnreadableHint):
@@ -154,7 +159,7 @@ def _hint(fn: Any, name: str, parameter: inspect.Parameter) -> Any:
     if parameter.annotation is parameter.empty:
         return Any
 
-    # One at a time, as a return type that is imported only for type checking should not matter.
+    # Evaluate this hint alone: another, such as the return type, may name something imported only for type checking.
     def holder() -> None: ...
 
     holder.__annotations__ = {"hint": parameter.annotation}
@@ -166,12 +171,12 @@ def _hint(fn: Any, name: str, parameter: inspect.Parameter) -> Any:
         ) from None
 
 
-def _from_signature(fn: Any, name: str, notes: dict[str, str]) -> tuple[Json, _Bind]:
+def _from_signature(fn: Any, name: str, descriptions: dict[str, str]) -> tuple[Json, _Bind]:
     from pydantic import ConfigDict, Field, PydanticUserError, create_model
     from pydantic.fields import FieldInfo
 
-    every = _parameters(fn, name)
-    parameters = [each for each in every if each.kind is not each.VAR_KEYWORD]
+    all_parameters = _parameters(fn, name)
+    parameters = [each for each in all_parameters if each.kind is not each.VAR_KEYWORD]
     # Fields are numbered, since a parameter may have a name that pydantic keeps for itself (`schema`, `_id`).
     fields: dict[str, Any] = {}
     for index, each in enumerate(parameters):
@@ -179,12 +184,12 @@ def _from_signature(fn: Any, name: str, notes: dict[str, str]) -> tuple[Json, _B
             continue
         refuse_injected(name, each.name, each.annotation, each.default)
         extras = getattr(each.annotation, "__metadata__", ())
-        note = next((extra for extra in extras if isinstance(extra, str)), notes.get(each.name))
+        note = next((extra for extra in extras if isinstance(extra, str)), descriptions.get(each.name))
         infos = [info for info in (*extras, each.default) if isinstance(info, FieldInfo)]
         described = {"description": note} if note and not any(info.description for info in infos) else {}
         hint = Annotated[each.annotation, Field(alias=each.name, **described)]  # type: ignore[name-defined]
         fields[f"p{index}"] = hint if each.default is each.empty else (hint, each.default)
-    config = ConfigDict(extra="allow" if len(every) > len(parameters) else "forbid")
+    config = ConfigDict(extra="allow" if len(all_parameters) > len(parameters) else "forbid")
     try:
         model = create_model(name, __config__=config, **fields)
         schema = model.model_json_schema()
@@ -200,14 +205,16 @@ def _from_signature(fn: Any, name: str, notes: dict[str, str]) -> tuple[Json, _B
         parsed = _validate(model, name, arguments)
         args, kwargs = [], {key: value for key, value in (parsed.model_extra or {}).items() if key not in fixed}
         for index, each in enumerate(parameters):
-            # pydantic copies a default; the function should get its own.
-            own = (
+            # pydantic copies a default, but the function should get the original object.
+            uses_default = (
                 each.name not in arguments
                 and each.default is not each.empty
                 and not isinstance(each.default, FieldInfo)
             )
             field = f"p{index}"
-            value = current_config() if field not in fields else each.default if own else getattr(parsed, field)
+            value = (
+                current_config() if field not in fields else each.default if uses_default else getattr(parsed, field)
+            )
             if each.kind is each.POSITIONAL_ONLY:
                 args.append(value)
             else:

@@ -30,20 +30,20 @@ def is_config(hint: Any) -> bool:
 
 
 def is_call_id(hint: Any) -> bool:
-    """Whether this asks for the call's id, which LangChain gives to any tool of its own."""
+    """Whether a hint asks for the tool call's id, which LangChain supplies to any of its tools."""
     marks = [mark if isinstance(mark, type) else type(mark) for mark in getattr(hint, "__metadata__", ())]
     return ("langchain_core", "InjectedToolCallId") in map(_name, marks)
 
 
 def current_config() -> Any:
-    """The config of the run that is calling, or LangChain's default outside one."""
+    """Return the `RunnableConfig` of the run that is calling, or LangChain's default outside a run."""
     from langchain_core.runnables import ensure_config
 
     return ensure_config()
 
 
 def refuse_injected(tool: str, parameter: str, *parts: Any) -> None:
-    """Raise `ConfigError` if a parameter's hint or default, or a field at any depth of it, is for a framework."""
+    """Raise `ConfigError` if any of `parts`, a parameter's hint and default, has an injected type at any depth."""
     for part in _within(parts, set()):
         kinds = map(_name, (part if isinstance(part, type) else type(part)).__mro__)
         package = next((package for package, kind in kinds if kind in _INJECTED.get(package, ())), None)
@@ -76,5 +76,5 @@ def _fields(kind: type) -> list[Any]:
         return [part for field in fields.values() for part in (field.annotation, *field.metadata)]
     try:
         return list(typing.get_type_hints(kind, include_extras=True).values())
-    except (NameError, TypeError):  # pydantic will say so, if it needs them.
+    except (NameError, TypeError):  # If these hints matter, pydantic reports the error later.
         return []

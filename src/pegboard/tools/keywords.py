@@ -9,6 +9,7 @@ from typing import Any
 
 from pegboard.tools.tool import Json
 
+# The keywords whose value is one subschema, a list of subschemas, or a mapping from names to subschemas.
 SCHEMA = frozenset(
     {"items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else"}
     | {"unevaluatedProperties", "unevaluatedItems"}
@@ -64,7 +65,10 @@ _VALID: dict[str, Callable[[Any], bool]] = {
 
 
 def plain_keywords(node: Json, name: str | None = None) -> Json:
-    """A schema's own keywords, without its subschemas. `name` is what its parent calls it; None for a root."""
+    """Return a schema's valid or repairable keywords, without its subschemas.
+
+    `name` is the property that the schema describes, or None for a root schema.
+    """
     out: Json = {}
     if node.get("type") is not None:
         given = node["type"] if isinstance(node["type"], list) else [node["type"]]

@@ -1,4 +1,4 @@
-"""Tools and results, to and from LangChain's."""
+"""Converting tools and results to and from LangChain's types."""
 
 import json
 from collections.abc import Awaitable, Callable, Iterator
@@ -17,24 +17,27 @@ from pegboard.tools.names import new_call_id
 from pegboard.tools.result import ToolResult, to_result
 from pegboard.tools.tool import Json
 
-# What every provider that takes images takes. Anything else would fail the whole request.
+# The limits that every provider with image input accepts. An image outside them would fail the whole request.
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_LARGEST_IMAGE = 5 * 1024 * 1024
-_MOST_IMAGES = 20
+_MAX_IMAGE_SIZE = 5 * 1024 * 1024
+_MAX_IMAGES = 20
 
 
 def message_content(result: ToolResult, *, images: bool) -> str | list[str | Json]:
-    """A tool message's content: a plain string, unless there are images and the model takes them. Never empty."""
+    """Return a result as the content of a tool message, which is never empty.
+
+    It is a plain string, unless the result has images and `images` says that the model accepts them.
+    """
     text = result.model_text if result.model_text.strip() else "The tool failed." if result.is_error else "(no output)"
     # Anthropic takes only text in an error result.
     shown = [image for block in result.content if (image := _image(block))] if images and not result.is_error else []
-    return [{"type": "text", "text": text}, *shown[:_MOST_IMAGES]] if shown else text
+    return [{"type": "text", "text": text}, *shown[:_MAX_IMAGES]] if shown else text
 
 
 def _image(block: Json) -> Json | None:
     holder = block.get("resource") or block
     data = holder.get("data") or holder.get("blob")
-    if holder.get("mimeType") in _IMAGE_TYPES and data and len(data) <= _LARGEST_IMAGE:
+    if holder.get("mimeType") in _IMAGE_TYPES and data and len(data) <= _MAX_IMAGE_SIZE:
         return {"type": "image", "base64": data, "mime_type": holder["mimeType"]}
     return None
 
@@ -42,7 +45,7 @@ def _image(block: Json) -> Json | None:
 def unwrap_langchain_tool(
     tool: BaseTool,
 ) -> tuple[Json, Callable[[Json], ToolResult] | None, Callable[[Json], Awaitable[ToolResult]] | None]:
-    """A LangChain tool's schema, and its sync and async forms where it has them."""
+    """Return a LangChain tool's schema, its sync function and its async function. Either function may be None."""
     if isinstance(shown := tool.tool_call_schema, dict):
         schema = dict(shown)
     else:
@@ -75,7 +78,7 @@ def unwrap_langchain_tool(
 
 
 def _needs_from_a_graph(tool: BaseTool, shown: Any) -> list[str]:
-    """The arguments that are hidden from the model, but for the call's id, which any call has."""
+    """Return the arguments that are hidden from the model, except the call's id, which a board can supply."""
     fields = get_fields(tool.get_input_schema())
     hidden = {name: getattr(fields[name], "metadata", ()) for name in fields.keys() - get_fields(shown).keys()}
     return [
@@ -90,7 +93,7 @@ def _refusals_as_feedback(tool: BaseTool) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        # One from another model was raised inside the tool, and is the tool's failure.
+        # An error from any other pydantic model was raised inside the tool, so it is not about the arguments.
         if error.title != tool.get_input_schema().__name__:
             raise
         raise model_refusal(tool.name, error) from None

@@ -1,4 +1,4 @@
-"""Which of a validator's errors are real problems with a call, and where they lie."""
+"""Sorting a validator's errors: which are real problems with a call, and which value each is about."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -10,36 +10,40 @@ if TYPE_CHECKING:
 Path = tuple[str | int, ...]
 
 OMIT: Any = object()
-"""In `changed`, the value that leaves a property out."""
+"""Given to `with_changes` as a property's new value, removes that property."""
 
-# The tool judges these. A pattern that ran out of steps says nothing about the value; a `set` takes duplicates;
+# These errors are ignored. A pattern that ran out of steps says nothing about the value; a `set` takes duplicates;
 # `oneOf` is often written for `anyOf`; and the content keywords only describe.
 _LEFT_TO_THE_TOOL = {"BacktrackLimitExceeded", "UniqueItems", "OneOfMultipleValid"}
 _LEFT_TO_THE_TOOL |= {"ContentEncoding", "ContentMediaType", "FromUtf8"}
 
 
 def causes(errors: Iterable["ValidationError"]) -> Iterator["ValidationError"]:
-    """The errors that the tool would raise too, with those of the branch that was probably meant for a union's."""
+    """Yield the errors that the tool itself would also raise.
+
+    The error of a union is replaced by those of the branch that was most likely meant.
+    """
     for error in errors:
         if (branches := _branches(error)) and not _is_among_plain_choices(branches, error):
-            yield from min((list(causes(branch)) for branch in branches), key=_distance)
+            yield from min((list(causes(branch)) for branch in branches), key=_branch_distance)
         elif not _tool_may_accept(error):
             yield error
 
 
 def keyword(error: "ValidationError") -> str:
+    """Return the schema keyword that failed, such as "required"."""
     return str(error.schema_path[-1]) if error.schema_path else ""
 
 
 def wanted_types(error: "ValidationError") -> list[str]:
-    """The types that would do, if the error is that the value has none of them."""
+    """Return the types that the schema allows, if the error is about the value's type."""
     open_branches = [branch for branch in getattr(error.kind, "context", ()) if not any(map(wanted_values, branch))]
     nested = [name for branch in open_branches for each in branch for name in wanted_types(each)]
     return list(dict.fromkeys([*getattr(error.kind, "types", ()), *nested]))
 
 
 def wanted_values(error: "ValidationError") -> list[Any]:
-    """The values that would do, if the error is that the value is none of them."""
+    """Return the values that the schema allows, if the error is that the value is not one of them."""
     kind: Any = error.kind
     if hasattr(kind, "expected_value"):
         return [kind.expected_value]
@@ -48,7 +52,10 @@ def wanted_values(error: "ValidationError") -> list[Any]:
 
 
 def refused_nulls(errors: Iterable["ValidationError"]) -> Iterator[Path]:
-    """The properties that are null and may not be. A null in a list stays: leaving it out would move the others."""
+    """Yield the path of each property that is null and may not be.
+
+    Nulls in lists are not included, since removing one would shift the other items.
+    """
     for error in errors:
         path: Path = tuple(error.instance_path)
         if error.instance is None and path and isinstance(path[-1], str):
@@ -58,21 +65,21 @@ def refused_nulls(errors: Iterable["ValidationError"]) -> Iterator[Path]:
             yield from ((*path, name) for name in getattr(error.kind, "unexpected", ()) if value[name] is None)
 
 
-def changed(value: Any, changes: dict[Path, Any]) -> Any:
-    """A copy with a new value at each of these paths."""
+def with_changes(value: Any, changes: dict[Path, Any]) -> Any:
+    """Return a copy of a JSON value with a new value at each of these paths."""
     if () in changes:
         return changes[()]
     inner: dict[str | int, dict[Path, Any]] = {}
     for path, new in changes.items():
         inner.setdefault(path[0], {})[path[1:]] = new
     if isinstance(value, list):
-        return [changed(item, inner[index]) if index in inner else item for index, item in enumerate(value)]
-    merged = value | {key: changed(value.get(key), each) for key, each in inner.items()}
+        return [with_changes(item, inner[index]) if index in inner else item for index, item in enumerate(value)]
+    merged = value | {key: with_changes(value.get(key), each) for key, each in inner.items()}
     return {key: item for key, item in merged.items() if item is not OMIT}
 
 
 def _branches(error: "ValidationError") -> list[list["ValidationError"]]:
-    """The errors of each branch of a failed union, but for the branches of another type."""
+    """Return the errors of each branch of a failed union, leaving out branches that are for another type."""
     branches, depth = getattr(error.kind, "context", []), len(error.instance_path)
     if not all(branches):
         return []
@@ -85,7 +92,7 @@ def _is_among_plain_choices(branches: list[list["ValidationError"]], union: "Val
     return all(keyword(each) in ("const", "enum") and each.instance_path == union.instance_path for each in errors)
 
 
-def _distance(errors: list["ValidationError"]) -> tuple[int, int, int]:
+def _branch_distance(errors: list["ValidationError"]) -> tuple[int, int, int]:
     # A wrong tag, such as `"kind": "circle"`, rules a branch out more firmly than any other error.
     real = [error for error in errors if error.instance is not None]
     return sum(keyword(error) in ("const", "enum") for error in real), len(real), len(errors)

@@ -1,4 +1,4 @@
-"""What a call gives back."""
+"""`ToolResult`, and how its content is turned into text."""
 
 import json
 import re
@@ -23,34 +23,39 @@ _TEXT_TYPE = re.compile(r"text/|application/(.+\+)?(json|xml|yaml)")
 
 @dataclass(frozen=True)
 class ToolResult:
-    """A tool's answer, or its failure."""
+    """The result of a tool call, whether it succeeded or failed."""
 
     content: list[Json] = field(default_factory=list)
     """Blocks in MCP's wire form, such as `{"type": "text", "text": "hello"}`."""
     data: Any = None
     """Structured content, where the tool gave any."""
     is_error: bool = False
+    """Whether the call failed. If so, `text` says why."""
     meta: Json | None = field(default=None, repr=False)
+    """The result's `_meta`: data from the server that is for programs, and is not shown to a model."""
     notes: tuple[str, ...] = ()
     """What Pegboard has to say about the call, such as that the server was restarted."""
 
     @classmethod
     def of(cls, text: str, data: Any = None) -> Self:
+        """Return a successful result with this text, and optionally with structured `data`."""
         return cls([{"type": "text", "text": text}], data)
 
     @classmethod
     def error(cls, text: str) -> Self:
+        """Return a failed result with this message."""
         return cls([{"type": "text", "text": text}], is_error=True)
 
     @classmethod
     def from_wire(cls, wire: Json) -> Self:
+        """Build a result from an MCP `CallToolResult` in JSON form. This is the inverse of `to_wire`."""
         blocks = wire.get("content", [])
         content = [block for block in blocks if not _is_note(block)]
         notes = tuple(_own_text(block) for block in blocks if _is_note(block))
         return cls(content, wire.get("structuredContent"), wire.get("isError", False), wire.get("_meta"), notes)
 
     def to_wire(self) -> Json:
-        """The result as MCP sends it. Each note is a text block of its own, marked so that `from_wire` can tell it."""
+        """Return the result as an MCP `CallToolResult` in JSON form. Each note becomes a marked text block."""
         content = self.content
         if self.notes:
             # A host that finds any text reads only that, so structured content that stands alone becomes text too.
@@ -61,39 +66,39 @@ class ToolResult:
 
     @cached_property
     def text(self) -> str:
-        """The result in words, with the notes last. Binary blocks are named, never spelled out."""
+        """The whole result as text, with the notes last. A binary block is described, and its bytes left out."""
         # Servers repeat structured content as text, so it is added only where there is no text.
-        return self._in_words(None if self._texts else data_without_copies(self))
+        return self._as_text(None if self._texts else data_without_copies(self))
 
     @cached_property
     def model_text(self) -> str:
-        """What a model reads: `text`, and structured content that holds a value which the text lacks."""
+        """The text that a model is given: `text`, with the structured content if that holds a value the text lacks."""
         complete = self.meta and self.meta.get(TEXT_IS_COMPLETE)
         if self.data is None or (self._texts and (complete or repeats(self.data, self._texts))):
             return self.text
         data = without_binary(data_without_copies(self))
         stands_alone = not (self._texts or binary_blocks(self))
-        return self._in_words(data if stands_alone or adds_to(data, self._texts, self.content) else None)
+        return self._as_text(data if stands_alone or adds_to(data, self._texts, self.content) else None)
 
     @cached_property
     def body(self) -> str:
-        """The tool's own text, or else its data as JSON, with no label or note: fit to parse, or to save."""
+        """The tool's own text, or else its data as JSON. It has no labels or notes, so it can be parsed or saved."""
         if self.data is not None and not self._texts:
             return as_json(self.data)
-        said = [_block_text(block) if _is_link(block) else _own_text(block) for block in self.content]
-        return "\n".join(filter(None, said) if any(said) else filter(None, map(_block_text, self.content)))
+        parts = [_block_text(block) if _is_link(block) else _own_text(block) for block in self.content]
+        return "\n".join(filter(None, parts) if any(parts) else filter(None, map(_block_text, self.content)))
 
     @cached_property
     def _texts(self) -> list[str]:
         return [text for text in map(_own_text, self.content) if text and not text.isspace()]
 
-    def _in_words(self, data: Any) -> str:
+    def _as_text(self, data: Any) -> str:
         parts = [*map(_block_text, self.content), "" if data is None else as_json(data), *self.notes]
         return "\n".join(filter(None, parts))
 
 
 def to_result(value: Any) -> ToolResult:
-    """What a function returned, as a result: text as it is, and anything else as JSON with its data."""
+    """Convert a function's return value. Text stays text, bytes become a blob, and anything else becomes JSON."""
     if isinstance(value, ToolResult):
         return value
     if type(value) is str:
@@ -113,20 +118,23 @@ def to_result(value: Any) -> ToolResult:
 
 
 def with_note(result: ToolResult, note: str, *, first: bool = False) -> ToolResult:
+    """Return a copy of a result with one more note, placed last unless `first` is set."""
     return replace(result, notes=(note, *result.notes) if first else (*result.notes, note))
 
 
 def binary_blocks(result: ToolResult) -> list[Json]:
+    """Return the blocks of a result that hold bytes and not text, such as images."""
     return [block for block in result.content if _payload(block) and not _own_text(block)]
 
 
 def data_without_copies(result: ToolResult) -> Any:
-    """The structured content, with a mark in place of each copy of a binary block."""
+    """Return a result's structured content, with "[binary]" in place of each copy of a binary block."""
     payloads = set(filter(None, map(_payload, result.content))) if result.data is not None else None
     return each_string(result.data, lambda text: BINARY if text in payloads else text) if payloads else result.data
 
 
 def as_json(data: Any) -> str:
+    """Serialize data as JSON, keeping non-ASCII text readable and using `str` for unknown types."""
     return json.dumps(data, ensure_ascii=False, default=str)
 
 

@@ -29,18 +29,20 @@ _ROOT_KEEPS = ("properties", "required", "additionalProperties", "patternPropert
 
 @dataclass(frozen=True)
 class Portable:
+    """The forms of one tool's input schema that are derived from the server's."""
+
     schema: Json
     """What a model is shown."""
     repaired: Json
-    """The same with the server's own argument names, and with alternatives kept apart: merged, they allow less."""
+    """The form to validate with if the original is unusable. It keeps the server's names and the root's `anyOf`."""
     originals: dict[str, str]
     """The server's name for each renamed argument."""
-    whole: bool
+    fully_inlined: bool
     """Whether every reference was written out in full."""
 
 
 def schema_problem(schema: Any) -> str | None:
-    """The limit that a schema exceeds, if any, as a reason to leave its tool out."""
+    """Return the size limit that a schema exceeds, as a reason to leave its tool out, or None."""
     level, count = [schema], 0
     for _ in range(MAX_DEPTH + 1):
         containers = [
@@ -55,30 +57,33 @@ def schema_problem(schema: Any) -> str | None:
 
 
 def portable(schema: Any) -> Portable:
-    """Never fails: what cannot be understood is left open."""
+    """Convert a schema to the form that every provider accepts.
+
+    This never fails: a part that cannot be understood is replaced by one that allows any value.
+    """
     if not isinstance(schema, dict) or schema_problem(schema):
         anything: Json = {"type": "object", "properties": {}}
-        return Portable(anything, anything, {}, whole=False)
-    room = INLINED_CHARACTERS + len(str(schema))
-    for reach in (16, 8, 4, 3, 2, 1):
-        inliner = _Inliner(schema, reach, room)
+        return Portable(anything, anything, {}, fully_inlined=False)
+    budget = INLINED_CHARACTERS + len(str(schema))
+    for max_nesting in (16, 8, 4, 3, 2, 1):
+        inliner = _Inliner(schema, max_nesting, budget)
         converted = inliner.convert(schema, (id(schema),), 0, None)
-        if inliner.room >= 0:
+        if inliner.budget >= 0:
             break
     root, renames = _as_root(converted), _renames(inliner.names)
-    repaired = _own_part(converted)
+    repaired = _root_keywords(converted)
     if branches := list(filter(_is_object, converted.get("anyOf", ()))):
         repaired["anyOf"] = branches
     return Portable(
         _renamed(root, renames) if renames else root,
         repaired,
         {new: old for old, new in renames.items()},
-        inliner.whole,
+        inliner.fully_inlined,
     )
 
 
 def follow(root: Json, reference: Any) -> Any:
-    """What a reference inside the document points to, or None. Nothing is ever fetched."""
+    """Return what a `$ref` inside the document points to, or None. A remote reference is never fetched."""
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         return None
     target: Any = root
@@ -91,23 +96,23 @@ def follow(root: Json, reference: Any) -> Any:
 
 
 class _Inliner:
-    """Writes references out, up to `reach` of them inside one another, for as long as `room` lasts."""
+    """Inlines references, up to `max_nesting` inside one another, until `budget` characters have been added."""
 
-    def __init__(self, root: Json, reach: int, room: int) -> None:
-        self.root, self.reach, self.room = root, reach, room
+    def __init__(self, root: Json, max_nesting: int, budget: int) -> None:
+        self.root, self.max_nesting, self.budget = root, max_nesting, budget
         self.names: set[str] = set()
-        self.whole = True
+        self.fully_inlined = True
 
     def convert(self, node: Any, inside: tuple[int, ...], depth: int, name: str | None) -> Json:
-        """`inside` holds the referenced schemas that this one lies in."""
+        """Convert one subschema. `inside` holds the ids of the referenced schemas around it, to detect recursion."""
         if isinstance(node, str):
             node = {"type": node}
         if not isinstance(node, dict):
-            self.room -= len(name or "") + 1
+            self.budget -= len(name or "") + 1
             return {"not": {}} if node is False else {}
         out = plain_keywords(node, name)
         if len(inside) > 1:
-            self.room -= len(str(out)) + len(name or "") + len(node)
+            self.budget -= len(str(out)) + len(name or "") + len(node)
 
         def convert(child: Any, name: str = "") -> Json:
             return self.convert(child, inside, depth + 1, name)
@@ -125,12 +130,12 @@ class _Inliner:
         if node.keys() & {"$dynamicRef", "$recursiveRef", "dependencies", "additionalItems"} or (
             depth and "$id" in node
         ):
-            self.whole = False
+            self.fully_inlined = False
         parts = out.pop("allOf", [])
         if "$ref" in node:
             parts.insert(0, self._inline(node["$ref"], inside, depth))
         for part in parts:
-            out = _both(out, part)
+            out = _merge_all_of(out, part)
         return _finish(out, nullable=node.get("nullable") is True)
 
     def _inline(self, reference: Any, inside: tuple[int, ...], depth: int) -> Json:
@@ -138,16 +143,16 @@ class _Inliner:
         if isinstance(target, bool):
             return self.convert(target, inside, depth, "")
         if not isinstance(target, dict):
-            self.whole = False
+            self.fully_inlined = False
             return {}
         name = reference.rpartition("/")[2]
-        if id(target) not in inside and len(inside) <= self.reach and depth < MAX_DEPTH // 4 and self.room >= 0:
+        if id(target) not in inside and len(inside) <= self.max_nesting and depth < MAX_DEPTH // 4 and self.budget >= 0:
             return self.convert(target, (*inside, id(target)), depth + 1, name if depth else None)
-        self.whole = False
+        self.fully_inlined = False
         fields = islice(target["properties"], 20) if isinstance(target.get("properties"), dict) else ()
         what = "The same shape again" if id(target) in inside else f"A {name[:64]}"
         description = ", with ".join(filter(None, [what, ", ".join(str(field)[:40] for field in fields)])) + "."
-        self.room -= len(description)
+        self.budget -= len(description)
         kind = target.get("type") if isinstance(target.get("type"), str) else None
         return _finish(
             plain_keywords({"type": kind, "description": description}), nullable=target.get("nullable") is True
@@ -162,7 +167,7 @@ def _finish(schema: Json, *, nullable: bool = False) -> Json:
     if "array" in types and "items" not in schema:
         # Some providers drop `prefixItems`, so a short tuple's types are repeated here.
         members = schema.get("prefixItems")
-        schema["items"] = _either(members) if members and len(str(members)) < 500 else {}
+        schema["items"] = _merge_any_of(members) if members and len(str(members)) < 500 else {}
     if nullable and types and "null" not in types:
         schema["type"] = [*types, "null"]
         if "enum" in schema and None not in schema["enum"]:
@@ -170,12 +175,12 @@ def _finish(schema: Json, *, nullable: bool = False) -> Json:
     return schema
 
 
-def _both(first: Json, second: Json) -> Json:
-    """One schema for `allOf`. Where the two disagree, the first speaks."""
+def _merge_all_of(first: Json, second: Json) -> Json:
+    """Merge two schemas of an `allOf` into one. Where they disagree, the first wins."""
     merged = second | first
     if "properties" in first and "properties" in second:
         ours, theirs = first["properties"], second["properties"]
-        merged["properties"] = ours | {name: _both(ours.get(name, {}), child) for name, child in theirs.items()}
+        merged["properties"] = ours | {name: _merge_all_of(ours.get(name, {}), child) for name, child in theirs.items()}
         merged.pop("additionalProperties", None)
     if "required" in first and "required" in second:
         merged["required"] = list(dict.fromkeys(first["required"] + second["required"]))
@@ -185,10 +190,10 @@ def _both(first: Json, second: Json) -> Json:
 
 
 def _as_root(schema: Json) -> Json:
-    """An object with properties. Alternatives become optional properties, and a sentence on which go together."""
+    """Make a schema a plain object. Its alternatives become optional properties, explained in the description."""
     branches = [_as_root(branch) for key in ("anyOf", "oneOf") for branch in schema.get(key, ()) if _is_object(branch)]
     conditional = [_as_root(schema[key]) for key in ("then", "else") if key in schema]
-    root = _own_part(schema)
+    root = _root_keywords(schema)
     if not branches and not conditional:
         return root
     own = root["properties"]
@@ -196,19 +201,21 @@ def _as_root(schema: Json) -> Json:
     for branch in branches + conditional:
         for name, child in branch["properties"].items():
             choices.setdefault(name, []).append(child)
-    root["properties"] = own | {name: _both(own.get(name, {}), _either(found)) for name, found in choices.items()}
+    root["properties"] = own | {
+        name: _merge_all_of(own.get(name, {}), _merge_any_of(found)) for name, found in choices.items()
+    }
     if branches:
         needs = set.intersection(*(set(branch.get("required", ())) for branch in branches))
         common = [name for name in branches[0].get("required", ()) if name in needs]
         if required := list(dict.fromkeys([*schema.get("required", []), *common])):
             root["required"] = required
-        forms = list(dict.fromkeys(map(_form, branches)))
+        forms = list(dict.fromkeys(map(_describe_branch, branches)))
         if len(forms) > 1:
             root["description"] = f"{root.get('description', '')} Give one of: {'; or '.join(forms)}.".strip()
     return root
 
 
-def _own_part(schema: Json) -> Json:
+def _root_keywords(schema: Json) -> Json:
     return {"type": "object", "properties": {}} | {key: schema[key] for key in _ROOT_KEEPS if key in schema}
 
 
@@ -216,7 +223,7 @@ def _is_object(schema: Json) -> bool:
     return "object" in schema.get("type", "object")
 
 
-def _form(branch: Json) -> str:
+def _describe_branch(branch: Json) -> str:
     def part(name: str) -> str:
         values = branch["properties"].get(name, {}).get("enum", ())
         fixed = f"={json.dumps(values[0], ensure_ascii=False)}" if len(values) == 1 else ""
@@ -225,7 +232,7 @@ def _form(branch: Json) -> str:
     return "(" + ", ".join(map(part, dict.fromkeys([*branch["properties"], *branch.get("required", ())]))) + ")"
 
 
-def _either(schemas: list[Json]) -> Json:
+def _merge_any_of(schemas: list[Json]) -> Json:
     distinct = list({json.dumps(schema, sort_keys=True, default=str): schema for schema in schemas}.values())
     if len(distinct) == 1:
         return distinct[0]
@@ -237,7 +244,7 @@ def _either(schemas: list[Json]) -> Json:
 
 
 def _renames(names: set[str]) -> dict[str, str]:
-    """A plain name for each that is not, unlike any other name in the schema."""
+    """Map each argument name that a provider could refuse to a safe one that is not otherwise in the schema."""
     renames, taken = {}, set(names)
     counts: dict[str, int] = {}
     for name in sorted(name for name in names if not _ARGUMENT_NAME.fullmatch(name)):
@@ -273,6 +280,6 @@ def _renamed_properties(properties: Json, renames: dict[str, str]) -> Iterator[t
     for name, child in properties.items():
         child = _renamed(child, renames)
         if name in renames:
-            # Descriptions mention the old name, and one in another script leaves nothing in the new.
+            # Keep the old name in view: descriptions refer to it, and a non-Latin name leaves no trace in the new one.
             child["description"] = f"({name}) {child.get('description', '')}".strip()
         yield renames.get(name, name), child

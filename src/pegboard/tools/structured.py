@@ -1,4 +1,4 @@
-"""What a result's structured content has to tell a model that has read its text."""
+"""Deciding whether a model needs a result's structured content as well as its text."""
 
 import json
 import re
@@ -18,7 +18,10 @@ _WORD = re.compile(r"-?\w+(?:[.:-]\w+)*")
 
 
 def without_binary(data: Any, name: str = "") -> Any:
-    """A copy with a mark in place of base64. A long cursor is told from it by the name of its field."""
+    """Return a copy of data with "[binary]" in place of base64.
+
+    `name` is the field that holds the data. A long pagination cursor is recognized by that name, and kept.
+    """
     match data:
         case dict():
             return {key: without_binary(value, str(key)) for key, value in data.items()}
@@ -30,17 +33,17 @@ def without_binary(data: Any, name: str = "") -> Any:
 
 
 def repeats(data: Any, texts: list[str]) -> bool:
-    """Whether the text is just the data as JSON, which is the usual case, and quick to see."""
+    """Whether the text is just the data as JSON. That is the usual case, and is quick to check."""
     return len(texts) == 1 and data in ((parsed := _parsed(texts[0])), {"result": parsed})
 
 
 def adds_to(data: Any, texts: list[str], blocks: list[Json]) -> bool:
     """Whether the data holds a value that is in none of a result's blocks. Words are compared, in linear time."""
-    said = set(_values([blocks, texts, list(map(_parsed, texts))])) | {BINARY}
-    if not (others := set(_values(data)) - said):
+    in_text = set(_values([blocks, texts, list(map(_parsed, texts))])) | {BINARY}
+    if not (missing := set(_values(data)) - in_text):
         return False
-    words = {word for text in said for word in _words(text)}
-    return not all(words.issuperset(_words(value) or [value]) for value in others)
+    words = {word for text in in_text for word in _words(text)}
+    return not all(words.issuperset(_words(value) or [value]) for value in missing)
 
 
 def _is_binary(text: str) -> bool:

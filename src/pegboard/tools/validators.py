@@ -1,4 +1,4 @@
-"""A validator for a tool's schema, which a server can make neither slow nor reach the network."""
+"""Choosing a validator for a tool's schema, so that no schema can make validation slow or use the network."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from pegboard.tools.tool import Json, Tool
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
-_MOST_STEPS = 1_000_000
+_MAX_STEPS = 1_000_000
 _SHORT_CALL = 2_000
 _SAME_VALUE = ("not", "if", "then", "else")
 # Loosening a part of one of these could refuse what the server takes.
@@ -20,8 +20,14 @@ _NOT_LOOSE = (*_SAME_VALUE, "oneOf", "contains", "propertyNames", "dependentSche
 
 
 def validator_for(tool: Tool, arguments: Json) -> "Validator | None":
-    """The original schema's validator. If that schema is invalid, or would take too long, a looser one's."""
-    if portable_form(tool).whole or (_is_within_limits(tool) and _Steps(tool.input_schema).are_few(arguments)):
+    """Return a validator for the tool's original schema.
+
+    If that schema is invalid, or would take too long on these arguments, the validator is for a looser form of it. None
+    means that the arguments cannot be checked here.
+    """
+    if portable_form(tool).fully_inlined or (
+        _is_within_limits(tool) and _StepCounter(tool.input_schema).is_within_limit(arguments)
+    ):
         # Look-arounds and back-references take more than linear time, so they are tried on short calls only.
         exact = _linear(tool) or (_backtracking(tool) if len(str(arguments)) <= _SHORT_CALL else None)
         if exact:
@@ -63,7 +69,7 @@ def _compile(schema: Json, *, backtrack: bool = False) -> "Validator | None":
 
 
 def _loosened(schema: Any) -> Any:
-    """A repaired schema's types, bounds and required names. The server judges the rest."""
+    """Keep only a repaired schema's types, bounds and required names. The server checks the rest."""
     if not isinstance(schema, dict):
         return schema
     out = {key: value for key, value in schema.items() if key not in _NOT_LOOSE and not key.startswith("unevaluated")}
@@ -75,16 +81,16 @@ def _loosened(schema: Any) -> Any:
     return out | {key: _loosened(out[key]) for key in ("items", "additionalProperties") if key in out}
 
 
-class _Steps:
+class _StepCounter:
     """Counts the work of a validation without doing it: references can make it grow exponentially, or never end."""
 
     def __init__(self, root: Json) -> None:
         self.root = root
         self.known: dict[tuple[int, int], float] = {}
 
-    def are_few(self, value: Any) -> bool:
+    def is_within_limit(self, value: Any) -> bool:
         try:
-            return self.count(self.root, value) <= _MOST_STEPS
+            return self.count(self.root, value) <= _MAX_STEPS
         except RecursionError:
             return False
 
