@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 
-from pegboard.cli.lazy_imports import INDEXES
+from pegboard.cli.lazy_imports import LAZY_PACKAGES
 
 AN_AGENT = """
 import os, sys
@@ -29,7 +29,7 @@ def names(package):
     return sorted(name for name, value in found.items() if not isinstance(value, types.ModuleType))
 
 with ThreadPoolExecutor(3) as threads:
-    print(json.dumps([list(threads.map(names, [package] * 3)) for package in {INDEXES}]))
+    print(json.dumps([list(threads.map(names, [package] * 3)) for package in {LAZY_PACKAGES}]))
 """
 
 
@@ -54,3 +54,18 @@ print(json.dumps([langgraph_sdk.Auth.__name__, langgraph_sdk.get_client]))
 """
 
     assert run(AN_AGENT + program) == ["Auth", "a fake"]
+
+
+def test_the_command_line_installs_the_hook_and_importing_it_does_not():
+    program = """
+import contextlib, io, json, sys
+from pegboard.cli import main
+assert not any(type(finder).__module__.startswith("pegboard.") for finder in sys.meta_path)
+sys.argv = ["pegboard", "--version"]
+with contextlib.suppress(SystemExit), contextlib.redirect_stdout(io.StringIO()):
+    main()
+import langgraph_sdk
+print(json.dumps("langgraph_sdk.client" in sys.modules))
+"""
+
+    assert run(program) is False

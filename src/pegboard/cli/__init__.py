@@ -3,6 +3,7 @@
 import gc
 import sys
 
+from pegboard.cli import lazy_imports
 from pegboard.cli.app import app
 from pegboard.cli.terminal import print_error
 from pegboard.errors import PegboardError
@@ -10,8 +11,8 @@ from pegboard.errors import PegboardError
 
 def main() -> None:
     """Run the command line. A `PegboardError` is printed as a message with no traceback, and the exit status is 1."""
-    # Imports create many objects and little garbage. At the default thresholds, collecting costs a fifth of the
-    # start-up.
+    lazy_imports.install()
+    # Imports create many objects and little garbage. By default, collecting it takes a fifth of the start-up.
     gc.set_threshold(100_000, 20, 20)
     try:
         app(prog_name="pegboard")

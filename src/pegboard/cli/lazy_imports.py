@@ -1,4 +1,4 @@
-"""Importing LangChain and the OpenAI SDK without the large parts of them that an agent does not use.
+"""Import LangChain and the OpenAI SDK without the large parts of them that an agent does not use.
 
 This changes how other packages load, so only the command line does it, in its own process.
 """
@@ -11,27 +11,35 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-INDEXES = ("langchain.agents.middleware", "langgraph_sdk", "langsmith.types", "openai.types", "openai.types.responses")
-"""Packages whose `__init__` does nothing but gather names, from hundreds of modules of which a few are needed."""
+LAZY_PACKAGES = (
+    "langchain.agents.middleware",
+    "langgraph_sdk",
+    "langsmith.types",
+    "openai.types",
+    "openai.types.responses",
+)
+"""Packages whose `__init__` only re-exports names, from hundreds of modules of which we need a few."""
 
 
 def install() -> None:
-    """From now on, have each package of `INDEXES` import its names only when one of them is first asked for."""
+    """Defer the `__init__` of each of `LAZY_PACKAGES` until one of its names is first used."""
     sys.meta_path.insert(0, _Finder())
 
 
 class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in INDEXES else None
+        spec = PathFinder.find_spec(name, path) if name in LAZY_PACKAGES else None
         if spec is None or type(spec.loader) is not SourceFileLoader:
             return None
-        spec.loader = _LateLoader(name, spec.loader.path)
+        spec.loader = _LazyLoader(name, spec.loader.path)
         return spec
 
 
-class _LateLoader(SourceFileLoader):
+class _LazyLoader(SourceFileLoader):
+    """Loads a package without running its `__init__`, so that its submodules can be imported singly."""
+
     def exec_module(self, package: ModuleType) -> None:
-        self._package, self._done, self._gathering = package, False, set[int]()
+        self._package, self._loaded, self._loading_threads = package, False, set[int]()
         vars(package).update(__getattr__=self._look_up, __dir__=lambda: list(self._names()))
 
     def _look_up(self, name: str) -> Any:
@@ -42,15 +50,18 @@ class _LateLoader(SourceFileLoader):
         return vars(self._package)[name]
 
     def _names(self) -> dict[str, Any]:
-        # With no lock, which could deadlock with an import's. At worst, two threads bind the same names.
-        if not self._done and (thread := threading.get_ident()) not in self._gathering:
-            self._gathering.add(thread)
+        """Run the package's `__init__` if it has not run yet, and return its namespace."""
+        # There is no lock, as one could deadlock with the import lock. At worst, two threads bind the same names.
+        if not self._loaded and (thread := threading.get_ident()) not in self._loading_threads:
+            self._loading_threads.add(thread)
             try:
-                # What the program has set meanwhile, such as a test's fake, stays.
-                own = {name: value for name, value in vars(self._package).copy().items() if not name.startswith("__")}
+                # Keep any name that the program has set on the package meanwhile.
+                set_meanwhile = {
+                    name: value for name, value in vars(self._package).copy().items() if not name.startswith("__")
+                }
                 super().exec_module(self._package)
-                vars(self._package).update(own)
-                self._done = True
+                vars(self._package).update(set_meanwhile)
+                self._loaded = True
             finally:
-                self._gathering.remove(thread)
+                self._loading_threads.remove(thread)
         return vars(self._package)

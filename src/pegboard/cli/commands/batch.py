@@ -81,11 +81,11 @@ def batch(
             board.store.threads.latest()
             answers.bind_store(f"the store at {board.store}")
 
+            from pegboard.workers.runner import Runner  # Imported here, since --queue needs no LangChain.
+
             agent = make_agent(
                 board, model, system, temperature, max_tokens, max_steps, model_options=settings, pause=False
             )
-            from pegboard.workers.runner import Runner  # After the agent, which imports LangChain lightly.
-
             run = Runner(agent).run
             with watch_servers(board):
                 board.list_tools()
