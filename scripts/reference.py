@@ -37,7 +37,7 @@ PUBLIC = {
 # Members that other parts of Pegboard use, and so have no underscore, but that are not meant for users.
 INTERNAL = {
     "Agent": {"runs", "is_small"},
-    "Queue": {"client", "start"},
+    "Queue": {"start"},
     "Store": {"database", "journal", "leases"},
 }
 
