@@ -1,4 +1,4 @@
-"""BM25 over documents whose fields count for different amounts."""
+"""BM25 keyword ranking, over documents whose fields have different weights."""
 
 import itertools
 from collections import defaultdict
@@ -10,13 +10,16 @@ from pegboard.search.model import Floats
 from pegboard.search.words import terms
 
 Fields = Sequence[tuple[str, float]]
-"""Pieces of text, each with its weight."""
+"""A document, as pieces of text with a weight for each."""
 
-_SATURATION = 1.5
-_LENGTH_PENALTY = 0.6
+# BM25's usual parameters: how soon repeats of a word stop counting, and how much a document's length is penalised.
+_K1 = 1.5
+_B = 0.6
 
 
 class Bm25:
+    """An inverted index that holds each word's precomputed score in each document."""
+
     def __init__(self, documents: Sequence[Fields]) -> None:
         self._size = len(documents)
         vocabulary: dict[str, int] = defaultdict(itertools.count().__next__)
@@ -30,20 +33,22 @@ class Bm25:
         self._vocabulary = dict(vocabulary)
         numbers, weights, lengths = map(np.array, zip(*fields, strict=True))
 
-        # One entry for each word in each document that has it, in the order of the words.
+        # Make one entry for each (word, document) pair, sorted by word. `_starts` gives where each word's entries
+        # begin.
         pairs = np.array(words, dtype=np.int64) * self._size + np.repeat(numbers, lengths)
         entries, entry_of = np.unique(pairs, return_inverse=True)
         word_of, self._documents = np.divmod(entries, self._size)
         count = np.bincount(entry_of, np.repeat(weights, lengths))
         self._starts = np.searchsorted(word_of, np.arange(len(vocabulary) + 1))
 
-        holders = np.diff(self._starts)
-        rarity = np.log1p((self._size - holders + 0.5) / (holders + 0.5))
+        document_counts = np.diff(self._starts)
+        idf = np.log1p((self._size - document_counts + 0.5) / (document_counts + 0.5))
         length = np.bincount(numbers, weights * lengths)
-        damping = _SATURATION * (1 - _LENGTH_PENALTY + _LENGTH_PENALTY * length / (length.mean() or 1))
-        self._scores = (rarity[word_of] * count / (count + damping[self._documents])).astype(np.float32)
+        damping = _K1 * (1 - _B + _B * length / (length.mean() or 1))
+        self._scores = (idf[word_of] * count / (count + damping[self._documents])).astype(np.float32)
 
     def scores(self, query: Iterable[str]) -> Floats:
+        """Return each document's score for the query's terms, which must come from `terms`."""
         scores = np.zeros(self._size, dtype=np.float32)
         for word in sorted({self._vocabulary[term] for term in query if term in self._vocabulary}):
             entries = slice(self._starts[word], self._starts[word + 1])

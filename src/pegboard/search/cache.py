@@ -1,4 +1,4 @@
-"""Vectors on disk, by the content that they stand for. Every process of a user shares them."""
+"""A disk cache of embedding vectors, keyed by their text and shared by all of a user's processes."""
 
 import hashlib
 import sqlite3
@@ -13,7 +13,7 @@ from pegboard.config.folders import make_private
 from pegboard.redaction.secrets import get_logger
 from pegboard.search.model import MAX_TOKENS, REVISION
 
-Halves = NDArray[np.float16]
+HalfFloats = NDArray[np.float16]
 
 MAX_VECTORS = 300_000
 _KEYS_PER_QUERY = 900
@@ -22,23 +22,25 @@ log = get_logger(__name__)
 
 
 class VectorCache:
-    """Only ever saves time: where it cannot be read or written, it is empty."""
+    """Keeps the newest `MAX_VECTORS` vectors in SQLite. If the file cannot be used, the cache acts as if empty."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "search" / "vectors.sqlite"
 
-    def get(self, texts: Sequence[str]) -> dict[str, Halves]:
+    def get(self, texts: Sequence[str]) -> dict[str, HalfFloats]:
+        """Return the cached vectors of those texts that have one."""
         by_key = {_key(text): text for text in texts}
         keys = list(by_key)
         rows: list[tuple[bytes, bytes]] = []
         with suppress(_Unusable), self._open() as database:
             for start in range(0, len(keys), _KEYS_PER_QUERY):
-                some = keys[start : start + _KEYS_PER_QUERY]
-                marks = ",".join("?" * len(some))
-                rows += database.execute(f"SELECT key, vector FROM vectors WHERE key IN ({marks})", some)
+                batch = keys[start : start + _KEYS_PER_QUERY]
+                placeholders = ",".join("?" * len(batch))
+                rows += database.execute(f"SELECT key, vector FROM vectors WHERE key IN ({placeholders})", batch)
         return {by_key[key]: np.frombuffer(vector, np.float16) for key, vector in rows}
 
-    def put(self, vectors: Mapping[str, Halves]) -> None:
+    def put(self, vectors: Mapping[str, HalfFloats]) -> None:
+        """Store vectors by their text, and evict the oldest if there are too many."""
         rows = [(_key(text), vector.tobytes()) for text, vector in vectors.items()]
         with suppress(_Unusable), self._open() as database, database:
             database.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
@@ -61,7 +63,7 @@ class VectorCache:
 
 
 class _Unusable(Exception):
-    pass
+    """The cache's file cannot be opened, read or written."""
 
 
 def _key(text: str) -> bytes:

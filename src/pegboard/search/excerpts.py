@@ -2,7 +2,7 @@
 
 import re
 
-from pegboard.search.matches import best_places
+from pegboard.search.matches import best_offsets
 from pegboard.search.shapes import parse, shape
 from pegboard.tools.formats import count_tokens
 from pegboard.tools.result import ToolResult
@@ -17,7 +17,7 @@ _BREAK = re.compile(r"\n|\},\s*(?=[{\"])|\\n")
 
 
 def preview(result: ToolResult, id: str, budget_tokens: int = PREVIEW_TOKENS) -> str:
-    """The result's size and shape, its start and its end, and how to get the rest."""
+    """Describe a large result that is stored as `id`: its size and shape, its start and end, and how to read more."""
     text = result.text
     budget_tokens = min(budget_tokens, PREVIEW_TOKENS)
     note = (
@@ -26,22 +26,25 @@ def preview(result: ToolResult, id: str, budget_tokens: int = PREVIEW_TOKENS) ->
         f'Search it with read_result(id="{id}", query="words") or page through it with offset. '
         "To give all of it to another tool, pass the id as the argument's value."
     )
-    room = max(0, budget_tokens - count_tokens(note) - 10)
-    start = _fit(text, 0, room * 3 // 4)
-    end = _fit(text[len(start) :][-PREVIEW_TOKENS * 4 :][::-1], 0, room // 4)[::-1]
+    budget = max(0, budget_tokens - count_tokens(note) - 10)
+    start = _fit(text, 0, budget * 3 // 4)
+    end = _fit(text[len(start) :][-PREVIEW_TOKENS * 4 :][::-1], 0, budget // 4)[::-1]
     return note + (f"\nIt starts:\n{start}" if start else "") + (f"\nIt ends:\n{end}" if end else "")
 
 
 def read(text: str, id: str, *, query: str | None = None, offset: int = 0, budget_tokens: int) -> str:
-    """A page that starts `offset` characters in, or with a query the best matches from there on."""
+    """Return one page of a stored result, starting `offset` characters in.
+
+    With a query, return the best matches from that offset on instead. A negative offset counts from the end.
+    """
     if offset < 0:
         offset = max(0, len(text) + offset)
     if offset >= len(text) and offset:
         return f"{id} has {len(text):,} characters, so there is nothing at offset {offset}."
-    room = max(20, budget_tokens - _NOTE_TOKENS)
+    budget = max(20, budget_tokens - _NOTE_TOKENS)
     if query and query.strip():
-        return _matches(text, id, query, offset, min(room, MATCH_TOKENS))
-    page = _fit(text, offset, room)
+        return _matches(text, id, query, offset, min(budget, MATCH_TOKENS))
+    page = _fit(text, offset, budget)
     end = offset + len(page)
     if end == len(text):
         return f"{page}\n[{id}: characters {offset} to {end}, the end.]"
@@ -60,43 +63,48 @@ def _describe(text: str, max_chars: int) -> str:
     return "one line of text" if lines == 1 else f"{lines:,} lines of text"
 
 
-def _matches(text: str, id: str, query: str, offset: int, room: int) -> str:
-    spans: list[tuple[int, int]] = []
-    more = False
-    for place in (offset + place for place in best_places(text[offset:], query)):
-        if any(start <= place < end for start, end in spans):
+def _matches(text: str, id: str, query: str, offset: int, budget: int) -> str:
+    ranges: list[tuple[int, int]] = []
+    has_more = False
+    for position in (offset + position for position in best_offsets(text[offset:], query)):
+        if any(start <= position < end for start, end in ranges):
             continue
-        if more := len(spans) == MAX_MATCHES or (room < 60 and bool(spans)):
+        out_of_budget = budget < 60 and bool(ranges)
+        if len(ranges) == MAX_MATCHES or out_of_budget:
+            has_more = True
             break
         # The best match is most likely the answer, so it gets the most of what stands around it.
-        reach = _CONTEXT_CHARS * (1 if spans else 3)
-        start, end = _around(text, place, reach)
-        while count_tokens(text[start:end]) > room - 10 and reach > 8:
+        reach = _CONTEXT_CHARS * (1 if ranges else 3)
+        start, end = _around(text, position, reach)
+        while count_tokens(text[start:end]) > budget - 10 and reach > 8:
             reach = reach * 2 // 3
-            start, end = _around(text, place, reach)
-        start = max([start, *(other for _, other in spans if other <= place)])
-        end = min([end, *(other for other, _ in spans if other > place)])
-        spans.append((start, end))
-        room -= count_tokens(text[start:end]) + 10
-    if not spans:
+            start, end = _around(text, position, reach)
+        start = max([start, *(other for _, other in ranges if other <= position)])
+        end = min([end, *(other for other, _ in ranges if other > position)])
+        ranges.append((start, end))
+        budget -= count_tokens(text[start:end]) + 10
+    if not ranges:
         return f"Nothing in {id} matches. The search compares words: try others that the text would use."
-    shown = "\n\n".join(f"[offset {start}]\n{text[start:end].strip()}" for start, end in spans)
-    rest = " There are more: use rarer words, or an offset to search from." if more else ""
+    shown = "\n\n".join(f"[offset {start}]\n{text[start:end].strip()}" for start, end in ranges)
+    rest = " There are more: use rarer words, or an offset to search from." if has_more else ""
     return f"{shown}\n\n[{id}: matches, best first. To read on from one, give its offset and no query.{rest}]"
 
 
-def _around(text: str, place: int, reach: int) -> tuple[int, int]:
-    """The whole lines or records within reach of a place; where none ends there, all that is within reach."""
-    start, end = max(0, place - reach), min(len(text), place + reach)
-    if start and (before := _BREAK.search(text, start, place)):
+def _around(text: str, position: int, reach: int) -> tuple[int, int]:
+    """Return the range of whole lines or records within `reach` characters of a position.
+
+    On a side with no line or record boundary, the range extends to the full reach.
+    """
+    start, end = max(0, position - reach), min(len(text), position + reach)
+    if start and (before := _BREAK.search(text, start, position)):
         start = before.end()
-    if end < len(text) and (after := list(_BREAK.finditer(text, place + reach // 2, end))):
+    if end < len(text) and (after := list(_BREAK.finditer(text, position + reach // 2, end))):
         end = after[-1].end()
     return start, end
 
 
 def _fit(text: str, start: int, tokens: int) -> str:
-    """As much of the text from `start` on as fits in so many tokens."""
+    """Return as much of the text from `start` on as fits in `tokens`."""
     piece = text[start : start + tokens * 5]
     while (cost := count_tokens(piece)) > tokens and piece:
         piece = piece[: min(len(piece) - 1, len(piece) * tokens // cost)]

@@ -1,4 +1,4 @@
-"""A search over the Markdown and text files in one folder, which follows their edits."""
+"""Searching the Markdown and text files in a folder."""
 
 import os
 import stat
@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pegboard.errors import ConfigError
-from pegboard.search.index import Index
-from pegboard.search.passages import Passage, split
+from pegboard.search.index import HybridIndex
+from pegboard.search.passages import TextPassage, split
 from pegboard.search.words import spell_out
 
 MARKDOWN = (".md", ".markdown", ".mdx")
@@ -19,51 +19,57 @@ MAX_FILE_BYTES = 5 * 2**20
 MAX_FOLDER_BYTES = 100 * 2**20
 MAX_FILES = 20_000
 WAIT_SECONDS = 10
-"""How long after a change a search waits for embeddings. After that, words alone serve until they are ready."""
+"""For how long after a change a search waits for embeddings. Later searches use keywords until they are ready."""
 
 _NOT_DOCUMENTS = ("node_modules", "__pycache__", "site-packages")
-_MIN_LIKENESS = 0.2
-# About as much as the model reads at once.
+_MIN_SIMILARITY = 0.2
+# This is about as much text as the embedding model reads at once.
 _MEANING_CHARS = 500
-# The coarsest clock of a file system in use (FAT) ticks this often.
+# The coarsest resolution of modification times on a file system in common use (FAT).
 _TICK_SECONDS = 2
 
 
 @dataclass(frozen=True)
 class _File:
     version: object = field(compare=False)
-    passages: list[Passage]
+    passages: list[TextPassage]
     problem: str | None = None
 
 
 @dataclass(frozen=True)
-class Found:
-    passages: list[tuple[str, Passage]]
+class SearchResult:
+    """The passages that match a query, and the files that could not be searched."""
+
+    passages: list[tuple[str, TextPassage]]
     """Best first, each with its file's path inside the folder."""
     unread: dict[str, str]
-    """Files that were left out, or the folder if it has none to read, each with the reason."""
+    """The reason that each file was left out, by its path. A folder with no files to search is listed too."""
 
 
 class FolderIndex:
+    """An index of the documents under a folder. Each search first picks up the files that have changed."""
+
     def __init__(self, folder: Path) -> None:
         self._root = folder.resolve()
         self._check_root()
         self._lock = threading.Lock()
         self._files: dict[str, _File] = {}
-        self._passages: list[tuple[str, Passage]] = []
-        self._index: Index | None = None
+        self._passages: list[tuple[str, TextPassage]] = []
+        self._index: HybridIndex | None = None
         self._wait_until = 0.0
 
-    def search(self, query: str, limit: int) -> Found:
+    def search(self, query: str, limit: int) -> SearchResult:
+        """Return up to `limit` passages that match the query."""
         with self._lock:
             self._refresh()
             files, passages, index = self._files, self._passages, self._index
         wait = self._wait_until - time.monotonic()
-        ranked = index.rank(query, limit, wait_seconds=wait, min_likeness=_MIN_LIKENESS) if index else []
+        ranked = index.rank(query, limit, wait_seconds=wait, min_similarity=_MIN_SIMILARITY) if index else []
         unread = {name: file.problem for name, file in files.items() if file.problem}
-        if not files:  # Or a folder of PDFs would seem to lack the answer.
+        # Say so, or a folder of PDFs would seem to have been searched without a match.
+        if not files:
             unread[f"{self._root.name}/"] = f"it has no files that end in {', '.join(SUFFIXES)}"
-        return Found([passages[at] for at in ranked], unread)
+        return SearchResult([passages[at] for at in ranked], unread)
 
     def _check_root(self) -> None:
         if not self._root.is_dir():
@@ -74,9 +80,13 @@ class FolderIndex:
         files = {name: self._read(name, info) for name, info in self._list().items()}
         if files != self._files:
             self._passages = passages = [(name, passage) for name, file in files.items() for passage in file.passages]
-            meanings = [_meaning(*each) for each in passages]
+            semantic_fields = [_semantic_fields(*each) for each in passages]
             names = [name for name, _ in passages]
-            self._index = Index(lambda: [_words(*each) for each in passages], meanings, names) if passages else None
+            self._index = (
+                HybridIndex(lambda: [_keyword_fields(*each) for each in passages], semantic_fields, names)
+                if passages
+                else None
+            )
             self._wait_until = time.monotonic() + WAIT_SECONDS
         self._files = files
 
@@ -85,7 +95,8 @@ class FolderIndex:
         for path in self._walk():
             try:
                 info = path.lstat()
-            except OSError:  # Deleted just now.
+            # The file was deleted after it was listed.
+            except OSError:
                 continue
             # Links are never followed. What one points to inside the folder is found under its own name.
             if stat.S_ISREG(info.st_mode):
@@ -129,11 +140,11 @@ class FolderIndex:
         return _File(version, list(split(text, markdown=name.lower().endswith(MARKDOWN))))
 
 
-def _words(name: str, passage: Passage) -> list[tuple[str, float]]:
+def _keyword_fields(name: str, passage: TextPassage) -> list[tuple[str, float]]:
     return [(passage.text, 1), (passage.heading, 1.5), (name.rpartition(".")[0], 1)]
 
 
-def _meaning(name: str, passage: Passage) -> list[tuple[str, float]]:
+def _semantic_fields(name: str, passage: TextPassage) -> list[tuple[str, float]]:
     text = " ".join(passage.text.split())
     parts = [text[start : start + _MEANING_CHARS] for start in range(0, len(text), _MEANING_CHARS)]
     title = passage.heading or spell_out(name.rpartition(".")[0])

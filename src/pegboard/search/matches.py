@@ -1,4 +1,4 @@
-"""Finds the places in one long text that best match a query, with no index to build first."""
+"""Finding the positions in one long text that best match a query, without building an index."""
 
 import json
 import math
@@ -17,12 +17,12 @@ _MAX_QUERY = 1000
 _LETTER = "[a-z0-9]"
 
 
-def best_places(text: str, query: str) -> Iterator[int]:
-    """Offsets into the text, best first. Rare words count for more than common ones, and words in order for more."""
+def best_offsets(text: str, query: str) -> Iterator[int]:
+    """Yield the offsets of matches, best first. Rare words, and words in the query's order, count for more."""
     windows = [text[start : start + WINDOW].lower() for start in range(0, len(text), _STEP)]
     scores: dict[int, float] = defaultdict(float)
     rarest: dict[int, tuple[float, int]] = {}
-    for needle, pattern in _clues(query[:_MAX_QUERY].lower().strip()):
+    for needle, pattern in _patterns(query[:_MAX_QUERY].lower().strip()):
         search = re.compile(pattern).search
         found = [
             (n, match.start()) for n, window in enumerate(windows) if needle in window if (match := search(window))
@@ -40,37 +40,39 @@ def best_places(text: str, query: str) -> Iterator[int]:
         yield n * _STEP + rarest[n][1]
 
 
-def _clues(query: str) -> list[tuple[str, str]]:
-    """Each thing to look for: text that must be there (a quick test), and its pattern."""
-    every = runs(query)
-    words = ([word for word in every if word not in STOP_WORDS] or every)[:_MAX_WORDS]
-    clues = [(query, re.escape(query))]
+def _patterns(query: str) -> list[tuple[str, str]]:
+    """Return what to search for, as pairs of a substring for a quick test and the regular expression to confirm it."""
+    all_words = runs(query)
+    words = ([word for word in all_words if word not in STOP_WORDS] or all_words)[:_MAX_WORDS]
+    patterns = [(query, re.escape(query))]
     for word in words:
-        clues += [(form, _starting(form) + f"(?!{_LETTER})") for form in _spellings(word)]
+        patterns += [(form, _at_word_start(form) + f"(?!{_LETTER})") for form in _spellings(word)]
         if parts := pairs(word)[:_MAX_WORDS]:
-            clues += [(form, re.escape(form)) for part in parts for form in _spellings(part)]
+            patterns += [(form, re.escape(form)) for part in parts for form in _spellings(part)]
         elif word.isalpha() and len(root := _root(word)) > 2:
-            clues.append((root, re.escape(root)))
+            patterns.append((root, re.escape(root)))
     for first, second in pairwise(words):
-        clues.append((max(first, second, key=len), rf"{_starting(first)}[\W_]{{1,6}}{re.escape(second)}(?!{_LETTER})"))
-    return sorted(set(clues))
+        patterns.append(
+            (max(first, second, key=len), rf"{_at_word_start(first)}[\W_]{{1,6}}{re.escape(second)}(?!{_LETTER})")
+        )
+    return sorted(set(patterns))
 
 
 def _spellings(word: str) -> set[str]:
-    """JSON may spell any letter beyond ASCII as an escape."""
+    """Return the word and its forms with JSON's escapes, which may stand for any letter outside ASCII."""
     return {word, *(json.dumps(case)[1:-1].lower() for case in (word, word.title()))}
 
 
 def _root(word: str) -> str:
-    """What the word's other forms start with: a stem such as `citi` is not always part of its word."""
+    """Return the prefix that the word shares with its stem. A stem such as `citi` is not always a prefix itself."""
     root = stem(word)
     while not word.startswith(root):
         root = root[:-1]
     return root
 
 
-def _starting(word: str) -> str:
-    """The word, where one starts: not after a letter, unless that is JSON's `\\n` or `\\t`."""
+def _at_word_start(word: str) -> str:
+    """Return a pattern that matches `word` where a word starts, including after JSON's escaped newline or tab."""
     # The literal comes first, which lets the engine skip ahead to it.
     literal = re.escape(word)
     return rf"{literal}(?:(?<!{_LETTER}{literal})|(?<=\\[nt]{literal}))"

@@ -1,4 +1,4 @@
-"""The embedding model: MiniLM in 8 bits, on ONNX Runtime."""
+"""The embedding model: MiniLM, quantized to 8 bits and run on ONNX Runtime."""
 
 import os
 from functools import cache
@@ -24,12 +24,14 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
 class Files(NamedTuple):
+    """The paths of the model's two files."""
+
     tokenizer: str
     weights: str
 
 
 class Model:
-    """Turns text into a vector of length one. Any thread may use it."""
+    """The loaded embedding model. It is safe to use from any thread."""
 
     def __init__(self, files: Files) -> None:
         import onnxruntime  # type: ignore[import-untyped]
@@ -43,11 +45,12 @@ class Model:
         self._tokenizer = Tokenizer.from_file(files.tokenizer).compile()
 
     def embed(self, text: str) -> Floats:
-        return unit(self.read(text).mean(axis=0))
+        """Return one vector of length 1 for the text."""
+        return unit_vectors(self.read(text).mean(axis=0))
 
     def read(self, text: str) -> Floats:
-        """A vector for each token in its context, with the marks that open and close a text first and last."""
-        # One text at a time: the model scales each batch as a whole, so a vector would depend on its neighbours.
+        """Return a vector for each token of the text. The first and last are those of the start and end markers."""
+        # Texts are never batched: quantization scales a batch as a whole, so a vector would depend on the others.
         text = encodable(text[: MAX_TOKENS * 10])
         tokens = self._tokenizer.encode(text, padding=None, truncation=None).ids
         ids = np.array([[*tokens[:-1][: MAX_TOKENS - 1], tokens[-1]]], dtype=np.int64)
@@ -56,26 +59,28 @@ class Model:
         return vectors
 
 
-def unit(vectors: Floats) -> Floats:
+def unit_vectors(vectors: Floats) -> Floats:
+    """Scale a vector, or each row of a matrix, to length 1."""
     scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
     return scaled
 
 
 def on_disk() -> Files | None:
-    """The model's files in the Hugging Face cache. Opens no connection."""
+    """Return the model's files if they are in the Hugging Face cache, without using the network."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    # The cache's documented layout. The client's own look-up would cost every process a fifth of a second in imports.
+    # Follow the cache's documented layout. The client's own lookup would add 0.2 s of imports to every process.
     snapshot = Path(HF_HUB_CACHE, f"models--{REPOSITORY.replace('/', '--')}", "snapshots", REVISION)
     paths = [snapshot / name for name in FILES]
     return Files(*map(str, paths)) if all(path.is_file() for path in paths) else None
 
 
 def download() -> Files:
+    """Download the model's files to the Hugging Face cache, and return their paths."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
     from huggingface_hub.utils import silent_tqdm  # type: ignore[attr-defined]
 
-    # With no network this fails at once, where a download would try again, aloud, for half a minute.
+    # With no network this fails at once, whereas a download would retry for half a minute and log each attempt.
     get_hf_file_metadata(hf_hub_url(REPOSITORY, FILES[0], revision=REVISION), token=False)
     # A progress bar from the background would be drawn over the answer.
     options: dict[str, Any] = {"revision": REVISION, "token": False, "tqdm_class": silent_tqdm}

@@ -1,4 +1,4 @@
-"""Cuts Markdown or plain text into passages that know their lines and their headings."""
+"""Splitting Markdown or plain text into passages, each with its line numbers and headings."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,9 @@ _FENCE = re.compile(r"\s*(`{3,}(?!.*`)|~{3,})")
 
 
 @dataclass(frozen=True)
-class Passage:
+class TextPassage:
+    """A part of a document. Lines count from 1, and `end_line` is included."""
+
     line: int
     end_line: int
     heading: str
@@ -20,8 +22,8 @@ class Passage:
     text: str
 
 
-def split(text: str, *, markdown: bool) -> Iterator[Passage]:
-    """Each passage lies in one section, and ends between paragraphs unless a paragraph is too long."""
+def split(text: str, *, markdown: bool) -> Iterator[TextPassage]:
+    """Yield a text's passages. Each lies within one section, and ends between paragraphs unless one is too long."""
     # Not splitlines(), which also breaks at characters that no editor counts as the end of a line.
     lines = text.split("\n")
     starts = {0: ""} | (dict(_headings(lines)) if markdown else {})
@@ -30,7 +32,7 @@ def split(text: str, *, markdown: bool) -> Iterator[Passage]:
             while group and not group[-1][1].strip():
                 group.pop()
             if group:
-                yield Passage(group[0][0], group[-1][0], heading, "".join(piece for _, piece in group).rstrip())
+                yield TextPassage(group[0][0], group[-1][0], heading, "".join(piece for _, piece in group).rstrip())
 
 
 def _headings(lines: list[str]) -> Iterator[tuple[int, str]]:
@@ -38,7 +40,10 @@ def _headings(lines: list[str]) -> Iterator[tuple[int, str]]:
     fence = ""
     for index, line in enumerate(lines):
         if marks := _FENCE.match(line):
-            fence = marks[1] if not fence else "" if marks[1].startswith(fence) else fence
+            if not fence:
+                fence = marks[1]
+            elif marks[1].startswith(fence):  # Only a fence that is at least as long closes the block.
+                fence = ""
         if fence:
             continue
         if heading := _HEADING.match(line):
@@ -56,7 +61,7 @@ def _stands_alone(lines: list[str], index: int) -> bool:
 
 
 def _pieces(lines: list[str], start: int, end: int) -> Iterator[tuple[int, str]]:
-    """Lines with their numbers. A long one comes in several pieces, cut between words."""
+    """Yield lines with their numbers. A long line is split between words into several pieces."""
     for index in range(start, end):
         line, at = lines[index], 0
         while len(line) - at > MAX_CHARS:

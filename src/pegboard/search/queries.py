@@ -1,4 +1,4 @@
-"""Reads a request for what it asks, apart from the values that it carries."""
+"""Preparing a query for ranking: replacing the values in it, and splitting it into clauses."""
 
 import re
 
@@ -7,10 +7,11 @@ from pegboard.search.words import terms
 MAX_CHARS = 1_200
 MAX_CLAUSES = 10
 
-# A value says little about the tool that takes it, but its kind does. A sign says nothing until it is a word.
-_KINDS = [
-    (re.compile(pattern), kind)
-    for pattern, kind in [
+# A particular path or address says little about which tool is needed, but "file" or "email address" does. And an
+# arithmetic sign matches nothing until it is spelt as a word.
+_REPLACEMENTS = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
         (r"\bhttps?://", "url "),
         (r"(?<![\w.+-])[\w.+-]+@[\w-]+\.[\w.]*\w", "email address"),
         (r"(?<![\w/\\:.-])(?:~|\.\.?|[A-Za-z]:)?(?:[/\\][\w.-]+)+\.([A-Za-z]\w{0,4})\b", r"\1 file"),
@@ -24,20 +25,23 @@ _KINDS = [
 _CLAUSE_END = re.compile(r"(?<=[.!?;])\s+|\n|[。！？；，]|\s(?:and|then|also|as well as)(?=\s)")
 
 
-def normalize_query(request: str) -> str:
-    """The request with kinds in place of values. Of a long one, the start and the end, which is where people ask."""
-    if len(request) > MAX_CHARS:
-        request = f"{request[: MAX_CHARS // 2]}\n{request[-MAX_CHARS // 2 :]}"
-    for pattern, kind in _KINDS:
-        request = pattern.sub(kind, request)
-    return request.strip()
+def normalize_query(query: str) -> str:
+    """Replace the values and signs in a query with words for them.
+
+    A long query is cut down to its start and its end, which is where people put their question.
+    """
+    if len(query) > MAX_CHARS:
+        query = f"{query[: MAX_CHARS // 2]}\n{query[-MAX_CHARS // 2 :]}"
+    for pattern, replacement in _REPLACEMENTS:
+        query = pattern.sub(replacement, query)
+    return query.strip()
 
 
-def clauses(request: str) -> list[str]:
-    """The parts that might each ask for something. One word alone joins its neighbour."""
+def clauses(query: str) -> list[str]:
+    """Split a query into the parts that might each ask for something. A part of one word joins its neighbour."""
     found: list[str] = []
     words = 2
-    for part in filter(None, map(str.strip, _CLAUSE_END.split(request))):
+    for part in filter(None, map(str.strip, _CLAUSE_END.split(query))):
         if words < 2:
             found[-1] += f" {part}"
         else:

@@ -9,7 +9,7 @@ _MAX_KEYS = 24
 
 
 def parse(text: str) -> Any:
-    """The object or list that the text spells, or None."""
+    """Return the JSON object or list in the text, or None if it is anything else."""
     if text.lstrip()[:1] not in ("{", "["):
         return None
     try:
@@ -19,7 +19,7 @@ def parse(text: str) -> Any:
 
 
 def shape(value: Any, max_chars: int = 600) -> str:
-    """Such as `{total: int, items: [5,000 x {id: int, name: str}]}`, as deep as fits."""
+    """Return an outline such as `{total: int, items: [5,000 x {id: int, name: str}]}`, as deep as fits."""
     for depth in range(5, 0, -1):
         if len(outline := _outline([value], depth)) <= max_chars:
             return outline
@@ -27,7 +27,7 @@ def shape(value: Any, max_chars: int = 600) -> str:
 
 
 def _outline(values: list[Any], depth: int) -> str:
-    """One outline for all the values that stand in the same place."""
+    """Return one outline for values that share a position, such as the items of a list."""
     kinds: dict[type, list[Any]] = {}
     for value in values[:_SAMPLE]:
         kinds.setdefault(type(value), []).append(value)

@@ -11,7 +11,7 @@ from pegboard.tools.tool import Json, Tool
 _MAX_DESCRIPTION = 4_000
 _MAX_ARGUMENTS = 60
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=。)|\n\s*\n")
-# Said of the tool itself, and not of the packages that it lists or of one of its arguments.
+# Matches a notice that the tool itself is deprecated, but not a mention of a deprecated package or argument.
 _DEPRECATED = re.compile(
     r"""(?:\A\W*deprecated|(?:^|[.!:]\s)[^\w\n]*(?-i:Deprecated|DEPRECATED|Obsolete))
         (?:\s*(?:[^\w\s]|$)|\s+(?:use|since|in|as)\b)
@@ -27,33 +27,38 @@ class ToolIndex:
     """A search over a fixed set of tools. Building it starts their embedding in the background."""
 
     def __init__(self, tools: Sequence[Tool]) -> None:
-        from pegboard.search.index import Index  # NumPy is slow to import.
+        from pegboard.search.index import HybridIndex  # NumPy is slow to import.
 
         self._tools = tools = list(tools)
         self._named = {tool.name: tool for tool in tools}
         servers = [_server(tool) for tool in tools]
-        self._index = Index(lambda: list(map(_words, tools)), list(map(_meaning, tools)), servers) if tools else None
+        self._index = (
+            HybridIndex(lambda: list(map(_keyword_fields, tools)), list(map(_semantic_fields, tools)), servers)
+            if tools
+            else None
+        )
 
     def search(self, query: str, limit: int = 5, *, wait: bool) -> list[Tool]:
-        """The best tools, best first and deprecated ones last.
+        """Return the best tools for the query, best first, with deprecated ones last.
 
-        With `wait`, block until every tool is embedded. Without it, words alone serve until then.
+        With `wait`, block until every tool is embedded. Without it, only keywords count until the embeddings are ready.
         """
         if self._index is None or limit < 1:
             return []
-        # Some to spare, in case the best are deprecated.
+        # Rank some extra tools, in case the best ones are deprecated.
         ranked = self._index.rank(query, limit + 10, wait_seconds=math.inf if wait else 0)
         hits = [self._tools[position] for position in ranked]
         if named := self._named.get(query.strip()):
             hits = [named, *(tool for tool in hits if tool is not named)]
-        # A deprecated tool may be the only one for the job, so it keeps a place, but never the last current one's.
+        # A deprecated tool may be the only one for the job, so it stays in the list. But if all of the best are
+        # deprecated, the best current tool is put ahead of them.
         best = sorted(hits[:limit], key=is_deprecated)
         if best and is_deprecated(best[0]):
             best[:0] = [tool for tool in hits[limit:] if not is_deprecated(tool)][:1]
         return best[:limit]
 
 
-def _words(tool: Tool) -> list[tuple[str, float]]:
+def _keyword_fields(tool: Tool) -> list[tuple[str, float]]:
     arguments = _arguments(tool)
     choices = [choice for _, schema in arguments if isinstance(schema.get("enum"), list) for choice in schema["enum"]]
     names = [_server(tool), _title(tool), *(name for name, _ in arguments), *map(str, choices[:200])]
@@ -64,8 +69,8 @@ def _words(tool: Tool) -> list[tuple[str, float]]:
     ]
 
 
-def _meaning(tool: Tool) -> list[tuple[str, float]]:
-    """The tool from near and far. In one long text, its name and its purpose would drown in the detail."""
+def _semantic_fields(tool: Tool) -> list[tuple[str, float]]:
+    """Describe the tool at several levels of detail. In one long text, the detail would outweigh its purpose."""
     name = spell_out(_name(tool))
     description = tool.description[:1000].strip() or _title(tool)
     purpose = " ".join(_SENTENCE_END.split(description, maxsplit=1)[0].split())[:200]
@@ -96,7 +101,7 @@ def _title(tool: Tool) -> str:
 
 
 def _arguments(tool: Tool) -> list[tuple[str, Json]]:
-    """Names and schemas, those of nested objects too."""
+    """Return the name and schema of each argument, including the properties of nested objects."""
 
     def walk(schema: Any, depth: int) -> Iterator[tuple[str, Json]]:
         properties = schema.get("properties") if isinstance(schema, dict) else None
@@ -113,7 +118,8 @@ def _arguments(tool: Tool) -> list[tuple[str, Json]]:
 
 
 def is_deprecated(tool: Tool) -> bool:
-    places = [tool.definition, tool.definition.get("annotations"), tool.definition.get("_meta"), tool.input_schema]
-    return any(isinstance(place, dict) and place.get("deprecated") for place in places) or any(
+    """Return whether the tool's metadata, title or description marks it as deprecated."""
+    sections = [tool.definition, tool.definition.get("annotations"), tool.definition.get("_meta"), tool.input_schema]
+    return any(isinstance(section, dict) and section.get("deprecated") for section in sections) or any(
         _DEPRECATED.search(text) for text in (_title(tool), tool.description[:_MAX_DESCRIPTION].strip())
     )

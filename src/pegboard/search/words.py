@@ -1,4 +1,4 @@
-"""Text as the words that a search compares."""
+"""Tokenizing and stemming text for keyword search."""
 
 import re
 import unicodedata
@@ -17,30 +17,34 @@ STOP_WORDS = frozenset(
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _RUN = re.compile(rf"[{_UNSPACED}]+|[^\W_{_UNSPACED}]+")
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]")
-_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 
 def runs(text: str) -> list[str]:
-    """The unbroken stretches of letters and digits."""
+    """Return the unbroken runs of letters and digits in the text."""
     return _RUN.findall(text)
 
 
 def pairs(run: str) -> tuple[str, ...]:
-    """The neighbouring characters of a run in a script with no spaces, which stand for its words. Else nothing."""
+    """Return the character bigrams of a run in a script that has no spaces, where they stand in for words.
+
+    For a run in any other script, return nothing.
+    """
     return tuple(run[start : start + 2] for start in range(max(1, len(run) - 1))) if _UNSPACED_RUN.match(run) else ()
 
 
 def spell_out(name: str) -> str:
-    """`getHTTPStatus`, `get_http_status` and `get-http.status` as plain words."""
-    return " ".join(runs(_HUMP.sub(" ", name)))
+    """Split a name such as `getHTTPStatus`, `get_http_status` or `get-http.status` into words with spaces."""
+    return " ".join(runs(_CAMEL_CASE_BOUNDARY.sub(" ", name)))
 
 
 def terms(text: str) -> list[str]:
-    """The stems of the words that carry meaning, in order."""
+    """Return the stems of the text's words in order, without stop words."""
     return [term for run in runs(unicodedata.normalize("NFKC", text)) for term in _terms_of(run)]
 
 
 def stem(word: str) -> str:
+    """Return the English stem of a lower-case word."""
     # A stemmer may not be shared between threads, and costs little to make.
     return str(Stemmer.Stemmer("english", 0).stemWord(word))
 
@@ -49,8 +53,8 @@ def stem(word: str) -> str:
 def _terms_of(run: str) -> tuple[str, ...]:
     if found := pairs(run):
         return found
-    parts = _HUMP.split(run)
-    # `GitHub` is found by "github" as `listIssues` is by "issues".
+    parts = _CAMEL_CASE_BOUNDARY.split(run)
+    # Keep the whole word as well as its parts, so that "github" finds `GitHub` and "issues" finds `listIssues`.
     words = [_fold(word) for word in (parts if len(parts) == 1 else [*parts, run])]
     return tuple(stem(word) for word in words if word not in STOP_WORDS)
 

@@ -16,6 +16,7 @@ _WITH_FOLDER = ("docs",)
 
 
 def name_of(spec: str) -> str:
+    """Return the name of the toolkit in a spec, or raise `ConfigError` if the spec is not valid."""
     name, colon, folder = spec.partition(":")
     if name in _WITH_FOLDER:
         if not folder:
@@ -33,6 +34,7 @@ def absolute_spec(spec: str) -> str:
 
 
 def load(spec: str) -> "MCPServer":
+    """Import the toolkit that a spec names, and build its MCP server."""
     build = import_module(f"{__name__}.{name_of(spec)}").build
     folder = absolute_spec(spec).partition(":")[2]
     server: MCPServer = build(Path(folder)) if folder else build()
@@ -40,7 +42,7 @@ def load(spec: str) -> "MCPServer":
 
 
 def fingerprint(spec: str) -> str:
-    """A value that changes whenever the toolkit's tool list might, found without importing the toolkit."""
+    """Return a value that changes whenever the toolkit's tool list might, without importing the toolkit."""
     here = Path(__file__).parent
     sources = [*here.glob("*.py"), *(here / name_of(spec)).glob("*.py")]
     if (sdk := find_spec("mcp")) and sdk.origin:  # The SDK writes the schemas.

@@ -16,13 +16,14 @@ MAX_DIGITS = 4000  # Python's JSON readers refuse integers of more than 4,300 di
 _LIMIT = 10**MAX_DIGITS
 _FLOAT_DIGITS = 15
 _EXACT_DIGITS = 30
-_NOISE = 1e-15
+_ROUNDING_ERROR = 1e-15
 
 TOO_LARGE = f"That is too large to work out: whole numbers may have {MAX_DIGITS:,} digits, and others 308."
 TOO_SMALL = "That is too close to zero to work out: the limit is 1e-307."
 
 
 def number(text: str) -> Fraction:
+    """Parse a decimal number exactly, or raise `ToolkitError` if it is too large or too small."""
     exponent = text.lower().partition("e")[2]
     if len(exponent) > 6 or not (value := Decimal(text)).is_finite() or abs(value.adjusted()) >= MAX_DIGITS:
         raise ToolkitError(TOO_SMALL if exponent.startswith("-") else TOO_LARGE)
@@ -30,7 +31,7 @@ def number(text: str) -> Fraction:
 
 
 def apply(operation: Callable[..., Number | int], *operands: Number) -> Number:
-    """Run one operation, and keep its result within the limits."""
+    """Run one operation and keep its result within the limits. Arithmetic errors become `ToolkitError`."""
     try:
         value = operation(*operands)
         if isinstance(value, float):
@@ -50,11 +51,12 @@ def apply(operation: Callable[..., Number | int], *operands: Number) -> Number:
 
 
 def show(value: Number) -> str:
-    """Whole numbers and short decimals in full; anything else to 15 significant digits."""
+    """Format a number: whole numbers and short decimals in full, and anything else to 15 significant digits."""
     if isinstance(value, float):
         return f"{value + 0.0:.{_FLOAT_DIGITS}g}"  # Adding zero turns -0.0 into 0.0.
     if value.denominator == 1:
         return str(value.numerator)
+    # Called only to raise if the value is too large or too small to show.
     apply(_approximate, value)
     whole_digits = len(str(abs(int(value))))
     rounded = _divide(value, _EXACT_DIGITS + whole_digits)
@@ -75,23 +77,25 @@ def _approximate(value: Fraction | Decimal | int) -> float:
     return float(value)
 
 
-def _settled(value: Number) -> Fraction:
-    """The value as it would be shown, so that the cube root of 1000 is not rounded down to 9."""
+def _as_shown(value: Number) -> Fraction:
+    """Return the value as it would be shown, so that the floor of the cube root of 1000 is 10 and not 9."""
     return Fraction(show(value)) if isinstance(value, float) else value
 
 
 def _whole(value: Number) -> int:
-    if (settled := _settled(value)).denominator != 1:
+    if (shown := _as_shown(value)).denominator != 1:
         raise ValueError
-    return settled.numerator
+    return shown.numerator
 
 
 def add(a: Number, b: Number) -> Number:
+    """Return `a + b`. An approximate sum that is only rounding error becomes zero."""
     total = a + b
-    return 0.0 if isinstance(total, float) and abs(total) < math.fabs(a) * _NOISE else total
+    return 0.0 if isinstance(total, float) and abs(total) < math.fabs(a) * _ROUNDING_ERROR else total
 
 
 def subtract(a: Number, b: Number) -> Number:
+    """Return `a - b`, treating rounding error as `add` does."""
     return add(a, -b)
 
 
@@ -99,6 +103,7 @@ multiply = operator.mul
 
 
 def power(base: Number, exponent: Number) -> Number:
+    """Return `base ** exponent`, exactly if the result is small enough. Odd roots of negative numbers are real."""
     if base == 0 or (abs(base) == 1 and exponent % 1 == 0):
         return base ** (exponent if base else (exponent > 0) - (exponent < 0))
     if base < 0 and exponent % 1:
@@ -109,8 +114,8 @@ def power(base: Number, exponent: Number) -> Number:
         size = Fraction(math.log10(max(abs(base.numerator), base.denominator)))
         if size * abs(exponent) <= MAX_DIGITS:
             return base**exponent.numerator
-    # Daily interest over thirty years is a small number, though its exact fraction is enormous. The base keeps as
-    # many digits as the exponent can magnify.
+    # Approximate instead of refusing: daily interest over thirty years is a modest number with an enormous exact
+    # fraction. The exponent magnifies any error in the base, so the working precision is doubled.
     if abs(exponent) > 10**_EXACT_DIGITS:
         raise OverflowError
     digits = 2 * _EXACT_DIGITS
@@ -121,6 +126,7 @@ def power(base: Number, exponent: Number) -> Number:
 
 
 def sqrt(value: Number) -> Number:
+    """Return the square root, exactly if it is a rational number."""
     if isinstance(value, Fraction):
         root = Fraction(math.isqrt(value.numerator), math.isqrt(value.denominator))
         if root * root == value:
@@ -129,31 +135,36 @@ def sqrt(value: Number) -> Number:
 
 
 def factorial(value: Number) -> int:
+    """Return the factorial of a whole number."""
     if value > MAX_DIGITS:
         raise OverflowError
     return math.factorial(_whole(value))
 
 
 def _round(value: Number, places: Number = 0) -> Number:
-    """Halves go away from zero, as at school; Python's own would make 2.5 into 2."""
+    """Round halves away from zero, as people expect. Python's `round` would turn 2.5 into 2."""
     scale = Fraction(10) ** max(-MAX_DIGITS, min(_whole(places), MAX_DIGITS))
-    size = math.floor(abs(_settled(value)) * scale + Fraction(1, 2)) / scale
+    size = math.floor(abs(_as_shown(value)) * scale + Fraction(1, 2)) / scale
     return size if value > 0 else -size
 
 
 def log(value: Number, base: Number = 10) -> float:
+    """Return the logarithm, to base 10 unless another is given."""
     return math.log10(value) / math.log10(base)
 
 
 def sin(angle: Number) -> float:
+    """Return the sine of an angle in radians. The sine of pi is exactly zero."""
     return _at_angle(math.sin, angle)
 
 
 def cos(angle: Number) -> float:
+    """Return the cosine of an angle in radians. The cosine of pi/2 is exactly zero."""
     return _at_angle(math.cos, angle)
 
 
 def tan(angle: Number) -> float:
+    """Return the tangent of an angle in radians. At pi/2 this divides by zero."""
     return sin(angle) / cos(angle)
 
 
@@ -161,11 +172,11 @@ def _at_angle(function: Callable[[Number], float], angle: Number) -> float:
     if math.fabs(angle) > 1e6:
         raise ToolkitError("That angle is too large to work out accurately: the limit is a million radians.")
     value = function(angle)
-    return 0.0 if abs(value) < math.fabs(angle) * _NOISE else value
+    return 0.0 if abs(value) < math.fabs(angle) * _ROUNDING_ERROR else value
 
 
-def _exact_unless(value: Number, whole: Number | int) -> Number | int:
-    """Rounding makes an approximation exact only while its units digit is known."""
+def _rounded_if_precise(value: Number, whole: Number | int) -> Number | int:
+    """Return the rounded value, unless `value` is a float so large that its units digit is not known."""
     return value if isinstance(value, float) and abs(value) >= 10**_FLOAT_DIGITS else whole
 
 
@@ -175,9 +186,9 @@ FUNCTIONS: dict[str, tuple[Callable[..., Number | int], int, float]] = {
     "cbrt": (lambda x: power(x, Fraction(1, 3)), 1, 1),
     "pow": (power, 2, 2),
     "abs": (abs, 1, 1),
-    "round": (lambda x, *places: _exact_unless(x, _round(x, *places)), 1, 2),
-    "floor": (lambda x: _exact_unless(x, math.floor(_settled(x))), 1, 1),
-    "ceil": (lambda x: _exact_unless(x, math.ceil(_settled(x))), 1, 1),
+    "round": (lambda x, *places: _rounded_if_precise(x, _round(x, *places)), 1, 2),
+    "floor": (lambda x: _rounded_if_precise(x, math.floor(_as_shown(x))), 1, 1),
+    "ceil": (lambda x: _rounded_if_precise(x, math.ceil(_as_shown(x))), 1, 1),
     "min": (min, 2, math.inf),
     "max": (max, 2, math.inf),
     "factorial": (factorial, 1, 1),

@@ -1,4 +1,4 @@
-"""A short cache of JSON values, in memory and in Redis, in which simultaneous identical requests become one."""
+"""A short-lived cache of JSON values, in memory and optionally in Redis. Concurrent misses share one fetch."""
 
 import asyncio
 import os
@@ -23,21 +23,24 @@ MAX_ENTRIES = 1024
 # Each entry is the time at which it expires, and its value.
 _memory: TLRUCache[str, tuple[float, Any]] = TLRUCache(MAX_ENTRIES, ttu=lambda _key, entry, _now: entry[0])
 _memory_lock = threading.Lock()
-_flights: dict[tuple[asyncio.AbstractEventLoop, str], asyncio.Task[Any]] = {}
+_in_flight: dict[tuple[asyncio.AbstractEventLoop, str], asyncio.Task[Any]] = {}
 
 
 async def cached(key: str, seconds: float, fetch: Callable[[], Awaitable[T]]) -> T:
-    """The value kept under `key`, or else what `fetch` gives, which must be JSON data. Failures are not kept."""
+    """Return the value cached under `key`, or else call `fetch` and cache its JSON result for `seconds`.
+
+    Failures are not cached.
+    """
     key = sha256(key.encode(errors="replace")).hexdigest()
     with _memory_lock:
         entry = _memory.get(key)
     if entry is None:
-        flight = (asyncio.get_running_loop(), key)
-        if flight not in _flights:
-            _flights[flight] = asyncio.create_task(_fill(key, seconds, fetch))
-            _flights[flight].add_done_callback(lambda _: _land(flight))
+        fetch_key = (asyncio.get_running_loop(), key)
+        if fetch_key not in _in_flight:
+            _in_flight[fetch_key] = asyncio.create_task(_fill(key, seconds, fetch))
+            _in_flight[fetch_key].add_done_callback(lambda _: _forget_fetch(fetch_key))
         # Shielded, so that one caller who gives up does not fail the others.
-        entry = await asyncio.shield(_flights[flight])
+        entry = await asyncio.shield(_in_flight[fetch_key])
     value: T = entry[1]
     return value
 
@@ -48,10 +51,11 @@ def clear() -> None:
         _memory.clear()
 
 
-def _land(flight: tuple[asyncio.AbstractEventLoop, str]) -> None:
-    task = _flights.pop(flight)
+def _forget_fetch(fetch_key: tuple[asyncio.AbstractEventLoop, str]) -> None:
+    task = _in_flight.pop(fetch_key)
     if not task.cancelled():
-        task.exception()  # Marks it as seen, in case every caller has left.
+        # Retrieve the exception, so that asyncio does not log it if every caller has left.
+        task.exception()
 
 
 async def _fill(key: str, seconds: float, fetch: Callable[[], Awaitable[Any]]) -> tuple[float, Any]:
@@ -67,9 +71,10 @@ async def _fill(key: str, seconds: float, fetch: Callable[[], Awaitable[Any]]) -
 
 
 def per_loop(manage: Callable[..., AsyncIterator[T]]) -> Callable[..., Awaitable[T]]:
-    """Keep what an async generator yields, once for each event loop and arguments: sockets belong to their loop.
+    """Turn an async generator that yields one resource into a function that returns that resource.
 
-    A loop that shuts down closes its generators, and so their connections.
+    The resource is made once for each event loop and set of arguments, because sockets belong to their loop. A loop
+    closes its generators when it shuts down, which runs their clean-up.
     """
     opened: dict[tuple[Any, ...], tuple[AsyncIterator[T], asyncio.Future[T]]] = {}
 

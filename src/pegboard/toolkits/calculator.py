@@ -14,7 +14,7 @@ MAX_LENGTH = 10_000
 MAX_DEPTH = 100
 
 _SUM, _PRODUCT, _SIGN, _POWER = range(1, 5)
-_STRENGTHS = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "//": _PRODUCT, "mod": _PRODUCT, "^": _POWER}
+_PRECEDENCE = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "//": _PRODUCT, "mod": _PRODUCT, "^": _POWER}
 _CONSTANTS = {"pi": math.pi, "e": math.e}
 
 _DIGITS = r"(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:e[+-]?\d+)?"
@@ -22,21 +22,22 @@ _NUMBER = re.compile(_DIGITS)
 _GROUPED_NUMBER = re.compile(rf"[1-9]\d{{0,2}}(?:(?:,\d{{3}})+|(?:,\d\d)+,\d{{3}})(?!\d)(?:\.\d*)?|{_DIGITS}")
 _THOUSANDS = re.compile(r"(?<![\d.])[1-9]\d{0,2},\d{3}(?!\d)")
 _SHORT_THOUSANDS = re.compile(r"(?<![\d.])[1-9]\d?,\d{3}(?!\d)")
-_MARKS = re.compile(r"[()]")
+_BRACKETS = re.compile(r"[()]")
 _SYMBOL = re.compile(r"\s*(log(?:10|2)(?![\d.])|[a-z_]+|//|!!|\S|$)")
 
 
 def evaluate(expression: str) -> Number:
+    """Return the value of an expression, or raise `ToolkitError` if it is invalid or ambiguous."""
     if len(expression) > MAX_LENGTH:
         raise ToolkitError(f"The expression is too long: the limit is {MAX_LENGTH:,} characters.")
-    reader = _Reader(respell(expression))
-    result = reader.expression()
-    reader.expect("")
+    parser = _Parser(respell(expression))
+    result = parser.expression()
+    parser.expect("")
     return result.value
 
 
-class _Reader:
-    """Works the expression out as it reads it, by precedence climbing."""
+class _Parser:
+    """Evaluates an expression while parsing it, by precedence climbing."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -59,10 +60,10 @@ class _Reader:
 
     def expect(self, symbol: str) -> None:
         if self.peek() != symbol:
-            raise self.refusal()
+            raise self.syntax_error()
         self.position += len(symbol)
 
-    def refusal(self) -> ToolkitError:
+    def syntax_error(self) -> ToolkitError:
         symbol = self.peek()
         if symbol == ",":
             return ToolkitError("A comma can only separate thousands, as in 1,500. Write decimals with a point: 1.5.")
@@ -72,7 +73,7 @@ class _Reader:
             f"The functions are {', '.join(FUNCTIONS)}."
         )
 
-    def expression(self, weakest: int = _SUM) -> Quantity:
+    def expression(self, min_precedence: int = _SUM) -> Quantity:
         self.depth += 1
         if self.depth > MAX_DEPTH:
             raise ToolkitError(f"The expression is nested too deeply: the limit is {MAX_DEPTH} levels.")
@@ -80,11 +81,11 @@ class _Reader:
         while True:
             implied = self.product_is_implied()
             symbol = "*" if implied else self.peek()
-            if (strength := _STRENGTHS.get(symbol, 0)) < weakest:
+            if (precedence := _PRECEDENCE.get(symbol, 0)) < min_precedence:
                 break
             if not implied:
                 self.position += len(symbol)
-            right = self.expression(_SIGN if strength == _POWER else strength + 1)
+            right = self.expression(_SIGN if precedence == _POWER else precedence + 1)
             if symbol in ("/", "^") and self.peek() != "(":
                 self.refuse_implied_product()
             left = quantities.combine(left, symbol, right)
@@ -92,12 +93,12 @@ class _Reader:
         return left
 
     def product_is_implied(self) -> bool:
-        """As in 2(3 + 4) and 2pi."""
+        """Return whether the next symbol multiplies with no sign, as in 2(3 + 4) and 2pi."""
         symbol = self.peek()
         return symbol == "(" or symbol in _CONSTANTS or symbol in FUNCTIONS
 
     def refuse_implied_product(self) -> None:
-        """1/2pi, e^2pi and sin 2pi mean one thing to some people and another to others."""
+        """Raise if an implied product follows, since people disagree on what 1/2pi, e^2pi and sin 2pi mean."""
         if self.product_is_implied():
             raise ToolkitError(f"What stands before {self.peek()!r} could be read in two ways. Add brackets, or a *.")
 
@@ -127,7 +128,7 @@ class _Reader:
     def number(self) -> Fraction:
         match = (_GROUPED_NUMBER if self.commas_group_digits else _NUMBER).match(self.text, self.position)
         if not match:
-            raise self.refusal()
+            raise self.syntax_error()
         self.position = match.end()
         return arithmetic.number(match[0].replace(",", ""))
 
@@ -152,32 +153,35 @@ class _Reader:
         return quantities.call(name, arguments)
 
     def own_arguments(self) -> str:
-        """The text of the call that starts here, without what stands in inner brackets."""
+        """Return the text of the arguments that start here, without the contents of inner brackets."""
         depth, start, own = 0, self.position, ""
-        for mark in _MARKS.finditer(self.text, self.position):
+        for bracket in _BRACKETS.finditer(self.text, self.position):
             if depth == 0:
-                own += self.text[start : mark.end()]
-            depth += 1 if mark[0] == "(" else -1
+                own += self.text[start : bracket.end()]
+            depth += 1 if bracket[0] == "(" else -1
             if depth < 0:
                 break
-            start = mark.start()
+            start = bracket.start()
         return own
 
 
 def _commas_group_digits(name: str, arguments: str) -> bool:
-    """max(100,200) has two arguments, and so has max(1,000, 2,000). round(1,234) has one."""
+    """Return whether commas between digits in a call's arguments separate thousands. Raise if it is ambiguous.
+
+    `max(100,200)` has two arguments, and so has `max(1,000, 2,000)`, but `round(1,234)` has one.
+    """
     ungrouped = _GROUPED_NUMBER.sub(lambda number: number[0].replace(",", ""), arguments)
     if ", " in arguments:
-        grouping, in_doubt = True, bool(re.search(r"(?<![\d.])\d+,\d", ungrouped))
+        grouping, is_ambiguous = True, bool(re.search(r"(?<![\d.])\d+,\d", ungrouped))
     elif name == "round":
         # Nobody rounds to hundreds of places. round(2,5) is 2, or 3 with a decimal comma; round(7,2) is 7 either way.
-        grouping, in_doubt = True, bool(re.fullmatch(r"\s*-?\d+,[5-9]\d*\s*\)", ungrouped))
+        grouping, is_ambiguous = True, bool(re.fullmatch(r"\s*-?\d+,[5-9]\d*\s*\)", ungrouped))
     elif FUNCTIONS[name][1] == 1:
-        grouping, in_doubt = False, bool(_THOUSANDS.search(arguments))
+        grouping, is_ambiguous = False, bool(_THOUSANDS.search(arguments))
     else:
         could_group = "," in ungrouped and _SHORT_THOUSANDS.search(arguments)
-        grouping, in_doubt = False, bool(could_group or re.search(r",0\d\d", arguments))
-    if in_doubt:
+        grouping, is_ambiguous = False, bool(could_group or re.search(r",0\d\d", arguments))
+    if is_ambiguous:
         raise ToolkitError(
             "Those commas could be read in two ways. Leave out the thousands separators, write decimals with a "
             "point, and put a comma and a space between arguments."

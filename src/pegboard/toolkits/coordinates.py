@@ -7,7 +7,7 @@ _PAIR = re.compile(rf"[(\[]? ?{_DEGREES}([NS])? ?[,; ] ?{_DEGREES}([EW])? ?[)\]]
 
 
 def read_coordinates(text: str) -> tuple[float, float] | None:
-    """The pair, if `text` is one and nothing else. Its range is not checked."""
+    """Return the latitude and longitude if the text holds only those, or None. Their range is not checked."""
     if not (match := _PAIR.fullmatch(" ".join(text.replace("−", "-").split()))):
         return None
     lat = -abs(float(match[1])) if match[2] in ("S", "s") else float(match[1])

@@ -34,6 +34,7 @@ class Passages(Result):
 
 
 def build(folder: Path) -> MCPServer:
+    """Build the `docs` server for a folder."""
     index = FolderIndex(folder)
 
     def search_docs(
@@ -54,5 +55,5 @@ def build(folder: Path) -> MCPServer:
 
 
 def _printable(name: str) -> str:
-    """A file's name may hold bytes that JSON cannot carry."""
+    """Replace the bytes in a file's name that JSON cannot carry."""
     return os.fsencode(name).decode(errors="replace")

@@ -43,4 +43,5 @@ def _answer(value: arithmetic.Number) -> Answer:
 
 
 def build() -> MCPServer:
+    """Build the `math` server."""
     return make_server("math", calculate, add, multiply)

@@ -1,4 +1,4 @@
-"""From arithmetic as people type it to one plain spelling. What could be read in two ways is refused."""
+"""Rewriting arithmetic as people type it into the one spelling that the calculator parses."""
 
 import re
 import unicodedata
@@ -6,12 +6,12 @@ import unicodedata
 from pegboard.toolkits.serving import ToolkitError
 
 _CURRENCY = re.compile(r"[$€£¥₹]")
-_RAISED = re.compile(r"[⁺⁻]?[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
-_VULGAR = re.compile(r"(?<![\d.,])(?:(\d+) ?)?([¼-¾⅐-⅞])")
+_SUPERSCRIPT = re.compile(r"[⁺⁻]?[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
+_FRACTION_CHARACTER = re.compile(r"(?<![\d.,])(?:(\d+) ?)?([¼-¾⅐-⅞])")
 
-_DOUBTS = [
-    (re.compile(pattern), doubt)
-    for pattern, doubt in {
+_AMBIGUITIES = [
+    (re.compile(pattern), message)
+    for pattern, message in {
         r"(?<![\d.,])0x": "Hexadecimal numbers are not supported. Write decimal numbers, and * to multiply.",
         r"\dx\s*[-+−]|(?<![a-z])x\s*(?:\+|[-−]\s)": "x could be an unknown or a times sign. Use numbers only, and *.",
         r"(?<![\d.])(?:(?:19|20)\d\d([-/])[01]\d\1[0-3]\d|[0-3]?\d([-/])[0-3]?\d\2(?:19|20)\d\d)(?![\d.])": (
@@ -59,15 +59,16 @@ _REMAINDER = re.compile(r"%(?=[\d(.])|(?<=\s)%(?=\s+(?:-?[\d(.]|(?!of|above)[a-z
 
 
 def respell(text: str) -> str:
+    """Return the expression in the calculator's spelling, or raise `ToolkitError` if it could be read in two ways."""
     # These two come first, since normalizing would turn 2² into 22 and 1½ into 11/2.
-    text = _RAISED.sub(r"^(\g<0>)", text)
-    text = _VULGAR.sub(lambda match: f"({match[1] or 0}+{match[2]})", text)
+    text = _SUPERSCRIPT.sub(r"^(\g<0>)", text)
+    text = _FRACTION_CHARACTER.sub(lambda match: f"({match[1] or 0}+{match[2]})", text)
     if re.search(r"[.,]\d*[¼-¾⅐-⅞]", text):
         raise ToolkitError("A fraction such as ½ can follow only a plain whole number. Write it as a decimal.")
     text = unicodedata.normalize("NFKC", text).lower().strip().lstrip("=").rstrip("=? ")
-    for pattern, doubt in _DOUBTS:
+    for pattern, message in _AMBIGUITIES:
         if pattern.search(text):
-            raise ToolkitError(doubt)
+            raise ToolkitError(message)
     if len(signs := sorted(set(_CURRENCY.findall(text)))) > 1:
         raise ToolkitError(f"That mixes currencies ({' and '.join(signs)}). Convert them to one first.")
     for pattern, plain in _SPELLINGS:

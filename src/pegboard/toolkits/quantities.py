@@ -11,7 +11,11 @@ from pegboard.toolkits.arithmetic import FUNCTIONS, Number, apply, show
 from pegboard.toolkits.serving import ToolkitError
 
 Unit = Literal["", "%", "°", "part"]
-"""A part is a percentage times a number: `80 * 15%` is an amount, but `2 * 10%` may be a percentage still."""
+"""A number's unit.
+
+`part` marks a percentage times a number, which is ambiguous: `80 * 15%` is an amount, but `2 * 10%` may still be a
+percentage.
+"""
 
 _OPERATIONS: dict[str, Callable[..., Number | int]] = {
     "+": arithmetic.add,
@@ -28,12 +32,15 @@ _MIXED_ANGLES = "That could mean degrees or radians. Write every angle in degree
 
 
 class Quantity(NamedTuple):
+    """A number with its unit."""
+
     value: Number
-    """15% is 0.15, and 30° is 30."""
+    """The plain number: 0.15 for 15%, and 30 for 30°."""
     unit: Unit = ""
 
 
 def with_suffix(quantity: Quantity, suffix: str) -> Quantity:
+    """Apply one of the suffixes `%`, `°`, `rad` and `!`."""
     value, unit = quantity
     if unit in ("%", "°") or (suffix == "°" and isinstance(value, float)):
         raise ToolkitError(f"{suffix!r} is out of place. It can follow a plain number, as in 30{suffix}.")
@@ -45,6 +52,7 @@ def with_suffix(quantity: Quantity, suffix: str) -> Quantity:
 
 
 def combine(left: Quantity, symbol: str, right: Quantity) -> Quantity:
+    """Apply a binary operator, and work out the unit of the result."""
     units = left.unit, right.unit
     unit: Unit = ""
     if symbol in "+-" and right.unit == "%" and left.unit != "%":
@@ -72,7 +80,7 @@ def _unit_with_degrees(left: Quantity, symbol: str, right: Quantity) -> Unit:
 
 
 def share(part: Quantity, word: str, whole: Quantity) -> Quantity:
-    """15% of 80, 3/4 of 80, 20% off 80, or 20% above 80."""
+    """Evaluate `15% of 80`, `3/4 of 80`, `20% off 80` or `20% above 80`, where `word` is the word in the middle."""
     is_fraction = word == "of" and part.value % 1 != 0
     if part.unit != "%" and not is_fraction:
         raise ToolkitError(
@@ -84,6 +92,7 @@ def share(part: Quantity, word: str, whole: Quantity) -> Quantity:
 
 
 def call(name: str, arguments: list[Quantity]) -> Quantity:
+    """Call one of the calculator's functions, converting degrees where it takes an angle."""
     values = [argument.value for argument in arguments]
     in_degrees = any(argument.unit == "°" for argument in arguments)
     if name in _TAKE_ANGLES:

@@ -1,4 +1,4 @@
-"""The cache that replicas share, in Redis. Redis only ever saves a request: no call fails because of it."""
+"""The cache that replicas share in Redis. It only saves requests: no call fails because Redis is down."""
 
 import asyncio
 import json
@@ -23,6 +23,8 @@ log = get_logger(__name__)
 
 
 class RedisCache:
+    """A cache of JSON values in Redis. After a failure it bypasses Redis until a background probe succeeds."""
+
     def __init__(self, url: str) -> None:
         try:
             self._redis = Redis.from_url(url, retry=Retry(NoBackoff(), 1))
@@ -31,20 +33,24 @@ class RedisCache:
         self._recovery: asyncio.Task[None] | None = None
 
     async def get(self, key: str, seconds: float, fetch: Callable[[], Awaitable[Any]]) -> tuple[Any, float]:
-        """The value, and how much longer it is fresh. Of the replicas that miss at once, one fetches it."""
-        name, claim = f"pegboard:reply:{key}", f"pegboard:fetching:{key}"
-        give_up = time.monotonic() + CLAIM_SECONDS
+        """Return the cached or newly fetched value, and the seconds for which it stays fresh.
+
+        If several replicas miss at once, one takes a lock and fetches, and the others wait up to `CLAIM_SECONDS` for
+        it.
+        """
+        name, lock = f"pegboard:reply:{key}", f"pegboard:fetching:{key}"
+        deadline = time.monotonic() + CLAIM_SECONDS
         while True:
             replies = await self._send(
-                ("GET", name), ("PTTL", name), ("SET", claim, 1, "NX", "PX", _milliseconds(CLAIM_SECONDS))
+                ("GET", name), ("PTTL", name), ("SET", lock, 1, "NX", "PX", _milliseconds(CLAIM_SECONDS))
             )
-            stored, left, claimed = replies or (None, 0, False)
+            stored, milliseconds_left, has_lock = replies or (None, 0, False)
             if stored is not None:
-                if claimed:
-                    await self._send(("DEL", claim))
+                if has_lock:
+                    await self._send(("DEL", lock))
                 with suppress(ValueError):
-                    return json.loads(stored), min(seconds, left / 1000)
-            if claimed or not replies or time.monotonic() > give_up:
+                    return json.loads(stored), min(seconds, milliseconds_left / 1000)
+            if has_lock or not replies or time.monotonic() > deadline:
                 break
             await asyncio.sleep(0.03)
         try:
@@ -52,17 +58,18 @@ class RedisCache:
             await self._send(("SET", name, json.dumps(value), "PX", _milliseconds(seconds)))
             return value, seconds
         finally:
-            if claimed:
-                await self._send(("DEL", claim))
+            if has_lock:
+                await self._send(("DEL", lock))
 
     async def close(self) -> None:
+        """Stop probing and close the connections."""
         if self._recovery:
             self._recovery.cancel()
         with suppress(RedisError, OSError):
             await self._redis.aclose()
 
     async def _send(self, *commands: tuple[Any, ...]) -> list[Any] | None:
-        """The commands' replies, or None while Redis is down. After one failure no call waits for it again."""
+        """Send the commands in one round trip and return their replies, or None while Redis is down."""
         if self._recovery:
             return None
         pipeline = self._redis.pipeline(transaction=False)
@@ -81,7 +88,7 @@ class RedisCache:
         while self._recovery:
             try:
                 async with asyncio.timeout(RECHECK_SECONDS):
-                    # A write, since a Redis that is full or read-only still answers PING.
+                    # Probe with a write, since a Redis that is full or read-only still answers PING.
                     await self._redis.set("pegboard:probe", 1, px=1)
                 async with asyncio.timeout(TIMEOUT_SECONDS):
                     await self._redis.get("pegboard:probe")

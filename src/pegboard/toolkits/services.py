@@ -40,7 +40,11 @@ class ServiceError(ToolkitError):
 
 @dataclass(frozen=True)
 class Service:
-    """`check(status, body)` sees each JSON reply first, and raises `ServiceError` for the failures that it knows."""
+    """An outside service, with its name for messages and its limits.
+
+    `check(status, body)` sees each JSON reply first, and raises `ServiceError` for the failures that it recognises.
+    `in_flight` is the most requests that are sent at once.
+    """
 
     name: str
     check: Callable[[int, Any], None] | None = None
@@ -49,7 +53,7 @@ class Service:
 
 
 def setting(variable: str, default: str = "") -> str:
-    """A key or base URL from the environment, without the spaces or last slash that come with pasting."""
+    """Return a key or base URL from the environment, without the spaces or trailing slash that pasting can add."""
     return os.environ.get(variable, "").strip().rstrip("/") or default
 
 
@@ -62,9 +66,10 @@ async def get_json(
     headers: Mapping[str, str] | None = None,
     cache_seconds: float = 300,
 ) -> Any:
-    """The JSON of a successful reply, which is shared with other callers and must not be changed.
+    """Send a GET request and return the reply's JSON, with retries and a cache. Raise `ServiceError` if it fails.
 
-    `keys` are the query parameters that are secret. They and `headers` play no part in the cache.
+    The value is shared with other callers, so do not change it. Put secret query parameters in `keys`: they and
+    `headers` are left out of the cache's key, and removed from the reply if the service echoes them.
     """
 
     async def fetch() -> Any:
@@ -81,7 +86,7 @@ async def get_json(
 async def stream(
     service: Service, url: str, parameters: Parameters, *, headers: Mapping[str, str] | None = None
 ) -> AsyncIterator[httpx2.Response]:
-    """One GET whose body the caller reads, with no retry, cache or look at the status."""
+    """Send one GET request and yield the response for the caller to read, with no retry, cache or status check."""
     connections = await _connections()
     limit = connections.limits.setdefault(service.name, asyncio.Semaphore(service.in_flight))
     async with limit:
@@ -114,9 +119,9 @@ async def _get_with_retries(
         try:
             async with stream(service, url, {**parameters, **keys}, headers=headers) as response:
                 await response.aread()
-            if (asked := response.headers.get("Retry-After", "")).isdecimal():
-                pause = max(pause, float(asked))
-            return _read(service, response.status_code, _without(response.text, [*keys.values(), *headers.values()]))
+            if (retry_after := response.headers.get("Retry-After", "")).isdecimal():
+                pause = max(pause, float(retry_after))
+            return _read(service, response.status_code, _redacted(response.text, [*keys.values(), *headers.values()]))
         except ServiceError as error:
             if not error.retry or attempt == ATTEMPTS or pause > LONGEST_PAUSE_SECONDS:
                 raise
@@ -140,8 +145,8 @@ def _read(service: Service, status: int, text: str) -> Any:
     return body
 
 
-def _without(text: str, secrets: list[str]) -> str:
-    """Services echo keys, mostly in errors. Anything as short as a few letters would match ordinary text too."""
+def _redacted(text: str, secrets: list[str]) -> str:
+    """Remove the keys that a service has echoed. A very short value is left, since it would match ordinary text too."""
     for secret in secrets:
         if len(secret) >= 8:
             text = text.replace(secret, "[redacted]").replace(quote_plus(secret), "[redacted]")
@@ -173,7 +178,7 @@ _requesting = ContextVar("requesting", default=False)
 
 @contextmanager
 def _unlogged() -> Iterator[None]:
-    """Drop the HTTP library's log records for this request alone: they show its URL, and a redirect's, key and all."""
+    """Drop the HTTP library's log records for this request, because they show URLs that may hold a key."""
     _install_filter()
     token = _requesting.set(True)
     try:

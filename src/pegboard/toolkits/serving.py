@@ -17,18 +17,22 @@ from pegboard.tools.result import TEXT_IS_COMPLETE
 
 
 class ToolkitError(PegboardError):
-    """A tool cannot answer. The model reads the message, as an error result."""
+    """Raised by a tool that cannot answer. The model receives the message as an error result."""
 
 
 class Result(BaseModel):
     """What a tool returns: programs get the fields that are not None, and a model gets `as_text()`."""
 
     def as_text(self) -> str:
+        """Return the text that a model reads. By default this is the fields as JSON; override it to give sentences."""
         return self.model_dump_json(exclude_none=True)
 
 
 class _Server(MCPServer):
-    """The SDK drops arguments that a tool does not take, so `location=Paris country=US` would answer for France."""
+    """A server that rejects unknown arguments.
+
+    The SDK would drop them silently, so `location=Paris country=US` would give an answer for France.
+    """
 
     parameters: dict[str, list[str]]
 
@@ -46,7 +50,11 @@ class _Server(MCPServer):
 def make_server(
     name: str, *functions: Callable[..., Any], instructions: str | None = None, open_world: bool = False
 ) -> MCPServer:
-    """Each function returns a `Result`, or raises a `PegboardError`. One that is not async runs on a thread."""
+    """Build an MCP server with a read-only tool for each function, described by its docstring.
+
+    Each function returns a `Result` or raises a `PegboardError`. One that is not async runs on a thread. Set
+    `open_world` if the tools reach outside services.
+    """
     # Without log_level=None the SDK would configure the logging of the program that it is mounted in.
     server = _Server(name, instructions=instructions, log_level=None)
     server.parameters = {each.__name__: list(inspect.signature(each).parameters) for each in functions}
@@ -70,7 +78,7 @@ def _as_tool(function: Callable[..., Any]) -> Callable[..., Awaitable[CallToolRe
         content = TextContent(text=result.as_text())
         return CallToolResult(content=[content], structured_content=data, _meta={TEXT_IS_COMPLETE: True})
 
-    # This form of return type has the SDK publish the function's own as the output schema.
+    # With this form of return type, the SDK publishes the function's own result class as the output schema.
     signature = inspect.signature(function, eval_str=True)
     returns = Annotated[CallToolResult, signature.return_annotation]
     tool.__signature__ = signature.replace(return_annotation=returns)  # type: ignore[attr-defined]

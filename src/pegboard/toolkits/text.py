@@ -25,4 +25,5 @@ def reverse(text: str) -> Text:
 
 
 def build() -> MCPServer:
+    """Build the `text` server."""
     return make_server("text", uppercase, reverse)

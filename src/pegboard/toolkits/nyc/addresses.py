@@ -1,4 +1,4 @@
-"""Addresses as people type them."""
+"""Parsing New York City addresses as people type them."""
 
 import re
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ _UNIT = re.compile(
     r"|\bPH(?:-?\d+[A-Z]?|-[A-Z])?\b|\b(?:PENTHOUSE|BASEMENT|BSMT|LOBBY|REAR)\b"
 )
 _NUMBER_SIGN = re.compile(r"^(?:#|NO\.?|NUMBER) ?(?=[\d-]+ [A-Z])")
-_ASIDE = re.compile(r"\(([^()]*)\)")
+_IN_BRACKETS = re.compile(r"\(([^()]*)\)")
 _LEAD_IN = re.compile(
     r"^(?:(?:NEAR|AT|AROUND|ON) )?(?:(?:THE )?(?:[NS][A-Z]*[EW][A-Z]* )?(?:CORNER|INTERSECTION) OF )?"
 )
@@ -45,7 +45,8 @@ _REMARK = re.compile(
     rf"^(?:{_NEARBY}|{_CROSS}|{_BETWEEN})\b|^[&@]|\b(?:BUILDING|BLDG|TOWER|TERMINAL|HOTEL|MUSEUM|LIBRARY|HOSPITAL|"
     r"THEATER|THEATRE|SCHOOL|MARKET|ENTRANCE|DOOR|LEVEL|MEZZANINE|OFFICE|FLOOR|UPSTAIRS|DOWNSTAIRS)$"
 )
-# One word in such a place is a cross street: Manhattan and Flushing are avenues in Brooklyn.
+# A single word after "near", "and" or the like is a cross street and not a neighbourhood: Manhattan and Flushing are
+# also avenues in Brooklyn.
 _CROSS_STREET = re.compile(rf"(?:\b(?:{_NEARBY}|{_CROSS})|[&@]) [A-Z]+\.?$")
 _MAIN_STREET = r"(?:(?:[EW]\.? ?|EAST |WEST )?\d+(?:ST|ND|RD|TH)? (?:ST|STREET|AVE?|AVENUE)\b\.?|BROADWAY)"
 _TWO_STREETS = re.compile(rf"^({_MAIN_STREET})(?:[ ,-]+| X )(?={_MAIN_STREET})")
@@ -74,7 +75,10 @@ class House(NamedTuple):
         return f"{self.first}-{self.second}" if self.second else self.first
 
     def number_in(self, borough: Borough) -> int | None:
-        """An integer that sorts along the street and is odd on the odd side. None if the borough has no such form."""
+        """Return an integer that sorts along the street and is odd on the odd side.
+
+        Return None if house numbers in that borough are never written in this form.
+        """
         first = int(self.first)
         if self.second is None:
             if borough is not Borough.QUEENS or first >= 100_000:
@@ -88,15 +92,17 @@ class House(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Address:
+class ParsedAddress:
+    """The parts of an address, an intersection or a place's name, along with the text that was `typed`."""
+
     typed: str
     house: House | None
     street: str
     """The street, or with no house number the name of a place."""
     boroughs: frozenset[Borough]
-    """Where it may be."""
+    """The boroughs that it may be in."""
     likely: Borough | None = None
-    """Manhattan, when all that was said is "New York, NY"."""
+    """The borough to prefer. It is Manhattan when the address says only "New York, NY"."""
     town: str | None = None
     """A place that is not known to be in the city, when nothing else names a borough."""
     corner: tuple[str, str] | None = None
@@ -105,23 +111,23 @@ class Address:
 
 
 def split_house(text: str) -> tuple[House | None, str]:
-    """The 14 of `14 Street` is no house number."""
+    """Split a leading house number from the rest. A street's own number, as in `14 Street`, is not one."""
     found = _HOUSE.match(text)
     return (House(found[1], found[2]), text[found.end() :]) if found and not is_numbered(text) else (None, text)
 
 
 def street_key(key: str, borough: Borough, number: int) -> str:
-    """The key under which a borough's street is kept, if it has two names."""
+    """Return the key under which a street is stored, which differs from `key` if the street has two names."""
     return manhattan_key(key, number) if borough is Borough.MANHATTAN else key
 
 
 def possible_keys(name: str, borough: Borough, number: int) -> set[str]:
-    """The streets that a name may mean."""
+    """Return the keys of the streets that a name may mean, at this house number in this borough."""
     return {street_key(key, borough, number) for key in completions(name, directions=borough in _EAST_AND_WEST)}
 
 
 def corner_keys(name: str, borough: Borough) -> set[str]:
-    """The streets that a name may mean at an intersection, where people leave off East and West more freely."""
+    """Return the keys of the streets that a name may mean at a corner, where East and West are often left off."""
     key = key_of(name)
     # East and West Broadway are other streets than Broadway.
     has_sides = borough in _EAST_AND_WEST and key[:1].isalpha() and key != "BROADWAY"
@@ -131,6 +137,7 @@ def corner_keys(name: str, borough: Borough) -> set[str]:
 
 
 def split_corner(text: str) -> tuple[str, str] | None:
+    """Return the two streets of an intersection, or None if the text is not one."""
     found = _CONNECTOR.search(text)
     if not found or found["between"]:
         return None
@@ -138,11 +145,12 @@ def split_corner(text: str) -> tuple[str, str] | None:
     return (first, second) if key_of(first) and key_of(second) else None
 
 
-def parse_address(typed: str) -> Address:
+def parse_address(typed: str) -> ParsedAddress:
+    """Parse an address, or raise `NycError` if it names no single spot or is outside the city."""
     if len(typed) > MAX_LENGTH:
         raise NycError(f"The address has {len(typed):,} characters. The limit is {MAX_LENGTH}.")
     typed = typed.strip()
-    text = _ASIDE.sub(_keep_place, _NUMBER_SIGN.sub("", plain(typed)))
+    text = _IN_BRACKETS.sub(_keep_place, _NUMBER_SIGN.sub("", plain(typed)))
     text = _UNIT.sub(",", text).strip(' "“”.?!')
     line, later_parts = _split(_LEAD_IN.sub("", text))
     house, street, corner, places = _read_line(line)
@@ -157,40 +165,40 @@ def parse_address(typed: str) -> Address:
         line = line[found.end() :]  # A house number of five digits is no ZIP code.
 
     # The state may follow a cross street with no comma, or stand in brackets.
-    town, abroad = None, bool(re.search(r"\bN\.?J\b", plain(typed)))
+    town, is_elsewhere = None, bool(re.search(r"\bN\.?J\b", plain(typed)))
     for part in later_parts:
         if part.startswith("NOT "):
             continue
-        rest, known = _peel_remark(part)
+        rest, known = _strip_places_from_remark(part)
         # A bare unit such as 4B is no town.
         if len(rest) > 2 and not any(map(str.isdigit, rest)) and not _REMARK.search(part):
             town = town or rest
             known = [key for key in known if key not in NEIGHBOURHOODS]  # East Rockaway is not in Rockaway.
         if _COUNTRY.issuperset(known):
-            abroad = abroad or any(key_of(name) in _ELSEWHERE for name in (rest, rest.rpartition(" ")[2]))
+            is_elsewhere = is_elsewhere or any(key_of(name) in _ELSEWHERE for name in (rest, rest.rpartition(" ")[2]))
         else:
-            abroad = False
+            is_elsewhere = False
         places += known
 
     zip_codes = _ZIP.findall(" ".join([line, *later_parts]))
     by_zip = boroughs_of_zip(zip_codes[-1]) if zip_codes else ANYWHERE
-    if not by_zip or (abroad and not zip_codes):
+    if not by_zip or (is_elsewhere and not zip_codes):
         raise NycError(f"{typed!r} is outside New York City.")
     if (boroughs := _boroughs(typed, places, by_zip)) != ANYWHERE:
-        return Address(typed, house, street, boroughs, corner=corner, zip_code=zip_codes[-1] if zip_codes else "")
+        return ParsedAddress(typed, house, street, boroughs, corner=corner, zip_code=zip_codes[-1] if zip_codes else "")
     if _POSTAL_MANHATTAN.search(text):  # The town is New York, so any other name is a building's.
-        return Address(typed, house, street, ANYWHERE, likely=Borough.MANHATTAN, corner=corner)
-    return Address(typed, house, street, ANYWHERE, town=town, corner=corner)
+        return ParsedAddress(typed, house, street, ANYWHERE, likely=Borough.MANHATTAN, corner=corner)
+    return ParsedAddress(typed, house, street, ANYWHERE, town=town, corner=corner)
 
 
-def _keep_place(aside: re.Match[str]) -> str:
-    """What stands in brackets is a remark, such as `(side door)`, unless it is a borough, neighbourhood or ZIP code."""
-    rest, _ = _peel(_ZIP.sub("", aside[1]).replace(",", " "), keep=0)
-    return "," if rest else f",{aside[1]},"
+def _keep_place(bracketed: re.Match[str]) -> str:
+    """Keep text in brackets if it is a borough, neighbourhood or ZIP code. Drop a remark such as `(side door)`."""
+    rest, _ = _strip_places(_ZIP.sub("", bracketed[1]).replace(",", " "), keep=0)
+    return "," if rest else f",{bracketed[1]},"
 
 
 def _split(text: str) -> tuple[str, list[str]]:
-    """The line that holds the street, and the parts that follow."""
+    """Split an address at its commas, and return the part that holds the street and the parts after it."""
     text = _TWO_STREETS.sub(r"\1 & ", text)
     parts = [" ".join(part.split()) for part in re.split("[,;\n]", text) if part.strip(" .")] or [""]
     if len(parts) > 1 and parts[0].replace("-", "").isdecimal() and not _ZIP.fullmatch(parts[0]):
@@ -205,7 +213,7 @@ def _split(text: str) -> tuple[str, list[str]]:
 
 
 def _read_line(line: str) -> tuple[House | None, str, tuple[str, str] | None, list[str]]:
-    """The house number, the street, the streets of a corner, and the places named after them."""
+    """Return the house number, the street, the two streets if it is a corner, and the keys of the places after them."""
     line = in_digits(line)
     connector = _CONNECTOR.search(line)
     first, second = (line[: connector.start()], line[connector.end() :]) if connector else (line, "")
@@ -213,7 +221,7 @@ def _read_line(line: str) -> tuple[House | None, str, tuple[str, str] | None, li
     if not connector:
         return house, street, None, places
     if connector["nearby"] or connector["between"]:
-        other_house, (other, later_places) = None, _peel_remark(f"{connector[0]}{second}")
+        other_house, (other, later_places) = None, _strip_places_from_remark(f"{connector[0]}{second}")
         other = other.removeprefix(connector[0].strip()).strip()
     else:
         other_house, other, later_places = _read_street(second)
@@ -231,22 +239,25 @@ def _read_street(text: str) -> tuple[House | None, str, list[str]]:
     # In East Tremont and Grand Concourse, the last word is not a neighbourhood.
     first, *_ = rest.split() or [""]
     keep = 2 if is_direction(first) or key_of(rest).startswith("GRANDCONCOURSE") else 1
-    street, places = _peel(_ZIP.sub("", rest), keep)
+    street, places = _strip_places(_ZIP.sub("", rest), keep)
     if house and is_numbered(whole := f"{house} {street}"):
         return None, whole, places
-    return *_mend(house, _BARE_UNIT.sub("", street)), places
+    return *_restore_hyphen(house, _BARE_UNIT.sub("", street)), places
 
 
-def _mend(house: House | None, street: str) -> tuple[House | None, str]:
-    """`37 05 Union Street` has a space for its hyphen. `37 15 Street` has not."""
+def _restore_hyphen(house: House | None, street: str) -> tuple[House | None, str]:
+    """Read `37 05 Union Street` as house 37-05, but leave `37 15 Street` as house 37 on 15th Street."""
     first, *rest = street.split() or [""]
     if house and not house.second and re.fullmatch(r"\d\d", first) and len(rest) > 1 and not is_type(rest[0]):
         return House(house.first, first), " ".join(rest)
     return house, street
 
 
-def _peel(text: str, keep: int) -> tuple[str, list[str]]:
-    """Take the names of places off the end, longest first, and leave at least `keep` words."""
+def _strip_places(text: str, keep: int) -> tuple[str, list[str]]:
+    """Remove names of boroughs, neighbourhoods and the city from the end, longest first, leaving `keep` words or more.
+
+    Return the remaining text and the keys of the names.
+    """
     words = text.split()
     places: list[str] = []
     start = max(keep, len(words) - 4)
@@ -261,10 +272,10 @@ def _peel(text: str, keep: int) -> tuple[str, list[str]]:
     return " ".join(words), places
 
 
-def _peel_remark(text: str) -> tuple[str, list[str]]:
-    """As `_peel`, for what follows the street."""
+def _strip_places_from_remark(text: str) -> tuple[str, list[str]]:
+    """Like `_strip_places`, for text after the street, where a cross street must not be taken for a place."""
     text = _ZIP.sub("", text).strip()
-    return (text, []) if _CROSS_STREET.search(text) else _peel(text, keep=0)
+    return (text, []) if _CROSS_STREET.search(text) else _strip_places(text, keep=0)
 
 
 def _boroughs(typed: str, places: list[str], by_zip: frozenset[Borough]) -> frozenset[Borough]:

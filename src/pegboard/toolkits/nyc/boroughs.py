@@ -6,6 +6,8 @@ from pegboard.toolkits.nyc.streets import key_of
 
 
 class Borough(StrEnum):
+    """One of the five boroughs. Its value is the name that is shown."""
+
     MANHATTAN = "Manhattan"
     BRONX = "Bronx"
     BROOKLYN = "Brooklyn"
@@ -66,7 +68,7 @@ _NEIGHBOURHOODS = {
         Todt Hill, Tompkinsville, Tottenville, Travis, West Brighton, Westerleigh, Willowbrook, Woodrow""",
 }
 
-# By the longest prefix. Whole codes are those that cross a border.
+# Boroughs by ZIP code prefix. A whole code is listed where it crosses a border, and overrides its prefix.
 _ZIP_CODES = {
     **dict.fromkeys(["100", "101", "102"], frozenset({Borough.MANHATTAN})),
     "103": frozenset({Borough.STATEN_ISLAND}),
@@ -92,5 +94,5 @@ NEIGHBOURHOODS = _by_key(_NEIGHBOURHOODS)
 
 
 def boroughs_of_zip(code: str) -> frozenset[Borough]:
-    """Empty for a code outside the city."""
+    """Return the boroughs that a ZIP code covers, which is none for a code outside the city."""
     return _ZIP_CODES.get(code) or _ZIP_CODES.get(code[:3], frozenset())

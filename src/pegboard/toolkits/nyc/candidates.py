@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from pegboard.toolkits.nyc.addresses import Address
+from pegboard.toolkits.nyc.addresses import ParsedAddress
 from pegboard.toolkits.nyc.boroughs import Borough
 from pegboard.toolkits.nyc.errors import NycError
 from pegboard.toolkits.nyc.geometry import Point
@@ -10,27 +10,30 @@ from pegboard.toolkits.nyc.numbering import BLOCK_METRES
 from pegboard.toolkits.nyc.results import Match
 
 CORNER = "&"
-"""The key of every intersection."""
+"""The `Candidate.key` of every intersection."""
 
 
 class Candidate(NamedTuple):
+    """One place that an address may mean."""
+
     name: str
     borough: Borough
     point: Point
     match: Match
     key: str
-    """The same for all spellings of its street."""
+    """The street's key, which is the same for all of its spellings."""
     as_typed: bool = True
     """False if its street has a word that was not typed, such as Place or West."""
     zip_code: str = ""
 
     @property
     def label(self) -> str:
+        """The name with its borough, as it is shown to the user."""
         return f"{self.name}, {self.borough}"
 
 
-def only(address: Address, found: list[Candidate]) -> Candidate:
-    """The one place that is meant, or an error with the choices. Each of those, typed back, is found."""
+def choose(address: ParsedAddress, found: list[Candidate]) -> Candidate:
+    """Return the one candidate that the address means, or raise `NycError` with the choices if there are several."""
     found = [each for each in found if each.borough is address.likely] or found
     if address.zip_code:
         found = [each for each in found if each.zip_code == address.zip_code] or found
@@ -45,6 +48,7 @@ def only(address: Address, found: list[Candidate]) -> Candidate:
 
 
 def choices(found: list[Candidate]) -> str:
+    """List the distinct candidates for an error message, each in a form that finds it when it is typed back."""
     found = _distinct(found)
     labels = [each.label for each in found]
     if len(set(labels)) < len(labels):
@@ -61,7 +65,7 @@ def _distinct(found: list[Candidate]) -> list[Candidate]:
 
 
 def _is_same(one: Candidate, other: Candidate) -> bool:
-    """A geocoder may list a building under several spellings: Centre Street and Center Street."""
+    """Return whether two candidates are one place. A geocoder may list a building under several spellings."""
     if (one.borough, one.key) != (other.borough, other.key):
         return False
     is_near = one.point.metres_to(other.point) <= BLOCK_METRES

@@ -1,4 +1,4 @@
-"""The city's data, and what a place that keeps it must offer: a local file, or MongoDB."""
+"""The city's data, and the interface of a store that keeps it: a local file, or MongoDB."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,16 +11,23 @@ if TYPE_CHECKING:
     from shapely import MultiPolygon
 
 SHORE_METRES = 400
-"""Precincts stop at the shore. This is far enough for the piers and the East River's bridges."""
+"""How far outside a precinct a point may lie.
+
+Borders stop at the shore, and this covers the piers and the East River's bridges.
+"""
 
 
 class Restroom(NamedTuple):
+    """A public restroom."""
+
     point: Point
     fields: dict[str, str]
     """The data set's columns that are not blank."""
 
 
 class Coverage(NamedTuple):
+    """The precinct that covers a point, or the nearest one."""
+
     precinct: int
     metres: int
     """How far the point is from the precinct: 0 inside it."""
@@ -28,47 +35,53 @@ class Coverage(NamedTuple):
 
 @dataclass(frozen=True)
 class CityData:
+    """A complete set of the city's data, ready to be saved."""
+
     precincts: dict[int, "MultiPolygon"]
     restrooms: list[Restroom]
     streets: list[Street]
     dates: dict[str, str]
-    """Of `precincts`, `restrooms` and, if there are any, `lots`."""
+    """The date of each data set: `precincts`, `restrooms` and, if they were loaded, `lots`."""
 
     @property
     def counts(self) -> dict[str, int]:
+        """The number of precincts, restrooms and lots."""
         lots = sum(len(street.even) + len(street.odd) for street in self.streets) // LOT.size
         return {"precincts": len(self.precincts), "restrooms": len(self.restrooms), "lots": lots}
 
 
 class City(Protocol):
-    """One edition of the data. It does not change: an update makes another."""
+    """Queries on one edition of the data. An edition never changes; an update makes a new one."""
 
     @property
-    def dates(self) -> Mapping[str, str]: ...
+    def dates(self) -> Mapping[str, str]:
+        """The date of each data set, as in `CityData.dates`."""
 
     async def precinct_at(self, point: Point) -> Coverage | None:
-        """The precinct that holds the point, or else the nearest within `SHORE_METRES`."""
+        """Return the precinct that holds the point, or else the nearest within `SHORE_METRES`, or None."""
 
     async def precincts_near(self, point: Point, metres: float) -> list[int]:
-        """Those that reach within `metres` of the point, nearest first."""
+        """Return the numbers of the precincts within `metres` of the point, nearest first."""
 
     async def restrooms_near(self, point: Point, wanted: Callable[[Restroom], bool], limit: int) -> list[Restroom]:
-        """Nearest first."""
+        """Return up to `limit` restrooms that pass the `wanted` test, nearest first."""
 
     async def streets(self, keys: Sequence[str]) -> list[Street]:
-        """In every borough."""
+        """Return the streets that have any of these keys, in every borough."""
 
 
 class CityStore(Protocol):
+    """Somewhere that editions of the city's data are saved."""
+
     @property
     def name(self) -> str:
         """Where the data is, for messages."""
 
     async def current(self) -> City | None:
-        """The latest edition, whichever process saved it. Cheap enough for every call."""
+        """Return the latest edition, whichever process saved it, or None. This is cheap enough to call every time."""
 
     def counts(self) -> Mapping[str, int]:
-        """The latest edition's `CityData.counts`. Empty if there is none."""
+        """Return the latest edition's `CityData.counts`, or an empty mapping if there is no edition."""
 
     def save(self, data: CityData, *, replace: bool) -> None:
-        """All or nothing. Without `replace`, an edition that is already there stays."""
+        """Save a new edition atomically. Without `replace`, an existing edition is kept instead."""

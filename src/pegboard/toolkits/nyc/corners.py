@@ -12,23 +12,25 @@ REACH_METRES = 120
 MAY_CROSS_METRES = 600
 """Streets whose lots come this near may cross, though the lots do not show where."""
 MIN_SINE = 0.25
-"""Of the angle between the streets. Lots do not show where streets that are nearly parallel meet."""
+"""The least sine of the angle between two streets. Lots cannot show where nearly parallel streets meet."""
 
 
 def may_cross(first: Street, second: Street) -> bool:
+    """Return whether the two streets come close enough that they may cross."""
     return _closest(_lots(first), _lots(second))[0] <= MAY_CROSS_METRES
 
 
 def crossing(first: Street, second: Street) -> Point | None:
-    ours, theirs = _lots(first), _lots(second)
-    gap, near = _closest(ours, theirs)
+    """Return the point where two streets cross, or None if their lots do not show one."""
+    first_lots, second_lots = _lots(first), _lots(second)
+    gap, near = _closest(first_lots, second_lots)
     if gap > 2 * REACH_METRES or not (line := _line(first, near)) or not (other := _line(second, near)):
         return None
     (start, heading), (other_start, other_heading) = line, other
     if abs(sine := _cross(heading, other_heading)) < MIN_SINE:
         return None
     at = start + heading * _cross(other_start - start, other_heading) / sine
-    reached = all(min(abs(lot - at) for lot in lots) <= REACH_METRES for lots in (ours, theirs))
+    reached = all(min(abs(lot - at) for lot in lots) <= REACH_METRES for lots in (first_lots, second_lots))
     return Point.from_flat(at) if reached else None
 
 
@@ -36,17 +38,18 @@ def _lots(street: Street) -> list[complex]:
     return [lot.point.flat() for lot in unpack(street.even + street.odd)]
 
 
-def _closest(ours: list[complex], theirs: list[complex]) -> tuple[float, complex]:
-    """The least distance between two streets' lots, and which of our lots is that near."""
-    import numpy  # Not at the top: it would slow the start of every default board.
+def _closest(first_lots: list[complex], second_lots: list[complex]) -> tuple[float, complex]:
+    """Return the least distance between two streets' lots, and the first street's lot at that distance."""
+    # NumPy is imported here because it would slow the start of every default board.
+    import numpy
 
-    others = numpy.array(theirs)
-    gaps = ((abs(others - at).min(initial=inf), at) for at in ours)
+    others = numpy.array(second_lots)
+    gaps = ((abs(others - at).min(initial=inf), at) for at in first_lots)
     return min(gaps, key=lambda pair: pair[0], default=(inf, 0j))
 
 
 def _line(street: Street, near: complex) -> tuple[complex, complex] | None:
-    """A point in the middle of the street near a place, and the street's direction there."""
+    """Return a point on the street's centre line close to `near`, and the street's direction there."""
     middles, spread = [], 0j
     for side in (street.even, street.odd):
         if lots := [at for lot in unpack(side) if abs((at := lot.point.flat()) - near) <= BLOCK_METRES]:

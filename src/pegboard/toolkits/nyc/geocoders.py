@@ -1,9 +1,19 @@
-"""Google's geocoder and NYC GeoSearch. Both answer an unknown address with some other, so each reply is checked."""
+"""Google's geocoder and NYC GeoSearch.
+
+Both answer an unknown address with a similar one, so each result is checked against what was asked.
+"""
 
 from collections.abc import Iterator
 from typing import Any
 
-from pegboard.toolkits.nyc.addresses import Address, corner_keys, possible_keys, split_corner, split_house, street_key
+from pegboard.toolkits.nyc.addresses import (
+    ParsedAddress,
+    corner_keys,
+    possible_keys,
+    split_corner,
+    split_house,
+    street_key,
+)
 from pegboard.toolkits.nyc.boroughs import BOROUGHS, Borough, boroughs_of_zip
 from pegboard.toolkits.nyc.candidates import CORNER, Candidate
 from pegboard.toolkits.nyc.geometry import Point, near_the_city
@@ -29,8 +39,8 @@ GOOGLE = Service("Google Maps", _check_google)
 GEOSEARCH = Service("NYC GeoSearch")
 
 
-async def search(address: Address) -> tuple[str, list[Candidate]]:
-    """The service's name, and those of its replies that are the address asked for."""
+async def search(address: ParsedAddress) -> tuple[str, list[Candidate]]:
+    """Ask Google if there is a key for it, or else GeoSearch. Return the service's name and the results that match."""
     line = f"{address.house or ''} {address.street}".strip()
     if address.corner and any(map(is_street, address.corner)):
         line = " & ".join(address.corner)
@@ -53,7 +63,7 @@ async def search(address: Address) -> tuple[str, list[Candidate]]:
     return service.name, found
 
 
-def _from_geosearch(reply: Any, address: Address) -> Iterator[Candidate]:
+def _from_geosearch(reply: Any, address: ParsedAddress) -> Iterator[Candidate]:
     for feature in reply["features"]:
         found = feature["properties"]
         borough = BOROUGHS.get(key_of(found.get("borough", "")))
@@ -67,7 +77,7 @@ def _from_geosearch(reply: Any, address: Address) -> Iterator[Candidate]:
             yield Candidate(found["name"].title(), borough, Point(lat, lng), "approximate", key_of(found["name"]))
 
 
-def _from_google(reply: Any, address: Address) -> Iterator[Candidate]:
+def _from_google(reply: Any, address: ParsedAddress) -> Iterator[Candidate]:
     for found in reply["results"]:
         parts = {kind: part["long_name"] for part in found["address_components"] for kind in part["types"]}
         named = (BOROUGHS.get(key_of(parts.get(kind, ""))) for kind in ("sublocality", "administrative_area_level_2"))
@@ -88,12 +98,12 @@ def _from_google(reply: Any, address: Address) -> Iterator[Candidate]:
             yield Candidate(name, borough, point, "approximate", key_of(name))
 
 
-def _in_town(address: Address, names: list[str]) -> bool:
+def _in_town(address: ParsedAddress, names: list[str]) -> bool:
     return address.town is None or key_of(address.town) in map(key_of, names)
 
 
-def _house(address: Address, line: str, borough: Borough, point: Point, match: Match) -> Candidate | None:
-    """A reply's house number and street, if they are those that were asked for."""
+def _house(address: ParsedAddress, line: str, borough: Borough, point: Point, match: Match) -> Candidate | None:
+    """Return a candidate for a result's address `line`, if its house number and street are the ones asked for."""
     house, street = split_house(plain(line))
     number = house.number_in(borough) if house else None
     if not number or not address.house or number != address.house.number_in(borough):
@@ -104,7 +114,7 @@ def _house(address: Address, line: str, borough: Borough, point: Point, match: M
     return Candidate(f"{house} {title(street)}", borough, point, match, key, key == street_key(typed, borough, number))
 
 
-def _is_the_corner(address: Address, name: str, borough: Borough) -> bool:
+def _is_the_corner(address: ParsedAddress, name: str, borough: Borough) -> bool:
     if not address.corner or not (streets := split_corner(plain(name))):
         return False
     first, second = (corner_keys(typed, borough) for typed in address.corner)

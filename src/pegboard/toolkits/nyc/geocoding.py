@@ -4,8 +4,8 @@ from itertools import product
 
 from pegboard.toolkits.coordinates import read_coordinates
 from pegboard.toolkits.nyc import geocoders, loading
-from pegboard.toolkits.nyc.addresses import Address, House, corner_keys, parse_address, possible_keys, street_key
-from pegboard.toolkits.nyc.candidates import CORNER, Candidate, choices, only
+from pegboard.toolkits.nyc.addresses import House, ParsedAddress, corner_keys, parse_address, possible_keys, street_key
+from pegboard.toolkits.nyc.candidates import CORNER, Candidate, choices, choose
 from pegboard.toolkits.nyc.city import City
 from pegboard.toolkits.nyc.corners import crossing, may_cross
 from pegboard.toolkits.nyc.errors import NycError
@@ -19,6 +19,10 @@ LOTS = "NYC tax lots"
 
 
 async def geocode(typed: str) -> Place:
+    """Locate an address, an intersection, a place or a pair of coordinates.
+
+    Raise `NycError` if there is no match, or more than one.
+    """
     text = typed.rstrip(" .,;?!")
     # Two whole numbers, as in "306 54", are more likely an address.
     if "." in text and (pair := read_coordinates(text)):
@@ -35,7 +39,7 @@ async def geocode(typed: str) -> Place:
         elif address.corner:
             streets, local = await _crossings(city, address, address.corner)
     if local and _is_settled(address, local):
-        return _place(only(address, local), LOTS, lots_date)
+        return _place(choose(address, local), LOTS, lots_date)
 
     # The lots have gaps, so with no borough given, they cannot rule out the others.
     try:
@@ -45,18 +49,20 @@ async def geocode(typed: str) -> Place:
             raise _unreachable(address, error, has_lots=bool(lots_date)) from None
         source, found = LOTS, []
     if found:
-        rivals = [each for each in local if each.match != "approximate"]
-        best = only(address, found + [each for each in rivals if each.borough not in {one.borough for one in found}])
+        reliable_local = [each for each in local if each.match != "approximate"]
+        best = choose(
+            address, found + [each for each in reliable_local if each.borough not in {one.borough for one in found}]
+        )
         return _place(best, source, None) if best in found else _place(best, LOTS, lots_date)
     if not local:
         raise _no_match(address)
-    if _has_no_rival(address, local, streets):
-        return _place(only(address, local), LOTS, lots_date)
-    raise _unsettled(address, local, streets)
+    if _is_unambiguous(address, local, streets):
+        return _place(choose(address, local), LOTS, lots_date)
+    raise _ambiguous(address, local, streets)
 
 
-async def _among_lots(city: City, address: Address, house: House) -> tuple[list[Street], list[Candidate]]:
-    """The streets that may be meant, and the house on those where it can be placed."""
+async def _among_lots(city: City, address: ParsedAddress, house: House) -> tuple[list[Street], list[Candidate]]:
+    """Return the streets that the address may mean, and the house on each street where it can be placed."""
     typed = key_of(address.street)
     numbers = {borough: number for borough in address.boroughs if (number := house.number_in(borough))}
     keys = {borough: possible_keys(address.street, borough, number) for borough, number in numbers.items()}
@@ -73,8 +79,10 @@ async def _among_lots(city: City, address: Address, house: House) -> tuple[list[
     return streets, found
 
 
-async def _crossings(city: City, address: Address, corner: tuple[str, str]) -> tuple[list[Street], list[Candidate]]:
-    """The streets that may cross, and their corners where those can be placed."""
+async def _crossings(
+    city: City, address: ParsedAddress, corner: tuple[str, str]
+) -> tuple[list[Street], list[Candidate]]:
+    """Return the streets that may cross, and each intersection that can be placed."""
     keys = [{borough: corner_keys(name, borough) for borough in address.boroughs} for name in corner]
     known = await city.streets(sorted({key for each in keys for some in each.values() for key in some}))
     first, second = ([street for street in known if street.key in each.get(street.borough, ())] for each in keys)
@@ -89,21 +97,24 @@ async def _crossings(city: City, address: Address, corner: tuple[str, str]) -> t
     return [one for one, _ in pairs], found
 
 
-def _is_settled(address: Address, local: list[Candidate]) -> bool:
-    """Whether a geocoder has nothing to add: the borough is known, or all that was found are real lots."""
+def _is_settled(address: ParsedAddress, local: list[Candidate]) -> bool:
+    """Return whether a geocoder would add nothing: the borough is known, or every candidate is an exact match."""
     possible = [each for each in address.boroughs if not address.house or address.house.number_in(each)]
     if len(possible) == 1 or any(each.borough is address.likely for each in local):
         return True
     return all(each.match == "exact" and _is_named(address, each) for each in local)
 
 
-def _has_no_rival(address: Address, local: list[Candidate], streets: list[Street]) -> bool:
-    """Whether the street is the one that was named, and no other borough is known to have it."""
+def _is_unambiguous(address: ParsedAddress, local: list[Candidate], streets: list[Street]) -> bool:
+    """Return whether the street is the one that was named, and no other borough is known to have it."""
     return all(_is_named(address, each) for each in local) and len({street.borough for street in streets}) == 1
 
 
-def _is_named(address: Address, found: Candidate) -> bool:
-    """`W 54` names West 54th Street, but `Bowling Green` does not name Bowling Green Place."""
+def _is_named(address: ParsedAddress, found: Candidate) -> bool:
+    """Return whether the address names the candidate's street.
+
+    `W 54` names West 54th Street, but `Bowling Green` does not name Bowling Green Place.
+    """
     with_type = f"{address.street} St"
     return found.as_typed or (is_numbered(with_type) and found.key == key_of(with_type))
 
@@ -113,28 +124,28 @@ def _place(found: Candidate, source: str, data_date: str | None) -> Place:
     return Place(lat=lat, lng=lng, matched_address=found.label, match=found.match, source=source, data_date=data_date)
 
 
-def _unreachable(address: Address, error: ServiceError, *, has_lots: bool) -> NycError:
+def _unreachable(address: ParsedAddress, error: ServiceError, *, has_lots: bool) -> NycError:
     if has_lots:
         return NycError(f"{address.typed!r} is not among the local addresses. {error}{_town_advice(address)}")
     return NycError(f"{error} To look up addresses with no network, run `pegboard nyc update`.")
 
 
-def _no_match(address: Address) -> NycError:
+def _no_match(address: ParsedAddress) -> NycError:
     advice = "Check the number and spelling" if address.house else "Check the spelling, or give a street address"
     if address.house and len(address.boroughs) > 1:
         advice += ", and add the borough or ZIP code"
     return NycError(f"No address in New York City matches {address.typed!r}. {advice}.{_town_advice(address)}")
 
 
-def _town_advice(address: Address) -> str:
+def _town_advice(address: ParsedAddress) -> str:
     if not address.town:
         return ""
     return f" {address.town.title()!r} is not a known part of the city. If it is there, name the borough."
 
 
-def _unsettled(address: Address, local: list[Candidate], streets: list[Street]) -> NycError:
+def _ambiguous(address: ParsedAddress, local: list[Candidate], streets: list[Street]) -> NycError:
     placed = {each.borough for each in local}
     elsewhere = sorted({street.borough for street in streets} - placed)
     others = f"in {' or '.join(elsewhere)}" if elsewhere else "in another borough"
-    doubt = f", or it could be {others}" if elsewhere or len(placed) == 1 else ""
-    return NycError(f"{address.typed!r} could be {choices(local)}{doubt}. Which borough is meant?")
+    alternative = f", or it could be {others}" if elsewhere or len(placed) == 1 else ""
+    return NycError(f"{address.typed!r} could be {choices(local)}{alternative}. Which borough is meant?")

@@ -10,7 +10,7 @@ from pegboard.toolkits.nyc.results import OpenNow
 DAY = 24 * 60
 EARLIEST_DUSK, LATEST_DUSK = 16 * 60 + 30, 21 * 60 + 10
 LATEST_CLOSING = 5 * 60
-"""Hours that end before they begin run past midnight if they end by this time. Otherwise they are a slip."""
+"""Hours that end before they begin run past midnight if they end by this time. Otherwise they are a typo."""
 SUMMER = (6, 7, 8)
 
 _DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
@@ -32,7 +32,7 @@ _FILLER = re.compile(
 )
 
 
-class Span(NamedTuple):
+class OpenPeriod(NamedTuple):
     """In minutes from midnight: open for certain from `start` to `end`, and perhaps on until `latest`."""
 
     start: int
@@ -41,47 +41,57 @@ class Span(NamedTuple):
 
 
 class Week(NamedTuple):
-    days: tuple[tuple[Span, ...], ...]
+    """Each day's opening periods from Monday on, the daily breaks, and whether the text names weekdays."""
+
+    days: tuple[tuple[OpenPeriod, ...], ...]
     breaks: tuple[tuple[int, int], ...]
     names_days: bool
 
 
 def is_open(hours: str, season: str, now: datetime) -> OpenNow:
-    """`now` is the city's local time, and `season` the data set's `open` column."""
+    """Return "yes", "no" or "unknown" for a restroom's hours at `now`, the city's local time.
+
+    `season` is the data set's `open` column.
+    """
     week = _read(hours)
     if week is None:
         return "unknown"
     minute, today = now.hour * 60 + now.minute, now.weekday()
     if any(start <= minute < end for start, end in week.breaks):
         return "no"
-    answers = {_judge(week.days[today], minute), _judge(week.days[today - 1], minute + DAY)}
+    answers = {_open_at(week.days[today], minute), _open_at(week.days[today - 1], minute + DAY)}
     if answers == {"no"}:
         return "no"
     # The data gives neither the dates of a season nor the holidays that libraries and offices keep.
     out_of_season = season.lower() == "seasonal" and now.month not in SUMMER
-    return "yes" if "yes" in answers and not out_of_season and not (week.names_days and _is_holiday(now)) else "unknown"
+    may_keep_holiday = week.names_days and _is_holiday(now)
+    return "yes" if "yes" in answers and not out_of_season and not may_keep_holiday else "unknown"
 
 
-def _judge(spans: tuple[Span, ...], minute: int) -> OpenNow:
-    # Several spans for one day are alternatives, such as summer's and winter's.
-    if not any(span.start <= minute < span.latest for span in spans):
+def _open_at(periods: tuple[OpenPeriod, ...], minute: int) -> OpenNow:
+    # Several periods for one day are alternatives, such as summer's and winter's.
+    if not any(period.start <= minute < period.latest for period in periods):
         return "no"
-    return "yes" if all(span.start <= minute < span.end for span in spans) else "unknown"
+    return "yes" if all(period.start <= minute < period.end for period in periods) else "unknown"
 
 
 @lru_cache(maxsize=2048)
 def _read(hours: str) -> Week | None:
+    """Parse the hours, or return None if any part of the text is not understood."""
     text = re.sub(r"([ap])\.m\.?", r"\1m", hours.lower()).replace("–", "-")
     breaks = tuple((_minutes(start), _minutes(end)) for start, end in _BREAK.findall(text))
-    later = _LATER in text
-    days: list[list[Span]] = [[] for _ in _DAYS]
+    may_close_later = _LATER in text
+    days: list[list[OpenPeriod]] = [[] for _ in _DAYS]
     for clause in filter(str.strip, re.split(r"[\n;]", _BREAK.sub("", text).replace(_LATER, ""))):
-        spans = [_span(start, end, later) for start, end in _TIME_SPAN.findall(clause)]
+        periods = [_period(start, end, may_close_later) for start, end in _TIME_SPAN.findall(clause)]
         not_understood = _FILLER.sub("", _DAY_SPAN.sub("", _TIME_SPAN.sub("", clause)))
-        if not_understood or bool(spans) == ("closed" in clause) or (len(spans) > 1 and _DAY_SPAN.search(clause)):
+        # A clause must either give hours or say "closed".
+        is_contradictory = bool(periods) == ("closed" in clause)
+        mixes_days_and_hours = len(periods) > 1 and _DAY_SPAN.search(clause)
+        if not_understood or is_contradictory or mixes_days_and_hours:
             return None
         for day in _days_in(clause):
-            days[day] += spans
+            days[day] += periods
     return Week(tuple(map(tuple, days)), breaks, bool(re.search(_DAY, text))) if any(days) else None
 
 
@@ -96,18 +106,18 @@ def _days_in(clause: str) -> set[int]:
     return days or set(range(7))
 
 
-def _span(opens: str, closes: str, later: bool) -> Span:
+def _period(opens: str, closes: str, may_close_later: bool) -> OpenPeriod:
     if not opens:
-        return Span(0, DAY, DAY)
+        return OpenPeriod(0, DAY, DAY)
     start = _minutes(opens)
     if closes == "dusk":
-        return Span(start, EARLIEST_DUSK, LATEST_DUSK)
+        return OpenPeriod(start, EARLIEST_DUSK, LATEST_DUSK)
     end = _minutes(closes)
     if end <= start:
         if end > LATEST_CLOSING:
-            return Span(LATEST_CLOSING, LATEST_CLOSING, DAY)
+            return OpenPeriod(LATEST_CLOSING, LATEST_CLOSING, DAY)
         end += DAY
-    return Span(start, end, max(end, DAY) if later else end)
+    return OpenPeriod(start, end, max(end, DAY) if may_close_later else end)
 
 
 def _minutes(time: str) -> int:

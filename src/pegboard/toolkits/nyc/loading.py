@@ -16,10 +16,11 @@ _downloads: dict[tuple[asyncio.AbstractEventLoop, CityStore], asyncio.Task[None]
 
 
 def update(source: Path | None = None, progress: Progress = lambda *_: None) -> str:
-    """Load the precincts, restrooms and tax lots from NYC Open Data, or from the files in a folder, and sum it up.
+    """Load the precincts, restrooms and tax lots, and return a summary of what was loaded.
 
-    `progress(step, done, total)` counts rows, and `total` may be None. Running servers take up the new data by
-    themselves. On any failure the old data stays as it was.
+    They come from NYC Open Data, or from the files in the folder `source`. `progress(step, done, total)` is called with
+    counts of rows, and `total` may be None. Running servers pick up the new data by themselves. On any failure the old
+    data stays as it was.
     """
     from pegboard.toolkits.nyc.reading import read_city  # Imports shapely.
 
@@ -44,6 +45,7 @@ def update(source: Path | None = None, progress: Progress = lambda *_: None) -> 
 
 
 def current_store() -> CityStore:
+    """Return the MongoDB store if PEGBOARD_MONGODB_URL is set, or else the local file's."""
     location = _location()
     return _stores.get(location) or _stores.setdefault(location, _open(location))
 
@@ -63,13 +65,14 @@ def _open(location: str | Path) -> CityStore:
 
 
 async def loaded_city() -> City | None:
+    """Return the city's data, or None if none has been loaded yet."""
     # The first time may import MongoDB's driver, which would stall the loop.
     store = _stores.get(_location()) or await asyncio.to_thread(current_store)
     return await store.current()
 
 
 async def required_city() -> City:
-    """The data, downloaded first if there is none. Simultaneous callers share one download."""
+    """Return the city's data, downloading it first if there is none. Concurrent callers share one download."""
     while (city := await loaded_city()) is None:
         store = current_store()
         key = asyncio.get_running_loop(), store

@@ -23,8 +23,10 @@ _DAMAGED = (BadZipFile, KeyError, ValueError, EOFError)
 
 
 class LocalCity:
+    """A `City` that is held in memory, read from the store's archive."""
+
     def __init__(self, archive: ZipFile) -> None:
-        # Not at the top: these would add a tenth of a second to the start of every default board.
+        # These are imported here because they would add 0.1 s to the start of every default board.
         import numpy
         import shapely
 
@@ -59,7 +61,7 @@ class LocalCity:
         return [precinct for _, precinct in self._gaps(point.flat(), metres)]
 
     def _gaps(self, at: complex, metres: float) -> list[tuple[float, int]]:
-        """How far away each precinct within reach is, nearest first."""
+        """Return the distance and the number of each precinct within `metres`, nearest first."""
         spot = self._shapely.Point(at.real, at.imag)
         boxed = self._boxes.query(spot, "dwithin", metres)
         near = boxed[self._shapely.dwithin(self._borders[boxed], spot, metres)]
@@ -75,12 +77,14 @@ class LocalCity:
 
 
 def _direction(point: Point) -> tuple[float, float, float]:
-    """From the Earth's centre. The larger the dot product of two, the nearer they are on the ground."""
+    """Return the unit vector from the Earth's centre. The larger the dot product of two, the nearer the points."""
     lat, lng = math.radians(point.lat), math.radians(point.lng)
     return math.cos(lat) * math.cos(lng), math.cos(lat) * math.sin(lng), math.sin(lat)
 
 
 class LocalStore:
+    """A `CityStore` in one zip file, which is read again whenever it has been replaced."""
+
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self._path = path

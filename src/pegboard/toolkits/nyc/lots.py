@@ -1,4 +1,4 @@
-"""From the tax lots' addresses to streets."""
+"""Building streets from the addresses and positions of the city's tax lots."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -20,14 +20,14 @@ StreetId = tuple[str, Borough]
 
 
 def build_streets(lots: Iterable[tuple[Borough, str, Point]]) -> list[Street]:
-    """Addresses with no house number, or that their neighbours contradict, are left out."""
-    spell = cache(key_of)
+    """Group lots into streets, leaving out those that have no house number or that their neighbours contradict."""
+    street_key_of = cache(key_of)
     packed: defaultdict[StreetId, bytearray] = defaultdict(bytearray)
     names: defaultdict[StreetId, Counter[str]] = defaultdict(Counter)
     for borough, address, point in lots:
         house, name = split_house(plain(address))
-        if house and (number := house.number_in(borough)) and spell(name):
-            street = street_key(spell(name), borough, number), borough
+        if house and (number := house.number_in(borough)) and street_key_of(name):
+            street = street_key(street_key_of(name), borough, number), borough
             packed[street] += pack([Lot(number, point)])
             names[street][name] += 1
 
@@ -38,9 +38,10 @@ def build_streets(lots: Iterable[tuple[Borough, str, Point]]) -> list[Street]:
     streets = []
     for (key, borough), found in packed.items():
         ordered = sorted(unpack(found))
-        even, odd = (list(_tidy([lot for lot in ordered if lot.number % 2 == parity])) for parity in (0, 1))
-        # Not by its other name: 700 8th Avenue is not on Frederick Douglass Boulevard.
-        name = title(max(names[key, borough].items(), key=lambda item: (spell(item[0]) == key, item[1]))[0])
+        even, odd = (list(_without_outliers([lot for lot in ordered if lot.number % 2 == parity])) for parity in (0, 1))
+        # Prefer the spelling that matches the key to the street's other name: 700 8th Avenue is not on Frederick
+        # Douglass Boulevard.
+        name = title(max(names[key, borough].items(), key=lambda item: (street_key_of(item[0]) == key, item[1]))[0])
         streets.append(Street(key, borough, name, find_odd_side(even, odd, borough), pack(even), pack(odd)))
     return streets
 
@@ -59,8 +60,8 @@ def _short_forms(names: dict[StreetId, Counter[str]]) -> Iterator[tuple[StreetId
             yield (key, borough), better[0]
 
 
-def _tidy(side: list[Lot]) -> Iterator[Lot]:
-    """One lot for each number, without those that lie far from two neighbours who agree with each other."""
+def _without_outliers(side: list[Lot]) -> Iterator[Lot]:
+    """Yield one lot for each house number, skipping those that lie far from two neighbours that agree."""
     groups = [list(group) for _, group in groupby(side, key=lambda lot: lot.number)]
     for index, group in enumerate(groups):
         if 0 < index < len(groups) - 1:

@@ -41,6 +41,8 @@ _PARTS = ("precincts", "restrooms", "streets")
 
 
 class MongoCity:
+    """A `City` that queries one edition's collections."""
+
     def __init__(self, database: Database[Document], pointer: Document) -> None:
         self.dates: dict[str, str] = pointer["dates"]
         self._edition: str = pointer["edition"]
@@ -54,7 +56,7 @@ class MongoCity:
             found = next(self._precincts.aggregate([{"$geoNear": near}, {"$limit": 1}]), None)
             return [found["precinct"], round(found["metres"])] if found else []
 
-        reply = await cached(f"nyc precinct {self._edition} {point}", CACHE_SECONDS, lambda: _ask(find))
+        reply = await cached(f"nyc precinct {self._edition} {point}", CACHE_SECONDS, lambda: _run_query(find))
         return Coverage(*reply) if reply else None
 
     async def precincts_near(self, point: Point, metres: float) -> list[int]:
@@ -63,7 +65,7 @@ class MongoCity:
             pieces = self._precincts.aggregate([{"$geoNear": near}, {"$project": {"precinct": True}}])
             return list(dict.fromkeys(piece["precinct"] for piece in pieces))
 
-        return await cached(f"nyc precincts {self._edition} {point} {metres}", CACHE_SECONDS, lambda: _ask(find))
+        return await cached(f"nyc precincts {self._edition} {point} {metres}", CACHE_SECONDS, lambda: _run_query(find))
 
     async def restrooms_near(self, point: Point, wanted: Callable[[Restroom], bool], limit: int) -> list[Restroom]:
         def find() -> list[Restroom]:
@@ -72,14 +74,16 @@ class MongoCity:
                 restrooms = (Restroom(Point(*reversed(row["place"]["coordinates"])), row["fields"]) for row in rows)
                 return list(islice(filter(wanted, restrooms), limit))
 
-        return await _ask(find)
+        return await _run_query(find)
 
     async def streets(self, keys: Sequence[str]) -> list[Street]:
-        rows = await _ask(lambda: list(self._streets.find({"key": {"$in": list(keys)}}, {"_id": False})))
+        rows = await _run_query(lambda: list(self._streets.find({"key": {"$in": list(keys)}}, {"_id": False})))
         return [Street(**row)._replace(borough=Borough(row["borough"])) for row in rows]
 
 
 class MongoStore:
+    """A `CityStore` in MongoDB. It notices another process's update within `RECHECK_SECONDS`."""
+
     name = "MongoDB's nyc collection"
 
     def __init__(self, url: str) -> None:
@@ -94,7 +98,7 @@ class MongoStore:
 
     async def current(self) -> MongoCity | None:
         if self._city is None or time.monotonic() - self._checked > RECHECK_SECONDS:
-            pointer = await _ask(self._pointer)
+            pointer = await _run_query(self._pointer)
             self._city = MongoCity(self._database, pointer) if pointer else None
             self._checked = time.monotonic()
         return self._city
@@ -185,7 +189,7 @@ def _geojson(point: Point) -> Document:
     return {"type": "Point", "coordinates": [point.lng, point.lat]}
 
 
-async def _ask(query: Callable[[], T]) -> T:
+async def _run_query(query: Callable[[], T]) -> T:
     with _translated_errors():
         return await asyncio.to_thread(query)
 

@@ -15,35 +15,41 @@ from pegboard.toolkits.nyc.results import Match
 BLOCK_METRES = 250
 """A long block. No address is placed further than this from a known lot, unless the street runs straight."""
 STRAIGHT_METRES = 1500
-"""The longest gap that is bridged where it does."""
+"""The longest gap between known lots that is interpolated across, where the street runs straight."""
 BASELINE_METRES = 120
-"""Lots differ in depth, so closer ones do not show which way a street runs."""
+"""The least distance between two lots that shows a street's direction. Closer ones differ too much in depth."""
 MAX_NUMBERS_BEYOND = 100
 ACROSS_METRES = 50
-"""From the middle of a lot to the middle of the one that faces it."""
+"""The distance from the middle of a lot to the middle of the one across the street."""
 
 LOT = struct.Struct("<iii")  # The house number, then latitude and longitude in millionths of a degree.
 
 
 class Lot(NamedTuple):
+    """A tax lot's house number, as `House.number_in` gives it, and its position."""
+
     number: int
     point: Point
 
 
 def pack(lots: Iterable[Lot]) -> bytes:
+    """Encode lots as bytes, at 12 for each."""
     return b"".join([LOT.pack(number, round(lat * 1e6), round(lng * 1e6)) for number, (lat, lng) in lots])
 
 
 def unpack(packed: bytes | bytearray) -> list[Lot]:
+    """Decode the lots that `pack` encoded."""
     return [Lot(number, Point(lat / 1e6, lng / 1e6)) for number, lat, lng in LOT.iter_unpack(packed)]
 
 
 class Estimate(NamedTuple):
+    """An estimated position of a house number."""
+
     at: complex
     heading: complex
-    """The way that the numbers rise."""
-    doubt: float
-    """Grows with the distance from the lots that it rests on."""
+    """The direction in which the numbers rise."""
+    uncertainty: float
+    """A rough error in metres, which grows with the distance from the lots that the estimate is based on."""
     match: Match
 
 
@@ -54,13 +60,14 @@ class Side:
         self._packed, self._count, self._queens = packed, len(packed) // LOT.size, borough is Borough.QUEENS
 
     def estimate(self, number: int) -> Estimate | None:
+        """Place a house number at its own lot, between its neighbours or just past the last lot. None if all fail."""
         index = bisect_left(range(self._count), number, key=self._number)
         if index < self._count and self._number(index) == number:
             return Estimate(self._at(index), 0, 0, "exact")
         if 0 < index < self._count and (between := self._between(index - 1, index, number)):
             return between
         beyond = [self._beyond(end, inward, number) for end, inward in ((index - 1, -1), (index, 1))]
-        return min(filter(None, beyond), key=lambda estimate: estimate.doubt, default=None)
+        return min(filter(None, beyond), key=lambda estimate: estimate.uncertainty, default=None)
 
     def _between(self, low: int, high: int, number: int) -> Estimate | None:
         start = self._at(low)
@@ -87,7 +94,7 @@ class Side:
         return Estimate(self._at(end) + steps * pace, pace, 2 * abs(steps * (pace or 3)), "approximate")
 
     def _pace(self, end: int, inward: int) -> complex:
-        """How far, and which way, one house number leads near a lot. Zero if the lots do not show it."""
+        """Return the offset for one house number near the lot at `end`, or zero if the lots do not show it."""
         start, stride = self._at(end), 1
         while 0 <= (other := end + inward * stride) < self._count:
             span = self._at(other) - start
@@ -114,7 +121,10 @@ class Side:
 
 
 class Street(NamedTuple):
-    """One borough's street. Each side's lots are packed, in order: a million objects would take 200 MB."""
+    """A street in one borough.
+
+    Each side's lots are packed into bytes, in order, because a million objects would take 200 MB.
+    """
 
     key: str
     borough: Borough
@@ -125,9 +135,10 @@ class Street(NamedTuple):
     odd: bytes
 
     def locate(self, number: int) -> tuple[Point, Match] | None:
+        """Return the position of a house number and how exact it is, or None if it cannot be placed."""
         this, facing = (self.odd, self.even) if number % 2 else (self.even, self.odd)
         best = Side(this, self.borough).estimate(number)
-        if best is None or best.doubt > ACROSS_METRES:
+        if best is None or best.uncertainty > ACROSS_METRES:
             across = self._across(facing, number)
             best = _combine(best, across) if best and across else best or across or self._by_both_sides(number)
         return (Point.from_flat(best.at), best.match) if best else None
@@ -139,24 +150,28 @@ class Street(NamedTuple):
         # Cross over, since precinct borders run down the middle of streets.
         left = 1j * opposite.heading / abs(opposite.heading)
         step = ACROSS_METRES * left * (self.odd_side if number % 2 else -self.odd_side)
-        return Estimate(opposite.at + step, opposite.heading, opposite.doubt + ACROSS_METRES, "approximate")
+        return Estimate(opposite.at + step, opposite.heading, opposite.uncertainty + ACROSS_METRES, "approximate")
 
     def _by_both_sides(self, number: int) -> Estimate | None:
-        """Where neither side has lots enough, the two together may. They can be out of step, so it must be near."""
+        """Estimate from both sides' lots together, for a street where neither side has enough.
+
+        The two sides' numbers can be out of step, so only an estimate that is close to a lot is accepted.
+        """
         found = Side(pack(sorted(unpack(self.even + self.odd))), self.borough).estimate(number)
-        return found._replace(match="approximate") if found and found.doubt <= 3 * ACROSS_METRES else None
+        return found._replace(match="approximate") if found and found.uncertainty <= 3 * ACROSS_METRES else None
 
 
 def _combine(first: Estimate, second: Estimate) -> Estimate:
-    """The mean of two estimates, weighted towards the surer. If they disagree by more than a block, the surer alone."""
-    sure, other = sorted((first, second), key=lambda estimate: estimate.doubt)
+    """Return the mean of two estimates, weighted towards the surer, or the surer alone if they are a block apart."""
+    sure, other = sorted((first, second), key=lambda estimate: estimate.uncertainty)
     if abs(other.at - sure.at) > BLOCK_METRES:
         return sure
-    share = sure.doubt**2 / (sure.doubt**2 + other.doubt**2)
+    share = sure.uncertainty**2 / (sure.uncertainty**2 + other.uncertainty**2)
     return sure._replace(at=sure.at + share * (other.at - sure.at))
 
 
 def find_odd_side(even: list[Lot], odd: list[Lot], borough: Borough) -> int:
+    """Work out `Street.odd_side` by a vote among a sample of the lots."""
     votes = 0.0
     for lots, facing, sign in ((odd, Side(pack(even), borough), 1), (even, Side(pack(odd), borough), -1)):
         for lot in lots[:: len(lots) // 8 + 1]:

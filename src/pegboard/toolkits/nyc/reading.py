@@ -1,4 +1,4 @@
-"""From the publisher's rows to the city's data, checked."""
+"""Validating the rows of the city's data sets, and turning them into `CityData`."""
 
 import json
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ _BLANKS = {"n/a", "#n/a", "na", "null", "-"}
 
 
 def read_city(source: Portal | Folder, *, with_lots: bool) -> tuple[CityData, list[str]]:
-    """The data, and a sentence for each data set that had rows left out."""
+    """Return the city's data, and a sentence for each data set that had rows left out."""
     left_out: list[str] = []
     precincts = _precincts(source)
     restrooms = _restrooms(_placed(source, RESTROOMS, left_out))
@@ -106,7 +106,7 @@ def _restrooms(rows: Iterator[tuple[Row, Point]]) -> list[Restroom]:
 
 
 def _text(value: Any) -> str:
-    """On one line, and without the quotes that some values keep from an earlier export."""
+    """Return a cell's text on one line, without the quotes that some values keep from an earlier export."""
     text = str((value.get("url") if isinstance(value, dict) else value) or "").translate(_PUNCTUATION)
     text = "; ".join(" ".join(line.split()) for line in text.splitlines() if line.strip())
     if text.startswith('"') and text.endswith('"'):

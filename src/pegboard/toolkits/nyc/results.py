@@ -1,4 +1,7 @@
-"""What the tools return. Coordinates reach a model as JSON, to pass on; the rest as sentences, to quote."""
+"""What the `nyc` tools return. A model gets coordinates as JSON, to pass on, and the rest as sentences, to quote.
+
+These classes have no docstrings, because a docstring would become part of the schema that a model is sent.
+"""
 
 from typing import Literal
 

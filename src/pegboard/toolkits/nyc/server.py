@@ -1,4 +1,4 @@
-"""The tools."""
+"""The tools of the `nyc` server."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -28,7 +28,7 @@ from pegboard.toolkits.nyc.results import (
 )
 from pegboard.toolkits.serving import make_server
 
-DOUBT_METRES = {"interpolated": 50, "approximate": 100}
+UNCERTAINTY_METRES = {"interpolated": 50, "approximate": 100}
 """How far off an estimated position may well be. Borders run down the middle of streets."""
 
 Address = Annotated[str, Field(description="Street address, with the borough or ZIP code if given")]
@@ -94,10 +94,12 @@ async def find_closest_restroom(
     city = await loading.required_city()
     coverage = await _coverage(city, point)
     now = city_time()
-    judge = cache(partial(is_open, now=now))  # A filter may pass over a thousand restrooms, which share few timetables.
+    open_state = cache(
+        partial(is_open, now=now)
+    )  # A filter may pass over a thousand restrooms, which share few timetables.
 
     def state(restroom: Restroom) -> OpenNow:
-        return judge(restroom.fields.get("hours_of_operation", ""), restroom.fields.get("open", ""))
+        return open_state(restroom.fields.get("hours_of_operation", ""), restroom.fields.get("open", ""))
 
     def wanted(restroom: Restroom) -> bool:
         return (
@@ -132,9 +134,10 @@ async def find_closest_restroom(
 
 
 async def _starting_point(lat: float | None, lng: float | None, address: str) -> tuple[Point, str | None]:
-    # Models send both. Beside a street address the coordinates are a guess; beside coordinates, "NYC" is a filler.
-    is_filler = lat == lng == 0 or _is_one_spot(address)
-    if lat is not None and lng is not None and not (address and is_filler):
+    # Models often send both. Coordinates beside a street address are a guess, and so is 0, 0. But a vague address such
+    # as "NYC" beside coordinates is only a filler.
+    prefer_address = lat == lng == 0 or _is_one_spot(address)
+    if lat is not None and lng is not None and not (address and prefer_address):
         return checked_point(lat, lng), None
     if not address.strip():
         raise NycError("Give either an address, or both lat and lng.")
@@ -143,7 +146,7 @@ async def _starting_point(lat: float | None, lng: float | None, address: str) ->
 
 
 def _is_one_spot(address: str) -> bool:
-    """As a house or a corner is, also with no digit: `One Times Square`, `Canal and Broadway`."""
+    """Return whether the address names a house or a corner, even with no digit, as in `One Times Square`."""
     with suppress(NycError):
         if (parsed := parse_address(address)).house or parsed.corner:
             return True
@@ -151,6 +154,7 @@ def _is_one_spot(address: str) -> bool:
 
 
 def city_time() -> datetime:
+    """Return the current time in New York City."""
     return datetime.now(ZoneInfo("America/New_York"))
 
 
@@ -162,10 +166,10 @@ async def _coverage(city: City, point: Point) -> Coverage:
 
 
 async def _possible_precincts(city: City, place: Place) -> list[int]:
-    """Those that an estimated position may really be in. Empty for an exact one."""
+    """Return the precincts that an estimated position may really be in, or none for an exact position."""
     if place.match == "exact":
         return []
-    return await city.precincts_near(Point(place.lat, place.lng), DOUBT_METRES[place.match])
+    return await city.precincts_near(Point(place.lat, place.lng), UNCERTAINTY_METRES[place.match])
 
 
 def _off_the_map(coverage: Coverage) -> str:
@@ -176,5 +180,6 @@ def _off_the_map(coverage: Coverage) -> str:
 
 
 def build() -> MCPServer:
+    """Build the `nyc` server."""
     tools = convert_address_to_point, get_police_precinct, get_precinct_info, find_police_station, find_closest_restroom
     return make_server("nyc", *tools, open_world=True)

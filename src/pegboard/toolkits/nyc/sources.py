@@ -29,10 +29,12 @@ _HEADER_WITHIN = 20
 
 
 class DataSet(NamedTuple):
+    """One of the city's data sets, with its id on NYC Open Data."""
+
     name: str
     id: str
     columns: tuple[str, ...]
-    """Those that it must have. One with none is GeoJSON, and its rows are features."""
+    """The columns that it must have. A data set with none is GeoJSON, and its rows are features."""
 
 
 PRECINCTS = DataSet("precincts", "y76i-bdw7", ())
@@ -42,13 +44,17 @@ LOTS = DataSet("lots", "64uk-42ks", ("borough", "address", "latitude", "longitud
 
 @dataclass
 class Portal:
+    """Downloads data sets from NYC Open Data, and records the date of each in `dates`."""
+
     progress: Progress
     dates: dict[str, str] = field(default_factory=dict)
 
     def describe(self, data_set: DataSet) -> str:
+        """Return what to call the data set in a message."""
         return f"NYC Open Data's list of {data_set.name}"
 
     def rows(self, data_set: DataSet) -> Iterator[Row]:
+        """Yield the data set's rows, downloading a page at a time."""
         step, done = f"Downloading {data_set.name}", 0
         self.progress(step, done, None)
         with asyncio.Runner() as runner:
@@ -100,6 +106,8 @@ class Portal:
 
 @dataclass
 class Folder:
+    """Reads data sets from saved files, which may be gzipped, and records the date of each in `dates`."""
+
     path: Path
     progress: Progress
     dates: dict[str, str] = field(default_factory=dict)
@@ -120,9 +128,11 @@ class Folder:
         raise NycError(f"{self.path} has no {name} or {name}.gz. Save NYC Open Data's {data_set.id} under that name.")
 
     def describe(self, data_set: DataSet) -> str:
+        """Return what to call the data set in a message."""
         return str(self._files[data_set])
 
     def rows(self, data_set: DataSet) -> Iterator[Row]:
+        """Yield the rows of the data set's file."""
         path, step, done = self._files[data_set], f"Reading {data_set.name}", 0
         self.progress(step, done, None)
         try:
@@ -149,7 +159,7 @@ def _listed(document: Any, data_set: DataSet, origin: str) -> list[Row]:
 
 
 def column_name(heading: str) -> str:
-    """The export's `Facility Name` is the API's `facility_name`."""
+    """Convert a heading to the API's name for the column, such as `Facility Name` to `facility_name`."""
     return "_".join(re.findall(r"[a-z0-9]+", heading.lower()))
 
 

@@ -21,7 +21,10 @@ STREET_WORD = re.compile(
 
 
 def in_digits(name: str) -> str:
-    """A street's number in digits. Ten Eyck Street keeps its name, and a lone ordinal is left to `ORDINALS`."""
+    """Write a street's number in digits.
+
+    A name such as Ten Eyck Street is kept. A lone ordinal is kept too, since `key_of` converts those.
+    """
 
     def convert(run: re.Match[str]) -> str:
         words = _words(run[0])
@@ -32,7 +35,10 @@ def in_digits(name: str) -> str:
 
 
 def house_in_digits(line: str) -> str:
-    """`Two Fifth Avenue` has a house number. `Twenty Fifth Avenue` and `Four Seasons Hotel` have none."""
+    """Write a leading house number in digits.
+
+    `Two Fifth Avenue` has one, but `Twenty Fifth Avenue` and `Four Seasons Hotel` do not.
+    """
     if not (run := _RUN.match(line)):
         return line
     words, rest = _words(run[0]), line[run.end() :]
@@ -52,7 +58,7 @@ def _words(run: str) -> list[str]:
 
 
 def _value(words: list[str]) -> int | None:
-    """None unless the words make one number, in full or as people shorten it: `One Twenty-Fifth`."""
+    """Return the number that the words make, in full or shortened as in `One Twenty-Fifth`, or None."""
     total, room = 0, 10_000  # What is added next must be less than `room`.
     for word in words:
         value = _VALUES.get(word, 0)

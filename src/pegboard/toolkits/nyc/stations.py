@@ -25,12 +25,15 @@ _FILLER = re.compile(
 
 
 class StationHouse(NamedTuple):
+    """A precinct's station house: its contact details and its position."""
+
     details: Station
     point: Point
 
 
 @cache
 def directory() -> dict[int, StationHouse]:
+    """Return every station house by its precinct's number."""
     text = files("pegboard.toolkits.nyc").joinpath("stations.csv").read_text(encoding="utf-8")
     return {
         int(row["precinct"]): StationHouse(
@@ -47,7 +50,7 @@ def directory() -> dict[int, StationHouse]:
 
 
 def station_of(precinct: int | str) -> StationHouse:
-    """By its number, or by a name such as `19th`, `the 19th Precinct` or `Midtown North`."""
+    """Return a precinct's station house, given its number or a name such as `the 19th Precinct` or `Midtown North`."""
     number = precinct if isinstance(precinct, int) else _number_of(precinct)
     if number not in directory():
         numbers = ", ".join(map(str, directory()))
@@ -57,7 +60,7 @@ def station_of(precinct: int | str) -> StationHouse:
 
 
 def _number_of(name: str) -> int | None:
-    """None unless every part agrees, as in `Midtown North Precinct (precinct 18)`."""
+    """Return the precinct that a name means if all its parts agree, as in `Midtown North (precinct 18)`."""
     names = {key: number for number, house in directory().items() for key in (str(number), _key(house.details.name))}
     names |= {"MTN": 18, "MTS": 14}
     numbers = {names.get(key.lstrip("0")) for part in re.split("[(),]", name[:200]) if (key := _key(part))}
@@ -69,4 +72,5 @@ def _key(name: str) -> str:
 
 
 def nearest_station(point: Point) -> StationHouse:
+    """Return the station house that is closest to the point, whichever precinct it belongs to."""
     return min(directory().values(), key=lambda house: point.metres_to(house.point))

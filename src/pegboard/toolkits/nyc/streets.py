@@ -1,4 +1,4 @@
-"""Street names: one key for all the ways to spell each."""
+"""Normalising street names, so that all the spellings of a street have one key."""
 
 import re
 import unicodedata
@@ -68,7 +68,7 @@ _OTHER_NAMES = [
 
 
 def plain(text: str) -> str:
-    """Upper case, without accents, apostrophes or invisible characters, and with one kind of hyphen."""
+    """Return the text in upper case, without accents, apostrophes or invisible characters, and with plain hyphens."""
     if not text.isascii():
         text = unicodedata.normalize("NFKD", text.replace("½", " 1/2"))
         kinds = ((character, unicodedata.category(character)) for character in text)
@@ -77,7 +77,10 @@ def plain(text: str) -> str:
 
 
 def key_of(name: str) -> str:
-    """`W. 54th St` and `WEST 54 STREET` are both `W54ST`. Spaces go, since `Mac Dougal` is `MacDougal`."""
+    """Return the key of a name: `W. 54th St` and `WEST 54 STREET` are both `W54ST`.
+
+    Spaces are removed, so that `Mac Dougal` matches `MacDougal`.
+    """
     key = ""
     for word in _short_words(name):
         key += f"-{word}" if word[0].isdigit() and key[-1:].isdigit() else word  # 4 2nd Street is not 42nd Street.
@@ -90,11 +93,12 @@ def _short_words(name: str) -> list[str]:
 
 
 def manhattan_key(key: str, number: int) -> str:
+    """Return the main key of a Manhattan street that has two names at this house number, or else `key`."""
     return next((other for start, other, lowest in _OTHER_NAMES if number >= lowest and start.match(key)), key)
 
 
 def title(name: str) -> str:
-    """`WEST 54 STREET` as `West 54th Street`."""
+    """Format a street's name for display, such as `WEST 54 STREET` to `West 54th Street`."""
     *words, last = [word.capitalize() for word in name.split()]
     return " ".join([*(_ordinal(int(word)) if word.isdecimal() else word for word in words), last])
 
@@ -105,29 +109,37 @@ def _ordinal(number: int) -> str:
 
 
 def is_type(word: str) -> bool:
+    """Return whether the word is a type of street, such as Avenue or Pl."""
     return key_of(word) in _TYPES
 
 
 def is_numbered(name: str) -> bool:
-    """As `W 14th St` is, and `7 Avenue South`. `7 Avenue S` may be a house on Avenue S."""
+    """Return whether the name is a numbered street's, such as `W 14th St` or `7 Avenue South`.
+
+    `7 Avenue S` is not, because it may be a house on Avenue S.
+    """
     return bool(_NUMBERED.fullmatch(key_of(name))) and not re.fullmatch(r"\d+ AV[A-Z.]* [NSEW]\.?", name)
 
 
 def is_street(name: str) -> bool:
-    """Whether a name with no house number is a street's. A longer one may be a place's: Apple Fifth Avenue."""
+    """Return whether a name with no house number is a street's, and not a place's such as Apple Fifth Avenue."""
     *words, last = [word for word in name.split() if not is_direction(word)] or [""]
     is_named = len(words) == 1 and is_type(last) and key_of(last) not in ("SQ", "PLZ")
     return is_named or is_numbered(name) or key_of(name) in ("BROADWAY", "BOWERY")
 
 
 def is_direction(word: str) -> bool:
+    """Return whether the word is north, south, east or west, in any spelling."""
     return key_of(word) in ("N", "S", "E", "W")
 
 
 def completions(name: str, *, directions: bool) -> list[str]:
-    """The keys of a name and what it may be short for: `W 54` lacks its Street, and `54th Street` may lack its West."""
+    """Return the key of a name, and the keys of the names that it may be short for.
+
+    `W 54` lacks its Street. With `directions`, `54th Street` may also lack its East or West.
+    """
     key = key_of(name)
-    # By the last word, since the keys of Bedford and Forest end in RD and ST too.
+    # Test the last word and not the key, since the keys of Bedford and Forest also end in RD and ST.
     has_type = any(word in _COMPLETE for word in _short_words(name)[-1:])
     keys = [key] if has_type else [key, *(key + kind for kind in _TYPES)]
     return keys + [side + each for side in "EW" for each in keys if directions and key[:1].isdigit()]

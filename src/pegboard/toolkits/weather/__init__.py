@@ -16,7 +16,7 @@ from pegboard.toolkits.serving import ToolkitError, make_server
 from pegboard.toolkits.weather import areas, places, reports, results
 from pegboard.toolkits.weather.open_meteo import OpenMeteo
 from pegboard.toolkits.weather.openweathermap import OpenWeatherMap
-from pegboard.toolkits.weather.places import Place, Query
+from pegboard.toolkits.weather.places import Query, ResolvedPlace
 from pegboard.toolkits.weather.readings import Provider
 from pegboard.toolkits.weather.results import Units
 from pegboard.toolkits.weather.weatherapi import WeatherApi
@@ -29,25 +29,27 @@ Location = Annotated[str, Field(description="A city, 'city, state or country', o
 async def get_current_weather(location: Location, units: Units = "metric") -> results.CurrentWeather:
     """Get the weather right now in a place: temperature, feels-like, conditions and wind."""
     async with _locate(location) as (provider, place):
-        return reports.current_weather(reports.heading(place, provider.credit), await provider.now(place), units)
+        return reports.current_weather(reports.common_fields(place, provider.credit), await provider.now(place), units)
 
 
 async def get_atmospheric_conditions(location: Location, units: Units = "metric") -> results.AtmosphericConditions:
     """Get the humidity, air pressure, cloud cover, visibility, precipitation and UV index now in a place."""
     async with _locate(location) as (provider, place):
-        return reports.atmospheric_conditions(reports.heading(place, provider.credit), await provider.now(place), units)
+        return reports.atmospheric_conditions(
+            reports.common_fields(place, provider.credit), await provider.now(place), units
+        )
 
 
 async def get_astronomical_data(location: Location) -> results.AstronomicalData:
     """Get today's sunrise, sunset, moonrise, moonset and moon phase in a place. Times are local."""
     async with _locate(location) as (provider, place):
-        return reports.astronomical_data(reports.heading(place, provider.credit), await provider.sky(place))
+        return reports.astronomical_data(reports.common_fields(place, provider.credit), await provider.sky(place))
 
 
 async def get_air_quality(location: Location) -> results.AirQuality:
     """Get the air quality (pollution, AQI) now in one place. Gives US and UK indexes, PM2.5, PM10, ozone and more."""
     async with _locate(location) as (provider, place):
-        return reports.air_quality(reports.heading(place, provider.air_credit), await provider.air(place))
+        return reports.air_quality(reports.common_fields(place, provider.air_credit), await provider.air(place))
 
 
 async def get_weather(
@@ -58,10 +60,11 @@ async def get_weather(
     """Get the weather forecast for a city: today, tomorrow and the coming days. Gives highs, lows and coordinates."""
     async with _locate(city) as (provider, place):
         now, forecast = await asyncio.gather(provider.now(place), provider.days(place, days))
-        return reports.forecast(reports.heading(place, provider.credit), now, forecast, days, units)
+        return reports.forecast(reports.common_fields(place, provider.credit), now, forecast, days, units)
 
 
 def build() -> MCPServer:
+    """Build the `weather` server."""
     return make_server(
         "weather",
         get_current_weather,
@@ -82,8 +85,8 @@ def _provider() -> Provider:
 
 
 @asynccontextmanager
-async def _locate(location: str) -> AsyncIterator[tuple[Provider, Place]]:
-    """The service and the place. Inside the block, a reply of the wrong shape becomes an error that says so."""
+async def _locate(location: str) -> AsyncIterator[tuple[Provider, ResolvedPlace]]:
+    """Yield the provider and the place. Inside the block, a malformed reply becomes a `ServiceError`."""
     provider, location = _provider(), places.tidy(location)
     try:
         yield provider, places.coordinates(location) or await _find(provider, location)
@@ -94,9 +97,10 @@ async def _locate(location: str) -> AsyncIterator[tuple[Provider, Place]]:
         raise ServiceError(f"{provider.name} sent a reply that could not be read. Try again later.") from None
 
 
-async def _find(provider: Provider, location: str) -> Place:
+async def _find(provider: Provider, location: str) -> ResolvedPlace:
     query = places.parse(location)
-    await asyncio.to_thread(areas.load)  # The first time is too slow for the loop.
+    # The first call imports and indexes pycountry, which would stall the event loop.
+    await asyncio.to_thread(areas.load)
     if place := await _search(provider, query):
         return place
     if (split := places.with_comma(query)) and (place := await _search(provider, split)):
@@ -106,15 +110,18 @@ async def _find(provider: Provider, location: str) -> Place:
     raise ToolkitError(f"No place called {location!r} was found. Check the spelling. {places.HINT}")
 
 
-async def _search(provider: Provider, query: Query) -> Place | None:
+async def _search(provider: Provider, query: Query) -> ResolvedPlace | None:
     for text in provider.searches(query):
         if place := places.choose(query, await provider.search(text)):
             return place
     return None
 
 
-async def _search_in_city(provider: Provider, query: Query) -> Place | None:
-    """`Williamsburg, Brooklyn`: the qualifier is a city, which the services do not list beside a place."""
+async def _search_in_city(provider: Provider, query: Query) -> ResolvedPlace | None:
+    """Find a place whose qualifier is a city, as in `Williamsburg, Brooklyn`, by its distance from that city.
+
+    The services list a place's region and country, but not its city.
+    """
     if not query.qualifiers or len(name := query.qualifiers[0]) <= 3 or areas.country_code(name):
         return None
     if not (city := await _search(provider, Query(name, query.qualifiers[1:]))):

@@ -26,6 +26,12 @@ _ISO_EXTRAS = re.compile(r" \[.*|, .* of$")
 
 
 class Areas(NamedTuple):
+    """Lookup tables of countries and regions. Names that are keys have been through `fold`.
+
+    `countries` maps a name to its ISO code, and `country_names` the reverse. `regions` maps a name to the states or
+    provinces that have it, and `parents` maps a county's name to the codes of the regions that hold one.
+    """
+
     countries: dict[str, str]
     country_names: dict[str, str]
     regions: dict[str, list[tuple[str, str]]]
@@ -33,7 +39,7 @@ class Areas(NamedTuple):
 
 
 def fold(name: str) -> str:
-    """A name without the differences that people do not type: case, accents, punctuation, Saint for St."""
+    """Normalise a name for comparison, ignoring case, accents, punctuation and spellings such as Saint for St."""
     letters = unicodedata.normalize("NFKD", name.casefold().translate(_LETTERS))
     words = re.findall(r"\w+", "".join(letter for letter in letters if not unicodedata.combining(letter)))
     plain = " ".join({"saint": "st", "fort": "ft", "mount": "mt", "nyc": "new york"}.get(word, word) for word in words)
@@ -41,10 +47,12 @@ def fold(name: str) -> str:
 
 
 def country_code(name: str) -> str | None:
+    """Return the two-letter ISO code for a country's name or abbreviation, or None."""
     return load().countries.get(fold(name))
 
 
 def country_name(code: str) -> str:
+    """Return the common name of the country with this two-letter ISO code."""
     return load().country_names[code]
 
 
@@ -62,6 +70,7 @@ def region_codes(name: str) -> set[str]:
 
 @cache
 def load() -> Areas:
+    """Build the lookup tables, the first time that they are needed."""
     import pycountry
 
     countries = {name: code for code, names in _COUNTRY_NAMES.items() for name in names}

@@ -29,6 +29,7 @@ _UK_TABLE = {
 
 
 def us_index(pollutants: Pollutants) -> int | None:
+    """Return the US AQI, which is that of the worst pollutant, or None if there are no readings."""
     return max((_us_sub_index(name, value) for name, value in pollutants.items()), default=None)
 
 
@@ -45,13 +46,16 @@ def _us_sub_index(name: str, concentration: float) -> int:
 
 
 def us_category(index: int) -> str:
+    """Return the name of a US AQI's category, such as "Moderate"."""
     return _US_CATEGORIES[bisect_left(_US_TOPS[:-1], index)]
 
 
 def uk_index(pollutants: Pollutants) -> int | None:
+    """Return the UK index from 1 to 10, which is that of the worst pollutant, or None if there are no readings."""
     known = pollutants.keys() & _UK_TABLE.keys()
     return max((bisect_left(_UK_TABLE[name], math.floor(pollutants[name] + 0.5)) + 1 for name in known), default=None)
 
 
 def uk_band(index: int) -> str:
+    """Return the name of a UK index's band, such as "Low"."""
     return ("Low", "Moderate", "High", "Very High")[(index - 1) // 3]

@@ -4,8 +4,16 @@ from statistics import fmean
 from typing import Any
 
 from pegboard.toolkits.services import Service, ServiceError, get_json, setting
-from pegboard.toolkits.weather.places import Candidate, Place, Query
-from pegboard.toolkits.weather.readings import PLACE_CACHE_SECONDS, Air, Day, Now, Sky, pollutants_in, scaled
+from pegboard.toolkits.weather.places import GeocoderHit, Query, ResolvedPlace
+from pegboard.toolkits.weather.readings import (
+    PLACE_CACHE_SECONDS,
+    AirReading,
+    AstronomyReading,
+    CurrentReading,
+    DayReading,
+    pollutants_in,
+    scaled,
+)
 
 _HOSTS = {"search": "geocoding-api", "forecast": "api", "air-quality": "air-quality-api"}
 _CURRENT = (
@@ -64,9 +72,9 @@ _CONDITIONS = {
 def _check(status: int, body: Any) -> None:
     if status in (400, 401, 403, 429) and isinstance(body, dict):
         reason = str(body.get("reason", f"HTTP {status}"))[:200]
-        passes_soon = status == 429 and not reason.startswith(("Hourly", "Daily", "Monthly"))
+        is_transient = status == 429 and not reason.startswith(("Hourly", "Daily", "Monthly"))
         advice = " Check OPEN_METEO_API_KEY." if "key" in reason.lower() else ""
-        raise ServiceError(f"Open-Meteo refused the request: {reason}{advice}", status=status, retry=passes_soon)
+        raise ServiceError(f"Open-Meteo refused the request: {reason}{advice}", status=status, retry=is_transient)
 
 
 # The free hosts refuse a sixth request in flight from one address. One is left for another program.
@@ -74,6 +82,8 @@ _SERVICE = Service("Open-Meteo", _check, in_flight=4)
 
 
 class OpenMeteo:
+    """The `Provider` for Open-Meteo. With a key, it uses the paid hosts."""
+
     name = _SERVICE.name
     credit = "open-meteo.com, GeoNames"
     air_credit = "open-meteo.com, CAMS model, GeoNames"
@@ -82,6 +92,7 @@ class OpenMeteo:
         self._keys = {"apikey": key} if key else {}
 
     def url(self, endpoint: str) -> str:
+        """Return the URL of an endpoint, each of which has its own host."""
         host = f"https://{'customer-' if self._keys else ''}{_HOSTS[endpoint]}.open-meteo.com"
         return f"{setting('PEGBOARD_OPEN_METEO_URL', host)}/v1/{endpoint}"
 
@@ -90,7 +101,7 @@ class OpenMeteo:
         # name that more than a hundred places have.
         return [query.name, *(f"{query.name}, {area}" for area in query.qualifiers[:1])]
 
-    async def search(self, text: str) -> list[Candidate]:
+    async def search(self, text: str) -> list[GeocoderHit]:
         reply = await get_json(
             _SERVICE,
             self.url("search"),
@@ -99,7 +110,7 @@ class OpenMeteo:
             cache_seconds=PLACE_CACHE_SECONDS,
         )
         return [
-            Candidate(
+            GeocoderHit(
                 found["name"],
                 found["latitude"],
                 found["longitude"],
@@ -114,9 +125,9 @@ class OpenMeteo:
             for found in reply.get("results", [])
         ]
 
-    async def now(self, place: Place) -> Now:
+    async def now(self, place: ResolvedPlace) -> CurrentReading:
         now = (await self._get("forecast", place, current=_CURRENT))["current"]
-        return Now(
+        return CurrentReading(
             time=now["time"].replace("T", " "),
             conditions=_CONDITIONS.get(now.get("weather_code")),
             temperature_c=now.get("temperature_2m"),
@@ -132,11 +143,11 @@ class OpenMeteo:
             uv_index=now.get("uv_index"),
         )
 
-    async def days(self, place: Place, count: int) -> list[Day]:
-        # A week costs the same as a day, and serves the next question too.
+    async def days(self, place: ResolvedPlace, count: int) -> list[DayReading]:
+        # Fetch at least a week: it costs the same as a day, and the cached reply serves the next question too.
         reply = await self._get("forecast", place, daily=_DAILY, forecast_days=max(count, 7))
         return [
-            Day(
+            DayReading(
                 date=day["time"],
                 conditions=_CONDITIONS.get(day.get("weather_code", -1)),
                 high_c=day.get("temperature_2m_max"),
@@ -148,7 +159,7 @@ class OpenMeteo:
             for day in _rows(reply["daily"])[:count]
         ]
 
-    async def sky(self, place: Place) -> Sky:
+    async def sky(self, place: ResolvedPlace) -> AstronomyReading:
         try:
             reply = await self._get("forecast", place, daily=f"{_SUN},{_MOON}", forecast_days=1)
         except ServiceError as error:
@@ -159,7 +170,7 @@ class OpenMeteo:
         day = _rows(reply["daily"])[0]
         # On a polar day or night the service gives midnight for both, though the sun neither rises nor sets.
         is_polar = day.get("daylight_duration") in (0, 86400)
-        return Sky(
+        return AstronomyReading(
             date=day["time"],
             timezone=reply.get("timezone"),
             sunrise=None if is_polar else _clock(day.get("sunrise")),
@@ -169,7 +180,7 @@ class OpenMeteo:
             moon_phase=_phase_name(day.get("moon_phase")),
         )
 
-    async def air(self, place: Place) -> Air:
+    async def air(self, place: ResolvedPlace) -> AirReading:
         reply = await self._get(
             "air-quality",
             place,
@@ -185,14 +196,14 @@ class OpenMeteo:
             values = [value for hour in past[-hours:] if (value := hour.get(_POLLUTANTS[name])) is not None]
             if len(values) >= hours * 0.75:
                 means[name] = fmean(values)
-        return Air(
+        return AirReading(
             time=now["time"].replace("T", " "),
             pollutants=pollutants_in({ours: now.get(theirs) for ours, theirs in _POLLUTANTS.items()}),
             us_aqi=None if now.get("us_aqi") is None else round(now["us_aqi"]),
             running_means=means if len(means) == len(_MEAN_HOURS) else {},
         )
 
-    async def _get(self, endpoint: str, place: Place, **parameters: str | int) -> Any:
+    async def _get(self, endpoint: str, place: ResolvedPlace, **parameters: str | int) -> Any:
         where = {"latitude": f"{place.lat:.4f}", "longitude": f"{place.lon:.4f}", "timezone": "auto"}
         return await get_json(_SERVICE, self.url(endpoint), {**where, **parameters}, keys=self._keys)
 
@@ -206,7 +217,10 @@ def _clock(time: str | None) -> str | None:
 
 
 def _phase_name(position: float | None) -> str | None:
-    """`position` runs from 0 to 1 over the cycle. As in an almanac, a quarter is named only on its own day."""
+    """Name the moon's phase at a position from 0 to 1 in its cycle.
+
+    As in an almanac, a quarter is named only on its own day.
+    """
     if position is None:
         return None
     nearest = round(position * 4)

@@ -8,8 +8,16 @@ from typing import Any
 
 from pegboard.toolkits.services import Service, ServiceError, get_json, setting
 from pegboard.toolkits.weather.areas import country_code, regions
-from pegboard.toolkits.weather.places import Candidate, Place, Query
-from pegboard.toolkits.weather.readings import PLACE_CACHE_SECONDS, Air, Day, Now, Sky, pollutants_in, scaled
+from pegboard.toolkits.weather.places import GeocoderHit, Query, ResolvedPlace
+from pegboard.toolkits.weather.readings import (
+    PLACE_CACHE_SECONDS,
+    AirReading,
+    AstronomyReading,
+    CurrentReading,
+    DayReading,
+    pollutants_in,
+    scaled,
+)
 
 _STEPS_IN_A_DAY = 8
 _KMH_PER_MS = 3.6
@@ -28,6 +36,8 @@ _SERVICE = Service("OpenWeatherMap", _check)
 
 
 class OpenWeatherMap:
+    """The `Provider` for OpenWeatherMap."""
+
     name = _SERVICE.name
     credit = air_credit = "openweathermap.org"
 
@@ -35,13 +45,13 @@ class OpenWeatherMap:
         self._keys = {"appid": key}
 
     def searches(self, query: Query) -> list[str]:
-        # It takes only codes, and states only in the US.
+        # Its geocoder takes countries and states only as codes, and states only in the US.
         states = [f"{code[3:]},US" for area in query.qualifiers for code, _ in regions(area) if code[:2] == "US"]
         countries = [code for area in query.qualifiers if (code := country_code(area))]
         countries += [code[:2] for area in query.qualifiers for code, _ in regions(area)][:2]
         return [*(f"{query.name},{area}" for area in dict.fromkeys(states + countries)), query.name]
 
-    async def search(self, text: str) -> list[Candidate]:
+    async def search(self, text: str) -> list[GeocoderHit]:
         try:
             reply = await get_json(
                 _SERVICE,
@@ -55,7 +65,7 @@ class OpenWeatherMap:
                 raise
             return []
         return [
-            Candidate(
+            GeocoderHit(
                 found["name"],
                 found["lat"],
                 found["lon"],
@@ -66,10 +76,10 @@ class OpenWeatherMap:
             for found in reply
         ]
 
-    async def now(self, place: Place) -> Now:
+    async def now(self, place: ResolvedPlace) -> CurrentReading:
         now = await self._get("weather", place, units="metric")
         main, wind = now["main"], now.get("wind", {})
-        return Now(
+        return CurrentReading(
             time=f"{_local(now['dt'], now['timezone']):%Y-%m-%d %H:%M}",
             conditions=_conditions(now),
             temperature_c=main.get("temp"),
@@ -84,29 +94,29 @@ class OpenWeatherMap:
             precipitation_minutes=60,
         )
 
-    async def days(self, place: Place, count: int) -> list[Day]:
+    async def days(self, place: ResolvedPlace, count: int) -> list[DayReading]:
         reply = await self._get("forecast", place, units="metric")
         by_date = groupby(reply["list"], lambda step: _local(step["dt"], reply["city"]["timezone"]).date())
         return [_day(str(date), list(steps)) for date, steps in by_date][:count]
 
-    async def sky(self, place: Place) -> Sky:
+    async def sky(self, place: ResolvedPlace) -> AstronomyReading:
         now = await self._get("weather", place, units="metric")
         sunrise, sunset = (
             f"{_local(time, now['timezone']):%H:%M}" if (time := now["sys"].get(event)) else None
             for event in ("sunrise", "sunset")
         )
         today = _local(now["dt"], now["timezone"])
-        return Sky(str(today.date()), today.tzname(), sunrise, sunset)
+        return AstronomyReading(str(today.date()), today.tzname(), sunrise, sunset)
 
-    async def air(self, place: Place) -> Air:
+    async def air(self, place: ResolvedPlace) -> AirReading:
         # Only the weather reply tells the place's time zone.
         reply, now = await asyncio.gather(
             self._get("air_pollution", place), self._get("weather", place, units="metric")
         )
         air = reply["list"][0]
-        return Air(f"{_local(air['dt'], now['timezone']):%Y-%m-%d %H:%M}", pollutants_in(air["components"]))
+        return AirReading(f"{_local(air['dt'], now['timezone']):%Y-%m-%d %H:%M}", pollutants_in(air["components"]))
 
-    async def _get(self, endpoint: str, place: Place, **parameters: str) -> Any:
+    async def _get(self, endpoint: str, place: ResolvedPlace, **parameters: str) -> Any:
         where = {"lat": f"{place.lat:.4f}", "lon": f"{place.lon:.4f}"}
         return await get_json(_SERVICE, _url(f"data/2.5/{endpoint}"), where | parameters, keys=self._keys)
 
@@ -119,11 +129,11 @@ def _local(time: int, offset_seconds: int) -> datetime:
     return datetime.fromtimestamp(time, timezone(timedelta(seconds=offset_seconds)))
 
 
-def _day(date: str, steps: list[Any]) -> Day:
-    """The service has no daily figures, only steps of three hours."""
+def _day(date: str, steps: list[Any]) -> DayReading:
+    """Summarise a day from its three-hour steps, since the service has no daily figures."""
     temperatures = [step["main"]["temp"] for step in steps]
     wettest = max(steps, key=lambda step: _precipitation([step], "3h") or 0)
-    return Day(
+    return DayReading(
         date=date,
         conditions=_conditions(wettest) if _precipitation([wettest], "3h") else mode(map(_conditions, steps)),
         high_c=max(temperatures),

@@ -1,9 +1,12 @@
-"""What every weather service is read into. Values are metric, times are local, and what a service lacks is None."""
+"""The readings that every weather service's replies are converted to, and the interface of a service.
+
+Values are metric, times are local, and a value that a service lacks is None.
+"""
 
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from pegboard.toolkits.weather.places import Candidate, Place, Query
+from pegboard.toolkits.weather.places import GeocoderHit, Query, ResolvedPlace
 
 PLACE_CACHE_SECONDS = 24 * 3600
 
@@ -13,7 +16,9 @@ POLLUTANTS = {"pm2_5": "PM2.5", "pm10": "PM10", "o3": "O3", "no2": "NO2", "so2":
 
 
 @dataclass(frozen=True)
-class Now:
+class CurrentReading:
+    """The weather at one moment. `precipitation_mm` fell over the last `precipitation_minutes`."""
+
     time: str | None
     conditions: str | None
     temperature_c: float | None
@@ -30,7 +35,9 @@ class Now:
 
 
 @dataclass(frozen=True)
-class Day:
+class DayReading:
+    """One day's forecast. It is `partial` if the service covers only some of the day's hours."""
+
     date: str
     conditions: str | None
     high_c: float | None
@@ -42,7 +49,9 @@ class Day:
 
 
 @dataclass(frozen=True)
-class Sky:
+class AstronomyReading:
+    """One day's sun and moon, with times as `HH:MM`."""
+
     date: str
     timezone: str | None
     sunrise: str | None
@@ -54,7 +63,9 @@ class Sky:
 
 
 @dataclass(frozen=True)
-class Air:
+class AirReading:
+    """The air quality at one moment, with the service's own US index and running means if it has them."""
+
     time: str | None
     pollutants: Pollutants
     us_aqi: int | None = None
@@ -62,28 +73,36 @@ class Air:
 
 
 class Provider(Protocol):
+    """A weather service. `credit` and `air_credit` are the sources to name with its weather and air quality data."""
+
     name: str
     credit: str
     air_credit: str
 
     def searches(self, query: Query) -> list[str]:
-        """What to ask the service's geocoder, in turn, until a place fits."""
+        """Return the texts to pass to `search`, which are tried in turn until a place fits the query."""
 
-    async def search(self, text: str) -> list[Candidate]: ...
+    async def search(self, text: str) -> list[GeocoderHit]:
+        """Return the geocoder's results for a text, in the service's own order."""
 
-    async def now(self, place: Place) -> Now: ...
+    async def now(self, place: ResolvedPlace) -> CurrentReading:
+        """Return the current weather at a place."""
 
-    async def days(self, place: Place, count: int) -> list[Day]: ...
+    async def days(self, place: ResolvedPlace, count: int) -> list[DayReading]:
+        """Return the forecast for up to `count` days, starting today."""
 
-    async def sky(self, place: Place) -> Sky: ...
+    async def sky(self, place: ResolvedPlace) -> AstronomyReading:
+        """Return today's sun and moon at a place."""
 
-    async def air(self, place: Place) -> Air: ...
+    async def air(self, place: ResolvedPlace) -> AirReading:
+        """Return the current air quality at a place."""
 
 
 def scaled(value: float | None, factor: float) -> float | None:
+    """Multiply a value that may be missing."""
     return None if value is None else value * factor
 
 
 def pollutants_in(values: dict[str, float | None]) -> Pollutants:
-    """A negative concentration is a service's mark for a missing one."""
+    """Pick out the known pollutants. A negative concentration is a service's mark for a missing one, and is dropped."""
     return {name: value for name in POLLUTANTS if (value := values.get(name)) is not None and value >= 0}

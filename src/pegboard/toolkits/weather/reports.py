@@ -1,4 +1,4 @@
-"""One service's readings for one place, as the results that every service shares."""
+"""Building the tools' results from a service's readings."""
 
 import math
 from datetime import date
@@ -6,29 +6,33 @@ from typing import Literal, TypedDict
 
 from pegboard.toolkits.serving import ToolkitError
 from pegboard.toolkits.weather import indexes, results
-from pegboard.toolkits.weather.places import Place
-from pegboard.toolkits.weather.readings import Air, Day, Now, Sky
+from pegboard.toolkits.weather.places import ResolvedPlace
+from pegboard.toolkits.weather.readings import AirReading, AstronomyReading, CurrentReading, DayReading
 from pegboard.toolkits.weather.results import Coord, Index, Units, measure
 
 _COMPASS = ("north", "northeast", "east", "southeast", "south", "southwest", "west", "northwest")
 _ESTIMATE = "estimated from the current reading alone"
 
 
-class Heading(TypedDict):
+class CommonFields(TypedDict):
+    """The fields that every weather result has."""
+
     location: str
     coord: Coord
     source: str
     note: str | None
 
 
-def heading(place: Place, source: str) -> Heading:
-    return Heading(location=place.name, coord=Coord(lat=place.lat, lon=place.lon), source=source, note=place.note)
+def common_fields(place: ResolvedPlace, source: str) -> CommonFields:
+    """Return the fields that say where a result is for, and which service it came from."""
+    return CommonFields(location=place.name, coord=Coord(lat=place.lat, lon=place.lon), source=source, note=place.note)
 
 
-def current_weather(head: Heading, now: Now, units: Units) -> results.CurrentWeather:
+def current_weather(common: CommonFields, now: CurrentReading, units: Units) -> results.CurrentWeather:
+    """Build the result of `get_current_weather`."""
     degrees = None if now.wind_kmh == 0 else now.wind_degrees
     return results.CurrentWeather(
-        **head,
+        **common,
         local_time=now.time,
         conditions=now.conditions,
         temperature=measure(now.temperature_c, "°C", units),
@@ -39,9 +43,10 @@ def current_weather(head: Heading, now: Now, units: Units) -> results.CurrentWea
     )
 
 
-def atmospheric_conditions(head: Heading, now: Now, units: Units) -> results.AtmosphericConditions:
+def atmospheric_conditions(common: CommonFields, now: CurrentReading, units: Units) -> results.AtmosphericConditions:
+    """Build the result of `get_atmospheric_conditions`."""
     return results.AtmosphericConditions(
-        **head,
+        **common,
         local_time=now.time,
         humidity=measure(now.humidity, "%"),
         pressure=measure(now.pressure_hpa, "hPa", units),
@@ -53,12 +58,13 @@ def atmospheric_conditions(head: Heading, now: Now, units: Units) -> results.Atm
     )
 
 
-def astronomical_data(head: Heading, sky: Sky) -> results.AstronomicalData:
+def astronomical_data(common: CommonFields, sky: AstronomyReading) -> results.AstronomicalData:
+    """Build the result of `get_astronomical_data`."""
     return results.AstronomicalData(
-        **head,
+        **common,
         date=sky.date,
         timezone=sky.timezone,
-        polar=None if sky.sunrise or sky.sunset else _polar(head["coord"].lat, date.fromisoformat(sky.date)),
+        polar=None if sky.sunrise or sky.sunset else _polar(common["coord"].lat, date.fromisoformat(sky.date)),
         sunrise=sky.sunrise,
         sunset=sky.sunset,
         moonrise=sky.moonrise,
@@ -69,7 +75,7 @@ def astronomical_data(head: Heading, sky: Sky) -> results.AstronomicalData:
 
 
 def _polar(lat: float, day: date) -> Literal["day", "night"] | None:
-    """On a day with no sunrise or sunset, the sun's mean height tells which side of the horizon it keeps to."""
+    """For a day with no sunrise or sunset, tell polar day from polar night by the sun's mean height."""
     if abs(lat) < 65:
         return None
     year_angle = math.tau * (day.timetuple().tm_yday - 1) / 365.24
@@ -78,15 +84,16 @@ def _polar(lat: float, day: date) -> Literal["day", "night"] | None:
     return "day" if declination * math.sin(math.radians(lat)) > -0.833 else "night"
 
 
-def air_quality(head: Heading, air: Air) -> results.AirQuality:
+def air_quality(common: CommonFields, air: AirReading) -> results.AirQuality:
+    """Build the result of `get_air_quality`, computing the indexes that the service does not give."""
     us = indexes.us_index(air.pollutants) if air.us_aqi is None else air.us_aqi
     if us is None:
-        raise ToolkitError(f"There is no air quality data for {head['location']} from {head['source']}.")
+        raise ToolkitError(f"There is no air quality data for {common['location']} from {common['source']}.")
     uk = indexes.uk_index(air.pollutants | air.running_means)
     us_basis = _ESTIMATE if air.us_aqi is None else "the service's own, from running means"
     uk_basis = "computed from running means" if air.running_means else _ESTIMATE
     return results.AirQuality(
-        **head,
+        **common,
         local_time=air.time,
         us_epa_index=Index(value=us, category=indexes.us_category(us), basis=us_basis),
         uk_defra_index=None if uk is None else Index(value=uk, category=indexes.uk_band(uk), basis=uk_basis),
@@ -94,13 +101,16 @@ def air_quality(head: Heading, air: Air) -> results.AirQuality:
     )
 
 
-def forecast(head: Heading, now: Now, days: list[Day], asked: int, units: Units) -> results.Forecast:
+def forecast(
+    common: CommonFields, now: CurrentReading, days: list[DayReading], asked: int, units: Units
+) -> results.Forecast:
+    """Build the result of `get_weather`, with a note if there are fewer days than were `asked` for."""
     short = f"The service gave {len(days)} of the {asked} days asked for." if len(days) < asked else None
-    head = head | {"note": " ".join(filter(None, [head["note"], short])) or None}
+    common = common | {"note": " ".join(filter(None, [common["note"], short])) or None}
     return results.Forecast(
-        **head,
+        **common,
         local_time=now.time,
-        summary=current_weather(head, now, units).summary(),
+        summary=current_weather(common, now, units).summary(),
         days=[
             results.ForecastDay(
                 date=date.fromisoformat(day.date),

@@ -1,4 +1,7 @@
-"""What the weather tools return: typed data for programs, and plain sentences for a model."""
+"""What the weather tools return: typed data for programs, and plain sentences for a model.
+
+These classes have no docstrings, because a docstring would become part of the schema that a model is sent.
+"""
 
 import datetime
 from typing import Literal
@@ -30,6 +33,7 @@ class Measure(BaseModel):
 
 
 def measure(value: float | None, unit: str, units: Units = "metric") -> Measure | None:
+    """Return a metric value rounded and in the requested units, or None if it is missing."""
     if value is None:
         return None
     decimals = 2 if unit in ("mm", "km") else 1

@@ -5,8 +5,15 @@ from typing import Any
 
 from pegboard.toolkits.services import Service, ServiceError, get_json, setting
 from pegboard.toolkits.weather.areas import country_code, regions
-from pegboard.toolkits.weather.places import Candidate, Place, Query
-from pegboard.toolkits.weather.readings import PLACE_CACHE_SECONDS, Air, Day, Now, Sky, pollutants_in
+from pegboard.toolkits.weather.places import GeocoderHit, Query, ResolvedPlace
+from pegboard.toolkits.weather.readings import (
+    PLACE_CACHE_SECONDS,
+    AirReading,
+    AstronomyReading,
+    CurrentReading,
+    DayReading,
+    pollutants_in,
+)
 
 _FREE_DAYS, _MOST_DAYS = 3, 14
 _NO_PLACE = 1006
@@ -23,7 +30,7 @@ _PROBLEMS = {
 
 
 class _NoPlace(ServiceError):
-    pass
+    """The service knows no place by that name."""
 
 
 def _check(status: int, body: Any) -> None:
@@ -37,6 +44,8 @@ _SERVICE = Service("WeatherAPI.com", _check)
 
 
 class WeatherApi:
+    """The `Provider` for WeatherAPI.com."""
+
     name = _SERVICE.name
     credit = air_credit = "weatherapi.com"
 
@@ -52,7 +61,7 @@ class WeatherApi:
         areas = [*states, area] if country_code(area) or not states else states
         return [*(f"{query.name}, {each}" for each in areas), query.name]
 
-    async def search(self, text: str) -> list[Candidate]:
+    async def search(self, text: str) -> list[GeocoderHit]:
         try:
             reply = await get_json(
                 _SERVICE, _url("search"), {"q": text}, keys=self._keys, cache_seconds=PLACE_CACHE_SECONDS
@@ -60,13 +69,13 @@ class WeatherApi:
         except _NoPlace:
             return []
         return [
-            Candidate(each["name"], each["lat"], each["lon"], each["region"], each["country"], found_by_postcode=True)
+            GeocoderHit(each["name"], each["lat"], each["lon"], each["region"], each["country"], found_by_postcode=True)
             for each in reply
         ]
 
-    async def now(self, place: Place) -> Now:
+    async def now(self, place: ResolvedPlace) -> CurrentReading:
         now = (await self._forecast(place))["current"]
-        return Now(
+        return CurrentReading(
             time=now.get("last_updated"),
             conditions=_conditions(now),
             temperature_c=now.get("temp_c"),
@@ -81,15 +90,15 @@ class WeatherApi:
             uv_index=now.get("uv"),
         )
 
-    async def days(self, place: Place, count: int) -> list[Day]:
+    async def days(self, place: ResolvedPlace, count: int) -> list[DayReading]:
         reply = await self._forecast(place, min(max(count, _FREE_DAYS), _MOST_DAYS))
         return [_day(each["date"], each["day"]) for each in reply["forecast"]["forecastday"][:count]]
 
-    async def sky(self, place: Place) -> Sky:
+    async def sky(self, place: ResolvedPlace) -> AstronomyReading:
         reply = await self._forecast(place)
         today = reply["forecast"]["forecastday"][0]
         astro = today["astro"]
-        return Sky(
+        return AstronomyReading(
             date=today["date"],
             timezone=reply.get("location", {}).get("tz_id"),
             sunrise=_clock(astro.get("sunrise")),
@@ -100,13 +109,13 @@ class WeatherApi:
             moon_illumination=None if astro.get("moon_illumination") is None else float(astro["moon_illumination"]),
         )
 
-    async def air(self, place: Place) -> Air:
+    async def air(self, place: ResolvedPlace) -> AirReading:
         # Its own indexes are left out: the US one is a category on a retired table, and the UK one follows PM2.5 alone.
         now = (await self._forecast(place))["current"]
-        return Air(now.get("last_updated"), pollutants_in(now.get("air_quality") or {}))
+        return AirReading(now.get("last_updated"), pollutants_in(now.get("air_quality") or {}))
 
-    async def _forecast(self, place: Place, days: int = _FREE_DAYS) -> Any:
-        """One request holds what all five tools need."""
+    async def _forecast(self, place: ResolvedPlace, days: int = _FREE_DAYS) -> Any:
+        """Fetch the forecast. This one request, once cached, serves all five tools."""
         parameters = {"q": f"{place.lat:.4f},{place.lon:.4f}", "days": str(days), "aqi": "yes", "hour": "12"}
         return await get_json(_SERVICE, _url("forecast"), parameters, keys=self._keys)
 
@@ -115,9 +124,9 @@ def _url(endpoint: str) -> str:
     return f"{setting('PEGBOARD_WEATHERAPI_URL', 'https://api.weatherapi.com').removesuffix('/v1')}/v1/{endpoint}.json"
 
 
-def _day(date: str, day: dict[str, Any]) -> Day:
+def _day(date: str, day: dict[str, Any]) -> DayReading:
     chances = [float(day[key]) for key in ("daily_chance_of_rain", "daily_chance_of_snow") if day.get(key) is not None]
-    return Day(
+    return DayReading(
         date=date,
         conditions=_conditions(day),
         high_c=day.get("maxtemp_c"),
@@ -133,7 +142,10 @@ def _conditions(block: dict[str, Any]) -> str | None:
 
 
 def _clock(text: str | None) -> str | None:
-    """`07:55 PM` as 19:55. Anything else, such as `No moonrise`, is no time. strptime would depend on the locale."""
+    """Convert `07:55 PM` to `19:55`. Return None for anything else, such as `No moonrise`.
+
+    `strptime` is not used because it depends on the locale.
+    """
     if not (match := re.fullmatch(r"(\d\d?):(\d\d) ([AP])M", text or "")):
         return None
     return f"{int(match[1]) % 12 + (12 if match[3] == 'P' else 0):02}:{match[2]}"
