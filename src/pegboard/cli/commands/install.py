@@ -21,6 +21,8 @@ _CLIENT_NAMES = "claude-code, claude-desktop, cursor, vscode, codex, gemini or w
 
 
 class Scope(StrEnum):
+    """The values of `--scope`."""
+
     user = "user"
     project = "project"
     local = "local"
