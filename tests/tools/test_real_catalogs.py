@@ -7,6 +7,7 @@ import pytest
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from pegboard import Board
+from pegboard.board.board import toolset_core
 from pegboard.board.langchain.exported import as_langchain_tool
 from pegboard.errors import ArgumentError
 from pegboard.tools import Tool
@@ -36,9 +37,9 @@ def test_all_load_with_distinct_names(tools):
 
 
 def test_all_pass_the_providers_rules_in_every_format(tools):
-    board = Board()
+    core = toolset_core(Board())
     for tool in tools:
-        langchain = convert_to_openai_tool(as_langchain_tool(board, tool))["function"]
+        langchain = convert_to_openai_tool(as_langchain_tool(core, tool))["function"]
         for form, key in [
             (export(tool, "openai")["function"], "parameters"),
             (export(tool, "anthropic"), "input_schema"),
