@@ -3,22 +3,26 @@
 Programs use `Board` and `Toolset`. Pegboard's other layers use `ToolsetCore`, and never a board's parts.
 """
 
-from pegboard.board.board import Board, toolset_core
+from pegboard.board.board import Board, BoardOptions, ServerStatus, toolset_core
 from pegboard.board.call import ApprovalRequest, Call, Decision, Question
 from pegboard.board.core import ToolsetCore
 from pegboard.board.directory import ServerDirectory
 from pegboard.board.host_toolset import HostToolset
 from pegboard.board.offer import Offer
+from pegboard.board.toolset import Toolset
 
 __all__ = [
     "ApprovalRequest",
     "Board",
+    "BoardOptions",
     "Call",
     "Decision",
     "HostToolset",
     "Offer",
     "Question",
     "ServerDirectory",
+    "ServerStatus",
+    "Toolset",
     "ToolsetCore",
     "toolset_core",
 ]

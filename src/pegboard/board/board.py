@@ -1,4 +1,4 @@
-"""What users hold. Each method hands its work to the catalog or the call path, for a sync or async caller."""
+"""`Board`, the object that programs hold. Each method hands its work to the registry or to the call path."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
@@ -6,7 +6,7 @@ from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 from pegboard.board import resources
 from pegboard.board.call import Call, OnProgress
@@ -18,12 +18,15 @@ from pegboard.board.large_results import LargeResults
 from pegboard.board.meta_tools import RESERVED
 from pegboard.board.offer import Offer, OfferOptions, offer_for
 from pegboard.board.policy import Approve, Policy
+from pegboard.board.provider_messages import MessageFormat
 from pegboard.board.registry import Registry
 from pegboard.board.snapshot import Snapshot
 from pegboard.board.sources import Sources
 from pegboard.board.store_choice import StoreChoice
 from pegboard.board.sync_async import Caller, run_async, run_sync
+from pegboard.board.toolset import Toolset
 from pegboard.config.entries import parse_entries
+from pegboard.config.entry_types import Servers
 from pegboard.config.settings import check_callbacks, check_limits
 from pegboard.errors import ConfigError, UnknownToolError
 from pegboard.servers import Listener
@@ -35,16 +38,46 @@ from pegboard.tracing import Tracer
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
+    from pydantic import BaseModel
 
 F = TypeVar("F")
 LangChainFormat = Literal[ToolFormat.LANGCHAIN, "langchain"]
+ProviderFormat = MessageFormat | Literal[ToolFormat.OPENAI, ToolFormat.OPENAI_RESPONSES, ToolFormat.ANTHROPIC]
+JsonFormat = ProviderFormat | Literal[ToolFormat.MCP, "mcp"]
+
+
+class BoardOptions(TypedDict, total=False):
+    """The keyword arguments of `Board`, as `Board.from_file` takes them."""
+
+    toolkits: Iterable[str]
+    approve: Approve | None
+    on_question: OnQuestion | None
+    store: str | Path | None
+    trace: bool
+    allow: Iterable[str]
+    run_code: bool | None
+    max_tools: int
+    max_tool_tokens: int
+    max_result_tokens: int
+
+
+class ToolOptions(TypedDict, total=False):
+    """The keyword arguments of `Board.add_tool`, as the decorator `Board.tool` takes them."""
+
+    name: str | None
+    read_only: bool
+    description: str | None
+    args_schema: "type[BaseModel] | None"
 
 
 @dataclass(frozen=True)
 class ServerStatus:
+    """How one of a board's servers is doing, as `Board.status` reports it."""
+
     state: str
     """`idle`, `ready` or `failed`."""
     error: str | None = None
+    """Why the server failed, if it did."""
 
 
 class Board:
@@ -55,7 +88,7 @@ class Board:
 
     def __init__(
         self,
-        servers: Mapping[str, Any] | None = None,
+        servers: Servers | None = None,
         *,
         toolkits: Iterable[str] = (),
         approve: Approve | None = None,
@@ -85,7 +118,7 @@ class Board:
         )
 
     @classmethod
-    def from_file(cls, path: str | Path, **options: Any) -> Self:
+    def from_file(cls, path: str | Path, **options: Unpack[BoardOptions]) -> Self:
         """A board with the servers of an MCP client's config file, in any of the usual dialects."""
         from pegboard.config.files import read_entries
 
@@ -102,11 +135,34 @@ class Board:
         view.calls = replace(self.calls, catalog=self.calls.catalog.for_user(id, variables))
         return view
 
+    def for_model(
+        self, format: ProviderFormat = "openai", *, thread: str | None = None, context: Any = None, images: bool = True
+    ) -> Toolset:
+        """The board as a model sees it, for a loop of your own on a provider's SDK.
+
+        `format` is `"openai"` (Chat Completions), `"openai-responses"` or `"anthropic"`. `thread` names the
+        conversation, so that its writes are recorded and not run again after a crash. `context` is any object of the
+        application's. Pass `images=False` for a model that takes none.
+        """
+        return Toolset(toolset_core(self), cast(MessageFormat, format), thread=thread, context=context, images=images)
+
     # Functions
 
-    def add_tool(self, fn: Any, name: str | None = None, *, read_only: bool = False, **options: Any) -> Tool:
-        """Add a function, sync or async, or a LangChain tool. The options are `description` and `args_schema`."""
-        function = wrap_function(fn, name, read_only=read_only, **options)
+    def add_tool(
+        self,
+        fn: Any,
+        name: str | None = None,
+        *,
+        read_only: bool = False,
+        description: str | None = None,
+        args_schema: "type[BaseModel] | None" = None,
+    ) -> Tool:
+        """Add a function, sync or async, or a LangChain tool.
+
+        A function's name, docstring and type hints describe it, unless `name`, `description` or `args_schema` is
+        given. `read_only` says that it changes nothing, so that it may overlap other calls and run in a script.
+        """
+        function = wrap_function(fn, name, read_only=read_only, description=description, args_schema=args_schema)
         name = function.tool.name
         if name in RESERVED:
             raise ConfigError(f"The board has a tool of its own named {name!r}. Give yours another name with name=.")
@@ -116,9 +172,9 @@ class Board:
         return function.tool
 
     @overload
-    def tool(self, fn: str | None = None, /, **options: Any) -> Callable[[F], F]: ...
+    def tool(self, fn: str | None = None, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
     @overload
-    def tool(self, fn: F, /, **options: Any) -> F: ...
+    def tool(self, fn: F, /, **options: Unpack[ToolOptions]) -> F: ...
     def tool(self, fn: Any = None, /, **options: Any) -> Any:
         """`add_tool` as a decorator, bare or with its options. The function stays as it was."""
         if fn is None or isinstance(fn, str):
@@ -139,67 +195,86 @@ class Board:
     @overload
     def list_tools(self, format: None = None) -> list[Tool]: ...
     @overload
-    def list_tools(self, format: LangChainFormat) -> "list[BaseTool]": ...  # type: ignore[overload-overlap]
+    def list_tools(self, format: LangChainFormat) -> "list[BaseTool]": ...
     @overload
-    def list_tools(self, format: str) -> list[Json]: ...
+    def list_tools(self, format: JsonFormat) -> list[Json]: ...
     def list_tools(self, format: str | None = None) -> list[Any]:
-        """Every tool, from stored catalogs where there are any. A server that fails is left out: see `status`."""
+        """Every tool, as `Tool` objects or in a format. A server that fails is left out, and `status` says why.
+
+        A server is started only if no list of its tools is stored. For a model's own loop, use `for_model`.
+        """
         return run_sync(partial(self._list_tools, format))
 
+    @overload
+    async def alist_tools(self, format: None = None) -> list[Tool]: ...
+    @overload
+    async def alist_tools(self, format: LangChainFormat) -> "list[BaseTool]": ...
+    @overload
+    async def alist_tools(self, format: JsonFormat) -> list[Json]: ...
     async def alist_tools(self, format: str | None = None) -> list[Any]:
+        """The awaited form of `list_tools`."""
         return await run_async(partial(self._list_tools, format))
 
     def search_tools(self, query: str, limit: int = 5) -> list[Tool]:
-        """The best matches first, by words and meaning. The first search waits for the index."""
-        return run_sync(partial(self._search, query, limit, wait=True))
+        """The tools that best match a query, by words and meaning, best first. The first search waits for the index."""
+        return run_sync(partial(toolset_core(self).search, query, limit, wait=True))
 
     async def asearch_tools(self, query: str, limit: int = 5) -> list[Tool]:
-        return await run_async(partial(self._search, query, limit, wait=True))
+        """The awaited form of `search_tools`."""
+        return await run_async(partial(toolset_core(self).search, query, limit, wait=True))
 
     # Calling
 
     def call_tool(
         self, name: str, arguments: Json | None = None, *, on_progress: OnProgress | None = None
     ) -> ToolResult:
-        """Call a tool, with no need of approval, and give its whole result.
+        """Call a tool as your program's own act: it needs no approval, and its result is whole.
 
         A failure of the tool or its server is a result with `is_error`. An unknown or denied name raises
-        `UnknownToolError`.
+        `UnknownToolError`. A call that a model chose belongs in `Toolset.call` instead.
         """
         return self.calls.run(Call(name, arguments or {}, origin="program", listener=Listener(progress=on_progress)))
 
     async def acall_tool(
         self, name: str, arguments: Json | None = None, *, on_progress: OnProgress | None = None
     ) -> ToolResult:
+        """The awaited form of `call_tool`."""
         return await self.calls.arun(
             Call(name, arguments or {}, origin="program", listener=Listener(progress=on_progress))
         )
 
-    # Resources and prompts. `server` is needed only where several have the same one.
+    # Resources and prompts
 
     def list_resources(self, server: str | None = None) -> list[Json]:
-        """Resources, each with a `uri`, and templates, each with a `uriTemplate`."""
+        """The servers' resources, each with a `uri`, and resource templates, each with a `uriTemplate`."""
         return run_sync(partial(resources.list_resources, self.calls.catalog, server))
 
     async def alist_resources(self, server: str | None = None) -> list[Json]:
+        """The awaited form of `list_resources`."""
         return await run_async(partial(resources.list_resources, self.calls.catalog, server))
 
     def read_resource(self, uri: str, *, server: str | None = None) -> ToolResult:
+        """Read a resource by its URI. `server` is needed only if several servers have it."""
         return run_sync(partial(resources.read_resource, self.calls.catalog, uri, server))
 
     async def aread_resource(self, uri: str, *, server: str | None = None) -> ToolResult:
+        """The awaited form of `read_resource`."""
         return await run_async(partial(resources.read_resource, self.calls.catalog, uri, server))
 
     def list_prompts(self, server: str | None = None) -> list[Json]:
+        """The servers' prompts in MCP's form, each with its `server`."""
         return run_sync(partial(resources.list_prompts, self.calls.catalog, server))
 
     async def alist_prompts(self, server: str | None = None) -> list[Json]:
+        """The awaited form of `list_prompts`."""
         return await run_async(partial(resources.list_prompts, self.calls.catalog, server))
 
     def get_prompt(self, name: str, arguments: Json | None = None, *, server: str | None = None) -> Json:
+        """Fill in a prompt, and return it with its `messages`. `server` is needed only if several servers have it."""
         return run_sync(partial(resources.get_prompt, self.calls.catalog, name, arguments or {}, server))
 
     async def aget_prompt(self, name: str, arguments: Json | None = None, *, server: str | None = None) -> Json:
+        """The awaited form of `get_prompt`."""
         return await run_async(partial(resources.get_prompt, self.calls.catalog, name, arguments or {}, server))
 
     # State
@@ -227,21 +302,23 @@ class Board:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.to_thread(self.close)
 
-    # For the agent and the edges
-
     @property
     def user(self) -> str | None:
+        """The id that was given to `for_user`, or None for the board itself."""
         return self.calls.catalog.user
 
     @property
     def tracer(self) -> Tracer:
+        """What makes the board's spans. Its `flush()` waits until they are in the store."""
         return self.calls.tracer
 
     @property
     def store(self) -> Store:
+        """The store in use: the one that was named, or else one in memory until something needs the default store."""
         return self._records.store()
 
     def durable_store(self) -> Store:
+        """The store that was named, or else the default store on disk. What was in memory moves there."""
         return self._records.store(durable=True)
 
     def find_tool(self, name: str) -> Tool | None:
@@ -263,17 +340,13 @@ class Board:
 
     async def suggest_to(self, message: str, limit: int, caller: Caller) -> list[Tool]:
         """The best matches that can be had without waiting for the index."""
-        return await self._search(message, limit, caller, wait=False)
+        return await toolset_core(self).search(message, limit, caller)
 
     def suggest(self, message: str, limit: int = 5) -> list[Tool]:
         return run_sync(partial(self.suggest_to, message, limit))
 
     async def asuggest(self, message: str, limit: int = 5) -> list[Tool]:
         return await run_async(partial(self.suggest_to, message, limit))
-
-    async def _search(self, query: str, limit: int, caller: Caller, *, wait: bool) -> list[Tool]:
-        listing = await self.calls.catalog.complete(caller, patient=wait)
-        return await caller.block(listing.search, query, limit, wait=wait)
 
     async def _list_tools(self, format: str | None, caller: Caller) -> list[Any]:
         if format not in (None, *ToolFormat):

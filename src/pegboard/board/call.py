@@ -18,17 +18,22 @@ NO_LISTENER = Listener()
 
 @dataclass(frozen=True)
 class ApprovalRequest:
-    """A write, or a read that may carry data out, that waits for a person's yes."""
+    """A model's call that waits for a person's yes: a write, or a read that may carry private data out."""
 
     tool: Tool
+    """The tool that the model wants to call."""
     arguments: Json
+    """The arguments that the tool would get."""
     user: str | None = None
+    """The user whom the board acts for, if it is a view from `Board.for_user`."""
     repeat: bool = False
-    """The same write was sent before in this conversation and may have taken effect."""
+    """Whether the same write was sent before in this conversation and may have taken effect."""
     fingerprint: str = field(default="", repr=False)
-    """Of the tool's definition and its server's entry."""
+    """A digest of the tool's definition and its server's entry. A yes does not hold once either has changed."""
     hosts: tuple[str, ...] = ()
-    """For a read: where its addresses lead. The model composed them after it had seen private data."""
+    """For a read, the hosts of the addresses that the model composed after it had seen private data."""
+    id: str = ""
+    """The id of the model's call. `Toolset.run` takes its `decisions` under these ids."""
 
 
 @dataclass(frozen=True)
@@ -36,25 +41,29 @@ class Decision:
     """A person's answer to an `ApprovalRequest`."""
 
     approved: bool = True
+    """Whether the call may run."""
     arguments: Json | None = None
-    """Run with these instead."""
+    """Arguments to run the call with, in place of the model's."""
     reason: str | None = None
-    """Why not, for the model to read."""
+    """Why the call is refused, for the model to read."""
     always: bool = False
     """Do not ask again until the tool or its server's entry changes. For a read, this covers only its `hosts`."""
 
 
 @dataclass(frozen=True)
 class Question:
-    """What a server asks the user in the middle of a call."""
+    """What a server asks the user in the middle of a call. It has either a `schema` or a `url`."""
 
     server: str
+    """The name of the server that asks."""
     message: str
+    """The question, in the server's words."""
     schema: Json | None = None
-    """The form to fill in."""
+    """The JSON Schema of a form for the user to fill in."""
     url: str | None = None
-    """Or the page to visit."""
+    """The address of a page for the user to visit."""
     user: str | None = None
+    """The user whom the board acts for, if it is a view from `Board.for_user`."""
 
 
 class SentMarks(Protocol):
@@ -102,7 +111,7 @@ class Call:
     decision: Decision | None = None
     """A person's answer to `CallPath.preview`, if it was obtained before the call."""
     decided_for: str | None = None
-    """The fingerprint in the `ApprovalRequest` that `decision` answers."""
+    """The fingerprint in the `ApprovalRequest` that `decision` answers. With None, it answers the call as it is now."""
     decided_repeat: bool = False
     """Whether that `ApprovalRequest` said that the write is a repeat."""
     budget: int | None = None

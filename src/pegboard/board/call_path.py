@@ -178,7 +178,7 @@ class CallPath:
     ) -> Decision | None:
         """The answer that came with the call, or else the one that `approve` gives."""
         decision = call.decision
-        if decision and decision.approved:
+        if decision and decision.approved and call.decided_for is not None:
             if call.decided_for != peg.fingerprint:
                 raise ArgumentError(
                     "It has changed, or its server has, since the user said yes. Call it again to ask anew."
@@ -212,7 +212,7 @@ class CallPath:
     ) -> tuple[ApprovalRequest | None, list[str]]:
         """The question to ask, if any, and the earlier writes that this one might repeat."""
         user = self.catalog.user
-        request = partial(ApprovalRequest, peg.tool, arguments, user, fingerprint=peg.fingerprint)
+        request = partial(ApprovalRequest, peg.tool, arguments, user, fingerprint=peg.fingerprint, id=call.id or "")
         if peg.tool.read_only:
             hosts = await self.policy.hosts_to_ask_about(call, peg, arguments, user, caller)
             return request(hosts=hosts) if hosts else None, []

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from pegboard.board import exfiltration, suggestions
-from pegboard.board.call import ApprovalRequest, Call
+from pegboard.board.call import ApprovalRequest, Call, Decision
 from pegboard.board.call_path import CallPath
 from pegboard.board.large_results import lost_secret
 from pegboard.board.offer import Offer, offer_for
@@ -37,6 +37,11 @@ class ToolsetCore:
     def tracer(self) -> Tracer:
         """The board's tracer."""
         return self._path.tracer
+
+    @property
+    def default_thread(self) -> str:
+        """A name, unique to the board, for the calls that belong to no thread."""
+        return self._path.journal.default_thread
 
     def store(self, *, durable: bool = False) -> Store:
         """The board's store. With `durable`, a board that has kept its records in memory moves them to disk."""
@@ -96,6 +101,17 @@ class ToolsetCore:
     async def preview(self, call: Call, caller: Caller) -> ApprovalRequest | None:
         """What a person must be asked before this call, if anything. Nothing is run."""
         return await self._path.preview(call, caller)
+
+    async def ask_ahead(self, call: Call, caller: Caller) -> ApprovalRequest | None:
+        """As `preview`, for a caller that has nowhere to keep the request. The board keeps it for `with_decision`."""
+        if request := await self.preview(call, caller):
+            self._path.policy.shown.add(call, request)
+        return request
+
+    def with_decision(self, call: Call, decision: Decision) -> Call:
+        """The call with a person's answer to the request that `ask_ahead` gave for it."""
+        fingerprint, repeat = self._path.policy.shown.get(call)
+        return replace(call, decision=decision, decided_for=fingerprint, decided_repeat=repeat)
 
     async def has_changed(self, name: str, fingerprint: str, caller: Caller) -> bool:
         """Whether a tool, or its server's entry, is no longer what an `ApprovalRequest` described."""

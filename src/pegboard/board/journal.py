@@ -82,7 +82,8 @@ class Journal:
         # Code that is being cancelled cannot wait for a store. It leaves its records here, for the next look-up.
         self._owed: deque[Callable[[], None]] = deque(maxlen=_MOST_REMEMBERED)
         self._catching_up = threading.Lock()
-        self._own_thread = f"board-{uuid.uuid4().hex}"  # For the calls that belong to no conversation.
+        self.default_thread = f"board-{uuid.uuid4().hex}"
+        """The thread under which calls are recorded if they belong to no conversation."""
 
     def expect(self, key: str) -> None:
         """Note a write of a run with no checkpointer, so that `recall` can tell if it never left."""
@@ -115,7 +116,7 @@ class Journal:
         store = self._records.existing(durable=call.durable)
         if store is None:
             return []
-        thread, running = call.thread or self._own_thread, self._in_flight.copy()
+        thread, running = call.thread or self.default_thread, self._in_flight.copy()
         same = await caller.block(store.journal.same, user=user, thread=thread, tool=tool.name, arguments=arguments)
         running |= self._in_flight.copy()
 
@@ -139,7 +140,7 @@ class Journal:
 
         `doubts` are the earlier writes that a person has been told of.
         """
-        key, thread = call.key or uuid.uuid4().hex, call.thread or self._own_thread
+        key, thread = call.key or uuid.uuid4().hex, call.thread or self.default_thread
         write = _Write(self._records, key, user, thread, tool.name, arguments, call.durable)
         self._in_flight.add(key)
         try:

@@ -13,8 +13,8 @@ import sys
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import copy_context
 from functools import cache, partial
@@ -88,6 +88,38 @@ class Caller(ABC):
             await self.block(cancellation.verify)
         cancellation.check()
 
+    async def run_together(self, works: Sequence[Work[None]], stop: cancellation.Stop) -> None:
+        """Run pieces of work side by side, the first of them as this caller. They must obey `stop`.
+
+        A failure or a cancel sets `stop`, so that no further call starts. After a failure the calls under way are
+        left to finish, and then it is raised.
+        """
+
+        async def stopping(work: Work[None], caller: Caller) -> None:
+            try:
+                await work(caller)
+            except BaseException as error:
+                stop.set(error)
+                raise
+
+        async def first_and_rest(caller: Caller) -> None:
+            others = [self._start(partial(stopping, work)) for work in works[1:]]
+            with suppress(Exception):  # It is in `stop`.
+                await stopping(works[0], caller)
+            await self._join(others)
+
+        if works:
+            await stopping(first_and_rest, self)
+        stop.check()
+
+    @abstractmethod
+    def _start(self, work: Work[None]) -> Any:
+        """Begin work on another thread or task, with this one's context variables, and return a future for it."""
+
+    @abstractmethod
+    async def _join(self, futures: Sequence[Any]) -> None:
+        """Wait for work from `_start` to end, however it ends."""
+
     @abstractmethod
     def cancellable(self) -> AbstractContextManager[None]:
         """If the run is cancelled during this block, its waits raise `CancelledError`."""
@@ -128,6 +160,12 @@ class _SyncCaller(Caller):
 
     def in_background(self, function: Callable[[], object]) -> None:
         function()
+
+    def _start(self, work: Work[None]) -> Future[None]:
+        return _threads(_USER_CODE).submit(copy_context().run, partial(run_sync, work))
+
+    async def _join(self, futures: Sequence[Future[None]]) -> None:
+        wait(futures)
 
     async def _on_thread(self, pool: _Pool, function: Callable[[], T]) -> T:
         return function()
@@ -185,6 +223,16 @@ class _AsyncCaller(Caller):
 
     def in_background(self, function: Callable[[], object]) -> None:
         _threads(_OWN_WORK).submit(function)
+
+    def _start(self, work: Work[None]) -> asyncio.Task[None]:
+        task = self._loop.create_task(run_async(work))
+        # Its exception is reported through the stop. Reading it here keeps asyncio from logging it as lost.
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return task
+
+    async def _join(self, futures: Sequence[asyncio.Task[None]]) -> None:
+        if futures:
+            await asyncio.wait(futures)
 
     async def _on_thread(self, pool: _Pool, function: Callable[[], T]) -> T:
         future = self._loop.run_in_executor(_threads(pool), copy_context().run, function)

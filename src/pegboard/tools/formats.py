@@ -13,7 +13,7 @@ _BOUNDS |= {"minItems": "items>=", "maxItems": "items<=", "maxLength": "length<=
 
 
 def export(tool: Tool, format: ToolFormat | str) -> Json:
-    """The same object each time, so that a request is cheap to build: copy it before changing it."""
+    """A tool's definition in a provider's format. The object is cached and shared, so copy it before changing it."""
     return _FORMS[format](tool)
 
 
@@ -21,6 +21,12 @@ def export(tool: Tool, format: ToolFormat | str) -> Json:
 def _openai(tool: Tool) -> Json:
     description, schema = _shown(tool)
     return {"type": "function", "function": {"name": tool.name, "description": description, "parameters": schema}}
+
+
+@per_tool
+def _openai_responses(tool: Tool) -> Json:
+    # This API is strict unless told otherwise, and a strict model has to fill in every optional argument.
+    return {"type": "function", **_openai(tool)["function"], "strict": False}
 
 
 @per_tool
@@ -39,7 +45,7 @@ def _mcp(tool: Tool) -> Json:
     return {"name": tool.name, "description": description, "inputSchema": schema, "annotations": annotations, **rest}
 
 
-_FORMS = {"openai": _openai, "anthropic": _anthropic, "mcp": _mcp}
+_FORMS = {"openai": _openai, "openai-responses": _openai_responses, "anthropic": _anthropic, "mcp": _mcp}
 
 
 @per_tool

@@ -13,33 +13,18 @@ from pydantic import ValidationError
 
 from pegboard.errors import ConfigError
 from pegboard.tools.arguments import model_refusal
+from pegboard.tools.model_content import images_of, text_of
 from pegboard.tools.names import new_call_id
 from pegboard.tools.result import ToolResult, to_result
 from pegboard.tools.tool import Json
 
-# The limits that every provider with image input accepts. An image outside them would fail the whole request.
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_MAX_IMAGE_SIZE = 5 * 1024 * 1024
-_MAX_IMAGES = 20
-
 
 def message_content(result: ToolResult, *, images: bool) -> str | list[str | Json]:
-    """Return a result as the content of a tool message, which is never empty.
-
-    It is a plain string, unless the result has images and `images` says that the model accepts them.
-    """
-    text = result.model_text if result.model_text.strip() else "The tool failed." if result.is_error else "(no output)"
-    # Anthropic takes only text in an error result.
-    shown = [image for block in result.content if (image := _image(block))] if images and not result.is_error else []
-    return [{"type": "text", "text": text}, *shown[:_MAX_IMAGES]] if shown else text
-
-
-def _image(block: Json) -> Json | None:
-    holder = block.get("resource") or block
-    data = holder.get("data") or holder.get("blob")
-    if holder.get("mimeType") in _IMAGE_TYPES and data and len(data) <= _MAX_IMAGE_SIZE:
-        return {"type": "image", "base64": data, "mime_type": holder["mimeType"]}
-    return None
+    """A tool message's content: a plain string, unless there are images and the model takes them. Never empty."""
+    text = text_of(result)
+    shown = images_of(result) if images else []
+    blocks = [{"type": "image", "base64": image.data, "mime_type": image.mime_type} for image in shown]
+    return [{"type": "text", "text": text}, *blocks] if blocks else text
 
 
 def unwrap_langchain_tool(

@@ -12,6 +12,7 @@ class ToolFormat(StrEnum):
 
     LANGCHAIN = "langchain"
     OPENAI = "openai"
+    OPENAI_RESPONSES = "openai-responses"
     ANTHROPIC = "anthropic"
     MCP = "mcp"
 

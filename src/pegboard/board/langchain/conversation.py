@@ -77,8 +77,7 @@ class Conversation:
     def answered(self, name: str) -> Iterator[str]:
         """The keys of this tool's writes whose results read as real ones, for a graph that makes its own messages."""
         for reply, call, exchange in _exchanges(self.messages):
-            is_real = exchange.name == name and not (exchange.is_unknown or exchange.was_not_run)
-            if is_real and reply and call and (key := self.key_of(call, reply)):
+            if exchange.name == name and exchange.is_real and reply and call and (key := self.key_of(call, reply)):
                 yield key
 
     def history_before(self, reply: AIMessage) -> History:

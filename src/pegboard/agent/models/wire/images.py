@@ -1,23 +1,17 @@
 """Keeping images within a provider's limits on their size, their number and the messages that may hold them."""
 
-import base64
-import hashlib
-import io
-import threading
 from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cachetools import LRUCache, cached
 from langchain_core.messages import AnyMessage, BaseMessage, HumanMessage, ToolMessage
 
 from pegboard.agent.models.wire.content import blocks_of, changed, compact, text_block
 from pegboard.agent.models.wire.target import Target
 from pegboard.tools import Json
+from pegboard.tools.model_content import fit_image
 
 MEGABYTE = 1_000_000
-_ACCEPTED = ("PNG", "JPEG", "WEBP")
-_MOST_PIXELS = 80_000_000
 
 _NOT_SUPPORTED = "[An image is left out: this model takes none.]"
 _TOO_MANY = "[An image is left out, to keep within the provider's limit. The newest ones are shown.]"
@@ -37,11 +31,6 @@ class ImageLimits(NamedTuple):
     side: int = 8000
     each: int = 4 * MEGABYTE
     together: int = 18 * MEGABYTE
-
-
-class _Encoded(NamedTuple):
-    data: str
-    mime_type: str
 
 
 def is_image(block: Json) -> bool:
@@ -126,46 +115,11 @@ def _fitted(block: Json, limits: ImageLimits) -> tuple[Json, int]:
     if not (data := standard.get("base64")):
         # The image is a URL or a file id, which the provider fetches itself.
         return standard if "source" in block and "url" in standard else block, 0
-    if not (image := _shrunk(data, limits.side, limits.each)):
+    if not (image := fit_image(data, limits.side, limits.each)):
         return text_block(_UNREADABLE), 0
     if block["type"] == "image_url":
-        address = {**block["image_url"], "url": f"data:{image.mime_type};base64,{image.data or data}"}
-        return {**block, "image_url": address}, len(image.data or data)
+        address = {**block["image_url"], "url": f"data:{image.mime_type};base64,{image.data}"}
+        return {**block, "image_url": address}, len(image.data)
     extras: Json = {key: block[key] for key in ("extras", "cache_control", "media_resolution") if key in block}
-    fitted = {"type": "image", "base64": image.data or data, "mime_type": image.mime_type, **extras}
-    return fitted, len(image.data or data)
-
-
-@cached(
-    LRUCache(64 * MEGABYTE, getsizeof=lambda image: 1000 + len(image.data if image else "")),
-    key=lambda data, *limits: (hashlib.sha256(data.encode(errors="replace")).digest(), *limits),
-    lock=threading.Lock(),
-)
-def _shrunk(data: str, side: int, size: int) -> _Encoded | None:
-    """Return the image's real MIME type, with new data if it had to be re-encoded and empty data if not.
-
-    Return None if the image cannot be read.
-    """
-    from PIL import Image, ImageOps
-
-    try:
-        # Only these decoders run on a server's bytes: some of Pillow's others start a program.
-        source = Image.open(io.BytesIO(base64.b64decode(data)), formats=[*_ACCEPTED, "GIF", "BMP", "TIFF", "AVIF"])
-        if source.width * source.height > _MOST_PIXELS:
-            return None
-        source.load()
-        if source.format in _ACCEPTED and max(source.size) <= side and len(data) <= size:
-            return _Encoded("", f"image/{source.format.lower()}")
-        image = ImageOps.exif_transpose(source).convert("RGBA" if source.has_transparency_data else "RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        return None
-    image.thumbnail((side, side))
-    image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-    format = "JPEG" if source.format in ("JPEG", "MPO") else "PNG"
-    while True:
-        image.save(buffer := io.BytesIO(), format, quality=85)
-        if len(text := base64.b64encode(buffer.getvalue()).decode()) <= size:
-            return _Encoded(text, f"image/{format.lower()}")
-        if format == "JPEG":
-            image.thumbnail((max(image.size) * 3 // 4,) * 2)
-        format = "JPEG"
+    fitted = {"type": "image", "base64": image.data, "mime_type": image.mime_type, **extras}
+    return fitted, len(image.data)
