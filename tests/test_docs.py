@@ -48,3 +48,11 @@ def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
 
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_files_that_the_architecture_names_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`(\w+/(?:\w+/)*(?:\w+\.py)?)`", page)
+
+    assert paths
+    assert [path for path in paths if not ((ROOT / path).exists() or (ROOT / "src/pegboard" / path).exists())] == []

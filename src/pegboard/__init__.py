@@ -15,9 +15,11 @@ __all__ = [
     "PegboardError",
     "Question",
     "ServerConfig",
+    "ServerStatus",
     "Tool",
     "ToolFormat",
     "ToolResult",
+    "Toolset",
     "UnknownToolError",
     "create_agent",
     "guard",
@@ -25,7 +27,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from pegboard.agent import Agent, BoardMiddleware, create_agent, guard
-    from pegboard.board import ApprovalRequest, Board, Decision, Question
+    from pegboard.board import ApprovalRequest, Board, Decision, Question, ServerStatus, Toolset
     from pegboard.config.entry_types import ServerConfig
     from pegboard.errors import ConfigError, PegboardError, UnknownToolError
     from pegboard.tools import Tool, ToolFormat, ToolResult
