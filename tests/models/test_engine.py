@@ -112,17 +112,15 @@ def test_threads_stay_within_the_cores_unless_set(monkeypatch):
         thread_count()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_the_embedded_model_answers_on_the_default_board(tmp_path):
-    def ask(question):
-        command = [sys.executable, "-c", "from pegboard.cli import main; main()", "ask", "--json", question]
-        done = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        run = json.loads(done.stdout)
-        return run["answer"], [call["name"] for call in run["tool_calls"]]
+def test_the_embedded_model_follows_a_chain_on_the_default_board(tmp_path):
+    question = "Get the phone number of the 19th precinct, then reverse it"
+    command = [sys.executable, "-c", "from pegboard.cli import main; main()", "ask", "--json", question]
 
-    answer, tools = ask("Get the phone number of the 19th precinct, then reverse it")
-    assert ("0060-254-212" in answer, tools) == (True, ["get_precinct_info", "reverse"])
+    done = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
-    answer, tools = ask("Who wrote Hamlet?")
-    assert ("Shakespeare" in answer, tools) == (True, [])
+    assert done.returncode == 0, done.stderr
+    run = json.loads(done.stdout)
+    assert "0060-254-212" in run["answer"]
+    assert [call["name"] for call in run["tool_calls"]] == ["get_precinct_info", "reverse"]

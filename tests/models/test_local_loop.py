@@ -229,6 +229,26 @@ def test_an_id_of_another_kind_is_questioned(ask, provider):
     assert ask("Where is employee 12?", call(calls[1]), call(calls[2]), answer("Hm."), board=board)[1] == made[1:2]
 
 
+@pytest.mark.parametrize(
+    ("value", "hint"), [("QX7P2M", "something other than a name"), ("billing service", 'again with name="billing"')]
+)
+def test_an_error_comes_with_the_likely_mistake(value, hint, ask, provider):
+    board = Board()
+    board.add_tool(lambda name: {}[name], name="describe_service")
+
+    ask(f"Describe {value}", call(f'describe_service(name="{value}")'), answer("No."), board=board)
+
+    assert hint in provider.shown[1]
+
+
+@pytest.mark.parametrize(("read_only", "made"), [(True, [("sweep", {})]), (False, [])])
+def test_an_invented_filter_is_dropped_from_a_read_but_stops_a_write(read_only, made, ask):
+    board = Board()
+    board.add_tool(lambda before=None: "done", name="sweep", read_only=read_only)
+
+    assert ask("Sweep", call('sweep(before="2024-01-01")'), answer("Hm."), board=board)[1] == made
+
+
 def test_a_last_failure_is_given_in_the_tools_words(ask):
     text, _ = ask("Phone of precinct 99?", call("phone_of(precinct=99)"), answer("It is closed.", "Unable"))
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from pegboard._text import shorten
 from pegboard.agent.local.conversation import Exchange, Result
-from pegboard.agent.local.grammar import is_id
-from pegboard.agent.local.grounding import Sources, is_setting
+from pegboard.agent.local.grounding import PATH_ARGUMENT, Sources, ids_among, is_setting
 from pegboard.agent.local.menu import Menu
 from pegboard.search.words import spell_out, terms
 from pegboard.tools.tool import Json
@@ -37,13 +36,18 @@ class Checks:
         made = [(result.tool, result.arguments) for result in self._results]
         sound: list[tuple[str, Json]] = []
         for name, proposed in calls:
-            schema = self._menu.tools[name].input_schema
+            tool = self._menu.tools[name]
+            schema = tool.input_schema
             invented = sources.invented(schema, proposed)
-            settings = {key for key, value in invented.items() if is_setting(schema, key, value)}
+            # Without its filter a read gives more than was asked, but a write might change more.
+            settings = {key for key in invented if tool.read_only and is_setting(schema, key)}
             arguments = {key: value for key, value in proposed.items() if key not in settings}
             if invented := {key: value for key, value in invented.items() if key not in settings}:
-                self.barred.add(name)
                 self._lacks(invented)
+                if self._doubted or not any(map(PATH_ARGUMENT.search, invented)):
+                    self.barred.add(name)
+                else:
+                    self.reason += ' Or use "." for the working folder.'
             elif (name, arguments) in [*made, *sound]:
                 self.reason = "You made that call already. Use its result, or try another way."
                 self.barred |= {name} if self._doubted else set()
@@ -68,7 +72,7 @@ class Checks:
         """In the middle of a chain, the model is first reminded of the tools that it has not tried."""
         tried = {result.tool for result in self._results}
         untried = [self._menu.label(name) for name in tools if name not in tried]
-        in_a_chain = any(not result.failed or any(map(is_id, result.arguments)) for result in self._results)
+        in_a_chain = any(not result.failed or ids_among(result.arguments) for result in self._results)
         if self.reason or not untried or not in_a_chain:
             return True
         self.reason = f"Do not give up yet. One of these may give what is missing: {', '.join(untried)}."

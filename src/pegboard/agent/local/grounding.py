@@ -87,10 +87,18 @@ class Sources:
         return self._has(number) or ("," in number and all(map(self._has_number, number.split(","))))
 
 
-def is_setting(schema: Json, name: str, value: Any) -> bool:
-    """Whether an argument is an optional number, such as a limit, that a call means the same without."""
-    is_optional = name not in schema.get("required", ())
-    return is_optional and isinstance(value, int | float) and not is_id(name)
+def ids_among(arguments: Json) -> Json:
+    """The arguments that are ids, by their name or by their looks."""
+    return {
+        name: value
+        for name, value in arguments.items()
+        if not PATH_ARGUMENT.search(name) and (is_id(name) or (isinstance(value, str) and _ID.fullmatch(value)))
+    }
+
+
+def is_setting(schema: Json, name: str) -> bool:
+    """Whether an argument is optional and names no thing, as a limit or a range of dates."""
+    return name not in schema.get("required", ()) and not is_id(name) and not PATH_ARGUMENT.search(name)
 
 
 def _readings(number: str) -> set[Decimal]:

@@ -133,6 +133,8 @@ class _Step:
                 continue
             elif (not reply.unable or checks.may_give_up([*tools.values()])) and checks.is_sound_answer(reply.words):
                 return self._answer(reply, cut_off=was_cut_off(written))
+            # With its first choice gone, the model may take any tool that is left.
+            checks.barred |= {name for name in tools.values() if not self._menu.allows(name)}
             sent_back += [prompts.message("assistant", str(reply)), prompts.message("user", f"Error: {checks.reason}")]
         if not self._now.results:
             return self._message(self._servers_down() or _NO_SOURCE)

@@ -1,17 +1,19 @@
 """What the model reads. Each request begins with the one before, so that the engine reads only what is new."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from pegboard._text import shorten
 from pegboard.agent.local.conversation import Exchange, Result, Step
 from pegboard.agent.local.examples import CONVERSATIONS, RULES
 from pegboard.agent.local.grammar import Reply
-from pegboard.agent.local.grounding import PATH_ARGUMENT
+from pegboard.agent.local.grounding import PATH_ARGUMENT, ids_among
 from pegboard.agent.local.menu import Menu
 from pegboard.search.shapes import parse
+from pegboard.search.words import terms
 from pegboard.tools.formats import count_tokens
 from pegboard.tools.tool import Json
 
@@ -107,4 +109,19 @@ def _result(result: Result) -> str:
     text = result.text.strip() or "(nothing)"
     if parse(text) is not None:  # The indentation of JSON is slow to read, and says nothing.
         text = re.sub(r"\n\s*", " ", re.sub(r"(?<=[\[{])\n\s*|\n\s*(?=[\]}])", "", text))
-    return f"{'Error' if result.failed else 'Result'}: {text}"
+    if not result.failed:
+        return f"Result: {text}"
+    return "\n".join([f"Error: {text}", *islice(_hints(result), 1)])
+
+
+def _hints(failed: Result) -> Iterator[str]:
+    """The model takes an error to mean that a thing does not exist. These are its commoner mistakes."""
+    for name, value in ids_among(failed.arguments).items():
+        yield f"({shorten(str(value), 60)} may be something other than a {name}. Use another tool that takes it.)"
+    for name, value in failed.arguments.items():
+        # "billing service", given to describe_service.
+        words = value.split() if isinstance(value, str) else []
+        kinds = set(terms(f"{failed.tool} {name}"))
+        rest = [word for word in words if not kinds.intersection(terms(word))]
+        if 0 < len(rest) < len(words) <= 4:
+            yield f'(Call it again with {name}="{" ".join(rest)}".)'
