@@ -200,11 +200,8 @@ class HttpModel(BaseChatModel):
         base, mark, query = self.base_url.partition("?")
         url = f"{base.rstrip('/')}{self.path}{mark}{query}"
         uses_bearer_token = self.api_key.get_secret_value() and not self.key_header
-        options = (
-            {}
-            if uses_bearer_token or "Authorization" in self.default_headers
-            else {"headers": {"Authorization": openai.omit}}
-        )
+        sends_authorization = uses_bearer_token or "Authorization" in self.default_headers
+        options = {} if sends_authorization else {"headers": {"Authorization": openai.omit}}
         return {"path": url, "content": content, "cast_to": object, "stream": True, "options": options}
 
     def _retry_body(self, refusal: openai.APIStatusError, body: Json) -> Json:

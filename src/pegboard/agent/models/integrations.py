@@ -64,13 +64,16 @@ def bedrock(name: str, options: Json) -> BaseChatModel:
     url = take_url(options, "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL")
     region = options.get("region_name") or os.environ.get("AWS_REGION") or "us-east-1"
     proxy = proxy_for(url or f"https://bedrock-runtime.{region}.amazonaws.com")
+    proxies: dict[str, str] | None = {}
+    if proxy:
+        # botocore cannot use a SOCKS proxy. Given None, it reads the proxy variables that it does support.
+        proxies = {"http": proxy, "https": proxy} if proxy.startswith("http") else None
     config = Config(
         connect_timeout=5,
         read_timeout=options["timeout"] + 1,
         retries={"mode": "standard", "max_attempts": options.pop("max_retries", 2)},
         max_pool_connections=100,
-        # botocore cannot use a SOCKS proxy. Given None, it reads the proxy variables that it does support.
-        proxies={} if not proxy else {"http": proxy, "https": proxy} if proxy.startswith("http") else None,
+        proxies=proxies,
     )
     model = _make(
         partial(Bedrock, model=name), f"bedrock_converse:{name}", options, {"config": config, "base_url": url}
