@@ -10,6 +10,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 import pegboard
 from pegboard import BoardMiddleware, create_agent
 from pegboard.store.checkpoints import checkpointer
+from simulation.plain_loop import PlainLoop
 
 
 class Route(NamedTuple):
@@ -75,4 +76,5 @@ ROUTES = {
         pauses=False,
         own_saver=False,
     ),
+    "toolset": Route(PlainLoop, guarded=False, pauses=False),
 }
