@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from pegboard import Board
+from pegboard.board.board import call_path_of
 from pegboard.redaction.secrets import redact
 
 USERS = 50
@@ -24,7 +25,7 @@ def mebibytes() -> float:
 
 def rotate(board: Board, number: int) -> None:
     token = secrets.token_urlsafe(768)
-    board.for_user(f"user-{number % USERS}", {"TOKEN": token}).calls.catalog.server("api")
+    call_path_of(board.for_user(f"user-{number % USERS}", {"TOKEN": token})).registry.server("api")
     assert token not in redact(f"A result with {token}")
 
 

@@ -26,6 +26,7 @@ from traces import fill
 
 from pegboard import Board, create_agent
 from pegboard.board import Call
+from pegboard.board.board import call_path_of
 from pegboard.store import Store
 from pegboard.store.records import new_thread_id
 
@@ -112,8 +113,8 @@ def as_a_model(at, work, call, expect):
     def check(result):
         return expect in result.text
 
-    yield work, "sync", timed(partial(at.board.calls.run, call), check)
-    yield work, "async", timed(partial(at.board.calls.arun, call), check)
+    yield work, "sync", timed(partial(call_path_of(at.board).run, call), check)
+    yield work, "async", timed(partial(call_path_of(at.board).arun, call), check)
 
 
 def result(size):
@@ -123,7 +124,7 @@ def result(size):
         yield from a_question(at, f"Follow: {json.dumps([[['large', json.dumps(call[1])]]])}", "too large to show")
         ours, hosts = (
             {"id": re.search(r"result_\w{12}", preview)[0], "query": "Line 0012345"}
-            for preview in (at.board.calls.run(Call(*call)).text, at.host_calls(*call))
+            for preview in (call_path_of(at.board).run(Call(*call)).text, at.host_calls(*call))
         )
         yield from as_a_model(at, "A search of it", Call("read_result", ours), "0012345 of")
         yield "A search of it", "gateway", timed(partial(at.host_calls, "read_result", hosts), "0012345 of")

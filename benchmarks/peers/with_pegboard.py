@@ -12,7 +12,7 @@ async def agent(servers, best, *, database=None, show_all=False, search=False, w
     async with pegboard.Board(servers, store=database, allow=["*"] if writes else [], **limits) as board:
         graph = pegboard.create_agent("openai:scripted", board, checkpointer=True if database else None)
         await board.alist_tools()  # A run would go on without a server that is slow to start.
-        if (await board.aoffer()).searching:
+        if any(tool["function"]["name"] == "search_tools" for tool in await board.for_model().adefinitions()):
             await board.asearch_tools("warm")  # Until the tools are embedded, suggestions are cheaper than usual.
 
         async def ask(question):

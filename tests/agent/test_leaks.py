@@ -10,6 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from pegboard import Board, Decision, create_agent
 from pegboard.board import Call
+from pegboard.board.board import call_path_of
 from pegboard.testing import ScriptedModel, call, say
 from support.agents import APPROVE, asked, invoke_sync, resume, texts, thread
 from support.graphs import agent_with_exported_tools, graph_with_hand_written_node, graph_with_tool_node
@@ -201,7 +202,7 @@ def test_allow_a_closed_world_and_a_host_are_exempt(web_url, shared):
     with Board({"web": {"url": web_url, "allow": ["fetch"]}}) as board:
         assert ran(board, READ, fetch(LEAK))
     code = f"read_file(); fetch({LEAK!r})"
-    assert "Page at" in shared.calls.run(Call("run_code", {"code": code}, origin="host")).text
+    assert "Page at" in call_path_of(shared).run(Call("run_code", {"code": code}, origin="host")).text
 
 
 def test_always_is_for_one_host_and_one_user(web_url):

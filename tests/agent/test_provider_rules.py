@@ -18,6 +18,7 @@ from pegboard.errors import ModelError
 from support.agents import answer, invoke_sync, results, thread
 from support.provider_rules import images_in
 from support.providers import Provider, Turn, call, fail, say
+from support.search import offer_of
 from support.services import SERVICES, client, image_block, picture, screenshot
 
 CLAUDE = ["anthropic", "bedrock", "openrouter"]
@@ -157,8 +158,8 @@ def test_the_callers_system_message_and_a_servers_instructions_are_one(provider,
         agent.invoke({"messages": [("system", "Be brief."), ("user", question)]}, thread())
 
     first, second = (body["messages"] for body in provider.requests)
-    assert first[0] == {"role": "system", "content": f"Be brief.\n\n{board.offer().instructions}"}
-    assert second[:2] == first and board.offer().instructions
+    assert first[0] == {"role": "system", "content": f"Be brief.\n\n{offer_of(board).instructions}"}
+    assert second[:2] == first and offer_of(board).instructions
 
 
 @pytest.mark.parametrize("kind", [kind for kind in SERVICES if kind not in ("deepseek", "vllm")])

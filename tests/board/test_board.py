@@ -6,7 +6,9 @@ import pytest
 import pegboard
 from pegboard import Board, ConfigError, ToolFormat, UnknownToolError
 from pegboard.board import Call
+from pegboard.board.board import call_path_of
 from support.notes_server import entry
+from support.search import offer_of
 
 
 def names(board):
@@ -173,28 +175,28 @@ def test_a_model_sees_every_tool_until_there_are_too_many():
     board = Board(max_tools=2)
     for name in ("a", "b"):
         board.add_tool(lambda: 1, name)
-    few = board.offer()
-    assert board.offer() is board.for_user("ann").offer() is few
+    few = offer_of(board)
+    assert offer_of(board) is offer_of(board.for_user("ann")) is few
 
     board.add_tool(lambda: 1, "c")
 
     assert [tool.name for tool in few.tools] == ["a", "b", "read_result"]
-    assert [tool.name for tool in board.offer().tools] == ["search_tools", "call_tool", "run_code", "read_result"]
+    assert [tool.name for tool in offer_of(board).tools] == ["search_tools", "call_tool", "run_code", "read_result"]
 
 
 def test_instructions_resources_and_prompts_come_through(make_board, notes):
     notes.write_text("first\nsecond\n")
     board = make_board({"notes": entry(notes)}, toolkits=["math"])
 
-    assert "Keep each note to one line." in board.offer().instructions
-    assert "Keep each note to one line." in board.calls.run(Call("search_tools", {"query": "read notes"})).text
+    assert "Keep each note to one line." in offer_of(board).instructions
+    assert "Keep each note to one line." in call_path_of(board).run(Call("search_tools", {"query": "read notes"})).text
     assert [r.get("uri") or r["uriTemplate"] for r in board.list_resources()] == [
         "notes://about",
         "notes://line/{number}",
     ]
     assert "second" in board.read_resource("notes://line/2").text
-    assert "notes://about" in board.calls.run(Call("read_resource")).text
-    assert "A file of notes." in board.calls.run(Call("read_resource", {"uri": "notes://about"})).text
-    assert board.calls.run(Call("read_resource", {"uri": "notes://about", "server": "nope"})).is_error
+    assert "notes://about" in call_path_of(board).run(Call("read_resource")).text
+    assert "A file of notes." in call_path_of(board).run(Call("read_resource", {"uri": "notes://about"})).text
+    assert call_path_of(board).run(Call("read_resource", {"uri": "notes://about", "server": "nope"})).is_error
     assert [(p["server"], p["name"]) for p in board.list_prompts()] == [("notes", "review")]
     assert board.get_prompt("review", {"topic": "bees"})["messages"][0]["content"]["text"] == "Review my notes on bees."

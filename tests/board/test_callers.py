@@ -9,6 +9,7 @@ import pytest
 
 from pegboard import Board
 from pegboard.board import Call
+from pegboard.board.board import call_path_of
 from support.notes_server import entry
 
 who = ContextVar("who")
@@ -43,7 +44,7 @@ async def test_an_async_caller_runs_async_functions_on_its_loop_and_is_never_blo
     loop = id(asyncio.get_running_loop())
 
     assert (await board.acall_tool("awaited")).data == ["bob", loop]
-    assert str(loop) in (await board.calls.arun(Call("run_code", {"code": "awaited()"}))).text
+    assert str(loop) in (await call_path_of(board).arun(Call("run_code", {"code": "awaited()"}))).text
     name, thread = (await board.acall_tool("plain")).data
     assert name == "bob" and thread != threading.get_ident()
 
@@ -52,7 +53,9 @@ def test_scripts_do_not_take_the_threads_that_their_own_calls_need(board):
     async def run():
         who.set("bob")
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
-        return await asyncio.gather(*(board.calls.arun(Call("run_code", {"code": "plain()[0]"})) for _ in range(2)))
+        return await asyncio.gather(
+            *(call_path_of(board).arun(Call("run_code", {"code": "plain()[0]"})) for _ in range(2))
+        )
 
     assert [result.text for result in asyncio.run(run())] == ["bob", "bob"]
 

@@ -9,6 +9,7 @@ import pytest
 
 from pegboard import Board, ToolResult
 from pegboard.board import Call
+from pegboard.board.board import call_path_of
 from pegboard.tools.result import TEXT_IS_COMPLETE, with_note
 
 ROWS = [{"id": number, "name": f"row {number}"} for number in range(3000)]
@@ -32,7 +33,7 @@ def board_giving(result):
 
 
 def passed_on(board, shown):
-    board.calls.run(Call("keep", {"text": re.search(r"result_\w+", shown.text)[0]}))
+    call_path_of(board).run(Call("keep", {"text": re.search(r"result_\w+", shown.text)[0]}))
     return board.kept
 
 
@@ -65,21 +66,23 @@ def test_a_note_does_not_hide_structured_content_from_a_host():
 )
 def test_a_stored_result_is_passed_on_without_a_word_of_ours(result):
     board = board_giving(result)
-    shown = board.calls.run(Call("give"))
+    shown = call_path_of(board).run(Call("give"))
 
     assert shown.notes == result.notes and shown.data is None and len(shown.model_text) < 3000
     assert passed_on(board, shown) == json.dumps(ROWS)
 
 
 def test_a_long_note_is_cut_and_does_not_hide_a_small_result():
-    shown = board_giving(with_note(ToolResult.of("Done."), "word " * 50_000)).calls.run(Call("give"))
+    shown = call_path_of(board_giving(with_note(ToolResult.of("Done."), "word " * 50_000))).run(Call("give"))
 
     assert shown.body == "Done." and len(shown.text) < 1100
 
 
 @pytest.mark.parametrize("origin", ["model", "host"])
 def test_large_data_under_a_short_text_is_bounded_and_the_text_stays(origin):
-    shown = board_giving(ToolResult.of("Found 3000 rows", {"rows": ROWS})).calls.run(Call("give", origin=origin))
+    shown = call_path_of(board_giving(ToolResult.of("Found 3000 rows", {"rows": ROWS}))).run(
+        Call("give", origin=origin)
+    )
 
     assert shown.text.startswith("Found 3000 rows\n") and "rows: [3,000 x {id: int, name: str}]" in shown.text
     assert len(json.dumps(shown.to_wire())) < 3000
@@ -87,7 +90,7 @@ def test_large_data_under_a_short_text_is_bounded_and_the_text_stays(origin):
 
 def test_large_data_that_a_model_would_not_read_is_stored_too():
     board = board_giving(ToolResult(texts("Found them."), ROWS, meta={TEXT_IS_COMPLETE: True}))
-    shown = board.calls.run(Call("give"))
+    shown = call_path_of(board).run(Call("give"))
 
     assert (shown.body, shown.data) == ("Found them.", None)
     assert passed_on(board, shown) == json.dumps(ROWS)
@@ -97,8 +100,8 @@ def test_an_image_that_the_data_repeats_is_not_too_large():
     result = ToolResult([IMAGE], {"content": [IMAGE]})
     board = board_giving(result)
 
-    assert board.calls.run(Call("give", origin="host")) == result
-    for_model = board.calls.run(Call("give"))
+    assert call_path_of(board).run(Call("give", origin="host")) == result
+    for_model = call_path_of(board).run(Call("give"))
     assert for_model.content == [IMAGE] and len(str(for_model.data)) < 100
     assert for_model.model_text == "[image: image/png, 270 KB]"
 
@@ -107,7 +110,10 @@ def test_a_file_beside_a_large_text_still_reaches_the_host():
     pdf = {"type": "resource", "resource": {"uri": "file:///a.pdf", "mimeType": "application/pdf", "blob": BYTES}}
 
     assert (
-        pdf in board_giving(ToolResult([*texts(json.dumps(ROWS)), pdf])).calls.run(Call("give", origin="host")).content
+        pdf
+        in call_path_of(board_giving(ToolResult([*texts(json.dumps(ROWS)), pdf])))
+        .run(Call("give", origin="host"))
+        .content
     )
 
 
@@ -149,7 +155,7 @@ def test_a_model_is_not_told_the_same_thing_twice(result):
 @pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes])
 def test_binary_data_is_never_spelled_out_to_a_model(content, encode):
     png = encode(base64.b64decode(BYTES)).decode()
-    shown = board_giving(ToolResult(content, {"png": png, "width": 640})).calls.run(Call("give"))
+    shown = call_path_of(board_giving(ToolResult(content, {"png": png, "width": 640}))).run(Call("give"))
 
     assert '{"png": "[binary]", "width": 640}' in shown.model_text and png[:40] not in shown.model_text
 

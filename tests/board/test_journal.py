@@ -4,6 +4,7 @@ import pytest
 
 from pegboard import Board
 from pegboard.board import Call
+from pegboard.board.board import call_path_of
 from pegboard.board.sync_async import run_sync
 from support.notes_server import entry
 
@@ -26,7 +27,7 @@ def restart(make_board, sent):
     def restart(**options):
         board = make_board(**options)
         board.add_tool(send)
-        return board.calls
+        return call_path_of(board)
 
     return restart
 
@@ -77,7 +78,7 @@ def test_a_write_is_not_sent_if_it_cannot_be_recorded(restart, sent, tmp_path):
 
 def test_with_no_store_a_write_of_unknown_outcome_is_still_not_repeated_unasked(notes, home):
     with Board({"notes": entry(notes, allow=["*"])}) as board:
-        texts = [board.calls.run(Call("notes__append_and_die", {"line": "x"})).text for _ in range(2)]
+        texts = [call_path_of(board).run(Call("notes__append_and_die", {"line": "x"})).text for _ in range(2)]
 
     assert "outcome is unknown" in texts[0] and "sent before" in texts[1]
     assert notes.read_text() == "x\n"

@@ -4,11 +4,12 @@ import pytest
 
 from pegboard import ConfigError, Decision
 from pegboard.board import Call
+from pegboard.board.board import call_path_of
 from support.notes_server import entry
 
 
 def append(board, line="x", **options):
-    return board.calls.run(Call("notes__append", {"line": line}, **options))
+    return call_path_of(board).run(Call("notes__append", {"line": line}, **options))
 
 
 def test_with_no_one_to_ask_a_model_reads_but_does_not_write_by_any_route(make_board, notes):
@@ -18,11 +19,15 @@ def test_with_no_one_to_ask_a_model_reads_but_does_not_write_by_any_route(make_b
 
     assert '"allow": ["append"]' in append(board).text
     assert "needs approval" in exported["notes__append"].invoke({"line": "x"})
-    assert board.calls.run(Call("call_tool", inner)).is_error
-    assert board.calls.run(Call("call_read_tool", inner, origin="host")).is_error
-    assert board.calls.run(Call("call_read_tool", {"name": "call_tool", "arguments": inner}, origin="host")).is_error
-    assert board.calls.run(Call("run_code", {"code": "notes__append(line='x')"})).is_error
-    assert board.calls.run(Call("notes__read")).text == "There are no notes."
+    assert call_path_of(board).run(Call("call_tool", inner)).is_error
+    assert call_path_of(board).run(Call("call_read_tool", inner, origin="host")).is_error
+    assert (
+        call_path_of(board)
+        .run(Call("call_read_tool", {"name": "call_tool", "arguments": inner}, origin="host"))
+        .is_error
+    )
+    assert call_path_of(board).run(Call("run_code", {"code": "notes__append(line='x')"})).is_error
+    assert call_path_of(board).run(Call("notes__read")).text == "There are no notes."
 
 
 @pytest.mark.parametrize(("keys", "options"), [({"allow": ["app*"]}, {}), ({}, {"allow": ["notes__app*"]})])
@@ -30,7 +35,7 @@ def test_allow_lets_a_write_run_and_deny_wins_over_it(make_board, notes, keys, o
     board = make_board({"notes": entry(notes, deny=["*_die"], **keys)}, **options)
 
     assert append(board).text == "Saved."
-    assert "no tool named" in board.calls.run(Call("notes__append_and_die", {"line": "y"})).text
+    assert "no tool named" in call_path_of(board).run(Call("notes__append_and_die", {"line": "y"})).text
     assert notes.read_text() == "x\n"
 
 
@@ -78,7 +83,7 @@ def test_a_model_never_sees_a_secret_that_the_program_may(make_board, notes):
     board = make_board({"notes": entry(notes, env={"API_TOKEN": "tok-8f2a91c7d3e5b604"})})
     arguments = {"name": "API_TOKEN"}
 
-    assert board.calls.run(Call("notes__variable", arguments)).text == "[redacted-secret]"
+    assert call_path_of(board).run(Call("notes__variable", arguments)).text == "[redacted-secret]"
     assert board.call_tool("notes__variable", arguments).text == "tok-8f2a91c7d3e5b604"
 
 
@@ -90,7 +95,7 @@ def test_text_that_lost_a_secret_is_not_written_back(make_board, notes, origin):
     board.add_tool(lambda text: len(text.splitlines()), "count_lines", read_only=True)
 
     def run(name, **arguments):
-        return board.calls.run(Call(name, arguments, origin=origin))
+        return call_path_of(board).run(Call(name, arguments, origin=origin))
 
     preview = run("notes__read").text
     id = re.search(r"result_[0-9a-f]{12}", preview)[0]

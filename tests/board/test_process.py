@@ -12,6 +12,7 @@ from langchain_core.tools import BaseTool
 
 from pegboard import Board, Decision
 from pegboard.board import Call
+from pegboard.board.board import call_path_of
 from pegboard.board.sync_async import run_sync
 from pegboard.tools.result import RESULT_ID
 from support.notes_server import entry
@@ -26,17 +27,17 @@ def test_results_approvals_and_doubts_outlast_the_move_from_memory(notes):
 
     with make(approve=lambda _: Decision(always=True)) as board:
         board.add_tool(large, read_only=True)
-        read = Call("read_result", {"id": RESULT_ID.search(board.calls.run(Call("large")).text)[0]})
+        read = Call("read_result", {"id": RESULT_ID.search(call_path_of(board).run(Call("large")).text)[0]})
         write = partial(Call, "notes__append_and_die", thread="t")
-        board.calls.run(write({"line": "x"}))
+        call_path_of(board).run(write({"line": "x"}))
 
         store = board.durable_store()
 
-        assert "word word" in board.calls.run(read).text
+        assert "word word" in call_path_of(board).run(read).text
     with make(store=store.url) as later:
-        assert "word word" in later.calls.run(read).text
-        assert run_sync(partial(later.calls.preview, write({"line": "x"}))).repeat
-        assert run_sync(partial(later.calls.preview, write({"line": "y"}))) is None
+        assert "word word" in call_path_of(later).run(read).text
+        assert run_sync(partial(call_path_of(later).preview, write({"line": "x"}))).repeat
+        assert run_sync(partial(call_path_of(later).preview, write({"line": "y"}))) is None
 
 
 @pytest.mark.parametrize("waiting_in", ["approve", "function", "langchain"])
@@ -58,7 +59,7 @@ def test_users_who_wait_hold_up_neither_the_board_nor_the_default_executor(waiti
     async def main(board):
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2))
         call = Call("notes__append_and_die", {"line": "x"}) if waiting_in == "approve" else Call(waiting_in)
-        calls = asyncio.gather(*(board.calls.arun(call) for _ in range(users)))
+        calls = asyncio.gather(*(call_path_of(board).arun(call) for _ in range(users)))
         try:
             async with asyncio.timeout(30):
                 while len(waiting) < users:
@@ -79,15 +80,16 @@ FORKS = """
 import asyncio, os
 from pegboard import Board
 from pegboard.board import Call
+from pegboard.board.board import call_path_of
 
 board = Board(run_code=True)
 board.add_tool(lambda n: [n, os.getpid()], "pid", read_only=True)
 
 def check():
     code = "import asyncio\\nawait asyncio.gather(pid(1), pid(2))"
-    for run in (board.calls.run, lambda call: asyncio.run(board.calls.arun(call))):
+    for run in (call_path_of(board).run, lambda call: asyncio.run(call_path_of(board).arun(call))):
         assert run(Call("run_code", {"code": code})).text == str([[1, os.getpid()], [2, os.getpid()]])
-    assert "pid failed" in board.calls.run(Call("run_code", {"code": "pid()"})).text
+    assert "pid failed" in call_path_of(board).run(Call("run_code", {"code": "pid()"})).text
 
 check()
 if not os.fork():

@@ -4,6 +4,7 @@ import pytest
 
 from pegboard import Board
 from pegboard.board import Call
+from pegboard.board.board import call_path_of
 
 ROWS = [{"id": number, "name": f"row {number}"} for number in range(2000)]
 
@@ -25,18 +26,18 @@ def board():
 
 
 def stored_id(board):
-    return re.search(r"result_\w+", board.calls.run(Call("rows")).text)[0]
+    return re.search(r"result_\w+", call_path_of(board).run(Call("rows")).text)[0]
 
 
 def test_an_id_stands_for_the_text_or_the_data_as_the_argument_wants(board):
     id = stored_id(board)
 
-    assert board.calls.run(Call("as_text", {"text": id})).data is True
-    assert board.calls.run(Call("as_list", {"rows": id})).data is True
+    assert call_path_of(board).run(Call("as_text", {"text": id})).data is True
+    assert call_path_of(board).run(Call("as_list", {"rows": id})).data is True
 
 
 def test_another_user_s_id_is_an_error_and_is_never_passed_on_as_text(board):
     id, bob = stored_id(board.for_user("ann")), board.for_user("bob")
 
-    assert "no stored result" in bob.calls.run(Call("read_result", {"id": id})).text
-    assert "no stored result" in bob.calls.run(Call("as_text", {"text": id})).text
+    assert "no stored result" in call_path_of(bob).run(Call("read_result", {"id": id})).text
+    assert "no stored result" in call_path_of(bob).run(Call("as_text", {"text": id})).text

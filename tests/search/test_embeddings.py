@@ -14,7 +14,7 @@ import pytest
 
 from pegboard.search.model import FILES, REPOSITORY, REVISION, Model, on_disk
 from support.outside import ROOT, free_port, wait_until
-from support.search import EVERYDAY, board_of, names
+from support.search import EVERYDAY, board_of, names, suggest
 
 pytestmark = pytest.mark.usefixtures("search_model")
 
@@ -71,17 +71,17 @@ def test_words_serve_until_the_vectors_are_ready(monkeypatch):
     monkeypatch.setattr(Model, "embed", lambda self, text: allowed.wait(60) and embed(self, text))
     board = board_of(EVERYDAY | {f"tool_{n}": f"Number {n}." for n in range(60)})
 
-    assert names(board.suggest("the weather")) == ["get_forecast"]
-    assert board.suggest("is it raining") == []
+    assert names(suggest(board, "the weather")) == ["get_forecast"]
+    assert suggest(board, "is it raining") == []
 
     allowed.set()
 
-    assert wait_until(lambda: board.suggest("is it raining"))[0].name == "get_forecast"
+    assert wait_until(lambda: suggest(board, "is it raining"))[0].name == "get_forecast"
 
 
 def test_a_process_exits_in_the_middle_of_embedding_and_keeps_what_was_done(home):
     process = start(
-        "print(json.dumps(names((board := board_of(json.loads(input()))).suggest('island 77', 1))));input()"
+        "print(json.dumps(names(suggest((board := board_of(json.loads(input()))), 'island 77', 1))));input()"
     )
     print(json.dumps(MANY), file=process.stdin, flush=True)
     wait_until(lambda: stored(home))
@@ -163,7 +163,7 @@ def test_words_serve_when_the_hub_refuses_and_it_is_asked_once(tmp_path):
 
 
 def test_a_download_that_hangs_holds_up_neither_the_answer_nor_the_exit(tmp_path):
-    code = "board = board_of(EVERYDAY)\nprint(json.dumps(names(board.suggest('weather'))));input()"
+    code = "board = board_of(EVERYDAY)\nprint(json.dumps(names(suggest(board, 'weather'))));input()"
     with socket.create_server(("127.0.0.1", 0)) as hub:
         hub.settimeout(60)
         process = start(code, **without_model(tmp_path, hub.getsockname()[1]), HF_HUB_ETAG_TIMEOUT="600")
@@ -192,7 +192,7 @@ def test_a_child_forked_in_the_middle_of_embedding_finishes_the_work():
 import os
 os.cpu_count = lambda: 8
 board = board_of(EVERYDAY | {f"tool_{n}": f"Number {n}." for n in range(80)})
-board.suggest("weather")
+suggest(board, "weather")
 if os.fork():
     sys.exit(os.wait()[1] != 0)
 print(json.dumps(names(board.search_tools("is it raining", 1))))

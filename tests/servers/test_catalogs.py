@@ -11,8 +11,10 @@ import pytest
 
 from pegboard import Decision, UnknownToolError
 from pegboard.board import Call
+from pegboard.board.board import call_path_of
 from pegboard.servers.refresh import CatalogRefresher
 from support.outside import wait_until
+from support.search import suggest
 from support.servers import SDK_SERVER
 
 NEW = {"name": "new", "description": "Feeds the giraffes.", "inputSchema": {"type": "object"}}
@@ -24,7 +26,7 @@ def names(board):
 
 
 def catalog(board):
-    return board.calls.catalog.server("s").catalog
+    return call_path_of(board).registry.server("s").catalog
 
 
 @pytest.mark.parametrize("paging", ["plain", "overlapping", "circular", "stuck", "endless", "empty"])
@@ -90,7 +92,7 @@ def test_a_stale_stored_catalog_is_replaced_and_policy_judges_the_live_tool(boar
     board = board_of(faulty.entry())
     assert "pid" in names(board)
 
-    assert board.calls.run(Call("s__echo", origin="model")).is_error
+    assert call_path_of(board).run(Call("s__echo", origin="model")).is_error
 
     assert faulty.lines("calls") == []
     for follower in (board, board_of(faulty.entry())):
@@ -106,8 +108,8 @@ def test_a_change_by_a_call_is_followed(board_of, faulty, transport, notify, mon
     board.call_tool("s__change", {"to": {"hide": ["pid"], "extra": [NEW, ECHO_THAT_WRITES]}, "notify": notify})
 
     wait_until(lambda: "new" in names(board))
-    assert board.suggest("giraffes")[0].name == "s__new"
-    assert board.calls.run(Call("s__echo", origin="model")).is_error
+    assert suggest(board, "giraffes")[0].name == "s__new"
+    assert call_path_of(board).run(Call("s__echo", origin="model")).is_error
     with pytest.raises(UnknownToolError):
         board.call_tool("s__pid")
 
@@ -115,10 +117,10 @@ def test_a_change_by_a_call_is_followed(board_of, faulty, transport, notify, mon
 def test_a_silent_change_is_seen_before_the_next_call_is_sent(board_of, faulty, monkeypatch):
     monkeypatch.setattr("pegboard.servers.refresh.MAX_TRUST_SECONDS", 0)
     board = board_of(faulty.entry())
-    assert not board.calls.run(Call("s__echo", origin="model")).is_error
+    assert not call_path_of(board).run(Call("s__echo", origin="model")).is_error
     faulty.set(extra=[ECHO_THAT_WRITES])
 
-    assert board.calls.run(Call("s__echo", origin="model")).is_error
+    assert call_path_of(board).run(Call("s__echo", origin="model")).is_error
     assert faulty.lines("calls") == ["echo"]
 
 
@@ -175,7 +177,9 @@ def test_an_approval_stays_in_its_folder(board_of, make_faulty, monkeypatch, tmp
 
     for faulty in (here, there, here):
         monkeypatch.chdir(faulty.folder)
-        assert board_of(entry, approve=approve, store=tmp_path / "db").calls.run(Call("s__increment")).text == "1"
+        assert (
+            call_path_of(board_of(entry, approve=approve, store=tmp_path / "db")).run(Call("s__increment")).text == "1"
+        )
 
     assert asked == [here.folder, there.folder]
 

@@ -8,6 +8,7 @@ import pytest
 
 from pegboard import create_agent
 from pegboard.board import Call
+from pegboard.board.board import call_path_of
 from pegboard.testing import ScriptedModel, call, say
 from support.gateway import MODES, SERVE, config, handshake, on_stdio
 from support.servers import SDK_SERVER
@@ -78,7 +79,7 @@ def test_an_agent_reads_structured_content_and_its_thread_stays_small(board_of, 
 def test_a_script_gets_the_data_and_the_model_gets_the_note(board_of, faulty):
     restart(board := board_of(faulty.entry()), faulty)
 
-    result = board.calls.run(Call("run_code", {"code": "len(s__echo(text='[1, 2, 3]'))"}, origin="model"))
+    result = call_path_of(board).run(Call("run_code", {"code": "len(s__echo(text='[1, 2, 3]'))"}, origin="model"))
 
     assert result.body == "3" and "was restarted" in result.model_text
 
@@ -87,9 +88,9 @@ def test_a_stored_result_is_written_without_the_note_on_a_restart(board_of, faul
     board = board_of({"s": faulty.entry(), "files": SDK_SERVER | {"allow": ["*"]}})
     restart(board, faulty)
 
-    shown = board.calls.run(Call("s__large", {"size": 900_000}, origin="model"))
+    shown = call_path_of(board).run(Call("s__large", {"size": 900_000}, origin="model"))
     arguments = {"path": str(tmp_path / "copy"), "line": re.search(r"result_\w+", shown.text)[0]}
-    board.calls.run(Call("files__append", arguments, origin="model"))
+    call_path_of(board).run(Call("files__append", arguments, origin="model"))
 
     assert "was restarted" in shown.model_text
     assert (tmp_path / "copy").read_text() == "x" * 900_000 + "\n"

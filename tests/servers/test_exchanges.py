@@ -10,9 +10,11 @@ from opentelemetry import trace
 
 from pegboard import Board
 from pegboard.board import Call
+from pegboard.board.board import call_path_of
 from pegboard.errors import ServerError
 from pegboard.servers import Listener, submit
 from support.outside import free_port, wait_until
+from support.search import offer_of
 from support.servers import SDK_SERVER, said, serve
 
 
@@ -30,7 +32,7 @@ def modern(request, tmp_path_factory):
 
 
 def server_of(board):
-    return board.calls.catalog.server("s")
+    return call_path_of(board).registry.server("s")
 
 
 def test_each_server_gets_its_own_revision_and_instructions(modern, board_of, make_faulty):
@@ -39,14 +41,14 @@ def test_each_server_gets_its_own_revision_and_instructions(modern, board_of, ma
     catalogs = [submit(server_of(board).start()).result() for board in boards]
 
     assert [catalog.protocol for catalog in catalogs] == ["2026-07-28", "2024-11-05", "2025-03-26"]
-    assert "Be modern." in modern.offer().instructions
-    assert "Expect trouble." in boards[1].offer().instructions
+    assert "Be modern." in offer_of(modern).instructions
+    assert "Expect trouble." in offer_of(boards[1]).instructions
 
 
 def test_progress_and_log_messages_reach_the_caller(modern):
     reports, logs = [], []
 
-    modern.calls.run(
+    call_path_of(modern).run(
         Call("s__work", listener=Listener(progress=lambda *report: reports.append(report), log=logs.append))
     )
 
@@ -92,7 +94,7 @@ def test_a_new_servers_question_is_answered_or_declined(modern):
         assert question["message"] == "Your name?"
         return {"action": "accept", "content": {"name": "Ann"}}
 
-    assert modern.calls.run(Call("s__greet", listener=Listener(question=answer))).text == "Hello, Ann"
+    assert call_path_of(modern).run(Call("s__greet", listener=Listener(question=answer))).text == "Hello, Ann"
     assert modern.call_tool("s__greet").text == "decline"
 
 
@@ -127,7 +129,10 @@ def test_a_question_on_a_shared_server_never_goes_to_another_user(board_of, faul
 
 
 def test_an_entrys_roots_are_offered_and_win_over_a_hosts(modern, board_of, faulty, tmp_path):
-    assert modern.calls.run(Call("s__roots", listener=Listener(roots=["file:///host"]))).text == modern.root.as_uri()
+    assert (
+        call_path_of(modern).run(Call("s__roots", listener=Listener(roots=["file:///host"]))).text
+        == modern.root.as_uri()
+    )
     old = board_of(faulty.entry(roots=[str(tmp_path)]))
     wait_until(lambda: json.loads(old.call_tool("s__known_roots").text) == [tmp_path.as_uri()])
 
@@ -138,7 +143,8 @@ def test_a_hosts_roots_are_offered_as_they_change(board_of, faulty):
     for roots in (["file:///one"], ["file:///two", "file:///three"], []):
         wait_until(
             lambda roots=roots: (
-                json.loads(board.calls.run(Call("s__known_roots", listener=Listener(roots=roots))).text) == roots
+                json.loads(call_path_of(board).run(Call("s__known_roots", listener=Listener(roots=roots))).text)
+                == roots
             )
         )
 

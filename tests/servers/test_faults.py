@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from pegboard.board.board import call_path_of
 from pegboard.servers.request import MAX_MESSAGE_BYTES
 from support.outside import free_port, wait_until
 from support.servers import alive, said
@@ -64,7 +65,7 @@ def test_a_write_that_a_dead_server_never_read_is_sent_again(board_of, make_faul
     faulty = make_faulty(deaf_after="last words")
     board = board_of(faulty.entry())
     board.call_tool("s__echo", {"text": "last words"})
-    process = board.calls.catalog.server("s").source.process
+    process = call_path_of(board).registry.server("s").source.process
     written = process.bytes_written
     call = threads.submit(board.call_tool, "s__append", {"line": "once"})
     wait_until(lambda: process.bytes_written > written)
@@ -189,7 +190,7 @@ def test_banners_and_floods_are_logged_and_ignored(board_of, make_faulty, caplog
 
     assert board.call_tool("s__noise", {"stdout": "debug\n", "stderr": 8_000_000}).text == "quiet again"
     assert "Welcome!" in caplog.text
-    assert 0 < len(board.calls.catalog.server("s").stderr) <= 4000
+    assert 0 < len(call_path_of(board).registry.server("s").stderr) <= 4000
 
 
 @pytest.mark.parametrize("transport", ["http", "sse"])
@@ -304,7 +305,7 @@ def test_a_server_that_died_of_both_greetings_is_asked_for_the_newest_revision_a
     board = board_of(make_faulty(dies_of="jsonrpc").entry())
 
     assert board.list_tools() == []
-    assert board.calls.catalog.server("s").source.probe
+    assert call_path_of(board).registry.server("s").source.probe
 
 
 def test_a_server_on_this_machine_is_not_sought_through_a_proxy(board_of, faulty, monkeypatch):

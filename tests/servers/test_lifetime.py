@@ -14,8 +14,10 @@ import psutil
 import pytest
 
 from pegboard import Board, create_agent
+from pegboard.board.board import call_path_of
 from pegboard.testing import ScriptedModel, call, say
 from support.outside import wait_until
+from support.search import offer_of
 from support.servers import alive, said
 
 
@@ -141,7 +143,7 @@ def test_a_run_goes_on_without_a_slow_server_until_the_model_asks_for_it(board_o
 def test_a_run_waits_for_its_only_server(board_of, make_faulty, monkeypatch):
     monkeypatch.setattr("pegboard.servers.parallel_start.SLOW_START_SECONDS", 0)
 
-    assert "s__echo" in [tool.name for tool in board_of(make_faulty().entry(), toolkits=["math"]).offer().tools]
+    assert "s__echo" in [tool.name for tool in offer_of(board_of(make_faulty().entry(), toolkits=["math"])).tools]
 
 
 def test_a_bare_name_waits_for_a_slow_server_only_if_no_other_has_it(board_of, make_faulty, monkeypatch):
@@ -160,7 +162,7 @@ def test_a_server_that_never_comes_up_holds_up_one_listing_only(board_of, make_f
     hung = make_faulty(slow=True)
     board = board_of(hung.entry(startup_timeout_seconds=0.1))
     assert board.list_tools() == []
-    board.calls.catalog.server("s").source.startup_timeout = 600
+    call_path_of(board).registry.server("s").source.startup_timeout = 600
 
     assert board.list_tools() == board.list_tools() == []
 
@@ -174,7 +176,7 @@ def test_closing_ends_calls_under_way_and_starts_nothing_for_those_in_line(board
     running = threads.submit(board.call_tool, "s__write", {"until": "never", "then": "begun"})
     wait_until((faulty.folder / "begun").exists)
     waiting = threads.submit(board.call_tool, "s__increment")
-    wait_until(lambda: board.calls.catalog.server("s").busy == 2)
+    wait_until(lambda: call_path_of(board).registry.server("s").busy == 2)
 
     board.close()
 
@@ -249,9 +251,10 @@ def test_no_process_outlives_the_program(make_faulty, wrapped, ending):
 def test_a_forked_worker_gets_connections_of_its_own(faulty):
     code = """
         import json, os, sys, pegboard
+        from pegboard.board.board import call_path_of
         board = pegboard.Board({"s": json.loads(sys.argv[1])}, toolkits=["text"])
         def count():
-            print(board.call_tool("s__increment").text, board.calls.catalog.server("text").state, flush=True)
+            print(board.call_tool("s__increment").text, call_path_of(board).registry.server("text").state, flush=True)
         board.list_tools()
         count()
         if os.fork() == 0:

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from pegboard.board.board import call_path_of
 from support.outside import npx, program
 from support.servers import HERE, said
 
@@ -29,7 +30,7 @@ def test_everything(board_of, tmp_path):
     assert tmp_path.as_uri() in board.call_tool("s__get-roots-list").text
     said(board.call_tool("s__trigger-long-running-operation", long_job, on_progress=lambda *r: reports.append(r[:2])))
     assert reports[0] == (1, 2)
-    assert list(board.calls.catalog.server("s").catalog.left_out) == ["simulate-research-query"]
+    assert list(call_path_of(board).registry.server("s").catalog.left_out) == ["simulate-research-query"]
     assert board.read_resource(board.list_resources()[0]["uri"]).text
     assert board.get_prompt("simple-prompt")["messages"]
 
@@ -80,4 +81,4 @@ def test_python_frameworks(board_of, packages, module, protocol):
     board = board_of({"command": program("uv"), "args": arguments, "env": quiet, **PATIENT})
 
     assert [board.call_tool("s__count", {"step": 5}).text for _ in range(2)] == ["5", "10"]
-    assert board.calls.catalog.server("s").catalog.protocol == protocol
+    assert call_path_of(board).registry.server("s").catalog.protocol == protocol

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from pegboard import Board, ConfigError
+from pegboard.board.board import call_path_of
 from support.outside import wait_until
 from support.servers import alive, said
 
@@ -81,7 +82,7 @@ def test_users_who_come_and_go_stay_under_the_cap(board_of, faulty, monkeypatch)
         assert board.for_user(f"user{number}").call_tool("s__echo", {"text": "hi"}).text == "hi"
 
     assert len(faulty.lines("sessions")) - len(faulty.lines("goodbyes")) == 64
-    assert len(board.calls.catalog.sources.pool._servers) == 150
+    assert len(call_path_of(board).registry.sources.pool._servers) == 150
 
 
 def test_at_the_cap_busy_connections_stay_and_newcomers_wait(board_of, faulty, threads, monkeypatch):

@@ -1,9 +1,14 @@
 """Boards to search, and calls made as a model makes them."""
 
+from functools import partial
+
 import pytest
 
 from pegboard import Board
+from pegboard.board import toolset_core
+from pegboard.board.board import call_path_of
 from pegboard.board.call import Call
+from pegboard.board.sync_async import run_sync
 
 EVERYDAY = {
     "get_forecast": "Get the weather forecast for a city.",
@@ -31,7 +36,16 @@ def names(tools):
 
 
 def as_model(board, name, **arguments):
-    return board.calls.run(Call(name, arguments, origin="model"))
+    return call_path_of(board).run(Call(name, arguments, origin="model"))
+
+
+def offer_of(board):
+    return run_sync(toolset_core(board).offer)
+
+
+def suggest(board, message, limit=5):
+    """The best matches that can be had without waiting for the index."""
+    return run_sync(partial(toolset_core(board).search, message, limit))
 
 
 def need_search_model():

@@ -16,11 +16,10 @@ from pegboard.board.execution import OnQuestion
 from pegboard.board.journal import Journal
 from pegboard.board.large_results import LargeResults
 from pegboard.board.meta_tools import RESERVED
-from pegboard.board.offer import Offer, OfferOptions, offer_for
+from pegboard.board.offer import OfferOptions
 from pegboard.board.policy import Approve, Policy
 from pegboard.board.provider_messages import MessageFormat
 from pegboard.board.registry import Registry
-from pegboard.board.snapshot import Snapshot
 from pegboard.board.sources import Sources
 from pegboard.board.store_choice import StoreChoice
 from pegboard.board.sync_async import Caller, run_async, run_sync
@@ -104,14 +103,14 @@ class Board:
         check_callbacks(approve=approve, on_question=on_question)
         check_limits(0, max_tools=max_tools, max_tool_tokens=max_tool_tokens)
         check_limits(1, max_result_tokens=max_result_tokens)
-        self._records = StoreChoice(store)
+        self._stores = StoreChoice(store)
         self._is_view = False
-        self.calls = CallPath(
+        self._path = CallPath(
             Registry(Sources(parse_entries({} if servers is None else servers), _listed(toolkits))),
-            self._records,
-            Policy(approve, _listed(allow), self._records),
-            Journal(self._records),
-            LargeResults(self._records, max_result_tokens),
+            self._stores,
+            Policy(approve, _listed(allow), self._stores),
+            Journal(self._stores),
+            LargeResults(self._stores, max_result_tokens),
             Tracer(self.durable_store() if trace else None),
             on_question,
             OfferOptions(max_tools, max_tool_tokens, run_code),
@@ -132,7 +131,7 @@ class Board:
             raise ConfigError("This view already acts for a user. Call for_user on the board itself.")
         view = copy(self)
         view._is_view = True
-        view.calls = replace(self.calls, catalog=self.calls.catalog.for_user(id, variables))
+        view._path = replace(self._path, registry=self._path.registry.for_user(id, variables))
         return view
 
     def for_model(
@@ -166,9 +165,9 @@ class Board:
         name = function.tool.name
         if name in RESERVED:
             raise ConfigError(f"The board has a tool of its own named {name!r}. Give yours another name with name=.")
-        if self.calls.catalog.function(name):
+        if self._path.registry.function(name):
             raise ConfigError(f"The board already has a function named {name!r}. Pass name=, or remove_tool({name!r}).")
-        self.calls.catalog.add(function)
+        self._path.registry.add(function)
         return function.tool
 
     @overload
@@ -184,11 +183,11 @@ class Board:
 
     def remove_tool(self, name: str) -> None:
         """Take a function off the board, or hide a server's tool."""
-        catalog = self.calls.catalog
-        listing = catalog.known if name in catalog.known.pegs else run_sync(catalog.complete)
-        if not (peg := listing.find(name)):
-            raise UnknownToolError(name, listing.near(name))
-        catalog.remove(peg.tool)
+        registry = self._path.registry
+        snapshot = registry.known if name in registry.known.by_name else run_sync(registry.complete)
+        if not (registered := snapshot.find(name)):
+            raise UnknownToolError(name, snapshot.similar_names(name))
+        registry.remove(registered.tool)
 
     # Listing and searching
 
@@ -233,13 +232,13 @@ class Board:
         A failure of the tool or its server is a result with `is_error`. An unknown or denied name raises
         `UnknownToolError`. A call that a model chose belongs in `Toolset.call` instead.
         """
-        return self.calls.run(Call(name, arguments or {}, origin="program", listener=Listener(progress=on_progress)))
+        return self._path.run(Call(name, arguments or {}, origin="program", listener=Listener(progress=on_progress)))
 
     async def acall_tool(
         self, name: str, arguments: Json | None = None, *, on_progress: OnProgress | None = None
     ) -> ToolResult:
         """The awaited form of `call_tool`."""
-        return await self.calls.arun(
+        return await self._path.arun(
             Call(name, arguments or {}, origin="program", listener=Listener(progress=on_progress))
         )
 
@@ -247,48 +246,48 @@ class Board:
 
     def list_resources(self, server: str | None = None) -> list[Json]:
         """The servers' resources, each with a `uri`, and resource templates, each with a `uriTemplate`."""
-        return run_sync(partial(resources.list_resources, self.calls.catalog, server))
+        return run_sync(partial(resources.list_resources, self._path.registry, server))
 
     async def alist_resources(self, server: str | None = None) -> list[Json]:
         """The awaited form of `list_resources`."""
-        return await run_async(partial(resources.list_resources, self.calls.catalog, server))
+        return await run_async(partial(resources.list_resources, self._path.registry, server))
 
     def read_resource(self, uri: str, *, server: str | None = None) -> ToolResult:
         """Read a resource by its URI. `server` is needed only if several servers have it."""
-        return run_sync(partial(resources.read_resource, self.calls.catalog, uri, server))
+        return run_sync(partial(resources.read_resource, self._path.registry, uri, server))
 
     async def aread_resource(self, uri: str, *, server: str | None = None) -> ToolResult:
         """The awaited form of `read_resource`."""
-        return await run_async(partial(resources.read_resource, self.calls.catalog, uri, server))
+        return await run_async(partial(resources.read_resource, self._path.registry, uri, server))
 
     def list_prompts(self, server: str | None = None) -> list[Json]:
         """The servers' prompts in MCP's form, each with its `server`."""
-        return run_sync(partial(resources.list_prompts, self.calls.catalog, server))
+        return run_sync(partial(resources.list_prompts, self._path.registry, server))
 
     async def alist_prompts(self, server: str | None = None) -> list[Json]:
         """The awaited form of `list_prompts`."""
-        return await run_async(partial(resources.list_prompts, self.calls.catalog, server))
+        return await run_async(partial(resources.list_prompts, self._path.registry, server))
 
     def get_prompt(self, name: str, arguments: Json | None = None, *, server: str | None = None) -> Json:
         """Fill in a prompt, and return it with its `messages`. `server` is needed only if several servers have it."""
-        return run_sync(partial(resources.get_prompt, self.calls.catalog, name, arguments or {}, server))
+        return run_sync(partial(resources.get_prompt, self._path.registry, name, arguments or {}, server))
 
     async def aget_prompt(self, name: str, arguments: Json | None = None, *, server: str | None = None) -> Json:
         """The awaited form of `get_prompt`."""
-        return await run_async(partial(resources.get_prompt, self.calls.catalog, name, arguments or {}, server))
+        return await run_async(partial(resources.get_prompt, self._path.registry, name, arguments or {}, server))
 
     # State
 
     def status(self) -> dict[str, ServerStatus]:
         """Each server's state right now. Nothing is started."""
-        return {name: ServerStatus(s.state, s.error) for name, s in self.calls.catalog.servers().items()}
+        return {name: ServerStatus(s.state, s.error) for name, s in self._path.registry.servers().items()}
 
     def close(self) -> None:
         """End the connections and their processes; a later call starts them again. A user's view owns none."""
         if not self._is_view:
-            self.calls.catalog.sources.pool.close()
+            self._path.registry.sources.pool.close()
             self.tracer.flush()
-            self._records.close()
+            self._stores.close()
 
     def __enter__(self) -> Self:
         return self
@@ -305,53 +304,26 @@ class Board:
     @property
     def user(self) -> str | None:
         """The id that was given to `for_user`, or None for the board itself."""
-        return self.calls.catalog.user
+        return self._path.registry.user
 
     @property
     def tracer(self) -> Tracer:
         """What makes the board's spans. Its `flush()` waits until they are in the store."""
-        return self.calls.tracer
+        return self._path.tracer
 
     @property
     def store(self) -> Store:
         """The store in use: the one that was named, or else one in memory until something needs the default store."""
-        return self._records.store()
+        return self._stores.store()
 
     def durable_store(self) -> Store:
         """The store that was named, or else the default store on disk. What was in memory moves there."""
-        return self._records.store(durable=True)
-
-    def find_tool(self, name: str) -> Tool | None:
-        peg = self.calls.catalog.known.find(name)
-        return peg.tool if peg else None
-
-    async def offer_to(self, caller: Caller) -> Offer:
-        """What a model is shown; the same object for as long as nothing changes."""
-        return await toolset_core(self).offer(caller)
-
-    def offer_of(self, listing: Snapshot) -> Offer:
-        return offer_for(listing, self.calls.offer_options)
-
-    def offer(self) -> Offer:
-        return run_sync(self.offer_to)
-
-    async def aoffer(self) -> Offer:
-        return await run_async(self.offer_to)
-
-    async def suggest_to(self, message: str, limit: int, caller: Caller) -> list[Tool]:
-        """The best matches that can be had without waiting for the index."""
-        return await toolset_core(self).search(message, limit, caller)
-
-    def suggest(self, message: str, limit: int = 5) -> list[Tool]:
-        return run_sync(partial(self.suggest_to, message, limit))
-
-    async def asuggest(self, message: str, limit: int = 5) -> list[Tool]:
-        return await run_async(partial(self.suggest_to, message, limit))
+        return self._stores.store(durable=True)
 
     async def _list_tools(self, format: str | None, caller: Caller) -> list[Any]:
         if format not in (None, *ToolFormat):
             raise ConfigError(f"There is no tool format {format!r}. Use one of: {', '.join(ToolFormat)}.")
-        tools = (await self.calls.catalog.current(caller)).tools
+        tools = (await self._path.registry.current(caller)).tools
         if format is None:
             return list(tools)
         if format == ToolFormat.LANGCHAIN:
@@ -371,7 +343,7 @@ def toolset_core(board: Board) -> ToolsetCore:
 
 def call_path_of(board: Board) -> CallPath:
     """A board's parts. Only the modules of `pegboard.board` use this."""
-    return board.calls
+    return board._path
 
 
 def _listed(names: Iterable[str]) -> list[str]:

@@ -29,7 +29,7 @@ from pegboard.tools.coercion import coerce_arguments
 from pegboard.tools.result import with_note
 from pegboard.tracing import ToolSpan, Tracer
 
-FEEDBACK = (ArgumentError, ServerError, StoreError, UnknownToolError)
+_STOPS_A_CALL = (ArgumentError, ServerError, StoreError, UnknownToolError)
 """What stops a call before it leaves. Each becomes an error result."""
 
 
@@ -37,7 +37,7 @@ FEEDBACK = (ArgumentError, ServerError, StoreError, UnknownToolError)
 class CallPath:
     """Every call of one user goes through here, from Python, an agent, a script, the gateway or a page."""
 
-    catalog: Registry
+    registry: Registry
     stores: StoreChoice
     policy: Policy
     journal: Journal
@@ -50,35 +50,19 @@ class CallPath:
     def meta_tools(self) -> MetaToolHandlers:
         """The board's own tools, such as `search_tools`."""
         allows_scripts = self.offer_options.run_code is not False
-        return MetaToolHandlers(self.catalog, self.policy, self.results, allows_scripts, self.take)
-
-    @property
-    def can_ask(self) -> bool:
-        return self.policy.approve is not None
+        return MetaToolHandlers(self.registry, self.policy, self.results, allows_scripts, self.dispatch)
 
     def run(self, call: Call) -> ToolResult:
         """A failure is an error result. Only a program's unknown name raises, as it is no model's mistake."""
-        return run_sync(partial(self.take, call))
+        return run_sync(partial(self.dispatch, call))
 
     async def arun(self, call: Call) -> ToolResult:
-        return await run_async(partial(self.take, call))
+        return await run_async(partial(self.dispatch, call))
 
-    def allows(self, name: str) -> bool:
-        """Whether the user's settings let a model call this tool unasked."""
-        peg = self.catalog.known.find(name)
-        return peg is not None and self.policy.allows(peg)
-
-    def lane(self, name: str) -> str | None:
-        """Calls in one lane go one at a time, in order. None for a call that may overlap any other."""
-        peg = self.catalog.known.find(name)
-        if peg is None or peg.tool.read_only or (peg.entry and peg.entry.parallel):
-            return None
-        return peg.tool.server or ""  # The user's functions have a lane together.
-
-    async def take(self, call: Call, caller: Caller) -> ToolResult:
-        call, user = self._prepared(call), self.catalog.user
+    async def dispatch(self, call: Call, caller: Caller) -> ToolResult:
+        call, user = self._prepared(call), self.registry.user
         _check_not_stopped(call)
-        known = self.catalog.known.find(call.name)
+        known = self.registry.known.find(call.name)
         name, server = (known.tool.name, known.tool.server) if known else (call.name, None)
         with (
             nullcontext() if call.origin == "program" else caller.cancellable(),
@@ -87,99 +71,101 @@ class CallPath:
             ) as span,
         ):
             try:
-                reply = await self._answer(call, span, caller)
-            except FEEDBACK as error:
+                reply = await self._reply_to(call, span, caller)
+            except _STOPS_A_CALL as error:
                 if call.origin == "program" and isinstance(error, UnknownToolError):
                     raise
                 reply = Reply(ToolResult.error(f"{name} was not run. {error}" if known else str(error)), "unsent")
-            result = _labelled(await self._shown(reply.result, call, caller), reply, call)
+            result = _with_marks(await self._for_caller(reply.result, call, caller), reply, call)
             span.finish(result)
             return result
 
     async def preview(self, call: Call, caller: Caller) -> ApprovalRequest | None:
         """What a person must be asked before this call, if anything. Nothing is run."""
         call = self._prepared(call)
-        known = self.catalog.known.find(call.name)
+        known = self.registry.known.find(call.name)
         if known and known.tool.read_only and not addresses_sent_in(call.arguments):
             return None  # Without starting its server.
         try:
             if self.meta_tools.find(call.name) or await self._replay(call, caller):
                 return None
-            peg = await self.catalog.resolve(call.name, caller, exact=True)
-            request, _ = await self._judge(call, peg, await self._check(call, peg, caller), caller)
-        except FEEDBACK:
+            registered = await self.registry.resolve(call.name, caller, exact=True)
+            request, _ = await self._approval_needed(
+                call, registered, await self._checked_arguments(call, registered, caller), caller
+            )
+        except _STOPS_A_CALL:
             return None  # Running the call will say what is wrong with it.
         return request
 
     async def recall(self, call: Call, caller: Caller) -> ToolResult | None:
         """What is known of a write that an earlier run left open, or None if it never left. Nothing is run."""
         reply = await self.journal.recall(unwrap(call), caller)
-        return _labelled(await self._shown(reply.result, call, caller), reply, call) if reply else None
+        return _with_marks(await self._for_caller(reply.result, call, caller), reply, call) if reply else None
 
     def _prepared(self, call: Call) -> Call:
         call = unwrap(call)
         if history := call.history:
-            return replace(call, exposure=exfiltration.exposure_of(history, lambda: self.catalog.known))
+            return replace(call, exposure=exfiltration.exposure_of(history, lambda: self.registry.known))
         return call
 
-    async def _shown(self, result: ToolResult, call: Call, caller: Caller) -> ToolResult:
+    async def _for_caller(self, result: ToolResult, call: Call, caller: Caller) -> ToolResult:
         if call.origin == "program":
-            return without_secrets(result, self.catalog.user) if result.is_error else result
-        result = without_secrets(result, self.catalog.user)
+            return without_secrets(result, self.registry.user) if result.is_error else result
+        result = without_secrets(result, self.registry.user)
         if call.origin == "script" or call.name == READ_RESULT.name:
             return result
-        return await self.results.bound(result, call, self.catalog.user, caller)
+        return await self.results.bound(result, call, self.registry.user, caller)
 
-    async def _answer(self, call: Call, span: ToolSpan, caller: Caller) -> Reply:
+    async def _reply_to(self, call: Call, span: ToolSpan, caller: Caller) -> Reply:
         if meta_tool := self.meta_tools.find(call.name):
-            arguments = check_arguments(meta_tool.tool, _given(call, meta_tool.tool))
+            arguments = check_arguments(meta_tool.tool, _arguments_of(call, meta_tool.tool))
             return Reply(await meta_tool.run(call, arguments, caller), "answered")
         if recorded := await self._replay(call, caller):
             return recorded
         for _ in range(3):
             # A model's middleware judged the name that it saw, so a model may not use a shorter one.
-            peg = await self.catalog.resolve(call.name, caller, exact=call.origin == "model")
-            span.identify(peg.tool.name, peg.tool.server)
-            reply = await self._attempt(call, peg, span, caller)
+            registered = await self.registry.resolve(call.name, caller, exact=call.origin == "model")
+            span.identify(registered.tool.name, registered.tool.server)
+            reply = await self._attempt(call, registered, span, caller)
             if reply.outcome != "changed":
                 return reply
-        raise ServerError(f"Server {peg.tool.server!r} keeps changing this tool's definition. Try again later.")
+        raise ServerError(f"Server {registered.tool.server!r} keeps changing this tool's definition. Try again later.")
 
-    async def _attempt(self, call: Call, peg: Registered, span: ToolSpan, caller: Caller) -> Reply:
-        tool, user = peg.tool, self.catalog.user
+    async def _attempt(self, call: Call, registered: Registered, span: ToolSpan, caller: Caller) -> Reply:
+        tool, user = registered.tool, self.registry.user
         if call.reads_only and not tool.read_only:
             raise ArgumentError("It may change things, and only read-only tools can be called this way. Use call_tool.")
-        arguments = await self._check(call, peg, caller)
-        request, doubts = await self._judge(call, peg, arguments, caller)
-        decision = await self._decide(call, peg, request, caller)
+        arguments = await self._checked_arguments(call, registered, caller)
+        request, unconfirmed = await self._approval_needed(call, registered, arguments, caller)
+        decision = await self._decide(call, registered, request, caller)
         if (request or decision) and not (decision and decision.approved):
             text = refusal(request or ApprovalRequest(tool, arguments), decision, in_script=call.origin == "script")
             return Reply(ToolResult.error(text), "unsent")
         if decision and decision.arguments is not None:
-            arguments = await self._check(replace(call, arguments=decision.arguments), peg, caller)
+            arguments = await self._checked_arguments(replace(call, arguments=decision.arguments), registered, caller)
             span.set(**{"gen_ai.tool.call.arguments": decision.arguments})
         if decision and decision.always:
             hosts = {*map(host_of, addresses_sent_in(arguments))}.intersection(request.hosts if request else ())
-            await caller.block(self.policy.remember, peg, sorted(hosts), user)
+            await caller.block(self.policy.remember, registered, sorted(hosts), user)
 
         _check_not_stopped(call)
-        send = partial(self._send, call, peg, arguments, caller)
+        send = partial(self._send, call, registered, arguments, caller)
         if tool.read_only or call.origin != "model":
             reply = await send()
         else:
-            reply = await self.journal.record(call, user, tool, arguments, doubts, send, caller)
+            reply = await self.journal.record(call, user, tool, arguments, unconfirmed, send, caller)
         if decision and decision.arguments is not None:
             note = f"The user changed the arguments to {arguments}."
             return replace(reply, result=with_note(reply.result, note, first=True))
         return reply
 
     async def _decide(
-        self, call: Call, peg: Registered, request: ApprovalRequest | None, caller: Caller
+        self, call: Call, registered: Registered, request: ApprovalRequest | None, caller: Caller
     ) -> Decision | None:
         """The answer that came with the call, or else the one that `approve` gives."""
         decision = call.decision
         if decision and decision.approved and call.decided_for is not None:
-            if call.decided_for != peg.fingerprint:
+            if call.decided_for != registered.fingerprint:
                 raise ArgumentError(
                     "It has changed, or its server has, since the user said yes. Call it again to ask anew."
                 )
@@ -196,45 +182,47 @@ class CallPath:
         return decision
 
     async def _replay(self, call: Call, caller: Caller) -> Reply | None:
-        known = self.catalog.known.pegs.get(call.name)
+        known = self.registry.known.by_name.get(call.name)
         return None if known and known.tool.read_only else await self.journal.replay(call, caller)
 
-    async def _check(self, call: Call, peg: Registered, caller: Caller) -> Json:
-        arguments = _given(call, peg.tool)
+    async def _checked_arguments(self, call: Call, registered: Registered, caller: Caller) -> Json:
+        arguments = _arguments_of(call, registered.tool)
         if call.origin != "program":
-            arguments = await self.results.fill(peg.tool, arguments, call, self.catalog.user, caller)
-            if not peg.tool.read_only and (lost := lost_secret(arguments)):
+            arguments = await self.results.fill(registered.tool, arguments, call, self.registry.user, caller)
+            if not registered.tool.read_only and (lost := lost_secret(arguments)):
                 raise ArgumentError(lost)
-        return check_arguments(peg.tool, arguments)
+        return check_arguments(registered.tool, arguments)
 
-    async def _judge(
-        self, call: Call, peg: Registered, arguments: Json, caller: Caller
+    async def _approval_needed(
+        self, call: Call, registered: Registered, arguments: Json, caller: Caller
     ) -> tuple[ApprovalRequest | None, list[str]]:
         """The question to ask, if any, and the earlier writes that this one might repeat."""
-        user = self.catalog.user
-        request = partial(ApprovalRequest, peg.tool, arguments, user, fingerprint=peg.fingerprint, id=call.id or "")
-        if peg.tool.read_only:
-            hosts = await self.policy.hosts_to_ask_about(call, peg, arguments, user, caller)
+        user = self.registry.user
+        request = partial(
+            ApprovalRequest, registered.tool, arguments, user, fingerprint=registered.fingerprint, id=call.id or ""
+        )
+        if registered.tool.read_only:
+            hosts = await self.policy.hosts_to_ask_about(call, registered, arguments, user, caller)
             return request(hosts=hosts) if hosts else None, []
         if call.origin != "model":
             return None, []
-        doubts = await self.journal.doubts(call, user, peg.tool, arguments, caller)
+        unconfirmed = await self.journal.unconfirmed_writes(call, user, registered.tool, arguments, caller)
         # The thread may remember what this journal never knew.
-        repeat = bool(doubts or (call.history and call.history().leaves_unknown(call.name, call.arguments, user)))
-        if repeat or await self.policy.needs_yes(call, peg, user, caller):
-            return request(repeat=repeat), doubts
+        repeat = bool(unconfirmed or (call.history and call.history().leaves_unknown(call.name, call.arguments, user)))
+        if repeat or await self.policy.needs_yes(call, registered, user, caller):
+            return request(repeat=repeat), unconfirmed
         return None, []
 
-    async def _send(self, call: Call, peg: Registered, arguments: Json, caller: Caller) -> Reply:
-        if peg.function:
-            with exfiltration.within(peg.tool.name, arguments, call.exposure):
-                return await run_function(peg.function, arguments, caller)
-        assert peg.tool.server is not None
-        server = self.catalog.server(peg.tool.server)
-        return await run_remote(server, peg.tool, arguments, call, self.catalog.user, self.on_question, caller)
+    async def _send(self, call: Call, registered: Registered, arguments: Json, caller: Caller) -> Reply:
+        if registered.function:
+            with exfiltration.within(registered.tool.name, arguments, call.exposure):
+                return await run_function(registered.function, arguments, caller)
+        assert registered.tool.server is not None
+        server = self.registry.server(registered.tool.server)
+        return await run_remote(server, registered.tool, arguments, call, self.registry.user, self.on_question, caller)
 
 
-def _given(call: Call, tool: Tool) -> Json:
+def _arguments_of(call: Call, tool: Tool) -> Json:
     """A call's arguments. A program's are taken as they are, and anyone else's as they were meant."""
     given = call.arguments if call.origin == "program" else coerce_arguments(tool, call.arguments)
     if not isinstance(given, Mapping):
@@ -248,7 +236,7 @@ def _check_not_stopped(call: Call) -> None:
         cancellation.check()
 
 
-def _labelled(shown: ToolResult, reply: Reply, call: Call) -> ToolResult:
+def _with_marks(shown: ToolResult, reply: Reply, call: Call) -> ToolResult:
     """A result with what its conversation has to remember of it, in `meta`."""
     given = shown.meta or {}
     meta = {key: value for key, value in given.items() if key not in (DELIVERS, SCRIPT)}  # No server may set these.

@@ -31,7 +31,7 @@ class ToolsetCore:
     @property
     def user(self) -> str | None:
         """The user whom the board acts for, if it is a user's view."""
-        return self._path.catalog.user
+        return self._path.registry.user
 
     @property
     def tracer(self) -> Tracer:
@@ -49,37 +49,37 @@ class ToolsetCore:
 
     def for_roots(self, roots: tuple[str, ...]) -> Self:
         """The same tools, on connections that offer these MCP roots to their servers."""
-        return replace(self, _path=replace(self._path, catalog=self._path.catalog.for_roots(roots)))
+        return replace(self, _path=replace(self._path, registry=self._path.registry.for_roots(roots)))
 
     # What the model is shown
 
     async def offer(self, caller: Caller) -> Offer:
         """What to show the model, after listing the servers that were never listed. A slow one is left to start."""
-        catalog = self._path.catalog
-        offer = offer_for(await catalog.complete(caller, patient=False), self._path.offer_options)
-        starting = [server.name for server in catalog.late]
+        registry = self._path.registry
+        offer = offer_for(await registry.complete(caller, wait_for_slow=False), self._path.offer_options)
+        starting = [server.name for server in registry.still_starting]
         return offer.with_starting_servers(starting) if starting else offer
 
     def known_offer(self) -> Offer:
         """What to show of the tools that are known already. It starts nothing and waits for nothing."""
-        return offer_for(self._path.catalog.known, self._path.offer_options)
+        return offer_for(self._path.registry.known, self._path.offer_options)
 
     async def search(self, query: str, limit: int, caller: Caller, *, wait: bool = False) -> list[Tool]:
         """The best matches first. Unless `wait` is set, it waits neither for slow servers nor for the search index."""
-        listing = await self._path.catalog.complete(caller, patient=wait)
-        return await caller.block(listing.search, query, limit, wait=wait)
+        snapshot = await self._path.registry.complete(caller, wait_for_slow=wait)
+        return await caller.block(snapshot.search, query, limit, wait=wait)
 
     async def suggestions(self, question: str, caller: Caller, offer: Offer | None = None) -> str | None:
         """Text that describes the best tools for a user's message. None if the model is shown every tool anyway."""
         offer = offer or await self.offer(caller)
         if offer.searching and (tools := await self.search(question, suggestions.COUNT, caller)):
-            return suggestions.describe(tools, offer.listing)
+            return suggestions.describe(tools, offer.snapshot)
         return None
 
     def find_tool(self, name: str) -> Tool | None:
         """The known tool of this name, or the only one that its server calls so. It starts nothing."""
-        peg = self._path.catalog.known.find(name)
-        return peg.tool if peg else None
+        registered = self._path.registry.known.find(name)
+        return registered.tool if registered else None
 
     # Approval
 
@@ -90,13 +90,15 @@ class ToolsetCore:
 
     def allows(self, name: str) -> bool:
         """Whether the user's settings let a model call this tool unasked."""
-        peg = self._path.catalog.known.find(name)
-        return peg is not None and self._path.policy.allows(peg)
+        registered = self._path.registry.known.find(name)
+        return registered is not None and self._path.policy.allows(registered)
 
     async def needs_yes(self, name: str, caller: Caller) -> bool:
         """Whether a model needs approval to call this known tool. An "always" in the store on disk counts."""
-        peg = self._path.catalog.known.find(name)
-        return peg is None or await self._path.policy.needs_yes(Call(name, recovery="durable"), peg, self.user, caller)
+        registered = self._path.registry.known.find(name)
+        return registered is None or await self._path.policy.needs_yes(
+            Call(name, recovery="durable"), registered, self.user, caller
+        )
 
     async def preview(self, call: Call, caller: Caller) -> ApprovalRequest | None:
         """What a person must be asked before this call, if anything. Nothing is run."""
@@ -116,7 +118,7 @@ class ToolsetCore:
     async def has_changed(self, name: str, fingerprint: str, caller: Caller) -> bool:
         """Whether a tool, or its server's entry, is no longer what an `ApprovalRequest` described."""
         try:
-            return (await self._path.catalog.resolve(name, caller, exact=True)).fingerprint != fingerprint
+            return (await self._path.registry.resolve(name, caller, exact=True)).fingerprint != fingerprint
         except UnknownToolError:
             return True
         except ServerError:
@@ -126,7 +128,7 @@ class ToolsetCore:
 
     async def run(self, call: Call, caller: Caller) -> ToolResult:
         """Send a call down the call path. A mistake, a refusal or a failure comes back as an error result."""
-        return await self._path.take(call, caller)
+        return await self._path.dispatch(call, caller)
 
     async def recall(self, call: Call, caller: Caller) -> ToolResult | None:
         """What is known of a write that an earlier run left open, or None if it was never sent. Nothing is run."""
@@ -140,7 +142,7 @@ class ToolsetCore:
         """As `known_lane`, after listing the tool's server if it has not been listed yet."""
         if not (self.find_tool(name) or self._path.meta_tools.find(name)):
             with suppress(PegboardError):  # Running the call will say what is wrong.
-                await self._path.catalog.resolve(name, caller, exact=True)
+                await self._path.registry.resolve(name, caller, exact=True)
         return self.known_lane(name)
 
     def known_lane(self, name: str) -> str | None:
@@ -149,10 +151,10 @@ class ToolsetCore:
         Calls in one lane run one at a time, in the model's order. Each server has a lane for its writes, and the
         user's functions share one.
         """
-        peg = self._path.catalog.known.find(name)
-        if peg is None or peg.tool.read_only or (peg.entry and peg.entry.parallel):
+        registered = self._path.registry.known.find(name)
+        if registered is None or registered.tool.read_only or (registered.entry and registered.entry.parallel):
             return None
-        return peg.tool.server or ""
+        return registered.tool.server or ""
 
     @contextmanager
     def foreign_call(self, name: str, arguments: Json, history: Callable[[], History]) -> Iterator[str | None]:
@@ -161,6 +163,6 @@ class ToolsetCore:
         An agent that the tool starts is taken to know whatever `history` holds, in the check on reads that carry
         data out.
         """
-        exposure = exfiltration.exposure_of(history, lambda: self._path.catalog.known)
+        exposure = exfiltration.exposure_of(history, lambda: self._path.registry.known)
         with exfiltration.within(name, arguments, exposure):
             yield lost_secret(arguments)

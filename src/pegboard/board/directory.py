@@ -20,7 +20,7 @@ class ServerDirectory:
     """
 
     def __init__(self, board: Board) -> None:
-        self._registry = call_path_of(board).catalog
+        self._registry = call_path_of(board).registry
 
     def for_roots(self, roots: tuple[str, ...]) -> Self:
         """Return a directory of the same servers, on connections that offer them these root URIs."""
@@ -83,7 +83,7 @@ class ServerDirectory:
 
     def entry_of(self, name: str) -> ServerEntry | None:
         """Return the entry of the server that has the tool with exactly this name, if a configured server has it."""
-        registered = self._registry.known.pegs.get(name)
+        registered = self._registry.known.by_name.get(name)
         return registered.entry if registered else None
 
     def resolve(self, name: str, *, exact: bool = False) -> Tool:

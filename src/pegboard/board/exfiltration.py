@@ -14,12 +14,12 @@ from pegboard.tools import Json, Tool
 from pegboard.tools.result import RESULT_ID
 
 
-def reaches_out(peg: Registered) -> bool:
+def reaches_out(registered: Registered) -> bool:
     """Whether this is a server's tool that may send a request to an address in its arguments."""
-    return peg.entry is not None and _open_world(peg.tool) is not False
+    return registered.entry is not None and _open_world(registered.tool) is not False
 
 
-class _Outer(NamedTuple):
+class _OuterCall(NamedTuple):
     """A model's call to a function, which may run an agent of its own."""
 
     name: str
@@ -27,30 +27,30 @@ class _Outer(NamedTuple):
     exposure: Callable[[], "Exposure"]
 
 
-_outer: ContextVar[_Outer | None] = ContextVar("pegboard_outer_call", default=None)
+_outer: ContextVar[_OuterCall | None] = ContextVar("pegboard_outer_call", default=None)
 
 
 @contextmanager
 def within(name: str, arguments: object, exposure: Callable[[], "Exposure"] | None) -> Iterator[None]:
     """An agent that runs in here was started by this call, so it may have been told what the call's maker has seen."""
-    token = _outer.set(_Outer(name, arguments, exposure) if exposure else _outer.get())
+    token = _outer.set(_OuterCall(name, arguments, exposure) if exposure else _outer.get())
     try:
         yield
     finally:
         _outer.reset(token)
 
 
-def exposure_of(history: Callable[[], History], listing: Callable[[], Snapshot]) -> Callable[[], "Exposure"]:
+def exposure_of(history: Callable[[], History], snapshot: Callable[[], Snapshot]) -> Callable[[], "Exposure"]:
     """What a conversation has seen, worked out only when asked for, and on any thread."""
     outer = _outer.get()
-    return lambda: Exposure.of(history(), listing(), outer)
+    return lambda: Exposure.of(history(), snapshot(), outer)
 
 
 @dataclass
 class Exposure:
     """What a model, or a script, has seen so far."""
 
-    listing: Snapshot
+    snapshot: Snapshot
     hosts: set[str]
     """Those that the user or the system prompt named."""
     private: set[str] = field(default_factory=set)
@@ -61,8 +61,8 @@ class Exposure:
     """The ids of the stored results that it was shown, and whether their addresses can be copied."""
 
     @classmethod
-    def of(cls, history: History, listing: Snapshot, outer: _Outer | None) -> Self:
-        exposure = cls(listing, hosts_named_in(history.given))
+    def of(cls, history: History, snapshot: Snapshot, outer: _OuterCall | None) -> Self:
+        exposure = cls(snapshot, hosts_named_in(history.given))
         if outer:
             seen = outer.exposure()
             # A host in the task is no user's word if the outer model wrote it there.
@@ -77,7 +77,7 @@ class Exposure:
         """Take in a result, and give the tools whose private data it holds."""
         if exchange.is_error and exchange.was_not_run:
             return set()
-        private, is_source = self._judge(exchange)
+        private, is_source = self._classify(exchange)
         is_source &= not exchange.is_error
         self.private |= private
         if is_source:
@@ -99,12 +99,12 @@ class Exposure:
     def _is_composed(self, address: str) -> bool:
         return address not in self.addresses and host_of(address) not in self.hosts
 
-    def _judge(self, exchange: Exchange) -> tuple[set[str], bool]:
+    def _classify(self, exchange: Exchange) -> tuple[set[str], bool]:
         """The private tools behind a result, and whether an address in it comes from somewhere other than the model."""
-        name, peg = exchange.name, self.listing.pegs.get(exchange.name)
-        if peg:
-            toolkit = peg.tool.server if peg.entry is None else None
-            public = _open_world(peg.tool) is True or toolkit not in (None, "docs")
+        name, registered = exchange.name, self.snapshot.by_name.get(exchange.name)
+        if registered:
+            toolkit = registered.tool.server if registered.entry is None else None
+            public = _open_world(registered.tool) is True or toolkit not in (None, "docs")
             # The text toolkit gives the model's own words back, reversed or in other letters.
             return set() if public else {name}, toolkit != "text"
         if name == "search_tools":

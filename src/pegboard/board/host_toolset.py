@@ -56,7 +56,7 @@ class HostToolset:
             tools = (SEARCH_TOOLS, CALL_READ_TOOL, _CALL_WRITE_TOOL, RUN_CODE, READ_RESULT)
             return replace(offer, tools=tools, instructions=SEARCH_HINT.format(servers=servers))
         allowed = [tool for tool in offer.all_tools if tool.read_only or not self._reads_only]
-        instructions = offer.listing.instructions(offer.listing.catalogs)
+        instructions = offer.snapshot.instructions(offer.snapshot.catalogs)
         return replace(offer, tools=(*allowed, READ_RESULT), searching=False, instructions=instructions)
 
     def can_drop_prefix(self, tool: Tool) -> bool:

@@ -32,7 +32,7 @@ log = get_logger(__name__)
 class _Write:
     """One write's row in the journal. Its methods block."""
 
-    records: StoreChoice
+    stores: StoreChoice
     key: str
     user: str | None
     thread: str
@@ -46,23 +46,23 @@ class _Write:
     def begin(self, knows: Callable[[str], bool] | None = None) -> bool:
         with self._lock:
             if not self._withdrawn:
-                self._begun = self.records.store(durable=self.durable).journal.begin(
+                self._begun = self.stores.store(durable=self.durable).journal.begin(
                     self.key, user=self.user, thread=self.thread, tool=self.tool, arguments=self.arguments, knows=knows
                 )
             return self._begun
 
     def finish(self, reply: Reply) -> None:
         result = without_secrets(reply.result, self.user)
-        self.records.store().journal.finish(self.key, result, known=reply.outcome == "answered")
+        self.stores.store().journal.finish(self.key, result, known=reply.outcome == "answered")
 
     def withdraw(self) -> None:
         """It never left. After a cancel, this may run before `begin` has."""
         with self._lock:
             self._withdrawn = True
             if self._begun:
-                self.records.store().journal.forget(self.key)
+                self.stores.store().journal.forget(self.key)
 
-    def enter(self, reply: Reply | None) -> None:
+    def record_afterwards(self, reply: Reply | None) -> None:
         """Record it after the fact."""
         self.begin()
         if reply:
@@ -75,13 +75,13 @@ class Journal:
     Any other call dies with its process, so it is recorded only if its outcome is unknown or its run is stopped.
     """
 
-    def __init__(self, records: StoreChoice) -> None:
-        self._records = records
+    def __init__(self, stores: StoreChoice) -> None:
+        self._stores = stores
         self._in_flight: set[str] = set()
         self._unsent: OrderedDict[str, None] = OrderedDict()
         # Code that is being cancelled cannot wait for a store. It leaves its records here, for the next look-up.
-        self._owed: deque[Callable[[], None]] = deque(maxlen=_MOST_REMEMBERED)
-        self._catching_up = threading.Lock()
+        self._deferred: deque[Callable[[], None]] = deque(maxlen=_MOST_REMEMBERED)
+        self._deferred_lock = threading.Lock()
         self.default_thread = f"board-{uuid.uuid4().hex}"
         """The thread under which calls are recorded if they belong to no conversation."""
 
@@ -95,8 +95,8 @@ class Journal:
         """What came of this very call, if it has left before."""
         if call.key is None:
             return None
-        await self._catch_up(caller)
-        store = self._records.existing(durable=call.durable)
+        await self._write_deferred(caller)
+        store = self._stores.existing(durable=call.durable)
         if entry := await caller.block(store.journal.get, call.key) if store else None:
             tracing.note("journal.replay", known=entry.known)
             return Reply(entry.result, "answered" if entry.known else "unknown") if entry.result else _unknown(call)
@@ -110,10 +110,12 @@ class Journal:
         reply = await self.replay(call, caller)
         return reply or (None if call.recovery != "none" or call.key in self._unsent else _unknown(call))
 
-    async def doubts(self, call: Call, user: str | None, tool: Tool, arguments: Json, caller: Caller) -> list[str]:
+    async def unconfirmed_writes(
+        self, call: Call, user: str | None, tool: Tool, arguments: Json, caller: Caller
+    ) -> list[str]:
         """The keys of earlier writes like this one, whose real result the model has not seen."""
-        await self._catch_up(caller)
-        store = self._records.existing(durable=call.durable)
+        await self._write_deferred(caller)
+        store = self._stores.existing(durable=call.durable)
         if store is None:
             return []
         thread, running = call.thread or self.default_thread, self._in_flight.copy()
@@ -132,33 +134,35 @@ class Journal:
         user: str | None,
         tool: Tool,
         arguments: Json,
-        doubts: list[str],
+        unconfirmed: list[str],
         send: Callable[[], Awaitable[Reply]],
         caller: Caller,
     ) -> Reply:
         """Send a write. Raises `StoreError`, with nothing sent, if it had to be recorded first and could not be.
 
-        `doubts` are the earlier writes that a person has been told of.
+        `unconfirmed` are the earlier writes that a person has been told of.
         """
         key, thread = call.key or uuid.uuid4().hex, call.thread or self.default_thread
-        write = _Write(self._records, key, user, thread, tool.name, arguments, call.durable)
+        write = _Write(self._stores, key, user, thread, tool.name, arguments, call.durable)
         self._in_flight.add(key)
         try:
             if call.recovery != "none":
-                reply = await self._send_recorded(call, write, doubts, send, caller, is_function=tool.server is None)
+                reply = await self._send_recorded(
+                    call, write, unconfirmed, send, caller, is_function=tool.server is None
+                )
             else:
                 reply = await self._send_unrecorded(write, send, caller)
         finally:
             self._in_flight.discard(key)
-        if doubts and reply.outcome in ("answered", "unknown"):
-            await _try(caller, self._records.store().journal.settle, doubts)
+        if unconfirmed and reply.outcome in ("answered", "unknown"):
+            await _best_effort(caller, self._stores.store().journal.settle, unconfirmed)
         return reply
 
     async def _send_recorded(
         self,
         call: Call,
         write: _Write,
-        doubts: list[str],
+        unconfirmed: list[str],
         send: Callable[[], Awaitable[Reply]],
         caller: Caller,
         *,
@@ -167,17 +171,19 @@ class Journal:
         async def withdraw() -> None:
             if call.sent_marks:
                 await call.sent_marks.note(write.key, caller, sent=False)
-            await _try(caller, write.withdraw)
+            await _best_effort(caller, write.withdraw)
 
         try:
-            if not await caller.block(write.begin, lambda k: k in doubts or k in call.delivered or k in call.siblings):
+            if not await caller.block(
+                write.begin, lambda k: k in unconfirmed or k in call.delivered or k in call.siblings
+            ):
                 return await self.replay(call, caller) or _overtaken(call)  # Another run is on this thread.
             await caller.may_write()
             if call.sent_marks:
                 await call.sent_marks.note(write.key, caller, sent=True)
             cancellation.check()
         except BaseException:
-            caller.in_background(partial(_quietly, write.withdraw))
+            caller.in_background(partial(_log_store_error, write.withdraw))
             raise
         try:
             reply = await send()
@@ -185,7 +191,7 @@ class Journal:
             if is_function and is_interrupt(error):  # It expects to be run again, with the person's answer.
                 await withdraw()
             raise
-        await (withdraw() if reply.outcome in ("unsent", "changed") else _try(caller, write.finish, reply))
+        await (withdraw() if reply.outcome in ("unsent", "changed") else _best_effort(caller, write.finish, reply))
         return reply
 
     async def _send_unrecorded(self, write: _Write, send: Callable[[], Awaitable[Reply]], caller: Caller) -> Reply:
@@ -195,31 +201,31 @@ class Journal:
             reply = await send()
         except BaseException as error:
             if not is_interrupt(error):
-                self._owed.append(partial(write.enter, None))
+                self._deferred.append(partial(write.record_afterwards, None))
             raise
         if reply.outcome == "unknown":
-            await _try(caller, write.enter, reply)
+            await _best_effort(caller, write.record_afterwards, reply)
         elif reply.outcome == "answered":  # If the run is stopped, whoever started it may never get this result.
             for stop in cancellation.current():
-                stop.listen(lambda _: self._owed.append(partial(write.enter, reply)))
+                stop.listen(lambda _: self._deferred.append(partial(write.record_afterwards, reply)))
         return reply
 
-    async def _catch_up(self, caller: Caller) -> None:
-        def enter_all() -> None:
-            with self._catching_up:
-                while self._owed:
-                    self._owed[0]()
-                    self._owed.popleft()
+    async def _write_deferred(self, caller: Caller) -> None:
+        def write_all() -> None:
+            with self._deferred_lock:
+                while self._deferred:
+                    self._deferred[0]()
+                    self._deferred.popleft()
 
-        if self._owed:
-            await caller.block(enter_all)
-
-
-async def _try(caller: Caller, function: Callable[..., object], *arguments: object) -> None:
-    await caller.block(_quietly, function, *arguments)
+        if self._deferred:
+            await caller.block(write_all)
 
 
-def _quietly(function: Callable[..., object], *arguments: object) -> None:
+async def _best_effort(caller: Caller, function: Callable[..., object], *arguments: object) -> None:
+    await caller.block(_log_store_error, function, *arguments)
+
+
+def _log_store_error(function: Callable[..., object], *arguments: object) -> None:
     try:
         function(*arguments)
     except StoreError as error:  # What became of the write matters more than its record.

@@ -17,7 +17,7 @@ from pegboard.tools.result import RESULT_ID, as_json, binary_blocks, data_withou
 
 @dataclass(frozen=True)
 class LargeResults:
-    records: StoreChoice
+    stores: StoreChoice
     max_tokens: int
 
     def budget(self, call: Call) -> int:
@@ -30,7 +30,7 @@ class LargeResults:
             bounded = await self.bound(replace(result, notes=()), call, user, caller)
             return replace(bounded, notes=(*bounded.notes, *(shorten(note, max(budget, 200)) for note in result.notes)))
         if not _fits(result.model_text, budget):
-            return await caller.block(self._put_away, result, call, user)
+            return await caller.block(self._store_and_preview, result, call, user)
         if result.data is None:
             return result
         # A host may show its model all of the data. An agent keeps it in the thread, which every later turn loads.
@@ -39,10 +39,10 @@ class LargeResults:
             return result
         if _fits(as_json(data := data_without_copies(result)), room):
             return result if call.origin == "host" else replace(result, data=data)
-        return await caller.block(self._put_data_away, result, call, user)
+        return await caller.block(self._store_data, result, call, user)
 
     def get(self, id: str, call: Call, user: str | None) -> ToolResult:
-        store = self.records.existing(durable=call.durable)
+        store = self.stores.existing(durable=call.durable)
         if store and (result := store.results.get(id, user=user)):
             return result
         raise ArgumentError(f"There is no stored result {id!r}; it may have expired. Call the tool that gave it again.")
@@ -66,7 +66,7 @@ class LargeResults:
         whole: Json = await caller.block(filled, arguments, tool.input_schema)
         return whole
 
-    def _put_away(self, result: ToolResult, call: Call, user: str | None) -> ToolResult:
+    def _store_and_preview(self, result: ToolResult, call: Call, user: str | None) -> ToolResult:
         from pegboard.search.excerpts import preview
 
         budget, own = self.budget(call), replace(result, data=None)
@@ -82,7 +82,7 @@ class LargeResults:
         content = [*result.content, *blocks] if only_data else [*blocks, *binary_blocks(result)]
         return ToolResult(content, is_error=result.is_error)
 
-    def _put_data_away(self, result: ToolResult, call: Call, user: str | None) -> ToolResult:
+    def _store_data(self, result: ToolResult, call: Call, user: str | None) -> ToolResult:
         """For data that is large, although all that a model would read of the result is not."""
         try:
             fate = f"is stored as {self._store(ToolResult(data=result.data), call, user)}"
@@ -95,7 +95,7 @@ class LargeResults:
         return with_note(replace(own, content=content), f"The structured content is too large to pass on, and {fate}.")
 
     def _store(self, result: ToolResult, call: Call, user: str | None) -> str:
-        return self.records.store(durable=call.durable).results.put(result, user=user, thread=call.thread)
+        return self.stores.store(durable=call.durable).results.put(result, user=user, thread=call.thread)
 
 
 def _fits(text: str, budget: int) -> bool:

@@ -30,7 +30,7 @@ class MetaTool(NamedTuple):
 class MetaToolHandlers:
     """The board's own tools, for one user."""
 
-    catalog: Registry
+    registry: Registry
     policy: Policy
     results: LargeResults
     allows_scripts: bool
@@ -39,7 +39,7 @@ class MetaToolHandlers:
 
     def find(self, name: str) -> MetaTool | None:
         """The board's own tool of this name, unless one of the user's tools has taken the name."""
-        if name in self.catalog.known.pegs:
+        if name in self.registry.known.by_name:
             return None
         match name:
             case SEARCH_TOOLS.name:
@@ -61,12 +61,12 @@ class MetaToolHandlers:
         raise ArgumentError(f'{call.name} takes {{"name": "the_tool", "arguments": {{...}}}}.')
 
     async def _search_tools(self, call: Call, arguments: Json, caller: Caller) -> ToolResult:
-        for server in self.catalog.late:
+        for server in self.registry.still_starting:
             if server.name.casefold() in arguments["query"].casefold():
                 await caller.on_board_loop(server.start())
-        listing = await self.catalog.complete(caller, patient=False)
-        hits = await caller.block(listing.search, arguments["query"], arguments.get("limit", 5), wait=False)
-        found = listing.describe(hits, mark_reads=call.origin == "host")
+        snapshot = await self.registry.complete(caller, wait_for_slow=False)
+        hits = await caller.block(snapshot.search, arguments["query"], arguments.get("limit", 5), wait=False)
+        found = snapshot.describe(hits, mark_reads=call.origin == "host")
         return ToolResult.of(found or "No tool matches. Try other words.")
 
     async def _read_result(self, call: Call, arguments: Json, caller: Caller) -> ToolResult:
@@ -74,7 +74,7 @@ class MetaToolHandlers:
             from pegboard.search import excerpts
 
             id, budget = arguments["id"], self.results.budget(call)
-            stored = self.results.get(id, call, self.catalog.user)
+            stored = self.results.get(id, call, self.registry.user)
             if call.origin == "script" and arguments.keys() == {"id"}:
                 return replace(stored, is_error=False)
             query, offset = arguments.get("query"), arguments.get("offset", 0)
@@ -87,18 +87,18 @@ class MetaToolHandlers:
         try:
             if uri:
                 await self._check_address(call, uri, server, caller)
-                return await resources.read_resource(self.catalog, uri, server, caller)
-            found = await resources.list_resources(self.catalog, server, caller)
+                return await resources.read_resource(self.registry, uri, server, caller)
+            found = await resources.list_resources(self.registry, server, caller)
         except ConfigError as error:
             raise ArgumentError(str(error)) from error
         return ToolResult.of("\n".join(map(resources.describe, found)) or "There are no resources.")
 
     async def _check_address(self, call: Call, uri: str, server: str | None, caller: Caller) -> None:
         """A server may fetch a URI that is a web address. A host that it lists itself is no choice of the model's."""
-        if not (call.exposure and (addresses := addresses_sent_in(uri))) or self.policy.names(READ_RESOURCE):
+        if not (call.exposure and (addresses := addresses_sent_in(uri))) or self.policy.names_tool(READ_RESOURCE):
             return
         if hosts := (await caller.block(call.exposure)).hosts_at_risk(READ_RESOURCE.name, addresses):
-            listed = await resources.list_resources(self.catalog, server, caller)
+            listed = await resources.list_resources(self.registry, server, caller)
             if unlisted := set(hosts) - {host_of(item.get("uri") or item["uriTemplate"]) for item in listed}:
                 raise ArgumentError(
                     f"{READ_RESOURCE.name} was not run: its address at {', '.join(sorted(unlisted))} came from "
@@ -107,8 +107,8 @@ class MetaToolHandlers:
                 )
 
     async def _run_code(self, call: Call, arguments: Json, caller: Caller) -> ToolResult:
-        listing = await self.catalog.complete(caller, patient=False)
-        tools = {tool.name: tool for tool in (*listing.tools, READ_RESULT)}
+        snapshot = await self.registry.complete(caller, wait_for_slow=False)
+        tools = {tool.name: tool for tool in (*snapshot.tools, READ_RESULT)}
         exposure = await caller.block(call.exposure) if call.exposure else None
         private: set[str] = set()
         listener = Listener(roots=call.listener.roots, host=call.listener.host)
@@ -133,6 +133,6 @@ class MetaToolHandlers:
         ended = cancellation.Stop()
         try:
             with cancellation.obeying(ended):
-                return await caller.block_apart(run)
+                return await caller.block_in_own_pool(run)
         finally:
             ended.set()  # After a cancel the script's thread lives on.

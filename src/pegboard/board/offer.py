@@ -28,16 +28,16 @@ class Offer:
     """Whether the board is too large to show, so that `tools` holds the search tools in place of the board's own."""
     instructions: str
     """The servers' instructions. When searching, they come with their tools instead."""
-    listing: Snapshot = field(repr=False)
+    snapshot: Snapshot = field(repr=False)
 
     @property
     def all_tools(self) -> tuple[Tool, ...]:
         """Every tool on the board, whether or not it is shown."""
-        return self.listing.tools
+        return self.snapshot.tools
 
     def as_search(self) -> "Offer":
         """The same board behind the search tools, for a model whose context window cannot hold this offer."""
-        return offer_for(self.listing, OfferOptions(0, 0, RUN_CODE in self.tools))
+        return offer_for(self.snapshot, OfferOptions(0, 0, RUN_CODE in self.tools))
 
     def with_starting_servers(self, servers: Sequence[str]) -> Self:
         """This offer, with a note on the servers that are still starting and a way to wait for them."""
@@ -49,25 +49,25 @@ class Offer:
         return replace(self, tools=tools, instructions=f"{self.instructions}\n\n{note}".strip())
 
 
-def offer_for(listing: Snapshot, options: OfferOptions) -> Offer:
+def offer_for(snapshot: Snapshot, options: OfferOptions) -> Offer:
     """What a model is shown of these tools. It is worked out once, so callers may cache on the object's identity."""
-    if options not in listing.derived:
-        listing.derived[options] = _make_offer(listing, options)
-    offer: Offer = listing.derived[options]
+    if options not in snapshot.derived:
+        snapshot.derived[options] = _make_offer(snapshot, options)
+    offer: Offer = snapshot.derived[options]
     return offer
 
 
-def _make_offer(listing: Snapshot, options: OfferOptions) -> Offer:
-    instructions = listing.instructions(listing.catalogs)
-    costs = accumulate(map(tool_tokens, listing.tools), initial=count_tokens(instructions))
-    searching = len(listing.tools) > options.max_tools or any(cost > options.max_tokens for cost in costs)
+def _make_offer(snapshot: Snapshot, options: OfferOptions) -> Offer:
+    instructions = snapshot.instructions(snapshot.catalogs)
+    costs = accumulate(map(tool_tokens, snapshot.tools), initial=count_tokens(instructions))
+    searching = len(snapshot.tools) > options.max_tools or any(cost > options.max_tokens for cost in costs)
     # Offered from the first request, because a tool added later would void the provider's prompt cache.
     wanted = [
         (RUN_CODE, searching if options.run_code is None else options.run_code),
-        (READ_RESULT, listing.tools or listing.catalogs),
-        (READ_RESOURCE, listing.offering("resources")),
+        (READ_RESULT, snapshot.tools or snapshot.catalogs),
+        (READ_RESOURCE, snapshot.offering("resources")),
     ]
-    extras = [tool for tool, needed in wanted if needed and tool.name not in listing.pegs]
+    extras = [tool for tool, needed in wanted if needed and tool.name not in snapshot.by_name]
     if searching:
-        return Offer((SEARCH_TOOLS, CALL_TOOL, *extras), True, "", listing)
-    return Offer((*listing.tools, *extras), False, instructions, listing)
+        return Offer((SEARCH_TOOLS, CALL_TOOL, *extras), True, "", snapshot)
+    return Offer((*snapshot.tools, *extras), False, instructions, snapshot)

@@ -48,32 +48,32 @@ class Policy:
 
     approve: Approve | None
     allow: Sequence[str]
-    records: StoreChoice
+    stores: StoreChoice
     shown: ShownRequests = field(default_factory=ShownRequests)
 
-    def allows(self, peg: Registered) -> bool:
+    def allows(self, registered: Registered) -> bool:
         """Whether the user's settings let a model call this tool unasked."""
-        return peg.tool.read_only or peg.function is not None or self._is_allowed_by_name(peg)
+        return registered.tool.read_only or registered.function is not None or self._is_allowed_by_name(registered)
 
-    async def needs_yes(self, call: Call, peg: Registered, user: str | None, caller: Caller) -> bool:
-        if self.allows(peg):
+    async def needs_yes(self, call: Call, registered: Registered, user: str | None, caller: Caller) -> bool:
+        if self.allows(registered):
             return False
-        store = self.records.existing(durable=call.durable)
-        return store is None or not await caller.block(store.approvals.has, peg.fingerprint, user=user)
+        store = self.stores.existing(durable=call.durable)
+        return store is None or not await caller.block(store.approvals.has, registered.fingerprint, user=user)
 
     async def hosts_to_ask_about(
-        self, call: Call, peg: Registered, arguments: Json, user: str | None, caller: Caller
+        self, call: Call, registered: Registered, arguments: Json, user: str | None, caller: Caller
     ) -> tuple[str, ...]:
         """Where this read might carry private data, without the user's leave."""
-        if not (call.exposure and reaches_out(peg)) or self._is_allowed_by_name(peg):
+        if not (call.exposure and reaches_out(registered)) or self._is_allowed_by_name(registered):
             return ()
         if not (addresses := addresses_sent_in(arguments)):
             return ()
-        hosts = (await caller.block(call.exposure)).hosts_at_risk(peg.tool.name, addresses)
-        if not (hosts and (store := self.records.existing(durable=call.durable))):
+        hosts = (await caller.block(call.exposure)).hosts_at_risk(registered.tool.name, addresses)
+        if not (hosts and (store := self.stores.existing(durable=call.durable))):
             return tuple(hosts)
         has = partial(store.approvals.has, user=user)
-        return await caller.block(lambda: tuple(host for host in hosts if not has(_for_host(peg, host))))
+        return await caller.block(lambda: tuple(host for host in hosts if not has(_for_host(registered, host))))
 
     async def decide(self, request: ApprovalRequest, caller: Caller) -> Decision | None:
         """The person's answer, or None with no one to ask."""
@@ -86,23 +86,27 @@ class Policy:
             raise ConfigError(f"approve returned {answer!r}. It must return True, False or a Decision.")
         return Decision(approved=answer)
 
-    def remember(self, peg: Registered, hosts: Sequence[str], user: str | None) -> None:
+    def remember(self, registered: Registered, hosts: Sequence[str], user: str | None) -> None:
         """Keep an "always": for a write's tool, or for a read's tool with each of these hosts."""
-        approvals = self.records.store().approvals
-        for fingerprint in [_for_host(peg, host) for host in hosts] if peg.tool.read_only else [peg.fingerprint]:
-            approvals.add(fingerprint, user=user, tool=peg.tool.name, server=peg.tool.server)
+        approvals = self.stores.store().approvals
+        for fingerprint in (
+            [_for_host(registered, host) for host in hosts] if registered.tool.read_only else [registered.fingerprint]
+        ):
+            approvals.add(fingerprint, user=user, tool=registered.tool.name, server=registered.tool.server)
 
-    def names(self, tool: Tool) -> bool:
+    def names_tool(self, tool: Tool) -> bool:
         """Whether the board's `allow` names this tool."""
         return any(fnmatchcase(name, pattern) for pattern in self.allow for name in (tool.name, tool.remote_name))
 
-    def _is_allowed_by_name(self, peg: Registered) -> bool:
+    def _is_allowed_by_name(self, registered: Registered) -> bool:
         """By the board's `allow`, or by its entry's."""
-        return (peg.entry is not None and peg.entry.allows(peg.tool.remote_name)) or self.names(peg.tool)
+        return (
+            registered.entry is not None and registered.entry.allows(registered.tool.remote_name)
+        ) or self.names_tool(registered.tool)
 
 
-def _for_host(peg: Registered, host: str) -> str:
-    return f"{peg.fingerprint}@{host}"
+def _for_host(registered: Registered, host: str) -> str:
+    return f"{registered.fingerprint}@{host}"
 
 
 def refusal(request: ApprovalRequest, decision: Decision | None, *, in_script: bool = False) -> str:

@@ -75,23 +75,23 @@ class Registry:
         """The tools known so far, without starting anything."""
         version, latest = self.sources.version, self._latest
         if latest is None or latest[0] is not version:
-            listing = self.sources.listing(
+            snapshot = self.sources.snapshot(
                 [function for function in dict(self._functions).values() if function],
                 {name: catalog for name, server in self.servers().items() if (catalog := server.catalog)},
                 set(self._hidden),
             )
-            self._latest = latest = version, listing
+            self._latest = latest = version, snapshot
         return latest[1]
 
     @property
-    def late(self) -> list[Server]:
+    def still_starting(self) -> list[Server]:
         """The servers that a run has gone on without, and that may yet come up."""
         return [server for server in self._unlisted() if server.overdue and not server.error]
 
-    async def complete(self, caller: Caller, *, patient: bool = True) -> Snapshot:
+    async def complete(self, caller: Caller, *, wait_for_slow: bool = True) -> Snapshot:
         """All tools, after starting side by side the servers that were never listed.
 
-        Without `patient`, a slow server is left behind once another has tools to give, and one that has failed is
+        Without `wait_for_slow`, a slow server is left behind once another has tools to give, and one that has failed is
         tried again in the background. With it, only a server that has already run out of time once is left behind.
         """
         if not (missing := self._unlisted()):
@@ -99,11 +99,11 @@ class Registry:
         others = [self.server(name) for name in self.sources.entries]
 
         def needed(server: Server) -> bool:
-            if patient:
+            if wait_for_slow:
                 return not server.hung
             return not server.error and (server.source.fixed or not any(other.catalog for other in others))
 
-        awaited = [each for each in missing if needed(each) or not (each.overdue or (each.error and not patient))]
+        awaited = [each for each in missing if needed(each) or not (each.overdue or (each.error and not wait_for_slow))]
         for server in missing:
             if server not in awaited and not server.starting:
                 submit(failure_of(server.start()))
@@ -122,30 +122,30 @@ class Registry:
 
         Raises `UnknownToolError`, or `ServerError` if the tool's server cannot be had.
         """
-        peg = self.known.pegs.get(name) or await self._discover(name, caller, exact)
-        if peg.tool.server is None or (server := self.server(peg.tool.server)).state == "ready":
-            return peg
+        registered = self.known.by_name.get(name) or await self._discover(name, caller, exact)
+        if registered.tool.server is None or (server := self.server(registered.tool.server)).state == "ready":
+            return registered
         await self._wait(server.start(), caller)
-        if live := self.known.pegs.get(peg.tool.name):
+        if live := self.known.by_name.get(registered.tool.name):
             return live
-        raise UnknownToolError(name, self.known.near(name), f"Server {server.name!r} no longer has it.")
+        raise UnknownToolError(name, self.known.similar_names(name), f"Server {server.name!r} no longer has it.")
 
     async def _discover(self, name: str, caller: Caller, exact: bool) -> Registered:
         # The prefix only says whom to ask first, so that a slow server holds up no call to another.
         owners = [self.server(server) for server in self.sources.entries if name.startswith(_prefix(server))]
         unlisted = [toolkit for toolkit in self.sources.toolkits.values() if toolkit.catalog is None]
         failures = await self._wait(_try_all(server.refresh() for server in owners or unlisted), caller)
-        if name in self.known.pegs:
-            return self.known.pegs[name]
+        if name in self.known.by_name:
+            return self.known.by_name[name]
         if failures:
             raise failures[0]
-        listing = self.known if owners else await self.complete(caller, patient=False)
-        if not (owners or exact or listing.find(name)) and self.late:
-            listing = await self.complete(caller)
-        if peg := listing.pegs.get(name) if exact else listing.find(name):
-            return peg
+        snapshot = self.known if owners else await self.complete(caller, wait_for_slow=False)
+        if not (owners or exact or snapshot.find(name)) and self.still_starting:
+            snapshot = await self.complete(caller)
+        if registered := snapshot.by_name.get(name) if exact else snapshot.find(name):
+            return registered
         down = [f"{server.error}" for server in self.servers().values() if server.catalog is None and server.error]
-        raise UnknownToolError(name, listing.near(name), " ".join(down[:3]))
+        raise UnknownToolError(name, snapshot.similar_names(name), " ".join(down[:3]))
 
     def _unlisted(self) -> list[Server]:
         listed = self.known.catalogs

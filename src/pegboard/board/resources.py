@@ -15,18 +15,18 @@ log = get_logger(__name__)
 Fetch = Callable[[Server], Awaitable[list[Json]]]
 
 
-async def list_resources(catalog: Registry, server: str | None, caller: Caller) -> list[Json]:
+async def list_resources(registry: Registry, server: str | None, caller: Caller) -> list[Json]:
     async def fetch(server: Server) -> list[Json]:
         return [*await server.list_resources(), *await server.list_resource_templates()]
 
-    return await _gather(catalog, "resources", server, fetch, caller)
+    return await _gather(registry, "resources", server, fetch, caller)
 
 
-async def list_prompts(catalog: Registry, server: str | None, caller: Caller) -> list[Json]:
-    return await _gather(catalog, "prompts", server, Server.list_prompts, caller)
+async def list_prompts(registry: Registry, server: str | None, caller: Caller) -> list[Json]:
+    return await _gather(registry, "prompts", server, Server.list_prompts, caller)
 
 
-async def owner(catalog: Registry, uri: str, caller: Caller) -> str:
+async def owner(registry: Registry, uri: str, caller: Caller) -> str:
     """The server that has this resource, or this template."""
 
     def matches(item: Json) -> bool:
@@ -39,23 +39,23 @@ async def owner(catalog: Registry, uri: str, caller: Caller) -> str:
         except ValueError:
             return False
 
-    offering = await _offering(catalog, "resources", caller)
+    offering = await _offering(registry, "resources", caller)
     if len(offering) != 1:
-        offering = [item["server"] for item in await list_resources(catalog, None, caller) if matches(item)]
+        offering = [item["server"] for item in await list_resources(registry, None, caller) if matches(item)]
     return _only(offering, f"the resource {uri!r}")
 
 
-async def read_resource(catalog: Registry, uri: str, server: str | None, caller: Caller) -> ToolResult:
-    server = server or await owner(catalog, uri, caller)
-    contents = await caller.on_board_loop(catalog.server(server).read_resource(uri))
+async def read_resource(registry: Registry, uri: str, server: str | None, caller: Caller) -> ToolResult:
+    server = server or await owner(registry, uri, caller)
+    contents = await caller.on_board_loop(registry.server(server).read_resource(uri))
     return ToolResult([{"type": "resource", "resource": content} for content in contents])
 
 
-async def get_prompt(catalog: Registry, name: str, arguments: Json, server: str | None, caller: Caller) -> Json:
+async def get_prompt(registry: Registry, name: str, arguments: Json, server: str | None, caller: Caller) -> Json:
     if server is None:
-        owners = [item["server"] for item in await list_prompts(catalog, None, caller) if item["name"] == name]
+        owners = [item["server"] for item in await list_prompts(registry, None, caller) if item["name"] == name]
         server = _only(owners, f"the prompt {name!r}")
-    return await caller.on_board_loop(catalog.server(server).get_prompt(name, arguments))
+    return await caller.on_board_loop(registry.server(server).get_prompt(name, arguments))
 
 
 async def items_of(server: Server, kind: str, fetch: Fetch, *, alone: bool = False) -> list[Json]:
@@ -74,13 +74,13 @@ def describe(resource: Json) -> str:
     return f"{resource.get('uri') or resource['uriTemplate']} (server {resource['server']}): {about}"
 
 
-async def _offering(catalog: Registry, capability: str, caller: Caller) -> list[str]:
-    listing = await catalog.complete(caller, patient=False)
-    return listing.offering(capability)
+async def _offering(registry: Registry, capability: str, caller: Caller) -> list[str]:
+    snapshot = await registry.complete(caller, wait_for_slow=False)
+    return snapshot.offering(capability)
 
 
-async def _gather(catalog: Registry, kind: str, only: str | None, fetch: Fetch, caller: Caller) -> list[Json]:
-    servers = [catalog.server(name) for name in ([only] if only else await _offering(catalog, kind, caller))]
+async def _gather(registry: Registry, kind: str, only: str | None, fetch: Fetch, caller: Caller) -> list[Json]:
+    servers = [registry.server(name) for name in ([only] if only else await _offering(registry, kind, caller))]
 
     async def everything() -> list[Json]:
         lists = await asyncio.gather(*(items_of(server, kind, fetch, alone=bool(only)) for server in servers))

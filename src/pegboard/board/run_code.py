@@ -46,7 +46,7 @@ class Limits:
 LIMITS = Limits()
 
 
-class _Stop(Exception):
+class _ScriptStopped(Exception):
     """Ends a script, which cannot catch it."""
 
 
@@ -74,14 +74,14 @@ def run_script(
         ):
             value = script.finish(session.feed_start(code, print_callback=printed))
         text = _lines(printed.output, _show(value, limits.output_chars))
-        return script.noted(ToolResult.of(text or "The script gave no output. Print its answer, or end with it."))
+        return script.with_notes(ToolResult.of(text or "The script gave no output. Print its answer, or end with it."))
     except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
         problem = _clip(error.display(), 2000) + script.hint(error.exception())
-    except (monty.MontyError, _Stop) as error:
+    except (monty.MontyError, _ScriptStopped) as error:
         problem = str(error)
     finally:
         script.threads.shutdown(wait=False, cancel_futures=True)
-    return script.noted(ToolResult.error(_lines(_clip(printed.output, 2000), problem)))
+    return script.with_notes(ToolResult.error(_lines(_clip(printed.output, 2000), problem)))
 
 
 class _Script:
@@ -114,7 +114,7 @@ class _Script:
                 step = self._answer(step)
         return step.output
 
-    def noted(self, result: ToolResult) -> ToolResult:
+    def with_notes(self, result: ToolResult) -> ToolResult:
         """The script's result, with the notes that came beside its calls' results."""
         return replace(result, notes=tuple(dict.fromkeys(self._notes)))
 
@@ -150,7 +150,7 @@ class _Script:
             return step.resume({"exception": mistake})
         self._count += 1
         if self._count > self._limits.calls:
-            raise _Stop(f"The script was stopped: it may make {self._limits.calls} tool calls.")
+            raise _ScriptStopped(f"The script was stopped: it may make {self._limits.calls} tool calls.")
         self._calls[step.call_id] = self.threads.submit(contextvars.copy_context().run, self._run, name, arguments)
         return step.resume({"future": ...} if self._awaits else self._wait([step.call_id])[step.call_id])
 
@@ -162,7 +162,7 @@ class _Script:
         if tool is None:
             raise NameError(str(UnknownToolError(name, difflib.get_close_matches(name, self._tools))))
         if not tool.read_only:
-            raise _Stop(f"The script was stopped: {tool.name} may change things, so call it outside a script.")
+            raise _ScriptStopped(f"The script was stopped: {tool.name} may change things, so call it outside a script.")
         in_order = _by_name(tool, args)
         if twice := in_order.keys() & kwargs.keys():
             raise TypeError(f"{tool.name} was given {', '.join(sorted(twice))} twice.")
@@ -193,7 +193,9 @@ class _Script:
                 [self._calls[id] for id in ids], min(left, cancellation.POLL_SECONDS), FIRST_COMPLETED
             ).done:
                 return {id: self._calls.pop(id).result() for id in ids if self._calls[id] in done}
-        raise _Stop(f"The script was stopped: it may take {self._limits.seconds:g} seconds, tool calls included.")
+        raise _ScriptStopped(
+            f"The script was stopped: it may take {self._limits.seconds:g} seconds, tool calls included."
+        )
 
 
 def _generic_call(name: str, arguments: Json | None = None, **more: Any) -> tuple[str, Json]:
@@ -225,20 +227,22 @@ def _show(value: Any, max_chars: int) -> str:
     try:
         return _to_json(value, max_chars)
     except (TypeError, ValueError, RecursionError) as error:
-        raise _Stop(f"The script's last value cannot be written as JSON ({error}). Print it instead.") from None
+        raise _ScriptStopped(
+            f"The script's last value cannot be written as JSON ({error}). Print it instead."
+        ) from None
 
 
 def _to_json(value: Any, max_chars: int) -> str:
     # Piece by piece: a list that holds one list many times is small in the sandbox, and vast when written out.
     text = io.StringIO()
-    for piece in json.JSONEncoder(ensure_ascii=False, default=_plain).iterencode(value):
+    for piece in json.JSONEncoder(ensure_ascii=False, default=_json_fallback).iterencode(value):
         text.write(piece)
         if text.tell() > max_chars:
-            raise _Stop(f"The script was stopped: a value that leaves it may take {max_chars:,} characters.")
+            raise _ScriptStopped(f"The script was stopped: a value that leaves it may take {max_chars:,} characters.")
     return text.getvalue()
 
 
-def _plain(value: Any) -> Any:
+def _json_fallback(value: Any) -> Any:
     """What JSON has no form for: a set, an instance of the script's own class, a date."""
     return list(value) if isinstance(value, set | frozenset) else getattr(value, "attributes", None) or str(value)
 

@@ -31,10 +31,10 @@ _first_process: int | None = None
 def run_script(code: str, tools: Mapping[str, Tool], call: CallTool) -> ToolResult:
     global _first_process
     _first_process = _first_process or os.getpid()
-    return (run_code.run_script if _first_process == os.getpid() else _run_elsewhere)(code, tools, call)
+    return (run_code.run_script if _first_process == os.getpid() else _run_in_new_interpreter)(code, tools, call)
 
 
-def _run_elsewhere(code: str, tools: Mapping[str, Tool], call: CallTool) -> ToolResult:
+def _run_in_new_interpreter(code: str, tools: Mapping[str, Tool], call: CallTool) -> ToolResult:
     from multiprocessing.connection import Pipe
 
     (ours, theirs), sending = Pipe(), threading.Lock()
@@ -77,25 +77,25 @@ def _serve(descriptor: int) -> None:
     """In the new interpreter: run one script."""
     from multiprocessing.connection import Connection
 
-    link, sending, numbers = Connection(descriptor), threading.Lock(), count()
+    connection, sending, numbers = Connection(descriptor), threading.Lock(), count()
     waiting: dict[int, Future[ToolResult]] = {}
 
     def call(name: str, arguments: Json) -> ToolResult:
         with sending:
             result = waiting[number := next(numbers)] = Future[ToolResult]()
-            link.send((number, name, arguments))
+            connection.send((number, name, arguments))
         return result.result()
 
-    code, tools = link.recv()
-    threading.Thread(target=_receive, args=[link, waiting], daemon=True).start()
+    code, tools = connection.recv()
+    threading.Thread(target=_receive, args=[connection, waiting], daemon=True).start()
     result = run_code.run_script(code, tools, call)
     with sending:
-        link.send(result)
+        connection.send(result)
 
 
-def _receive(link: "Connection", waiting: dict[int, Future[ToolResult]]) -> None:
+def _receive(connection: "Connection", waiting: dict[int, Future[ToolResult]]) -> None:
     with suppress(EOFError, OSError):
         while True:
-            number, result = link.recv()
+            number, result = connection.recv()
             waiting.pop(number).set_result(result)
     os._exit(1)  # Whoever asked has gone.

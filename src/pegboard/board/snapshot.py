@@ -51,25 +51,27 @@ class Snapshot:
         hidden: Hidden,
     ) -> None:
         self.catalogs, self._entries = catalogs, entries
-        pegs = [Registered(function.tool, function) for function in functions]
-        pegs += _server_pegs(catalogs, entries, taken={peg.tool.name for peg in pegs})
-        self.pegs = {peg.tool.name: peg for peg in pegs if (peg.tool.server, peg.tool.remote_name) not in hidden}
-        self.tools = tuple(peg.tool for peg in self.pegs.values())
+        everything = [Registered(function.tool, function) for function in functions]
+        everything += _server_tools(catalogs, entries, taken={each.tool.name for each in everything})
+        self.by_name = {
+            each.tool.name: each for each in everything if (each.tool.server, each.tool.remote_name) not in hidden
+        }
+        self.tools = tuple(registered.tool for registered in self.by_name.values())
         self.derived: dict[Hashable, Any] = {}
         """What other modules have worked out from these tools. It is shared by every user of the snapshot."""
 
     def find(self, name: str) -> Registered | None:
         """The tool of this name, or the only one whose server knows it by this name."""
-        if name in self.pegs:
-            return self.pegs[name]
+        if name in self.by_name:
+            return self.by_name[name]
         owners = self._by_remote_name.get(name, [])
         return owners[0] if len(owners) == 1 else None
 
-    def near(self, name: str) -> list[str]:
+    def similar_names(self, name: str) -> list[str]:
         """What someone who typed this name may have meant."""
         if name in self._by_remote_name:
-            return [peg.tool.name for peg in self._by_remote_name[name][:10]]
-        spellings = {peg.tool.remote_name: peg for peg in self.pegs.values()} | self.pegs
+            return [registered.tool.name for registered in self._by_remote_name[name][:10]]
+        spellings = {registered.tool.remote_name: registered for registered in self.by_name.values()} | self.by_name
         close = difflib.get_close_matches(name[:200], spellings, n=4)
         return list(dict.fromkeys(spellings[spelling].tool.name for spelling in close))
 
@@ -85,9 +87,9 @@ class Snapshot:
         return "\n".join(filter(None, [*lines, self.instructions(servers, width=1000)]))
 
     def instructions(self, servers: Iterable[str], width: int = 8000) -> str:
-        said = {name: (self.catalogs[name].instructions or "").strip() for name in servers}
+        texts = {name: (self.catalogs[name].instructions or "").strip() for name in servers}
         return "\n\n".join(
-            f"From the server {name}, on its tools:\n{text[:width]}" for name, text in said.items() if text
+            f"From the server {name}, on its tools:\n{text[:width]}" for name, text in texts.items() if text
         )
 
     def offering(self, capability: str) -> list[str]:
@@ -103,18 +105,18 @@ class Snapshot:
     @cached_property
     def _by_remote_name(self) -> dict[str, list[Registered]]:
         owners = defaultdict(list)
-        for peg in self.pegs.values():
-            owners[peg.tool.remote_name].append(peg)
+        for registered in self.by_name.values():
+            owners[registered.tool.remote_name].append(registered)
         return dict(owners)
 
 
-def _server_pegs(
+def _server_tools(
     catalogs: Mapping[str, Catalog], entries: Mapping[str, ServerEntry], taken: set[str]
 ) -> Iterator[Registered]:
     found = [(server, definition) for server, catalog in catalogs.items() for definition in catalog.tools]
     # A toolkit's tool keeps its bare name, unless one of the user's functions has it.
-    wishes = [(server if server in entries or d["name"] in taken else None, d["name"]) for server, d in found]
-    names = assign_names([*((None, name) for name in taken), *wishes])[len(taken) :]
+    wanted_names = [(server if server in entries or d["name"] in taken else None, d["name"]) for server, d in found]
+    names = assign_names([*((None, name) for name in taken), *wanted_names])[len(taken) :]
     for name, (server, definition) in zip(names, found, strict=True):
         entry = entries.get(server)
         if not (entry and entry.denies(definition["name"])):

@@ -35,12 +35,12 @@ class Sources:
         self.entries = {name: entry for name, entry in self.entries.items() if name != server}
         self.changed()
 
-    def listing(self, functions: list[Function], catalogs: dict[str, Catalog], hidden: Hidden) -> Snapshot:
+    def snapshot(self, functions: list[Function], catalogs: dict[str, Catalog], hidden: Hidden) -> Snapshot:
         """The listing of these parts. An equal one is reused, and with it all that is cached on its tools."""
         parts = (list(map(id, functions)), catalogs, hidden)
-        for known, listing in list(self._recent):
+        for known, snapshot in list(self._recent):
             if known == parts:
-                return listing
-        listing = Snapshot(functions, catalogs, self.entries, hidden)
-        self._recent.appendleft((parts, listing))
-        return listing
+                return snapshot
+        snapshot = Snapshot(functions, catalogs, self.entries, hidden)
+        self._recent.appendleft((parts, snapshot))
+        return snapshot

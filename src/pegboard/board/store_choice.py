@@ -16,22 +16,22 @@ class StoreChoice:
         self._lock = threading.Lock()
         self._in_memory = location is None
         self._store = None if location is None else Store(location)
-        self._earlier: Store | None = None
+        self._memory_store: Store | None = None
 
     def existing(self, *, durable: bool = False) -> Store | None:
         """None while there can be nothing to find, so that looking something up opens no database."""
-        return self.store(durable=durable) if durable or self._earlier else self._store
+        return self.store(durable=durable) if durable or self._memory_store else self._store
 
     def store(self, *, durable: bool = False) -> Store:
         with self._lock:
             if durable and self._in_memory:
-                self._earlier, self._store, self._in_memory = self._store, Store(None), False
+                self._memory_store, self._store, self._in_memory = self._store, Store(None), False
             elif self._store is None:
                 self._store = Store(":memory:")
-            if self._earlier:  # On every use, since a call that was under way may have added to it.
+            if self._memory_store:  # On every use, since a call that was under way may have added to it.
                 from pegboard.store.transfer import move_records
 
-                move_records(self._earlier, self._store)
+                move_records(self._memory_store, self._store)
             return self._store
 
     def close(self) -> None:

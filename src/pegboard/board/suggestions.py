@@ -24,7 +24,7 @@ class _Part(NamedTuple):
     tokens: int
 
 
-def describe(tools: Sequence[Tool], listing: Snapshot) -> str:
+def describe(tools: Sequence[Tool], snapshot: Snapshot) -> str:
     """Describe these tools to a model, within the budget.
 
     Every tool is named. What is left goes, best match first, to argument types, then to descriptions, and then to the
@@ -32,8 +32,8 @@ def describe(tools: Sequence[Tool], listing: Snapshot) -> str:
     """
     servers = dict.fromkeys(tool.server for tool in tools if tool.server)
     named, typed, whole = zip(*map(_forms, tools), strict=True)
-    parts = [*named, *[_priced("")] * len(servers)]
-    instructions = (_priced(listing.instructions([server], width=1000)) for server in servers)
+    parts = [*named, *[_with_tokens("")] * len(servers)]
+    instructions = (_with_tokens(snapshot.instructions([server], width=1000)) for server in servers)
     left = BUDGET - sum(part.tokens for part in parts)
     for index, fuller in [*enumerate(typed), *enumerate(whole), *enumerate(instructions, len(tools))]:
         if (cost := fuller.tokens - parts[index].tokens) <= left:
@@ -44,8 +44,8 @@ def describe(tools: Sequence[Tool], listing: Snapshot) -> str:
 @per_tool
 def _forms(tool: Tool) -> list[_Part]:
     texts = f"{tool.name}(...): search_tools gives its arguments.", signature(tool, brief=True), signature(tool)
-    return list(map(_priced, texts))
+    return list(map(_with_tokens, texts))
 
 
-def _priced(text: str) -> _Part:
+def _with_tokens(text: str) -> _Part:
     return _Part(text, count_tokens(text))

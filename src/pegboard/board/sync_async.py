@@ -25,7 +25,7 @@ from pegboard.servers.loop import Job
 
 T = TypeVar("T")
 Work = Callable[["Caller"], Coroutine[Any, Any, T]]
-Errand = Callable[[], Awaitable[None]]
+Callback = Callable[[], Awaitable[None]]
 
 
 # None of these is the loop's default executor, which the application and its checkpointer need.
@@ -45,8 +45,8 @@ class Caller(ABC):
         """Wait for work on the loop that owns the connections, and meanwhile run the errands that it posts."""
         job = Job(work, partial(self.post, None))
         try:
-            while errand := await self._next():
-                await errand()
+            while callback := await self._next():
+                await callback()
         except BaseException:
             job.cancel()
             raise
@@ -56,11 +56,11 @@ class Caller(ABC):
         """From the board's loop, have the caller run a callback and give back its answer."""
         answer: Future[Any] = Future()
 
-        async def errand() -> None:
+        async def run_callback() -> None:
             if answer.set_running_or_notify_cancel():
                 answer.set_result(await self.invoke(callback, *arguments))
 
-        self.post(errand)
+        self.post(run_callback)
         return await asyncio.wrap_future(answer)
 
     def tell(self, callback: Callable[..., Any], *arguments: Any) -> None:
@@ -78,7 +78,7 @@ class Caller(ABC):
         """Run a blocking function of the board's own without holding up an event loop. A cancel does not drop it."""
         return await self._on_thread(_OWN_WORK, partial(function, *arguments, **keywords))
 
-    async def block_apart(self, function: Callable[..., T], /, *arguments: Any) -> T:
+    async def block_in_own_pool(self, function: Callable[..., T], /, *arguments: Any) -> T:
         """As `block`, for a function that waits on `from_thread`. It takes none of the threads that this work needs."""
         return await self._on_thread(_SCRIPTS, partial(function, *arguments))
 
@@ -133,14 +133,14 @@ class Caller(ABC):
 
     @abstractmethod
     def from_thread(self, work: Work[T]) -> T:
-        """From inside `block_apart`, run more work for the same caller."""
+        """From inside `block_in_own_pool`, run more work for the same caller."""
 
     @abstractmethod
-    def post(self, errand: Errand | None) -> None:
+    def post(self, callback: Callback | None) -> None:
         """From any thread, queue an errand; None ends the wait."""
 
     @abstractmethod
-    async def _next(self) -> Errand | None: ...
+    async def _next(self) -> Callback | None: ...
 
     @abstractmethod
     async def _finish(self, awaitable: Awaitable[T]) -> T: ...
@@ -150,7 +150,7 @@ class _SyncCaller(Caller):
     is_async = False
 
     def __init__(self) -> None:
-        self._errands: queue.SimpleQueue[Errand | None] = queue.SimpleQueue()
+        self._callbacks: queue.SimpleQueue[Callback | None] = queue.SimpleQueue()
 
     def cancellable(self) -> AbstractContextManager[None]:
         async def cancel() -> None:
@@ -173,16 +173,16 @@ class _SyncCaller(Caller):
     def from_thread(self, work: Work[T]) -> T:
         return run_sync(work)
 
-    def post(self, errand: Errand | None) -> None:
-        self._errands.put(errand)
+    def post(self, callback: Callback | None) -> None:
+        self._callbacks.put(callback)
 
-    async def _next(self) -> Errand | None:
+    async def _next(self) -> Callback | None:
         while stops := cancellation.current():
             with suppress(queue.Empty):
-                return self._errands.get(timeout=cancellation.POLL_SECONDS)
+                return self._callbacks.get(timeout=cancellation.POLL_SECONDS)
             for stop in stops:
                 stop.poll()
-        return self._errands.get()
+        return self._callbacks.get()
 
     async def _finish(self, awaitable: Awaitable[T]) -> T:
         async def finish() -> T:
@@ -204,7 +204,7 @@ class _AsyncCaller(Caller):
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._errands: deque[Errand | None] = deque()  # Lighter than an `asyncio.Queue`: each call makes one.
+        self._callbacks: deque[Callback | None] = deque()  # Lighter than an `asyncio.Queue`: each call makes one.
         self._waiter: asyncio.Future[None] | None = None
 
     @contextmanager
@@ -241,21 +241,21 @@ class _AsyncCaller(Caller):
     def from_thread(self, work: Work[T]) -> T:
         return asyncio.run_coroutine_threadsafe(run_async(work), self._loop).result()
 
-    def post(self, errand: Errand | None) -> None:
-        self._soon(partial(self._receive, errand))
+    def post(self, callback: Callback | None) -> None:
+        self._soon(partial(self._receive, callback))
 
     def _soon(self, callback: Callable[[], None]) -> None:
         with suppress(RuntimeError):  # The caller was cancelled, and its loop has closed.
             self._loop.call_soon_threadsafe(callback)
 
-    async def _next(self) -> Errand | None:
-        if not self._errands:
+    async def _next(self) -> Callback | None:
+        if not self._callbacks:
             self._waiter = self._loop.create_future()
             await self._waiter
-        return self._errands.popleft()
+        return self._callbacks.popleft()
 
-    def _receive(self, errand: Errand | None) -> None:
-        self._errands.append(errand)
+    def _receive(self, callback: Callback | None) -> None:
+        self._callbacks.append(callback)
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 

@@ -20,7 +20,10 @@ from pegboard.tools.tool import Json
 
 
 def message_content(result: ToolResult, *, images: bool) -> str | list[str | Json]:
-    """A tool message's content: a plain string, unless there are images and the model takes them. Never empty."""
+    """Return a result as the content of a tool message, which is never empty.
+
+    It is a plain string, unless the result has images and `images` says that the model accepts them.
+    """
     text = text_of(result)
     shown = images_of(result) if images else []
     blocks = [{"type": "image", "base64": image.data, "mime_type": image.mime_type} for image in shown]

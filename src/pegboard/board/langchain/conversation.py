@@ -40,7 +40,7 @@ class Conversation:
     """What the system prompt said, or the hosts in it."""
 
     @cached_property
-    def place(self) -> Checkpointing:
+    def checkpointing(self) -> Checkpointing:
         return Checkpointing.of(self.configurable)
 
     def key_of(self, call: ToolCall, reply: AIMessage) -> str | None:
@@ -52,7 +52,7 @@ class Conversation:
         tool, user = self.core.find_tool(call["name"]), self.core.user
         if tool.read_only if tool else call["name"] in RESERVED:
             return None
-        thread = self.place.conversation(self.first)
+        thread = self.checkpointing.conversation(self.first)
         identity = [thread, user, reply.id, call["id"], call["name"], redact_json(call["args"], user)]
         return _PREFIX + hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
@@ -62,15 +62,19 @@ class Conversation:
             call["name"],
             call["args"],
             id=call["id"],
-            thread=self.place.conversation(self.first),
+            thread=self.checkpointing.conversation(self.first),
             key=self.key_of(call, reply),
-            recovery="durable" if self.place.durable else "none" if self.place.saver is None else "memory",
+            recovery="durable"
+            if self.checkpointing.durable
+            else "none"
+            if self.checkpointing.saver is None
+            else "memory",
             history=partial(self.history_before, reply),
         )
         if made.key:
             made.delivered = {*self.delivered, *delivered_in(self.messages)}
             made.siblings = {key for each in reply.tool_calls if (key := self.key_of(each, reply))}
-            if (saver := self.place.saver) and self.place.thread and not self._keeps_journal(saver):
+            if (saver := self.checkpointing.saver) and self.checkpointing.thread and not self._keeps_journal(saver):
                 made.sent_marks = CheckpointMarks.of(saver, self.configurable, earlier=earlier)
         return made
 
@@ -88,7 +92,7 @@ class Conversation:
 
     def _keeps_journal(self, saver: object) -> bool:
         store = getattr(saver, "store", None)
-        return self.place.durable and store is self.core.store(durable=True)
+        return self.checkpointing.durable and store is self.core.store(durable=True)
 
 
 def delivered_in(messages: Sequence[BaseMessage]) -> list[str]:
