@@ -8,6 +8,7 @@ tests/test_public_api.py fails when the page is out of date, or a name on it has
 import ast
 import inspect
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from importlib import import_module
 from itertools import pairwise
@@ -39,13 +40,14 @@ INTERNAL = {
     "Agent": {"runs", "is_small"},
     "Queue": {"start"},
     "Store": {"database", "journal", "leases"},
+    "Toolset": {"__init__"},
 }
 
 INTRODUCTION = """\
 # API reference
 
 These are the public names; any other may change in any release. `python scripts/reference.py` writes this page from
-their docstrings. To learn Pegboard, start with the [tutorial](tutorial.md)."""
+their docstrings, in which `Json` is `dict[str, Any]`. To learn Pegboard, start with the [tutorial](tutorial.md)."""
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -82,17 +84,24 @@ def describe(value: type) -> Iterator[str]:
     if isinstance(node, Function):
         yield from (code(signature(node, node.name)), docstring(node))
         return
-    methods = {each.name: each for each in node.body if isinstance(each, Function)}
-    if "__init__" in methods:
-        yield code(signature(methods["__init__"], node.name))
+    methods: dict[str, list[Function]] = defaultdict(list)
+    for each in node.body:
+        if isinstance(each, Function):
+            methods[each.name].append(each)
+    statements = list(node.body)
+    for constructor in methods.get("__init__", ()):
+        statements += constructor.body
+        if "__init__" not in INTERNAL.get(node.name, ()):
+            yield code(signature(constructor, node.name))
     if node.bases:
         yield "Extends " + ", ".join(f"`{ast.unparse(base)}`" for base in node.bases) + "."
     yield docstring(node)
-    if items := "\n".join(fields(value, node)):
+    if items := "\n".join(fields(value, statements)):
         yield items
-    for name, method in methods.items():
+    for name, (*overloads, method) in methods.items():
         if is_listed(value, name):
-            yield from (f"#### `{node.name}.{name}`", code(signature(method, name)), docstring(method))
+            signatures = "\n".join(signature(each, name) for each in overloads or [method])
+            yield from (f"#### `{node.name}.{name}`", code(signatures), docstring(method))
 
 
 def is_listed(cls: type, member: str) -> bool:
@@ -101,19 +110,25 @@ def is_listed(cls: type, member: str) -> bool:
     return not is_internal and not any(hasattr(base, member) for base in cls.__bases__)
 
 
-def fields(cls: type, node: ast.ClassDef) -> Iterator[str]:
-    for statement, following in pairwise([*node.body, None]):
+def fields(cls: type, statements: list[ast.stmt]) -> Iterator[str]:
+    for statement, following in pairwise([*statements, None]):
+        match following:
+            case ast.Expr(ast.Constant(str(text))):
+                description = ": " + " ".join(text.split())
+            case _:
+                description = ""
         match statement:
             case ast.AnnAssign(target=ast.Name(name), annotation=annotation, value=default):
                 has_plain_default = default and not isinstance(default, ast.Call)
                 field = f"{name}: {source(annotation)}" + (f" = {ast.unparse(default)}" if has_plain_default else "")
             case ast.Assign(targets=[ast.Name(name)], value=ast.Constant(value)):
                 field = f"{name} = {value!r}"
+            case ast.Assign(targets=[ast.Attribute(ast.Name("self"), name)]) if description:
+                field = name
             case _:
                 continue
         if is_listed(cls, name):
-            text = following.value.value if isinstance(following, ast.Expr) else ""
-            yield f"- `{field}`" + (f": {' '.join(text.split())}" if text else "")
+            yield f"- `{field}`{description}"
 
 
 def signature(node: Function, name: str) -> str:
