@@ -29,9 +29,9 @@ def addresses_sent_in(arguments: Any) -> list[str]:
 
 
 def _completed_in(arguments: Any) -> Iterator[str]:
-    """Servers put a scheme before `example.com/page` in a field such as `url`. In any other it may be a file."""
+    """Addresses with no scheme, in fields with names such as `url`. In any other field they may be file names."""
     pending = [("", arguments)]
-    for name, value in pending:  # It grows as it is read.
+    for name, value in pending:  # Nested values are appended as the loop goes.
         if isinstance(value, dict):
             pending += [(str(key), item) for key, item in value.items()]
         elif isinstance(value, list):
@@ -49,6 +49,7 @@ def _sent_in(text: str) -> Iterator[str]:
 
 
 def addresses_standing_in(text: str) -> set[str]:
+    """Every http(s) address that stands in a text, in each of its possible readings."""
     return {address for readings in readings_in(text) for address in readings}
 
 
@@ -68,7 +69,11 @@ def readings_in(text: str) -> Iterator[set[str]]:
 
 
 def host_of(address: str) -> str:
-    """With whatever stands before an `@` or after a backslash: parsers disagree on those, so they match no host."""
+    """An address's host, in lower case and without `www.` or a port.
+
+    Anything before an `@` or after a backslash is kept. Parsers disagree on such addresses, so they must match no real
+    host.
+    """
     authority = found[1] if (found := _AUTHORITY.match(address)) else ""
     return _plain(_PORT.sub("", authority if "@" in authority else authority.partition(" ")[0]))
 

@@ -30,12 +30,18 @@ from pegboard.tools.result import with_note
 from pegboard.tracing import ToolSpan, Tracer
 
 _STOPS_A_CALL = (ArgumentError, ServerError, StoreError, UnknownToolError)
-"""What stops a call before it leaves. Each becomes an error result."""
+"""The errors that stop a call before it is sent. Each becomes an error result."""
+_MOST_ATTEMPTS = 3
+"""A call starts over if its tool's definition changes between the checks and the sending."""
 
 
 @dataclass(frozen=True)
 class CallPath:
-    """Every call of one user goes through here, from Python, an agent, a script, the gateway or a page."""
+    """The parts of a board that a call goes through, for one user.
+
+    Every call comes here, whether from Python, an agent, a script, the gateway or a page. Start reading at `dispatch`;
+    `_attempt` has the steps in their order.
+    """
 
     registry: Registry
     stores: StoreChoice
@@ -53,13 +59,19 @@ class CallPath:
         return MetaToolHandlers(self.registry, self.policy, self.results, allows_scripts, self.dispatch)
 
     def run(self, call: Call) -> ToolResult:
-        """A failure is an error result. Only a program's unknown name raises, as it is no model's mistake."""
+        """`dispatch`, for a sync caller."""
         return run_sync(partial(self.dispatch, call))
 
     async def arun(self, call: Call) -> ToolResult:
+        """`dispatch`, for an async caller."""
         return await run_async(partial(self.dispatch, call))
 
     async def dispatch(self, call: Call, caller: Caller) -> ToolResult:
+        """Take a call to its tool and back, inside one span.
+
+        Every failure becomes an error result, with one exception: if a program names a tool that does not exist, that
+        is a bug and not a model's mistake, so `UnknownToolError` is raised.
+        """
         call, user = self._prepared(call), self.registry.user
         _check_not_stopped(call)
         known = self.registry.known.find(call.name)
@@ -85,30 +97,31 @@ class CallPath:
         call = self._prepared(call)
         known = self.registry.known.find(call.name)
         if known and known.tool.read_only and not addresses_sent_in(call.arguments):
-            return None  # Without starting its server.
+            return None  # Decided early, so that an ordinary read does not start its server here.
         try:
             if self.meta_tools.find(call.name) or await self._replay(call, caller):
                 return None
             registered = await self.registry.resolve(call.name, caller, exact=True)
-            request, _ = await self._approval_needed(
-                call, registered, await self._checked_arguments(call, registered, caller), caller
-            )
+            arguments = await self._checked_arguments(call, registered, caller)
+            request, _ = await self._approval_needed(call, registered, arguments, caller)
         except _STOPS_A_CALL:
             return None  # Running the call will say what is wrong with it.
         return request
 
     async def recall(self, call: Call, caller: Caller) -> ToolResult | None:
-        """What is known of a write that an earlier run left open, or None if it never left. Nothing is run."""
+        """What is known of a write that an earlier run left open, or None if it was never sent. Nothing is run."""
         reply = await self.journal.recall(unwrap(call), caller)
         return _with_marks(await self._for_caller(reply.result, call, caller), reply, call) if reply else None
 
     def _prepared(self, call: Call) -> Call:
+        """Take the call out of `call_tool`, and derive its `exposure` from its `history`."""
         call = unwrap(call)
         if history := call.history:
             return replace(call, exposure=exfiltration.exposure_of(history, lambda: self.registry.known))
         return call
 
     async def _for_caller(self, result: ToolResult, call: Call, caller: Caller) -> ToolResult:
+        """Redact and bound a result, as far as the call's origin requires."""
         if call.origin == "program":
             return without_secrets(result, self.registry.user) if result.is_error else result
         result = without_secrets(result, self.registry.user)
@@ -117,13 +130,14 @@ class CallPath:
         return await self.results.bound(result, call, self.registry.user, caller)
 
     async def _reply_to(self, call: Call, span: ToolSpan, caller: Caller) -> Reply:
+        """Answer with one of the board's own tools, from the journal, or by running the tool."""
         if meta_tool := self.meta_tools.find(call.name):
             arguments = check_arguments(meta_tool.tool, _arguments_of(call, meta_tool.tool))
             return Reply(await meta_tool.run(call, arguments, caller), "answered")
         if recorded := await self._replay(call, caller):
             return recorded
-        for _ in range(3):
-            # A model's middleware judged the name that it saw, so a model may not use a shorter one.
+        for _ in range(_MOST_ATTEMPTS):
+            # Middleware may have allowed a model's call by its name, so here that name has to be the full one.
             registered = await self.registry.resolve(call.name, caller, exact=call.origin == "model")
             span.identify(registered.tool.name, registered.tool.server)
             reply = await self._attempt(call, registered, span, caller)
@@ -132,13 +146,15 @@ class CallPath:
         raise ServerError(f"Server {registered.tool.server!r} keeps changing this tool's definition. Try again later.")
 
     async def _attempt(self, call: Call, registered: Registered, span: ToolSpan, caller: Caller) -> Reply:
+        """Check the arguments, get approval, record the call if it is a model's write, and send it."""
         tool, user = registered.tool, self.registry.user
         if call.reads_only and not tool.read_only:
             raise ArgumentError("It may change things, and only read-only tools can be called this way. Use call_tool.")
         arguments = await self._checked_arguments(call, registered, caller)
         request, unconfirmed = await self._approval_needed(call, registered, arguments, caller)
         decision = await self._decide(call, registered, request, caller)
-        if (request or decision) and not (decision and decision.approved):
+        is_refused = not decision.approved if decision else request is not None
+        if is_refused:
             text = refusal(request or ApprovalRequest(tool, arguments), decision, in_script=call.origin == "script")
             return Reply(ToolResult.error(text), "unsent")
         if decision and decision.arguments is not None:
@@ -182,10 +198,12 @@ class CallPath:
         return decision
 
     async def _replay(self, call: Call, caller: Caller) -> Reply | None:
+        """The journal's record of this same call, if it is a write that has been sent before."""
         known = self.registry.known.by_name.get(call.name)
         return None if known and known.tool.read_only else await self.journal.replay(call, caller)
 
     async def _checked_arguments(self, call: Call, registered: Registered, caller: Caller) -> Json:
+        """The arguments to send, with stored results in place of their ids. Raises `ArgumentError`."""
         arguments = _arguments_of(call, registered.tool)
         if call.origin != "program":
             arguments = await self.results.fill(registered.tool, arguments, call, self.registry.user, caller)
@@ -196,7 +214,7 @@ class CallPath:
     async def _approval_needed(
         self, call: Call, registered: Registered, arguments: Json, caller: Caller
     ) -> tuple[ApprovalRequest | None, list[str]]:
-        """The question to ask, if any, and the earlier writes that this one might repeat."""
+        """The request to put to a person, if any, and the keys of the earlier writes that this may repeat."""
         user = self.registry.user
         request = partial(
             ApprovalRequest, registered.tool, arguments, user, fingerprint=registered.fingerprint, id=call.id or ""
@@ -207,8 +225,9 @@ class CallPath:
         if call.origin != "model":
             return None, []
         unconfirmed = await self.journal.unconfirmed_writes(call, user, registered.tool, arguments, caller)
-        # The thread may remember what this journal never knew.
-        repeat = bool(unconfirmed or (call.history and call.history().leaves_unknown(call.name, call.arguments, user)))
+        repeat = bool(unconfirmed)
+        if call.history and not repeat:  # The conversation may have come from a process with another journal.
+            repeat = call.history().leaves_unknown(call.name, call.arguments, user)
         if repeat or await self.policy.needs_yes(call, registered, user, caller):
             return request(repeat=repeat), unconfirmed
         return None, []
@@ -223,7 +242,7 @@ class CallPath:
 
 
 def _arguments_of(call: Call, tool: Tool) -> Json:
-    """A call's arguments. A program's are taken as they are, and anyone else's as they were meant."""
+    """A call's arguments. A program's are taken as they are; sloppy ones from anyone else are repaired."""
     given = call.arguments if call.origin == "program" else coerce_arguments(tool, call.arguments)
     if not isinstance(given, Mapping):
         raise ArgumentError(f"The arguments must be a JSON object, not {type(given).__name__}.")
@@ -231,13 +250,13 @@ def _arguments_of(call: Call, tool: Tool) -> Json:
 
 
 def _check_not_stopped(call: Call) -> None:
-    """A program's own call is left alone: it may be a tool's way of cleaning up."""
+    """Raise if the run has stopped. A program's call is exempt, since a tool may make one to clean up."""
     if call.origin != "program":
         cancellation.check()
 
 
 def _with_marks(shown: ToolResult, reply: Reply, call: Call) -> ToolResult:
-    """A result with what its conversation has to remember of it, in `meta`."""
+    """Add to a result's `meta` what later checks need: the write that it answers, and what a script has seen."""
     given = shown.meta or {}
     meta = {key: value for key, value in given.items() if key not in (DELIVERS, SCRIPT)}  # No server may set these.
     if call.key and reply.outcome == "answered":

@@ -13,7 +13,10 @@ POLL_SECONDS = 0.1
 
 
 class Stop:
-    """Set once, from any thread. `verify` may block; it runs before each write, and raises to forbid it."""
+    """The signal that a run has stopped. It is set once, from any thread.
+
+    `verify` is called before each write. It may block, and it raises to forbid the write.
+    """
 
     def __init__(self, verify: Callable[[], None] | None = None) -> None:
         self.verify = verify
@@ -23,7 +26,7 @@ class Stop:
         self._listeners: list[Callable[[bool], object]] = []
 
     def set(self, cause: BaseException | None = None) -> None:
-        """After an ordinary exception the calls under way finish. Any other cause is a cancel, and breaks them off."""
+        """Stop the run. If `cause` is an `Exception`, the calls under way finish; otherwise they are cancelled."""
         with self._lock:
             if self._is_set:
                 return
@@ -34,13 +37,14 @@ class Stop:
 
     @property
     def is_set(self) -> bool:
+        """Whether the run has stopped."""
         return self._is_set
 
     def poll(self) -> None:
-        """For a subclass that has to look for its cause, since nothing reports it."""
+        """Look for a reason to stop. A subclass overrides this if nothing would call `set` for it."""
 
     def check(self) -> None:
-        """Raise the exception that stopped the run, or `CancelledError`."""
+        """If the run has stopped, raise the exception that stopped it, or `CancelledError`."""
         self.poll()
         if self._is_set:
             raise self._error or CancelledError()
@@ -54,6 +58,7 @@ class Stop:
         listener(self._error is None)
 
     def forget(self, listener: Callable[[bool], object]) -> None:
+        """Remove a listener, if it has not been called yet."""
         with self._lock:
             if listener in self._listeners:
                 self._listeners.remove(listener)
@@ -78,12 +83,13 @@ def obeying(*stops: Stop) -> Iterator[None]:
 
 
 def check() -> None:
+    """Raise if this run, or one around it, has stopped."""
     for stop in current():
         stop.check()
 
 
 def verify() -> None:
-    """As `check`, and it asks whether the run still holds its thread. It may block."""
+    """As `check`, after also making sure that each run still holds its thread. It may block."""
     for stop in current():
         if stop.verify:
             stop.verify()

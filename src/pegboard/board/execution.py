@@ -21,6 +21,7 @@ log = get_logger(__name__)
 
 
 async def run_function(function: Function, arguments: Json, caller: Caller) -> Reply:
+    """Run one of the user's functions. An exception becomes an error result, unless it is LangGraph's own."""
     form = (function.acall or function.call) if caller.is_async else (function.call or function.acall)
     assert form is not None
     try:
@@ -35,6 +36,8 @@ async def run_function(function: Function, arguments: Json, caller: Caller) -> R
 async def run_remote(
     server: Server, tool: Tool, arguments: Json, call: Call, user: str | None, ask: OnQuestion | None, caller: Caller
 ) -> Reply:
+    """Send a call to its server, and meanwhile pass the server's progress, logs and questions to the caller."""
+
     async def put_to_user(params: Json) -> Json:
         assert ask is not None
         question = Question(server.name, params["message"], params.get("requestedSchema"), params.get("url"), user)
@@ -56,7 +59,7 @@ async def run_remote(
 
 
 def is_interrupt(error: BaseException) -> bool:
-    """Whether this is LangGraph pausing or steering a graph. It can be only if someone has imported LangGraph."""
+    """Whether this exception is LangGraph pausing or steering a graph. LangGraph is not imported to find out."""
     errors = sys.modules.get("langgraph.errors")
     return errors is not None and isinstance(error, errors.GraphBubbleUp)
 

@@ -32,7 +32,10 @@ _outer: ContextVar[_OuterCall | None] = ContextVar("pegboard_outer_call", defaul
 
 @contextmanager
 def within(name: str, arguments: object, exposure: Callable[[], "Exposure"] | None) -> Iterator[None]:
-    """An agent that runs in here was started by this call, so it may have been told what the call's maker has seen."""
+    """Mark the code in this block as run by a model's call.
+
+    An agent that starts here may have been told whatever that model has seen, so it inherits `exposure`.
+    """
     token = _outer.set(_OuterCall(name, arguments, exposure) if exposure else _outer.get())
     try:
         yield
@@ -41,7 +44,7 @@ def within(name: str, arguments: object, exposure: Callable[[], "Exposure"] | No
 
 
 def exposure_of(history: Callable[[], History], snapshot: Callable[[], Snapshot]) -> Callable[[], "Exposure"]:
-    """What a conversation has seen, worked out only when asked for, and on any thread."""
+    """A function that works out what a conversation has seen. That is costly, so it is left until it is needed."""
     outer = _outer.get()
     return lambda: Exposure.of(history(), snapshot(), outer)
 
@@ -52,20 +55,21 @@ class Exposure:
 
     snapshot: Snapshot
     hosts: set[str]
-    """Those that the user or the system prompt named."""
+    """The hosts that the user or the system prompt named."""
     private: set[str] = field(default_factory=set)
     """The tools that have given it private results."""
     addresses: set[str] = field(default_factory=set)
-    """Those that it can copy from a result."""
+    """The addresses that it can copy from a result."""
     _stored: dict[str, bool] = field(default_factory=dict)
     """The ids of the stored results that it was shown, and whether their addresses can be copied."""
 
     @classmethod
     def of(cls, history: History, snapshot: Snapshot, outer: _OuterCall | None) -> Self:
+        """What the model of this conversation has seen, including what an agent around it has."""
         exposure = cls(snapshot, hosts_named_in(history.given))
         if outer:
             seen = outer.exposure()
-            # A host in the task is no user's word if the outer model wrote it there.
+            # A sub-agent's task reads as a user's message, but a host that the outer model put there is not trusted.
             exposure.hosts = (exposure.hosts - hosts_named_in(strings_in(outer.arguments))) | seen.hosts
             exposure.private, exposure.addresses = seen.private - {outer.name}, set(seen.addresses)
         exposure.hosts |= hosts_named_in(history.prompt)
@@ -74,7 +78,7 @@ class Exposure:
         return exposure
 
     def add(self, exchange: Exchange) -> set[str]:
-        """Take in a result, and give the tools whose private data it holds."""
+        """Take in a result, and return the names of the tools whose private data it holds."""
         if exchange.is_error and exchange.was_not_run:
             return set()
         private, is_source = self._classify(exchange)

@@ -1,4 +1,4 @@
-"""The promise that a write is never run twice without a person knowing."""
+"""The journal, which keeps a write from running twice without a person knowing."""
 
 import threading
 import uuid
@@ -44,6 +44,7 @@ class _Write:
     _withdrawn: bool = False
 
     def begin(self, knows: Callable[[str], bool] | None = None) -> bool:
+        """Record the write before it is sent. False means that it must not be sent; see the store's `begin`."""
         with self._lock:
             if not self._withdrawn:
                 self._begun = self.stores.store(durable=self.durable).journal.begin(
@@ -52,27 +53,29 @@ class _Write:
             return self._begun
 
     def finish(self, reply: Reply) -> None:
+        """Record the write's result."""
         result = without_secrets(reply.result, self.user)
         self.stores.store().journal.finish(self.key, result, known=reply.outcome == "answered")
 
     def withdraw(self) -> None:
-        """It never left. After a cancel, this may run before `begin` has."""
+        """Remove the record of a write that was never sent. After a cancel, this may run before `begin` has."""
         with self._lock:
             self._withdrawn = True
             if self._begun:
                 self.stores.store().journal.forget(self.key)
 
     def record_afterwards(self, reply: Reply | None) -> None:
-        """Record it after the fact."""
+        """Record a write that has been sent already, with its reply if there is one."""
         self.begin()
         if reply:
             self.finish(reply)
 
 
 class Journal:
-    """A call that can be replayed is recorded before it leaves and when it returns.
+    """Records a model's writes, so that a replay gets the first result and a repeat can be recognised.
 
-    Any other call dies with its process, so it is recorded only if its outcome is unknown or its run is stopped.
+    A call that can be replayed is recorded before it is sent, and again when it returns. Any other call dies with its
+    process, so it is recorded only if its outcome is unknown or its run is stopped.
     """
 
     def __init__(self, stores: StoreChoice) -> None:
@@ -86,13 +89,13 @@ class Journal:
         """The thread under which calls are recorded if they belong to no conversation."""
 
     def expect(self, key: str) -> None:
-        """Note a write of a run with no checkpointer, so that `recall` can tell if it never left."""
+        """Announce a write of a run that nothing saves, so that `recall` can tell later that it was never sent."""
         self._unsent[key] = None
         if len(self._unsent) > _MOST_REMEMBERED:
             self._unsent.popitem(last=False)
 
     async def replay(self, call: Call, caller: Caller) -> Reply | None:
-        """What came of this very call, if it has left before."""
+        """The outcome of this same call, by its key, or None if it has not been sent before."""
         if call.key is None:
             return None
         await self._write_deferred(caller)
@@ -100,31 +103,36 @@ class Journal:
         if entry := await caller.block(store.journal.get, call.key) if store else None:
             tracing.note("journal.replay", known=entry.known)
             return Reply(entry.result, "answered" if entry.known else "unknown") if entry.result else _unknown(call)
-        if call.sent_marks and await call.sent_marks.was_sent(call.key, caller):  # It is in another journal.
+        # Another process may have recorded it in a journal of its own.
+        if call.sent_marks and await call.sent_marks.was_sent(call.key, caller):
             tracing.note("journal.replay", known=False)
             return _unknown(call)
         return None
 
     async def recall(self, call: Call, caller: Caller) -> Reply | None:
-        """As `replay`, for a call that an earlier run left open. With no checkpointer, that may have run anywhere."""
+        """As `replay`, for a call that an earlier run left open.
+
+        If nothing saved that run, it may have been in another process, so a call with no record is "outcome unknown".
+        """
         reply = await self.replay(call, caller)
         return reply or (None if call.recovery != "none" or call.key in self._unsent else _unknown(call))
 
     async def unconfirmed_writes(
         self, call: Call, user: str | None, tool: Tool, arguments: Json, caller: Caller
     ) -> list[str]:
-        """The keys of earlier writes like this one, whose real result the model has not seen."""
+        """The keys of the thread's earlier writes with this tool and arguments, whose result the model has not seen."""
         await self._write_deferred(caller)
         store = self._stores.existing(durable=call.durable)
         if store is None:
             return []
         thread, running = call.thread or self.default_thread, self._in_flight.copy()
         same = await caller.block(store.journal.same, user=user, thread=thread, tool=tool.name, arguments=arguments)
-        running |= self._in_flight.copy()
+        running |= self._in_flight.copy()  # A write may have begun or ended during the query.
 
         def is_accounted_for(key: str, known: bool) -> bool:
-            # A model that makes one write twice in a turn means to.
-            return (known or key in running) if key in call.siblings else known and key in call.delivered
+            if key in call.siblings:  # A model that asks for one write twice in the same turn wants it twice.
+                return known or key in running
+            return known and key in call.delivered
 
         return [key for key, known in same.items() if not is_accounted_for(key, known)]
 
@@ -140,7 +148,7 @@ class Journal:
     ) -> Reply:
         """Send a write. Raises `StoreError`, with nothing sent, if it had to be recorded first and could not be.
 
-        `unconfirmed` are the earlier writes that a person has been told of.
+        `unconfirmed` holds the keys of the earlier, equal writes that a person has been warned about.
         """
         key, thread = call.key or uuid.uuid4().hex, call.thread or self.default_thread
         write = _Write(self._stores, key, user, thread, tool.name, arguments, call.durable)
@@ -173,11 +181,12 @@ class Journal:
                 await call.sent_marks.note(write.key, caller, sent=False)
             await _best_effort(caller, write.withdraw)
 
+        def is_expected(key: str) -> bool:
+            return key in unconfirmed or key in call.delivered or key in call.siblings
+
         try:
-            if not await caller.block(
-                write.begin, lambda k: k in unconfirmed or k in call.delivered or k in call.siblings
-            ):
-                return await self.replay(call, caller) or _overtaken(call)  # Another run is on this thread.
+            if not await caller.block(write.begin, is_expected):
+                return await self.replay(call, caller) or _overtaken(call)  # Another run has just sent the same write.
             await caller.may_write()
             if call.sent_marks:
                 await call.sent_marks.note(write.key, caller, sent=True)
@@ -188,7 +197,7 @@ class Journal:
         try:
             reply = await send()
         except Exception as error:
-            if is_function and is_interrupt(error):  # It expects to be run again, with the person's answer.
+            if is_function and is_interrupt(error):  # LangGraph will call it again after the pause.
                 await withdraw()
             raise
         await (withdraw() if reply.outcome in ("unsent", "changed") else _best_effort(caller, write.finish, reply))
@@ -205,12 +214,14 @@ class Journal:
             raise
         if reply.outcome == "unknown":
             await _best_effort(caller, write.record_afterwards, reply)
-        elif reply.outcome == "answered":  # If the run is stopped, whoever started it may never get this result.
+        elif reply.outcome == "answered":  # Record it if the run is stopped later, as the result may be lost then.
             for stop in cancellation.current():
                 stop.listen(lambda _: self._deferred.append(partial(write.record_afterwards, reply)))
         return reply
 
     async def _write_deferred(self, caller: Caller) -> None:
+        """Write the records that cancelled calls have left behind."""
+
         def write_all() -> None:
             with self._deferred_lock:
                 while self._deferred:
@@ -222,13 +233,14 @@ class Journal:
 
 
 async def _best_effort(caller: Caller, function: Callable[..., object], *arguments: object) -> None:
+    """Run a blocking store operation. If it fails, log that and carry on."""
     await caller.block(_log_store_error, function, *arguments)
 
 
 def _log_store_error(function: Callable[..., object], *arguments: object) -> None:
     try:
         function(*arguments)
-    except StoreError as error:  # What became of the write matters more than its record.
+    except StoreError as error:  # The caller must still get the write's result.
         log.warning("A write's outcome could not be recorded: %s", error)
 
 

@@ -17,14 +17,17 @@ from pegboard.tools.result import RESULT_ID, as_json, binary_blocks, data_withou
 
 @dataclass(frozen=True)
 class LargeResults:
+    """Keeps results within `max_tokens`, and stores what is cut so that a model can read or pass it by its id."""
+
     stores: StoreChoice
     max_tokens: int
 
     def budget(self, call: Call) -> int:
+        """The number of tokens that this call's result may take."""
         return min(call.budget or self.max_tokens, self.max_tokens)
 
     async def bound(self, result: ToolResult, call: Call, user: str | None, caller: Caller) -> ToolResult:
-        """The result as a model or a host may have it. What is too large is stored, and the notes stay beside it."""
+        """The result, cut down to the call's budget if need be. The whole is then stored, and its notes are kept."""
         budget = self.budget(call)
         if result.notes:
             bounded = await self.bound(replace(result, notes=()), call, user, caller)
@@ -42,13 +45,14 @@ class LargeResults:
         return await caller.block(self._store_data, result, call, user)
 
     def get(self, id: str, call: Call, user: str | None) -> ToolResult:
+        """The user's stored result with this id. Raises `ArgumentError` if there is none. It blocks."""
         store = self.stores.existing(durable=call.durable)
         if store and (result := store.results.get(id, user=user)):
             return result
         raise ArgumentError(f"There is no stored result {id!r}; it may have expired. Call the tool that gave it again.")
 
     async def fill(self, tool: Tool, arguments: Json, call: Call, user: str | None, caller: Caller) -> Json:
-        """Put each stored result in the place of its id."""
+        """The arguments, with each id of a stored result replaced by that result."""
         if not any(map(RESULT_ID.fullmatch, strings_in(arguments))):
             return arguments
 
@@ -70,7 +74,7 @@ class LargeResults:
         from pegboard.search.excerpts import preview
 
         budget, own = self.budget(call), replace(result, data=None)
-        # Under a short text it is the data that is large, and the data that the id should stand for.
+        # If the text is short, the structured content is what is large. Then only that is stored, and the text is kept.
         only_data = result.data is not None and _fits(own.text, budget // 2)
         large = ToolResult(data=result.data, is_error=result.is_error) if only_data else result
         try:
@@ -83,7 +87,7 @@ class LargeResults:
         return ToolResult(content, is_error=result.is_error)
 
     def _store_data(self, result: ToolResult, call: Call, user: str | None) -> ToolResult:
-        """For data that is large, although all that a model would read of the result is not."""
+        """Store a result's structured content, where that is too large although its text for a model is not."""
         try:
             fate = f"is stored as {self._store(ToolResult(data=result.data), call, user)}"
         except StoreError as error:
@@ -104,13 +108,14 @@ def _fits(text: str, budget: int) -> bool:
 
 
 def without_secrets(result: ToolResult, user: Whose = EVERYONE) -> ToolResult:
+    """The result with this user's known secrets redacted."""
     parts = {name: getattr(result, name) for name in ("content", "data", "meta", "notes")}
     changed = {name: clean for name, part in parts.items() if part and (clean := redact_json(part, user)) is not part}
     return replace(result, **changed) if changed else result
 
 
 def lost_secret(arguments: Json) -> str | None:
-    """Why a write with these arguments must not run, if they have the mark that stands for a secret."""
+    """The reason to refuse a write whose arguments hold the mark of a redacted secret, or None if they do not."""
     if not is_redacted(arguments):
         return None
     return (

@@ -94,7 +94,7 @@ class MetaToolHandlers:
         return ToolResult.of("\n".join(map(resources.describe, found)) or "There are no resources.")
 
     async def _check_address(self, call: Call, uri: str, server: str | None, caller: Caller) -> None:
-        """A server may fetch a URI that is a web address. A host that it lists itself is no choice of the model's."""
+        """Refuse a URI that could carry data out. A host that the server itself lists is not the model's choice."""
         if not (call.exposure and (addresses := addresses_sent_in(uri))) or self.policy.names_tool(READ_RESOURCE):
             return
         if hosts := (await caller.block(call.exposure)).hosts_at_risk(READ_RESOURCE.name, addresses):

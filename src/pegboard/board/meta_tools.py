@@ -51,12 +51,13 @@ READ_RESOURCE = _tool(
 )
 
 GENERIC = {CALL_TOOL.name, CALL_READ_TOOL.name}
+"""The names of the tools that call another tool."""
 RESERVED = {tool.name for tool in (SEARCH_TOOLS, CALL_TOOL, CALL_READ_TOOL, READ_RESULT)}
-"""Results and hints speak of these, so no function may take their names. The others give way to a function."""
+"""The names that no function may take, because results and hints refer to them."""
 
 
 def unwrap(call: Call) -> Call:
-    """The real call inside `call_tool`, so that policy and traces see it. A malformed one is left to fail."""
+    """The call that a `call_tool` stands for, so that policy and traces see that. A malformed one is left as it is."""
     while call.name in GENERIC and (target := target_of(call.arguments)):
         reads_only = call.reads_only or call.name == CALL_READ_TOOL.name
         call = replace(call, name=target[0], arguments=target[1], reads_only=reads_only)

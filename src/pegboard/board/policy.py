@@ -56,6 +56,7 @@ class Policy:
         return registered.tool.read_only or registered.function is not None or self._is_allowed_by_name(registered)
 
     async def needs_yes(self, call: Call, registered: Registered, user: str | None, caller: Caller) -> bool:
+        """Whether a model's call to this tool needs approval, given the settings and any stored "always"."""
         if self.allows(registered):
             return False
         store = self.stores.existing(durable=call.durable)
@@ -64,7 +65,7 @@ class Policy:
     async def hosts_to_ask_about(
         self, call: Call, registered: Registered, arguments: Json, user: str | None, caller: Caller
     ) -> tuple[str, ...]:
-        """Where this read might carry private data, without the user's leave."""
+        """The hosts to which this read might carry private data, and which the user has not allowed."""
         if not (call.exposure and reaches_out(registered)) or self._is_allowed_by_name(registered):
             return ()
         if not (addresses := addresses_sent_in(arguments)):
@@ -76,7 +77,7 @@ class Policy:
         return await caller.block(lambda: tuple(host for host in hosts if not has(_for_host(registered, host))))
 
     async def decide(self, request: ApprovalRequest, caller: Caller) -> Decision | None:
-        """The person's answer, or None with no one to ask."""
+        """Put a request to the board's `approve` function. None if the board has none."""
         if self.approve is None:
             return None
         answer = await caller.invoke(self.approve, request)
@@ -87,7 +88,7 @@ class Policy:
         return Decision(approved=answer)
 
     def remember(self, registered: Registered, hosts: Sequence[str], user: str | None) -> None:
-        """Keep an "always": for a write's tool, or for a read's tool with each of these hosts."""
+        """Store an "always": for a write's tool, or for a read's tool with each of these hosts."""
         approvals = self.stores.store().approvals
         for fingerprint in (
             [_for_host(registered, host) for host in hosts] if registered.tool.read_only else [registered.fingerprint]
@@ -99,7 +100,7 @@ class Policy:
         return any(fnmatchcase(name, pattern) for pattern in self.allow for name in (tool.name, tool.remote_name))
 
     def _is_allowed_by_name(self, registered: Registered) -> bool:
-        """By the board's `allow`, or by its entry's."""
+        """Whether the board's `allow`, or the `allow` of the tool's entry, names this tool."""
         return (
             registered.entry is not None and registered.entry.allows(registered.tool.remote_name)
         ) or self.names_tool(registered.tool)

@@ -21,17 +21,19 @@ T = TypeVar("T")
 
 
 class Registry:
+    """Maps names to tools for one user: the board's functions, and the tools of that user's servers."""
+
     def __init__(self, sources: Sources, user: str | None = None, variables: Mapping[str, str] | None = None) -> None:
         self.sources, self.user, self.variables = sources, user, variables
-        self._secrets = hold_named(variables or {}, user)  # Known for as long as the view lasts.
-        # None marks a removed function, which the catalog that this one follows may still have.
+        self._secrets = hold_named(variables or {}, user)  # They are redacted for as long as the view lasts.
+        # In a user's registry, None hides a function that the board itself still has.
         self._functions: ChainMap[str, Function | None] = ChainMap()
         self._hidden: ChainMap[tuple[str, str], None] = ChainMap()
         self._roots: tuple[str, ...] = ()
         self._latest: tuple[object, Snapshot] | None = None
 
     def for_user(self, user: str, variables: Mapping[str, str] | None) -> Self:
-        """What is added to or removed from the new catalog stays there; it follows this one."""
+        """A registry for one user. It sees later changes to this one, and its own changes stay its own."""
         view = type(self)(self.sources, user, dict(variables or {}))
         view._functions, view._hidden = self._functions.new_child(), self._hidden.new_child()
         return view
@@ -43,10 +45,12 @@ class Registry:
         return view
 
     def add(self, function: Function) -> None:
+        """Add a function, in place of any other of its name."""
         self._functions[function.tool.name] = function
         self.sources.changed()
 
     def remove(self, tool: Tool) -> None:
+        """Remove a function, or hide a server's tool."""
         if tool.server is None:
             self._functions[tool.name] = None
         else:  # Not by its name on the board, which changes when a function takes that.
@@ -54,9 +58,11 @@ class Registry:
         self.sources.changed()
 
     def function(self, name: str) -> Function | None:
+        """The function of this name, if there is one."""
         return self._functions.get(name)
 
     def server(self, name: str) -> Server:
+        """This user's server or the toolkit of this name, which is not started here. Raises `ConfigError`."""
         if name in self.sources.toolkits:
             return self.sources.toolkits[name]
         if name not in self.sources.entries:
@@ -68,6 +74,7 @@ class Registry:
         return self.sources.pool.server(self.sources.entries[name], self.user, self.variables)
 
     def servers(self) -> dict[str, Server]:
+        """Every toolkit and every server of this user, by name."""
         return {name: self.server(name) for name in (*self.sources.toolkits, *self.sources.entries)}
 
     @property
@@ -85,14 +92,15 @@ class Registry:
 
     @property
     def still_starting(self) -> list[Server]:
-        """The servers that a run has gone on without, and that may yet come up."""
+        """The servers that were too slow to wait for, and that may yet come up."""
         return [server for server in self._unlisted() if server.overdue and not server.error]
 
     async def complete(self, caller: Caller, *, wait_for_slow: bool = True) -> Snapshot:
         """All tools, after starting side by side the servers that were never listed.
 
-        Without `wait_for_slow`, a slow server is left behind once another has tools to give, and one that has failed is
-        tried again in the background. With it, only a server that has already run out of time once is left behind.
+        With `wait_for_slow`, every server is awaited unless it has already run out of time once. Without it, a slow
+        server is awaited only until another has tools to give, and one that has failed is tried again in the
+        background.
         """
         if not (missing := self._unlisted()):
             return self.known
@@ -103,7 +111,11 @@ class Registry:
                 return not server.hung
             return not server.error and (server.source.fixed or not any(other.catalog for other in others))
 
-        awaited = [each for each in missing if needed(each) or not (each.overdue or (each.error and not wait_for_slow))]
+        def gets_a_chance(server: Server) -> bool:
+            retried_in_background = server.error and not wait_for_slow
+            return not (server.overdue or retried_in_background)
+
+        awaited = [server for server in missing if needed(server) or gets_a_chance(server)]
         for server in missing:
             if server not in awaited and not server.starting:
                 submit(failure_of(server.start()))
@@ -131,7 +143,8 @@ class Registry:
         raise UnknownToolError(name, self.known.similar_names(name), f"Server {server.name!r} no longer has it.")
 
     async def _discover(self, name: str, caller: Caller, exact: bool) -> Registered:
-        # The prefix only says whom to ask first, so that a slow server holds up no call to another.
+        """Find a tool that is not known yet, by listing the servers that may have it."""
+        # The name's prefix says which server to ask first, so that a slow server holds up no call to another.
         owners = [self.server(server) for server in self.sources.entries if name.startswith(_prefix(server))]
         unlisted = [toolkit for toolkit in self.sources.toolkits.values() if toolkit.catalog is None]
         failures = await self._wait(_try_all(server.refresh() for server in owners or unlisted), caller)
@@ -140,7 +153,8 @@ class Registry:
         if failures:
             raise failures[0]
         snapshot = self.known if owners else await self.complete(caller, wait_for_slow=False)
-        if not (owners or exact or snapshot.find(name)) and self.still_starting:
+        may_be_bare_name = not (owners or exact)
+        if may_be_bare_name and not snapshot.find(name) and self.still_starting:
             snapshot = await self.complete(caller)
         if registered := snapshot.by_name.get(name) if exact else snapshot.find(name):
             return registered

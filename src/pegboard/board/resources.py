@@ -16,6 +16,8 @@ Fetch = Callable[[Server], Awaitable[list[Json]]]
 
 
 async def list_resources(registry: Registry, server: str | None, caller: Caller) -> list[Json]:
+    """The resources and resource templates of one server, or of all."""
+
     async def fetch(server: Server) -> list[Json]:
         return [*await server.list_resources(), *await server.list_resource_templates()]
 
@@ -23,11 +25,12 @@ async def list_resources(registry: Registry, server: str | None, caller: Caller)
 
 
 async def list_prompts(registry: Registry, server: str | None, caller: Caller) -> list[Json]:
+    """The prompts of one server, or of all."""
     return await _gather(registry, "prompts", server, Server.list_prompts, caller)
 
 
 async def owner(registry: Registry, uri: str, caller: Caller) -> str:
-    """The server that has this resource, or this template."""
+    """The name of the one server that has this resource or template. Raises `ConfigError` for none or several."""
 
     def matches(item: Json) -> bool:
         from mcp.shared.uri_template import UriTemplate
@@ -46,12 +49,14 @@ async def owner(registry: Registry, uri: str, caller: Caller) -> str:
 
 
 async def read_resource(registry: Registry, uri: str, server: str | None, caller: Caller) -> ToolResult:
+    """Read a resource from this server, or from the one that has it."""
     server = server or await owner(registry, uri, caller)
     contents = await caller.on_board_loop(registry.server(server).read_resource(uri))
     return ToolResult([{"type": "resource", "resource": content} for content in contents])
 
 
 async def get_prompt(registry: Registry, name: str, arguments: Json, server: str | None, caller: Caller) -> Json:
+    """Fill in a prompt of this server, or of the one that has it."""
     if server is None:
         owners = [item["server"] for item in await list_prompts(registry, None, caller) if item["name"] == name]
         server = _only(owners, f"the prompt {name!r}")
@@ -59,7 +64,7 @@ async def get_prompt(registry: Registry, name: str, arguments: Json, server: str
 
 
 async def items_of(server: Server, kind: str, fetch: Fetch, *, alone: bool = False) -> list[Json]:
-    """Unless it was asked `alone`, a server that fails gives nothing, and does not cost the others."""
+    """What `fetch` gets from one server. A failure is logged and gives nothing, or with `alone` it is raised."""
     try:
         return [item | {"server": server.name} for item in await fetch(server)]
     except ServerError as error:
@@ -70,6 +75,7 @@ async def items_of(server: Server, kind: str, fetch: Fetch, *, alone: bool = Fal
 
 
 def describe(resource: Json) -> str:
+    """One line on a resource or template, for a model."""
     about = resource.get("description") or resource.get("name", "")
     return f"{resource.get('uri') or resource['uriTemplate']} (server {resource['server']}): {about}"
 

@@ -33,6 +33,8 @@ DESCRIPTION = (
 
 @dataclass(frozen=True)
 class Limits:
+    """What one script may use."""
+
     seconds: float = 120
     """From start to end, tool calls included."""
     compute_seconds: float = 5
@@ -101,6 +103,7 @@ class _Script:
         self.threads = ThreadPoolExecutor(limits.calls_at_once, "pegboard-script")
 
     def finish(self, step: "SyncSnapshot") -> Any:
+        """Resume the script, answering each of its pauses, and return its last value."""
         import pydantic_monty as monty
 
         while not isinstance(step, monty.MontyComplete):

@@ -29,6 +29,7 @@ _first_process: int | None = None
 
 
 def run_script(code: str, tools: Mapping[str, Tool], call: CallTool) -> ToolResult:
+    """Run a script in this process, or in a new interpreter if this is a fork of one that has run scripts."""
     global _first_process
     _first_process = _first_process or os.getpid()
     return (run_code.run_script if _first_process == os.getpid() else _run_in_new_interpreter)(code, tools, call)

@@ -34,14 +34,14 @@ class Registered:
 
     @cached_property
     def fingerprint(self) -> str:
-        """What a person's yes is tied to: the tool's definition, and its server's entry."""
+        """A digest of the tool's definition and its server's entry. An approval holds only while it is the same."""
         tool, entry = self.tool, self.entry
         identity = [tool.name, tool.description, tool.input_schema, tool.definition, entry and entry.fingerprint]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
 class Snapshot:
-    """Never changes, and knows no user: all users whose servers list the same tools share one."""
+    """A board's tools at one moment. It never changes, so all users whose servers list the same tools share one."""
 
     def __init__(
         self,
@@ -76,6 +76,7 @@ class Snapshot:
         return list(dict.fromkeys(spellings[spelling].tool.name for spelling in close))
 
     def search(self, query: str, limit: int, *, wait: bool) -> list[Tool]:
+        """The tools that best match a query. Without `wait`, it searches by words until the index is ready."""
         hits = self._index.search(query, limit, wait=wait)
         tracing.note("search", query=query, hits=[tool.name for tool in hits])
         return hits
@@ -87,13 +88,17 @@ class Snapshot:
         return "\n".join(filter(None, [*lines, self.instructions(servers, width=1000)]))
 
     def instructions(self, servers: Iterable[str], width: int = 8000) -> str:
+        """These servers' instructions for a model, each cut to `width` characters."""
         texts = {name: (self.catalogs[name].instructions or "").strip() for name in servers}
         return "\n\n".join(
             f"From the server {name}, on its tools:\n{text[:width]}" for name, text in texts.items() if text
         )
 
     def offering(self, capability: str) -> list[str]:
-        """The servers that have resources, or prompts. No toolkit has any, though the SDK says so for them."""
+        """The servers that have `"resources"`, or `"prompts"`.
+
+        Toolkits are left out: they claim both, and have none.
+        """
         return [name for name, c in self.catalogs.items() if name in self._entries and capability in c.capabilities]
 
     @cached_property

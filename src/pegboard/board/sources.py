@@ -13,11 +13,13 @@ from pegboard.tools.functions import Function
 
 
 class Sources:
+    """A board's server entries, its toolkits and its pool of connections."""
+
     def __init__(self, entries: Mapping[str, ServerEntry], toolkit_specs: Iterable[str]) -> None:
         self.entries = entries
         self.pool = Pool(self.changed)
         self.version = object()
-        """Replaced whenever anything that a listing is made of changes."""
+        """Replaced whenever anything that a snapshot is made of changes."""
         self.on_change: Callable[[], object] = lambda: None
         self.toolkits: dict[str, Server] = {}
         for spec in dict.fromkeys(map(toolkits.absolute_spec, toolkit_specs)):
@@ -28,15 +30,17 @@ class Sources:
         self._recent: deque[tuple[object, Snapshot]] = deque(maxlen=16)
 
     def changed(self) -> None:
+        """Note that the tools may have changed, so that each registry makes a new snapshot."""
         self.version = object()
         self.on_change()
 
     def drop(self, server: str) -> None:
+        """Take a server's entry off the board."""
         self.entries = {name: entry for name, entry in self.entries.items() if name != server}
         self.changed()
 
     def snapshot(self, functions: list[Function], catalogs: dict[str, Catalog], hidden: Hidden) -> Snapshot:
-        """The listing of these parts. An equal one is reused, and with it all that is cached on its tools."""
+        """A snapshot of these parts. A recent equal one is reused, and with it all that is cached on its tools."""
         parts = (list(map(id, functions)), catalogs, hidden)
         for known, snapshot in list(self._recent):
             if known == parts:

@@ -7,7 +7,7 @@ from pegboard.store import Store
 
 
 class StoreChoice:
-    """The store that the user named; else memory, until something has to outlive the process.
+    """The store that the user named, or else one in memory until something has to outlive the process.
 
     What was in memory then moves to the default store.
     """
@@ -19,10 +19,11 @@ class StoreChoice:
         self._memory_store: Store | None = None
 
     def existing(self, *, durable: bool = False) -> Store | None:
-        """None while there can be nothing to find, so that looking something up opens no database."""
+        """As `store`, but None if none has been opened yet, so that a look-up does not open an empty one."""
         return self.store(durable=durable) if durable or self._memory_store else self._store
 
     def store(self, *, durable: bool = False) -> Store:
+        """The store in use. With `durable`, a board that is in memory changes to the default store."""
         with self._lock:
             if durable and self._in_memory:
                 self._memory_store, self._store, self._in_memory = self._store, Store(None), False
@@ -35,5 +36,6 @@ class StoreChoice:
             return self._store
 
     def close(self) -> None:
+        """Close the store's connections, unless it is in memory and would be lost."""
         if self._store and not self._in_memory:
             self._store.close()

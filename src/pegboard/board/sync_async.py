@@ -33,16 +33,16 @@ _Pool = tuple[int, str]
 _OWN_WORK = 32, "pegboard-work"
 _SCRIPTS = 8, "pegboard-apart"
 _USER_CODE = sys.maxsize, "pegboard-user"
-"""It may wait for a person, so under any limit some users could hold up all others. Idle threads are used again."""
+"""Unlimited, because the user's code may wait for a person, and a few such waits must not hold up everyone else."""
 
 
 class Caller(ABC):
-    """Whoever waits for one piece of work."""
+    """The sync or async code that waits for a piece of the board's work, and the ways in which that work may wait."""
 
     is_async: bool
 
     async def on_board_loop(self, work: Coroutine[Any, Any, T]) -> T:
-        """Wait for work on the loop that owns the connections, and meanwhile run the errands that it posts."""
+        """Wait for work on the loop that owns the connections, and meanwhile run the callbacks that it posts."""
         job = Job(work, partial(self.post, None))
         try:
             while callback := await self._next():
@@ -75,11 +75,17 @@ class Caller(ABC):
         return await self._finish(value) if inspect.isawaitable(value) else value
 
     async def block(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
-        """Run a blocking function of the board's own without holding up an event loop. A cancel does not drop it."""
+        """Run a blocking function of the board's own without holding up an event loop.
+
+        If the caller is cancelled, the function still runs to its end.
+        """
         return await self._on_thread(_OWN_WORK, partial(function, *arguments, **keywords))
 
     async def block_in_own_pool(self, function: Callable[..., T], /, *arguments: Any) -> T:
-        """As `block`, for a function that waits on `from_thread`. It takes none of the threads that this work needs."""
+        """As `block`, for a function that calls `from_thread`.
+
+        It runs in a separate pool, since it could otherwise take every thread that the work it waits for needs.
+        """
         return await self._on_thread(_SCRIPTS, partial(function, *arguments))
 
     async def may_write(self) -> None:
@@ -129,7 +135,8 @@ class Caller(ABC):
         """Begin a blocking function from code that can no longer wait, as after a cancel."""
 
     @abstractmethod
-    async def _on_thread(self, pool: _Pool, function: Callable[[], T]) -> T: ...
+    async def _on_thread(self, pool: _Pool, function: Callable[[], T]) -> T:
+        """Run a blocking function: in this pool for an async caller, and directly for a sync one."""
 
     @abstractmethod
     def from_thread(self, work: Work[T]) -> T:
@@ -137,13 +144,15 @@ class Caller(ABC):
 
     @abstractmethod
     def post(self, callback: Callback | None) -> None:
-        """From any thread, queue an errand; None ends the wait."""
+        """From any thread, queue a callback for `on_board_loop` to run. None ends its wait."""
 
     @abstractmethod
-    async def _next(self) -> Callback | None: ...
+    async def _next(self) -> Callback | None:
+        """Wait for whatever is posted next."""
 
     @abstractmethod
-    async def _finish(self, awaitable: Awaitable[T]) -> T: ...
+    async def _finish(self, awaitable: Awaitable[T]) -> T:
+        """Wait for an awaitable that the user's code returned."""
 
 
 class _SyncCaller(Caller):
@@ -280,7 +289,7 @@ async def run_async(work: Work[T]) -> T:
 
 @cache
 def _spare_loop() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
-    """Where a sync caller's async functions run. It lasts, so a client that they keep stays usable."""
+    """The loop on which a sync caller's async functions run. It is kept, so that their clients stay usable."""
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="pegboard-functions", daemon=True)
     thread.start()

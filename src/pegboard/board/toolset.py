@@ -240,7 +240,10 @@ class Toolset:
             with cancellation.obeying(stop):
                 await caller.run_together(workers, stop)
         except BaseException as error:
-            span.finish(error=error) if isinstance(error, Exception) else span.finish(status="cancelled")
+            if isinstance(error, Exception):
+                span.finish(error=error)
+            else:
+                span.finish(status="cancelled")
             raise
         span.finish()
         return results

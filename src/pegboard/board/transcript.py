@@ -16,7 +16,7 @@ INTERRUPTED = "Outcome unknown: the run stopped"
 """How the result of a write begins if it was sent and never answered."""
 
 SCRIPT = "pegboard/script"
-"""In the `meta` of a script's result: the `private` tools that it called, and whether it `composed` an address."""
+"""The key in a script result's `meta` for the `private` tools that it called, and whether it `composed` an address."""
 
 
 @dataclass(frozen=True)

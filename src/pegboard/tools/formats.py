@@ -50,6 +50,7 @@ _FORMS = {"openai": _openai, "openai-responses": _openai_responses, "anthropic":
 
 @per_tool
 def _shown(tool: Tool) -> tuple[str, Json]:
+    """The description and the portable schema that a model is shown."""
     schema = dict(portable_form(tool).schema)
     description = (tool.description or "").strip() or str(tool.definition.get("title") or tool.remote_name)
     # Some providers drop the description at a schema's root.

@@ -26,10 +26,12 @@ class Tool:
     server: str | None = None
     """The server or toolkit that it comes from; None for a function."""
     remote_name: str
-    """The name that its server knows."""
+    """The name that its server knows it by."""
     description: str = ""
+    """What the tool does, in its author's words."""
     input_schema: Json = field(default_factory=lambda: {"type": "object"}, repr=False, hash=False)
-    """The schema as its server gave it."""
+    """The JSON Schema of its arguments, as its server gave it."""
     read_only: bool = False
+    """Whether the tool changes nothing, so that a model may call it without approval and in a script."""
     definition: Json = field(default_factory=dict, repr=False, hash=False)
     """All that its server said of it, in MCP's wire form: title, annotations, output schema and the rest."""

@@ -41,23 +41,25 @@ class Conversation:
 
     @cached_property
     def checkpointing(self) -> Checkpointing:
+        """The thread that the node runs in, and the checkpointer that saves it."""
         return Checkpointing.of(self.configurable)
 
     def key_of(self, call: ToolCall, reply: AIMessage) -> str | None:
-        """For a write: the same on every replay of the call, and for no other call. It is the id of its real result.
+        """A write's identity in the journal, which also becomes the id of its real result's message. None for a read.
 
         A provider may use a call's id again and LangGraph's task ids change, but the id of the model's message holds.
         Secrets are left out, as they are from a checkpoint.
         """
         tool, user = self.core.find_tool(call["name"]), self.core.user
-        if tool.read_only if tool else call["name"] in RESERVED:
+        is_read = tool.read_only if tool else call["name"] in RESERVED
+        if is_read:
             return None
         thread = self.checkpointing.conversation(self.first)
         identity = [thread, user, reply.id, call["id"], call["name"], redact_json(call["args"], user)]
         return _PREFIX + hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
     def call_for(self, call: ToolCall, reply: AIMessage, *, earlier: bool = False) -> Call:
-        """`earlier` is for a call that a past run left open."""
+        """The board's form of one of a reply's calls. `earlier` says that a past run left the call open."""
         made = Call(
             call["name"],
             call["args"],
@@ -79,28 +81,34 @@ class Conversation:
         return made
 
     def answered(self, name: str) -> Iterator[str]:
-        """The keys of this tool's writes whose results read as real ones, for a graph that makes its own messages."""
+        """The keys of this tool's writes that have real results, judged by their text.
+
+        This is for a graph that builds its own tool messages, whose ids are not the keys.
+        """
         for reply, call, exchange in _exchanges(self.messages):
             if exchange.name == name and exchange.is_real and reply and call and (key := self.key_of(call, reply)):
                 yield key
 
     def history_before(self, reply: AIMessage) -> History:
+        """The conversation as it was when the model wrote this reply."""
         before = list(takewhile(lambda message: message is not reply, self.messages))
         given = [str(each.text) for each in before if each.type == "human" and not _is_summary(each)]
         prompt = [*self.prompt, *(str(each.text) for each in before if each.type == "system")]
         return History(given, [exchange for *_, exchange in _exchanges(before)], prompt)
 
     def _keeps_journal(self, saver: object) -> bool:
+        """Whether this checkpointer saves to the same store as the board's journal."""
         store = getattr(saver, "store", None)
         return self.checkpointing.durable and store is self.core.store(durable=True)
 
 
 def delivered_in(messages: Sequence[BaseMessage]) -> list[str]:
+    """The keys of the writes whose real results are among these messages."""
     return [message.id for message in messages if message.id and message.id.startswith(_PREFIX)]
 
 
 def labelled(message: ToolMessage, result: ToolResult, configurable: Mapping[str, Any]) -> ToolMessage:
-    """A result's message, fit to be saved, with what later calls need to know of it. No provider is sent that."""
+    """Make a result's message fit to be saved, and add what later checks need. No provider is sent those additions."""
     if message.artifact and not saves_any_value(configurable):
         message.artifact = as_text(message.artifact)
     meta = result.meta or {}

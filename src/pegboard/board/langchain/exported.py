@@ -26,13 +26,14 @@ from pegboard.tools.langchain import message_content
 
 @dataclass
 class _Invocation:
-    """What `invoke` knows, and LangChain does not pass on to `_run`; and the other way round."""
+    """What passes between a tool's `invoke` and its `_run`, since LangChain hands on neither."""
 
     call_id: str | None
     configurable: Mapping[str, Any]
     result: ToolResult | None = None
 
     def answer(self, output: Any) -> Any:
+        """Label LangChain's output with what the board has to remember of the result."""
         if self.result and isinstance(output, ToolMessage):
             return labelled(output, self.result, self.configurable)
         return output
@@ -48,10 +49,12 @@ class BoardTool(BaseTool):
     response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        """Run the tool, keeping the call's id and the graph's config for `_run`."""
         with _invoked(input, config) as invocation:
             return invocation.answer(super().invoke(input, config, **options))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        """The awaited form of `invoke`."""
         with _invoked(input, config) as invocation:
             return invocation.answer(await super().ainvoke(input, config, **options))
 
@@ -83,12 +86,13 @@ class BoardTool(BaseTool):
                 conversation = Conversation(self.core, invocation.configurable, messages, first)
                 conversation.delivered = conversation.answered(self.name)
                 made = conversation.call_for({**mine[0], "args": arguments}, reply)
-                # Of two equal calls, it may be either. With no key, a write is still recorded, and never replayed.
+                # If two calls match, this may be either. It then gets no key, so it is recorded but never replayed.
                 return made if len(mine) == 1 else replace(made, key=None, sent_marks=None)
         return Call(self.name, arguments, id=invocation.call_id)
 
 
 def as_langchain_tool(core: ToolsetCore, tool: Tool) -> BaseTool:
+    """A LangChain tool whose calls go to the board as a model's."""
     function = export(tool, "openai")["function"]
     return BoardTool(
         name=tool.name,
@@ -114,7 +118,7 @@ def _invoked(input: Any, config: RunnableConfig | None) -> Iterator[_Invocation]
 
 
 def _take_invocation() -> _Invocation:
-    """There is none for a tool that is called by `run`, and the tools that this one calls must not find it."""
+    """The current invocation, which is cleared so that nested tools do not find it. `BaseTool.run` sets none."""
     invocation = _invocation.get()
     _invocation.set(None)
     return invocation or _Invocation(None, {})

@@ -34,6 +34,7 @@ class Checkpointing(NamedTuple):
 
     @classmethod
     def of(cls, configurable: Mapping[str, Any]) -> "Checkpointing":
+        """Read the thread and the checkpointer from a node's `configurable`."""
         thread, saver = configurable.get("thread_id"), configurable.get("__pregel_checkpointer")
         if isinstance(inner := getattr(saver, "saver", None), BaseCheckpointSaver):  # Wrapped by the thread's hold.
             saver = inner
@@ -41,6 +42,7 @@ class Checkpointing(NamedTuple):
 
     @property
     def durable(self) -> bool:
+        """Whether there is a checkpointer, and it outlives the process."""
         return self.saver is not None and not isinstance(self.saver, InMemorySaver)
 
     def conversation(self, otherwise: str) -> str:
@@ -54,7 +56,10 @@ class Checkpointing(NamedTuple):
 
 
 def require_guard(configurable: Mapping[str, Any], user: str | None) -> None:
-    """LangGraph loads a thread, and can show it, before any node may object. Only the outermost graph can refuse."""
+    """Raise `ConfigError` if a graph that saves threads runs as a user without `guard` around it.
+
+    LangGraph loads a thread, and can show it, before any node may object. Only the outermost graph can refuse.
+    """
     owner = getattr(configurable.get(HOLD), "user", None)
     is_sub_agent = "|" in configurable.get("checkpoint_ns", "")  # It may act as another user than its caller.
     if owner == user or (owner is not None and is_sub_agent) or Checkpointing.of(configurable).saver is None:
@@ -71,7 +76,7 @@ def require_guard(configurable: Mapping[str, Any], user: str | None) -> None:
 
 
 def saves_any_value(configurable: Mapping[str, Any]) -> bool:
-    """False where LangGraph's own serialiser gets the state as it is, and would fail on 2**100."""
+    """Whether any value can be saved. LangGraph's own serialiser fails on some, such as the integer 2**100."""
     saver = Checkpointing.of(configurable).saver
     is_ours = isinstance(getattr(saver, "store", None), Store)
     return saver is None or is_ours or saver is not configurable["__pregel_checkpointer"]  # The hold has wrapped it.

@@ -19,7 +19,11 @@ _SAVE_SECONDS = 5
 
 @dataclass(frozen=True)
 class CheckpointMarks:
-    """Each note is a pending write of the step's checkpoint, under a task that does not exist, so no graph reads it."""
+    """`SentMarks` in a LangGraph checkpointer.
+
+    Each mark is a pending write of the step's checkpoint. It belongs to a task that does not exist, so no graph reads
+    it.
+    """
 
     saver: BaseCheckpointSaver[Any]
     thread: str
@@ -29,22 +33,25 @@ class CheckpointMarks:
 
     @classmethod
     def of(cls, saver: BaseCheckpointSaver[Any], configurable: Mapping[str, Any], *, earlier: bool) -> Self:
+        """The marks for the running step, or with `earlier` for a call that a past run left open."""
         thread = str(configurable["thread_id"])
         *_, (namespace, id) = configurable["checkpoint_map"].items()
         step: RunnableConfig = {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": id}}
         return cls(saver, thread, None if earlier else step, saves_meanwhile(configurable))
 
     async def note(self, key: str, caller: Caller, *, sent: bool) -> None:
+        """Record that a write is about to be sent, or with `sent=False` take that back."""
         assert self.step is not None
         note = self.step, [(_CHANNEL, [key, 1 if sent else -1])], str(uuid.uuid4())
         await self.saver.aput_writes(*note) if caller.is_async else self.saver.put_writes(*note)
 
     async def was_sent(self, key: str, caller: Caller) -> bool:
+        """Whether the write has a mark that was not taken back."""
         writes = (write for checkpoint in await self._checkpoints(caller) for write in checkpoint.pending_writes or ())
         return bool(sum(value[1] for _, channel, value in writes if channel == _CHANNEL and value[0] == key) > 0)
 
     async def _checkpoints(self, caller: Caller) -> Sequence[CheckpointTuple]:
-        """Those from which the call may have run before."""
+        """The checkpoints from which the call may have run before."""
         saver = self.saver
         if self.step:
             found = await self._saved(self.step, caller)
@@ -56,7 +63,7 @@ class CheckpointMarks:
         return list(saver.list(thread, limit=_CHECKPOINTS_BACK))
 
     async def _saved(self, step: RunnableConfig, caller: Caller) -> CheckpointTuple | None:
-        """Wait for it, since a crash that lost the checkpoint would lose its notes."""
+        """Wait until the step's checkpoint is saved, since a crash that lost it would lose its marks too."""
         deadline = time.monotonic() + (_SAVE_SECONDS if self.is_being_saved else 0)
         while True:
             found = await self.saver.aget_tuple(step) if caller.is_async else self.saver.get_tuple(step)
