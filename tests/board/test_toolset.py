@@ -207,16 +207,18 @@ def test_a_thread_belongs_to_its_user(sender, sent):
     assert sent == ["a"]
 
 
-def test_a_thread_takes_one_turn_at_a_time(sender):
+@pytest.mark.parametrize("thread", ["t", None])
+def test_a_turn_that_is_running_is_not_run_again(sender, thread):
     board = sender()
+    tools, messages = board.for_model(thread=thread), [USER, *turn(("meanwhile", {}))]
 
     @board.tool
     def meanwhile() -> str:
         with pytest.raises(ThreadBusyError):
-            step(board.for_model(thread="t"), [USER], ("send", {"text": "a"}))
+            tools.run(messages)
         return "Refused."
 
-    assert step(board.for_model(thread="t"), [USER], ("meanwhile", {})) == ["Refused."]
+    assert texts(tools.run(messages)) == ["Refused."]
 
 
 @pytest.mark.parametrize("awaited", [False, True])

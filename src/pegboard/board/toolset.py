@@ -16,13 +16,15 @@ from pegboard.board.provider_messages import MessageFormat
 from pegboard.board.sync_async import Caller, Work, run_async, run_sync
 from pegboard.board.thread_lease import ThreadLease
 from pegboard.board.transcript import SCRIPT, Exchange, RecentHistory
-from pegboard.errors import ConfigError
+from pegboard.errors import ConfigError, ThreadBusyError
 from pegboard.tools import Json, ToolResult
 from pegboard.tools.coercion import decoded_arguments
 from pegboard.tools.formats import export
 from pegboard.tools.names import new_call_id
 
 Decisions = Mapping[str, Decision | bool]
+_Results = dict[str | None, ToolResult]
+"""Results by the keys of their calls."""
 
 _READS_AT_ONCE = 32
 # It also keeps the instructions from being empty, which some providers refuse in a system message.
@@ -54,7 +56,9 @@ class Toolset:
         # `call` is given no messages, so the toolset remembers for it what the model has seen.
         self._seen = RecentHistory()
         self._delivered: set[str] = set()
-        self._last_turn: tuple[object, dict[str | None, ToolResult]] = None, {}
+        # These two stand in for the lease and the journal where there is no thread.
+        self._running: dict[int, cancellation.Stop] = {}
+        self._last_turn: tuple[object, _Results] = None, {}
 
     def definitions(self) -> list[Json]:
         """The tools for a request: every tool, or on a large board the search tools, and also `read_result`."""
@@ -139,14 +143,10 @@ class Toolset:
         turn = await self._open(messages, caller)
         if not (calls := [self._decided(call, decisions.get(call.id or "")) for call in self._calls_of(turn)]):
             return []
-        # With no thread the journal keeps no finished write, as an equal conversation may be a new one. But the very
-        # same message object is the same turn.
-        last_reply, last_writes = self._last_turn
-        results = dict(last_writes) if last_reply is turn.reply else {}
-        results |= await self._run_calls([call for call in calls if call.key not in results], turn.question, caller)
-        writes = {call.key: results[call.key] for call in calls if self._is_finished_write(call, results[call.key])}
-        self._last_turn = turn.reply, {} if self.thread else writes
-
+        if self.thread:
+            results = await self._run_on_thread(self.thread, calls, turn.question, caller)
+        else:
+            results = await self._run_without_thread(calls, turn, caller)
         for call in calls:
             self._seen.add_outline(_exchange(call, results[call.key]))
         answers = [(each.written, results[each.key]) for each in turn.unanswered]
@@ -207,11 +207,29 @@ class Toolset:
         tool = self._core.find_tool(call.name)
         return tool is not None and not tool.read_only and DELIVERS in (result.meta or {})
 
-    async def _run_calls(self, calls: Sequence[Call], question: str, caller: Caller) -> dict[str | None, ToolResult]:
+    async def _run_without_thread(self, calls: Sequence[Call], turn: OpenTurn, caller: Caller) -> _Results:
+        """Run a turn's calls, unless this toolset has just been given the very same message object.
+
+        With no thread the journal keeps no finished write, because an equal conversation may be a new one. The same
+        object, though, can only be the same turn.
+        """
+        stop = cancellation.Stop()
+        if self._running.setdefault(id(turn.reply), stop) is not stop:
+            raise ThreadBusyError("These calls are already being run, so nothing was done. Wait for that run to end.")
+        try:
+            last_reply, last_writes = self._last_turn
+            results = dict(last_writes) if last_reply is turn.reply else {}
+            new_calls = [call for call in calls if call.key not in results]
+            results |= await self._run_together(new_calls, turn.question, stop, caller)
+            writes = [call.key for call in calls if self._is_finished_write(call, results[call.key])]
+            self._last_turn = turn.reply, {key: results[key] for key in writes}
+            return results
+        finally:
+            del self._running[id(turn.reply)]
+
+    async def _run_on_thread(self, thread: str, calls: Sequence[Call], question: str, caller: Caller) -> _Results:
         """Run a turn's calls while holding its thread."""
-        if not self.thread:
-            return await self._run_together(calls, question, cancellation.Stop(), caller)
-        lease = await caller.block(lambda: ThreadLease(self._core.store(), str(self.thread)))
+        lease = await caller.block(lambda: ThreadLease(self._core.store(), thread))
         try:
             await caller.block(lease.take)
             return await self._run_together(calls, question, cancellation.Stop(lease.verify), caller)
@@ -221,9 +239,9 @@ class Toolset:
 
     async def _run_together(
         self, calls: Sequence[Call], question: str, stop: cancellation.Stop, caller: Caller
-    ) -> dict[str | None, ToolResult]:
-        """Run reads side by side and writes in order, as one traced run. The results are by key."""
-        core, results = self._core, dict[str | None, ToolResult]()
+    ) -> _Results:
+        """Run reads side by side and writes in order, as one traced run."""
+        core, results = self._core, _Results()
         reads, writes = deque[Call](), deque[Call]()
         for call in calls:
             (reads if await core.lane(call.name, caller) is None else writes).append(call)
