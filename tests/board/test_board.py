@@ -155,7 +155,7 @@ def test_an_exported_definition_is_the_caller_s_to_change(make_board):
     board.list_tools(ToolFormat.OPENAI)[0]["function"]["name"] = "changed"
 
     assert board.list_tools("openai")[0]["function"]["name"] == "reverse"
-    with pytest.raises(ConfigError, match="langchain, openai, anthropic, mcp"):
+    with pytest.raises(ConfigError, match="langchain, openai, openai-responses, anthropic, mcp"):
         board.list_tools("gemini")
 
 
