@@ -17,9 +17,11 @@ from pegboard.errors import ArgumentError, ThreadBusyError, ThreadError
 from pegboard.tools import Json, Tool
 from pegboard.tools.arguments import check_arguments
 
-_FIRST = "Tool execution requires approval"
-_REPEAT = "This write was sent before, and its result never reached the conversation. A yes may run it twice"
-_CARRIES = "This read would send an address that the model composed to {}, and the conversation holds private data"
+_USUAL_HEADING = "Tool execution requires approval"
+_REPEAT_HEADING = "This write was sent before, and its result never reached the conversation. A yes may run it twice"
+_EXFILTRATION_HEADING = (
+    "This read would send an address that the model composed to {}, and the conversation holds private data"
+)
 
 
 class _Action(TypedDict):
@@ -44,9 +46,14 @@ class _Reject(TypedDict):
 
 
 def describe(request: ApprovalRequest) -> Json:
-    """A request as one of an interrupt's `action_requests`."""
+    """Convert an approval request to one of an interrupt's `action_requests`."""
     shown = visible(json.dumps(request.arguments, ensure_ascii=False, default=str))
-    heading = _REPEAT if request.repeat else _CARRIES.format(", ".join(request.hosts)) if request.hosts else _FIRST
+    if request.repeat:
+        heading = _REPEAT_HEADING
+    elif request.hosts:
+        heading = _EXFILTRATION_HEADING.format(", ".join(request.hosts))
+    else:
+        heading = _USUAL_HEADING
     description = f"{heading}\n\nTool: {request.tool.name}\nArgs: {shown}"
     action: Json = {"name": request.tool.name, "args": request.arguments, "description": description}
     if request.repeat:
@@ -57,10 +64,10 @@ def describe(request: ApprovalRequest) -> Json:
 
 
 def pause(asking: list[Json], changed: Container[str], find_tool: Callable[[str], Tool | None]) -> list[Json]:
-    """Interrupt the graph, and on resume give a decision for each action.
+    """Interrupt the graph and, when it resumes, return a decision for each action.
 
-    LangGraph refuses an answer that does not fit the schema without saving it, so the thread stays paused. So it
-    does after a yes for one of the `changed` tools, and after an edit that does not fit its tool.
+    LangGraph refuses an answer that fails the schema without saving it, so the thread stays paused. The schema also
+    fails an approval for one of the `changed` tools, and an edit whose arguments do not fit its tool.
     """
     actions = [{key: value for key, value in each.items() if key != "fingerprint"} for each in asking]
 
@@ -92,13 +99,14 @@ def pause(asking: list[Json], changed: Container[str], find_tool: Callable[[str]
 
 
 def with_edits(reply: AIMessage, answers: Mapping[str, Json]) -> AIMessage:
-    """The turn with the arguments that will run, so that the transcript shows what happened."""
+    """Return the reply with the arguments that a person edited, so that the transcript shows what really ran."""
     edits = {id: answer["edited_action"]["args"] for id, answer in answers.items() if answer["type"] == "edit"}
     calls = [{**call, "args": edits.get(call["id"] or "", call["args"])} for call in reply.tool_calls]
     return reply.model_copy(update={"tool_calls": calls})
 
 
 def from_answer(answer: Json, arguments: Json) -> Decision:
+    """Convert one of an interrupt's decisions to a `Decision`. `arguments` are the call's, after any edit."""
     return Decision(
         answer["type"] != "reject",
         arguments=arguments if answer["type"] == "edit" else None,
@@ -108,6 +116,7 @@ def from_answer(answer: Json, arguments: Json) -> Decision:
 
 
 def to_answer(decision: Decision, name: str) -> Json:
+    """Convert a `Decision` about the tool `name` to the form that an interrupt takes."""
     if not decision.approved:
         return {"type": "reject", "message": decision.reason}
     if decision.arguments is not None:
@@ -116,18 +125,21 @@ def to_answer(decision: Decision, name: str) -> Json:
 
 
 def waiting_requests(interrupts: Iterable[Interrupt]) -> list[Json]:
-    """What a paused graph is asking, each with `name`, `arguments`, `repeat`, and the id of its `pause`.
+    """Return what a paused graph is asking: dicts with `name`, `arguments`, `repeat`, and the id of their `pause`.
 
-    Where there are several pauses, each one's id also stands for them all, so that an answer to them all is refused
-    once any has changed.
+    When there are several interrupts, each id ends in a digest of them all. That way an answer to the whole set is
+    refused if the set has changed since it was shown.
     """
     by_id = dict(sorted({each.id: each.value for each in interrupts}.items()))
-    together = "." + hashlib.sha256("".join(by_id).encode()).hexdigest()[:8] if len(by_id) > 1 else ""
-    return [{**request, "pause": id + together} for id, value in by_id.items() for request in _requests_in(value)]
+    suffix = "." + hashlib.sha256("".join(by_id).encode()).hexdigest()[:8] if len(by_id) > 1 else ""
+    return [{**request, "pause": id + suffix} for id, value in by_id.items() for request in _requests_in(value)]
 
 
 def answers_for(thread: str, pending: list[Json], decisions: Sequence[Any], pause: str | None) -> Json:
-    """What to resume with, by interrupt. `decisions` answer all that is pending, or only the named `pause`."""
+    """Return the value to resume the graph with, keyed by interrupt.
+
+    `decisions` answer either every pending request, or only those of the interrupt that `pause` names.
+    """
     named = [each for each in pending if pause and _interrupt_id(each["pause"]) == _interrupt_id(pause)]
     if named and len(decisions) == len(named):
         pending = named
@@ -148,6 +160,7 @@ def answers_for(thread: str, pending: list[Json], decisions: Sequence[Any], paus
 
 
 def already_answered(thread: str) -> ThreadBusyError:
+    """Return the error for a decision that no pause is waiting for."""
     return ThreadBusyError(
         f"Thread {thread!r} is not waiting for this decision, so it was not used. "
         "The pause may have been answered already. Read the thread to see what happened."
@@ -165,7 +178,7 @@ def _requests_in(value: Any) -> list[Json]:
             | ({"hosts": action["hosts"]} if "hosts" in action else {})
             for action in value["action_requests"]
         ]
-    # The user's own `interrupt()`, in the shape of a call, so that whatever shows and edits a call can answer it.
+    # This is the user's own `interrupt()`. It takes the shape of a call, so that any approval screen can answer it.
     question = to_jsonable_python(value, fallback=str, bytes_mode="base64")
     return [
         {"name": "interrupt", "arguments": {"question": question, "answer": True}, "repeat": False, "interrupt": True}
@@ -173,7 +186,7 @@ def _requests_in(value: Any) -> list[Json]:
 
 
 def _reply(decision: Any) -> Any:
-    """What the user's own `interrupt()` returns."""
+    """Return the value that the user's own `interrupt()` should return for this decision."""
     if not isinstance(decision, Decision):
         return decision
     if decision.approved and decision.arguments is not None:

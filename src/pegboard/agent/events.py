@@ -1,4 +1,4 @@
-"""What happens during a turn. Nothing here needs LangChain."""
+"""The events of a turn, as `stream_turn` gives them. This module does not import LangChain."""
 
 from dataclasses import dataclass, field
 
@@ -7,28 +7,32 @@ from pegboard.tools import Json
 
 @dataclass(frozen=True)
 class Text:
-    """More of the model's words. What it says before a call comes too, with a blank line before the answer."""
+    """More of the model's words. Words before a tool call are included, and a blank line sets off the next reply's."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Reasoning:
-    """What a local model thought before a step. It is no part of the answer, and nothing in it has been checked."""
+    """What a local model thought before a step. It is not part of the answer, and nothing in it has been checked."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class CallStarted:
+    """A tool call has started."""
+
     id: str
-    """Distinct within one step; some providers use it again in the next."""
+    """The call's id. It is unique within one reply, but some providers use it again in the next."""
     name: str
     arguments: Json
 
 
 @dataclass(frozen=True)
 class Progress:
+    """A server has reported progress on the call with this `id`. `total` is None if it is not known."""
+
     id: str
     name: str
     progress: float
@@ -38,6 +42,8 @@ class Progress:
 
 @dataclass(frozen=True)
 class CallFinished:
+    """A tool call has ended, with a result or an error."""
+
     id: str
     name: str
     arguments: Json
@@ -55,6 +61,8 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a turn ended: with an answer, at a limit, or paused. It is always the last event."""
+
     answer: str
     """Empty while the turn is paused."""
     run_id: str

@@ -1,4 +1,4 @@
-"""A checkpointer as one turn sees it."""
+"""A wrapper around a checkpointer that stops a turn from saving once it has lost its thread's lease."""
 
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from copy import copy
@@ -14,30 +14,32 @@ from langgraph.checkpoint.base import (
 )
 from ormsgpack import MsgpackEncodeError
 
+from pegboard.agent.stream_parts import INTERRUPT
 from pegboard.store.msgpack_limits import JSON_LOADS, for_any_checkpointer
 from pegboard.store.thread_pool import in_pool
 
 if TYPE_CHECKING:
-    from pegboard.store.leases import Lease
+    from pegboard.agent.stream_parts import INTERRUPT
+from pegboard.store.leases import Lease
 
 Saver = BaseCheckpointSaver[Any]
-INTERRUPT = "__interrupt__"
 
 
 class FencedSaver(BaseCheckpointSaver[Any]):
-    """Saves only while the turn has its lease, and adds `metadata` to each checkpoint's.
+    """Saves through `saver` only while the turn has its lease, and adds `metadata` to each checkpoint.
 
-    With no `lease`, the checkpointer checks it itself, as Pegboard's does in the transaction that saves. A
-    value that the checkpointer cannot pack, such as 2**100, is offered again in a form that it can.
+    Pass no `lease` if the checkpointer checks it itself, as Pegboard's does in the transaction that saves. A value that
+    the checkpointer cannot serialise, such as 2**100, is offered again in a form that it can.
     """
 
     def __init__(self, saver: Saver, lease: "Lease | None", metadata: dict[str, str]) -> None:
         super().__init__(serde=saver.serde)
         self.saver, self._lease, self._metadata = saver, lease, metadata
-        self._interrupts: list[str] = []
+        self._interrupts: list[str] = []  # A list and not a flag, so that copies from `with_allowlist` share it.
 
     @property
     def was_interrupted(self) -> bool:
+        """Whether the turn has saved an interrupt."""
         return bool(self._interrupts)
 
     def put(
@@ -102,7 +104,7 @@ class FencedSaver(BaseCheckpointSaver[Any]):
         clone.saver = self.saver.with_allowlist([*extra_allowlist, JSON_LOADS])
         return clone
 
-    # The rest of what a running graph asks of a checkpointer only reads.
+    # The remaining methods only read, so they need no lease.
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         return self.saver.get_next_version(current, channel)

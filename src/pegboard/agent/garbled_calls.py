@@ -25,16 +25,19 @@ _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "act
 
 
 def real_name(written: str, find: Callable[[str], str | None], names: Callable[[], Iterable[str]]) -> str | None:
-    """The one tool that a model can have meant. `find` looks up an exact name, and `names` gives them all."""
+    """Return the one tool that a model can have meant by `written`, or None.
+
+    `find` looks up an exact name, and `names` lists every tool.
+    """
     if exact := find(written):
         return exact
     if not (word := _WORD.search(_TEMPLATE_TOKEN.sub(" ", written[:_LONGEST_NAME]))):
         return None
-    # Two bare words may be one name with a space in it, and the first alone another tool.
+    # Keep plain words together: "add note" may mean `add_note`, while its first word is another tool.
     text = written if re.fullmatch(r"[\w -]+", written) else word[0]
     whole = re.sub(r":\d+$", "", text.strip())  # Kimi numbers its calls.
     readings = [whole, bare := _NAMESPACE.sub("", whole)]
-    if bare[: len(bare) // 2] * 2 == bare:  # A stream that repeats the name in each piece.
+    if bare[: len(bare) // 2] * 2 == bare:  # Some streams repeat the name in each chunk.
         readings.append(bare[: len(bare) // 2])
     if exact := next(filter(None, map(find, readings)), None):
         return exact
@@ -44,15 +47,15 @@ def real_name(written: str, find: Callable[[str], str | None], names: Callable[[
 
 
 def unbundled(call: ToolCall) -> list[ToolCall]:
-    """The calls inside `multi_tool_use.parallel`, a wrapper that OpenAI's models sometimes let out."""
+    """Return the calls inside `multi_tool_use.parallel`, a wrapper that OpenAI's models may emit, or else `call`."""
     uses = call["args"].get("tool_uses") if call["name"] in ("multi_tool_use.parallel", "parallel") else None
-    if not (uses and isinstance(uses, list) and all(map(_is_a_use, uses))):
+    if not (uses and isinstance(uses, list) and all(map(_is_tool_use, uses))):
         return [call]
     return [tool_call(name=use["recipient_name"], args=use["parameters"], id=call["id"]) for use in uses]
 
 
-def called_in_text(answer: str, question: str, resolve: Callable[[str], str | None]) -> str | None:
-    """The tool that an answer tries to call in its words, if it does. An answer that only shows a call does not."""
+def tool_called_in_text(answer: str, question: str, resolve: Callable[[str], str | None]) -> str | None:
+    """Return the tool that an answer tries to call in its text, or None. A quoted example is not such an attempt."""
     prose = _QUOTED.sub("", answer) if _CALL_MARK.search(answer) else ""
     if mark := _CALL_MARK.search(prose):
         words = re.findall(r"[\w.-]+", prose[mark.end() : mark.end() + _LONGEST_NAME])[:8]
@@ -81,7 +84,7 @@ def _name_in(call: Json) -> str | None:
     return name if is_call and isinstance(name, str) else None
 
 
-def _is_a_use(use: object) -> bool:
+def _is_tool_use(use: object) -> bool:
     return (
         isinstance(use, dict) and isinstance(use.get("recipient_name"), str) and isinstance(use.get("parameters"), dict)
     )

@@ -1,4 +1,4 @@
-"""LangChain's agent with a board in it, guarded, and with one span for each run."""
+"""`create_agent`: LangChain's agent with a board's tools, a guard on its threads, and a trace span for each run."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,8 +10,8 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from pegboard.agent.guards import GuardedGraph
-from pegboard.agent.invocation import Invocation, payload_of, question_of
-from pegboard.agent.messages import since_question
+from pegboard.agent.invocation import Invocation
+from pegboard.agent.messages import question_of, since_question
 from pegboard.agent.middleware import BoardMiddleware
 from pegboard.agent.model_spans import model_name
 from pegboard.agent.models import is_small, load_model, model_middleware
@@ -22,45 +22,55 @@ from pegboard.board.sync_async import Caller
 
 
 class Agent(GuardedGraph):
-    """What `create_agent` gives: a compiled graph that keeps each thread to its user, and to one turn at a time."""
+    """The compiled LangGraph graph that `create_agent` returns.
+
+    It has `invoke`, `stream`, their async forms and every other method of a graph. It also keeps each thread to its
+    user, and to one turn at a time.
+    """
 
     runs: Runs
     _model: BaseChatModel
 
     @property
     def is_small(self) -> bool:
+        """Whether the model is a local one, whose replies are checked whole and so cannot be streamed."""
         return is_small(self._model)
 
     def _hides(self, part: Any) -> bool:
-        return is_empty_approval(payload_of(part))
+        return is_empty_approval(part)
 
-    async def _begin(self, visit: Invocation, input: Any, caller: Caller) -> None:
-        await visit.begin(input, caller)
-        question, saved, board = question_of(input), visit.saved, visit.board
-        run = visit.configurable.get(self.runs.key)
-        run = Run() if run is None or run.span.id else run  # One that has begun is a calling run's.
+    async def _begin(self, invocation: Invocation, input: Any, caller: Caller) -> None:
+        await invocation.begin(input, caller)
+        question, saved, board = question_of(input), invocation.saved, invocation.board
+        run = invocation.configurable.get(self.runs.key)
+        if run is None or run.span.id:  # A run that has started already was inherited from a calling agent.
+            run = Run()
         if saved and question is None:
             asked, since = since_question(saved.messages)
             run.id, question = run.id or saved.run_id or "", asked.text if asked else ""
-            if since and isinstance(last := since[-1], AIMessage) and not last.tool_calls and not saved.interrupts:
-                run.answer = str(last.text)  # It had ended, and the caller did not hear.
+            last = since[-1] if since else None
+            if isinstance(last, AIMessage) and not last.tool_calls and not saved.interrupts:
+                run.answer = str(last.text)  # The run had finished, but its answer never reached the caller.
         run.span = board.tracer.start_run(
             question or "",
-            thread=visit.configurable.get("thread_id"),
+            thread=invocation.configurable.get("thread_id"),
             user=board.user,
             model=model_name(self._model),
             run_id=run.id,
         )
         run.id = run.span.id
-        visit.run = visit.config["configurable"][self.runs.key] = run
+        invocation.run = invocation.config["configurable"][self.runs.key] = run
 
-    async def _end(self, visit: Invocation, error: BaseException | None, caller: Caller) -> None:
+    async def _end(self, invocation: Invocation, error: BaseException | None, caller: Caller) -> None:
         try:
-            await visit.end(caller)
+            await invocation.end(caller)
         finally:
-            if run := visit.run:
+            if run := invocation.run:
+                # Closing the stream once the answer has come is not a failure.
                 stopped_reading = isinstance(error, GeneratorExit) and run.answer is not None
-                run.span.finish(run.answer, None if stopped_reading else error, "waiting" if visit.is_paused else None)
+                run.span.finish(
+                    run.answer, None if stopped_reading else error, "waiting" if invocation.is_paused else None
+                )
 
 
 def create_agent(
@@ -79,13 +89,15 @@ def create_agent(
     pause: bool = True,
     **options: Any,
 ) -> Agent:
-    """An agent that takes its tools from a board. Any other option is one of LangChain's `create_agent`.
+    """Return an agent that takes its tools from a board. Any other option is passed to LangChain's `create_agent`.
 
-    `model` is a chat model, `"provider:name"`, or `"local"`. `checkpointer=True` keeps threads in the board's store.
-    `max_tokens` bounds one reply, and `max_run_tokens` all of a run's requests and replies. `model_options` are
-    further settings for a model given by name, such as `reasoning_effort`.
+    `model` is a chat model, `"provider:name"`, or `"local"`. `temperature`, `max_tokens` (for one reply) and
+    `model_options` (such as `reasoning_effort`) apply to a model that is given by name.
+
+    `checkpointer=True` keeps threads in the board's store. `max_steps`, `max_tool_calls`, `max_run_tokens`, `summarize`
+    and `pause` are as for `BoardMiddleware`.
     """
-    ours = BoardMiddleware(
+    board_middleware = BoardMiddleware(
         board,
         max_steps=max_steps,
         max_tool_calls=max_tool_calls,
@@ -94,17 +106,20 @@ def create_agent(
         pause=pause,
     )
     model = load_model(model, temperature=temperature, max_tokens=max_tokens, options=model_options)
-    ours.suggests = not is_small(model)
+    board_middleware.suggests = not is_small(model)
     if checkpointer is True:
         from pegboard.store import checkpoints
 
         checkpointer = checkpoints.checkpointer(board.durable_store())
     if any(map(_wraps_tool_calls, middleware)):
-        middleware = [ours.order, *middleware]
-    inner = model_middleware(model, board, middleware)
-    graph = agents.create_agent(model, middleware=[*middleware, ours, *inner], checkpointer=checkpointer, **options)
+        # Outermost, so that a write also waits for an earlier one that the user's middleware is holding up.
+        middleware = [board_middleware.order, *middleware]
+    for_model = model_middleware(model, board, middleware)
+    graph = agents.create_agent(
+        model, middleware=[*middleware, board_middleware, *for_model], checkpointer=checkpointer, **options
+    )
     agent = Agent(**vars(without_bookkeeping(graph)))
-    agent.board, agent.runs, agent._model = board, ours.runs, model
+    agent.board, agent.runs, agent._model = board, board_middleware.runs, model
     return agent
 
 

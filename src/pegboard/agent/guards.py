@@ -1,4 +1,7 @@
-"""What only the outermost graph can do: act before a thread is loaded, and after every way in which a run ends."""
+"""`guard`: checking a thread's owner before a graph loads it, and releasing the thread however the run ends.
+
+Only the outermost graph can do either, which is why this is not part of the middleware.
+"""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
@@ -13,7 +16,7 @@ from langgraph.types import StateSnapshot
 
 from pegboard.agent.invocation import Graph, Invocation
 from pegboard.agent.run_config import board_for, store_of
-from pegboard.agent.saved_threads import Saved, ThreadReader
+from pegboard.agent.saved_threads import SavedThread, ThreadReader
 from pegboard.agent.shielding import in_own_task, run_to_end
 from pegboard.board import Board
 from pegboard.board.sync_async import Caller, run_async, run_sync
@@ -31,78 +34,84 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
     board: Board
 
     def copy(self, update: Json | None = None) -> Self:
+        """Return a copy of the graph, with the same board and with `update` applied to its attributes."""
         copied = super().copy(update)
         # LangGraph's constructor drops what it does not know, its own private attributes included.
         vars(copied).update({name: value for name, value in vars(self).items() if name not in vars(copied)})
         return copied
 
-    async def asaved(self, thread: str, board: Board | None = None) -> Saved | None:
-        """A thread, if there is one. Raises `ThreadError` unless it belongs to this view's user."""
+    async def asaved(self, thread: str, board: Board | None = None) -> SavedThread | None:
+        """Return a saved thread, or None if there is none. Raises `ThreadError` if it is not this user's."""
         return await run_async(partial(self._read, str(thread), board or self.board))
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        visit, failure = self._visit(config, options), None
-        last: list[Any] = []
+        """As LangGraph's `stream`. Raises `ThreadError` if the thread is another user's, or busy."""
+        invocation, failure = self._invocation(config, options), None
+        held_back: list[Any] = []  # A pause is shown once the thread is free, as the reader may answer at once.
         try:
-            run_sync(partial(self._begin, visit, input))
-            parts: Any = CompiledStateGraph.stream(visit.graph, input, visit.config, **visit.options)
+            run_sync(partial(self._begin, invocation, input))
+            parts: Any = CompiledStateGraph.stream(invocation.graph, input, invocation.config, **invocation.options)
             with closing(parts):
                 try:
                     for part in parts:
                         if self._hides(part):
                             continue
-                        if last or visit.ends_with(part):
-                            last.append(part)
+                        if held_back or invocation.is_pause(part):
+                            held_back.append(part)
                             continue
-                        with visit.reader_away():
+                        with invocation.yielding():
                             yield part
                 except BaseException as error:
-                    visit.stop(error)  # Before the graph is closed, which waits for its tasks.
+                    invocation.stop(error)  # Closing the graph waits for its tasks, so stop them first.
                     raise
         except BaseException as error:
             failure = error
             raise
         finally:
-            run_sync(partial(self._end, visit, failure))
-        yield from last
+            run_sync(partial(self._end, invocation, failure))
+        yield from held_back
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
-        visit, failure = self._visit(config, options), None
-        last: list[Any] = []
+        """As LangGraph's `astream`. Raises `ThreadError` if the thread is another user's, or busy."""
+        invocation, failure = self._invocation(config, options), None
+        held_back: list[Any] = []  # A pause is shown once the thread is free, as the reader may answer at once.
         try:
-            await run_to_end(run_async(partial(self._begin, visit, input)))
-            parts: Any = CompiledStateGraph.astream(visit.graph, input, visit.config, **visit.options)
-            async with aclosing(in_own_task(parts, visit.stop)) as parts:
+            await run_to_end(run_async(partial(self._begin, invocation, input)))
+            parts: Any = CompiledStateGraph.astream(invocation.graph, input, invocation.config, **invocation.options)
+            async with aclosing(in_own_task(parts, invocation.stop)) as parts:
                 async for part in parts:
                     if self._hides(part):
                         continue
-                    if last or visit.ends_with(part):
-                        last.append(part)
+                    if held_back or invocation.is_pause(part):
+                        held_back.append(part)
                         continue
-                    with visit.reader_away():
+                    with invocation.yielding():
                         yield part
         except BaseException as error:
             failure = error
-            visit.stop(error)
+            invocation.stop(error)
             raise
         finally:
-            await run_to_end(run_async(partial(self._end, visit, failure)))
-        for part in last:
+            await run_to_end(run_async(partial(self._end, invocation, failure)))
+        for part in held_back:
             yield part
 
-    # These check after they have read, since another user may begin the thread at any moment.
+    # The methods that read a thread check its owner afterwards, since another user may start it at any moment.
 
     def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        """As LangGraph's `get_state`. On a user's view, raises `ThreadError` for another user's thread."""
         state = super().get_state(config, subgraphs=subgraphs)
         run_sync(Invocation(self, self.board, config, {}).check_access)
         return state
 
     async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        """The async form of `get_state`."""
         state = await super().aget_state(config, subgraphs=subgraphs)
         await run_async(Invocation(self, self.board, config, {}).check_access)
         return state
 
     def get_state_history(self, config: RunnableConfig, **query: Any) -> Iterator[StateSnapshot]:
+        """As LangGraph's `get_state_history`, with the same check of the owner as `get_state`."""
         history = super().get_state_history(config, **query)
         if newest := next(history, None):
             run_sync(Invocation(self, self.board, config, {}).check_access)
@@ -110,6 +119,7 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             yield from history
 
     async def aget_state_history(self, config: RunnableConfig, **query: Any) -> AsyncIterator[StateSnapshot]:
+        """The async form of `get_state_history`."""
         history = super().aget_state_history(config, **query)
         if newest := await anext(history, None):
             await run_async(Invocation(self, self.board, config, {}).check_access)
@@ -118,39 +128,41 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
                 yield state
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
-        visit = Invocation(self, self.board, config, {})
+        """As LangGraph's `bulk_update_state`. Raises `ThreadBusyError` while a turn is running on the thread."""
+        invocation = Invocation(self, self.board, config, {})
         try:
-            run_sync(visit.begin_update)
-            return CompiledStateGraph.bulk_update_state(visit.graph, config, supersteps)
+            run_sync(invocation.begin_update)
+            return CompiledStateGraph.bulk_update_state(invocation.graph, config, supersteps)
         finally:
-            run_sync(visit.end)
+            run_sync(invocation.end)
 
     async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
-        visit = Invocation(self, self.board, config, {})
+        """The async form of `bulk_update_state`."""
+        invocation = Invocation(self, self.board, config, {})
 
         async def update(caller: Caller) -> RunnableConfig:
             try:
-                await visit.begin_update(caller)
-                return await CompiledStateGraph.abulk_update_state(visit.graph, config, supersteps)
+                await invocation.begin_update(caller)
+                return await CompiledStateGraph.abulk_update_state(invocation.graph, config, supersteps)
             finally:
-                await visit.end(caller)
+                await invocation.end(caller)
 
         return await run_to_end(run_async(update))
 
-    def _visit(self, config: RunnableConfig | None, options: Json) -> Invocation:
+    def _invocation(self, config: RunnableConfig | None, options: Json) -> Invocation:
         return Invocation(self, board_for(options.get("context") or _inherited_context(), self.board), config, options)
 
     def _hides(self, part: Any) -> bool:
         """Return whether to leave a part out of the stream."""
         return False
 
-    async def _begin(self, visit: Invocation, input: Any, caller: Caller) -> None:
-        await visit.begin(input, caller)
+    async def _begin(self, invocation: Invocation, input: Any, caller: Caller) -> None:
+        await invocation.begin(input, caller)
 
-    async def _end(self, visit: Invocation, error: BaseException | None, caller: Caller) -> None:
-        await visit.end(caller)
+    async def _end(self, invocation: Invocation, error: BaseException | None, caller: Caller) -> None:
+        await invocation.end(caller)
 
-    async def _read(self, thread: str, board: Board, caller: Caller) -> Saved | None:
+    async def _read(self, thread: str, board: Board, caller: Caller) -> SavedThread | None:
         if not isinstance(saver := self.checkpointer, BaseCheckpointSaver):
             return None
         reader = ThreadReader(self, saver, store_of(saver), thread, board)
@@ -160,7 +172,7 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
 
 def guard(graph: Graph, board: Board) -> GuardedGraph:
-    """A copy of your compiled graph that keeps each thread to its user, and to one turn at a time.
+    """Return a copy of your compiled graph that keeps each thread to its user, and to one turn at a time.
 
     Guard the outermost graph, which has the checkpointer, with the board that it was built on. A run's user is that of
     `context={"board": view}`, or else of `board`. An agent from Pegboard's `create_agent` is guarded already.

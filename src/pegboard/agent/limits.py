@@ -1,4 +1,4 @@
-"""How long one run may go on."""
+"""The limits on one run: its steps, its tool calls and its tokens."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ LIMIT = "pegboard_limit"
 
 @dataclass(frozen=True)
 class Limits:
+    """A run's limits. None means no limit."""
+
     max_steps: int | None
     max_tool_calls: int | None
     max_run_tokens: int | None
@@ -24,7 +26,10 @@ class Limits:
         check_limits(1, **{name: value for name, value in vars(self).items() if value is not None})
 
     def before_request(self, run: RunState, repeats: int) -> AIMessage | None:
-        """The run's last message, if it may not ask the model again. `repeats` counts steps with the same write."""
+        """Return the message that ends the run if it may not ask the model again, or else None.
+
+        `repeats` is the number of consecutive steps that made the same write.
+        """
         if repeats >= STOP_AFTER:
             text = f"Stopped: the model made the same write {repeats} steps running, with the same result each time."
             return AIMessage(f"{text} Send a message to go on.", response_metadata={LIMIT: "repeated_write"})
@@ -35,13 +40,14 @@ class Limits:
         return None
 
     def before_calls(self, run: RunState) -> AIMessage | None:
-        """The run's last message, if the calls that were just counted are too many."""
+        """Return the message that ends the run if the calls just counted pass the limit, or else None."""
         if self.max_tool_calls and run["tool_calls"] > self.max_tool_calls:
             return _stop("max_tool_calls", self.max_tool_calls, "tool calls")
         return None
 
 
 def tokens_used(sent: Sequence[BaseMessage], reply: AIMessage) -> int:
+    """Return the tokens of a request and its reply, estimated if the model reported none."""
     return reply.usage_metadata["total_tokens"] if reply.usage_metadata else size_of([*sent, reply])
 
 

@@ -1,4 +1,4 @@
-"""A board inside LangChain's agent."""
+"""`BoardMiddleware`: the hooks through which LangChain's agent shows a board's tools and runs its calls."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractContextManager
@@ -23,16 +23,15 @@ from langgraph.runtime import Runtime
 
 from pegboard.agent import approvals
 from pegboard.agent.limits import Limits
-from pegboard.agent.messages import last_turn, since_question
+from pegboard.agent.messages import last_turn, since_question, unanswered_calls
 from pegboard.agent.models.handlers import AsyncHandler, Handler
 from pegboard.agent.node_context import NodeContext
-from pegboard.agent.replies import unanswered
 from pegboard.agent.run_config import as_mapping, board_for
 from pegboard.agent.runs import Run, Runs
 from pegboard.agent.state import RUN, THREAD, BoardState, check_owner, new_run, new_thread
-from pegboard.agent.steps import Steps
+from pegboard.agent.steps import StepRunner
 from pegboard.agent.tool_calls import run_call
-from pegboard.agent.write_order import Answer, WriteOrder
+from pegboard.agent.write_order import ToolOutput, WriteOrder
 from pegboard.board import Board
 from pegboard.board.langchain.langgraph_internals import require_guard
 from pegboard.board.sync_async import Caller, run_async, run_sync
@@ -42,14 +41,17 @@ from pegboard.tools import Json
 
 
 class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
-    """Shows the model a board's tools and runs its calls, with approval, the journal and limits.
+    """LangChain middleware that shows the model a board's tools and runs its calls, with approval and the journal.
 
-    Put it after middleware that sets the prompt or filters tools. With `pause=False` a write that needs a yes is
-    refused where it would have interrupted the graph. A limit of None is no limit.
+    Put it after middleware that sets the prompt or filters tools.
+
+    `max_steps` limits a run's model requests, `max_tool_calls` its calls, and `max_run_tokens` its input and output
+    tokens. None means no limit. With `summarize`, old messages are summarised when the history fills the model's
+    window. With `pause`, a write that needs approval interrupts the graph; without it, the write is refused.
     """
 
     state_schema = BoardState
-    # LangSmith has the same messages in the model's and the tool's own runs.
+    # The hooks' traces need no payloads: LangSmith has the same messages in the model's and the tool's own runs.
     trace_policy = TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
 
     def __init__(
@@ -66,93 +68,106 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
             raise ConfigError(f"Expected a Board, not a {type(board).__name__}. Other tools go in tools=[...].")
         self.board = board
         self.runs = Runs()
-        self._steps = Steps(Limits(max_steps, max_tool_calls, max_run_tokens), summarize=summarize, pause=pause)
+        self._steps = StepRunner(Limits(max_steps, max_tool_calls, max_run_tokens), summarize=summarize, pause=pause)
         self.order = WriteOrder(board)
         self.suggests = True
-        """Off for a small model, whose own middleware chooses its tools."""
+        """Whether to suggest tools for each message. A local model's own loop chooses its tools instead."""
 
     def tool_node(self, tools: Sequence[BaseTool] = ()) -> ToolNode:
-        """A node for a graph of your own. It runs `tools`, and the board's in order and through the journal."""
+        """Return a tool node for a graph of your own. It runs `tools`, and the board's tools with their writes in
+        order.
+        """
         return ToolNode(tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call)
 
     def before_agent(self, state: BoardState, runtime: Runtime[Any]) -> Json:
-        return run_sync(partial(self._begin, state, runtime))
+        """Start a run: answer the calls that an earlier run left open, and find tools that suit the new message."""
+        return run_sync(partial(self._start_run, state, runtime))
 
     async def abefore_agent(self, state: BoardState, runtime: Runtime[Any]) -> Json:
-        return await run_async(partial(self._begin, state, runtime))
+        """The async form of `before_agent`."""
+        return await run_async(partial(self._start_run, state, runtime))
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ExtendedModelResponse[Any]:
-        return run_sync(partial(self._step, request, handler))
+        """Add the board's tools to the model's request, and check the reply and the run's limits."""
+        return run_sync(partial(self._call_model, request, handler))
 
     def awrap_model_call(
         self, request: ModelRequest[Any], handler: AsyncHandler
     ) -> Coroutine[Any, Any, ExtendedModelResponse[Any]]:
+        """The async form of `wrap_model_call`."""
         # Not `async def`, which LangSmith's wrapper would send to a thread twice on every step, even when it is off.
-        return run_async(partial(self._step, request, handler))
+        return run_async(partial(self._call_model, request, handler))
 
     def after_model(self, state: BoardState, runtime: Runtime[Any]) -> Json | None:
+        """Interrupt the graph if any of the reply's calls needs approval."""
         return run_sync(partial(self._approve, state, runtime))
 
     async def aafter_model(self, state: BoardState, runtime: Runtime[Any]) -> Json | None:
+        """The async form of `after_model`."""
         return await run_async(partial(self._approve, state, runtime))
 
-    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Answer]) -> Answer:
-        return run_sync(partial(self._call, request, handler))
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolOutput]) -> ToolOutput:
+        """Run one tool call, after the earlier writes of the same reply that it must follow."""
+        return run_sync(partial(self._call_tool, request, handler))
 
     async def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Answer]]
-    ) -> Answer:
-        return await run_async(partial(self._call, request, handler))
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolOutput]]
+    ) -> ToolOutput:
+        """The async form of `wrap_tool_call`."""
+        return await run_async(partial(self._call_tool, request, handler))
 
-    async def _begin(self, state: BoardState, runtime: Runtime[Any], caller: Caller) -> Json:
-        """Take in a new message."""
+    async def _start_run(self, state: BoardState, runtime: Runtime[Any], caller: Caller) -> Json:
         try:
-            scene = self._scene(state, runtime.context)
+            node = self._node_context(state, runtime.context)
         except ThreadError:
-            # LangGraph has saved the stranger's message already. The next node raises, once it is gone.
+            # LangGraph has already saved this other user's messages. Remove them here, and let the next node raise.
             last = state[THREAD]["question"]
             new = takewhile(lambda each: isinstance(each, HumanMessage) and each.id != last, state["messages"][::-1])
             return {"messages": [RemoveMessage(str(message.id)) for message in new]}
 
         update: Json = {}
-        if repaired := await scene.with_every_result(caller):
+        if repaired := await node.repaired_history(caller):
             update["messages"] = [RemoveMessage(REMOVE_ALL_MESSAGES), *repaired]
-        thread = scene.thread.copy()
-        run = scene.configurable.get(self.runs.key) or Run(new_run_id())
-        question, _ = since_question(scene.messages)
+        thread = node.thread.copy()
+        run = node.configurable.get(self.runs.key) or Run(new_run_id())
+        question, _ = since_question(node.messages)
         if question and question.id and question.id != thread["question"]:
             thread["question"] = question.id
             with run.span.as_current():
-                text = await scene.toolset.suggestions(question.text, caller) if self.suggests else None
+                text = await node.toolset.suggestions(question.text, caller) if self.suggests else None
             if text:
-                present = {message.id for message in scene.messages}
+                present = {message.id for message in node.messages}
                 kept = {id: earlier for id, earlier in thread["suggestions"].items() if id in present}
                 thread["suggestions"] = {**kept, question.id: text}
         return {**update, THREAD: thread, RUN: new_run(run.id)}
 
-    async def _step(
+    async def _call_model(
         self, request: ModelRequest[Any], handler: Handler | AsyncHandler, caller: Caller
     ) -> ExtendedModelResponse[Any]:
-        scene = self._scene(request.state, request.runtime.context)
-        with self._join(scene) as run, run.span.as_current():
-            return await self._steps.take(request, handler, scene, run, caller)
+        node = self._node_context(request.state, request.runtime.context)
+        with self._join(node) as run, run.span.as_current():
+            return await self._steps.run(request, handler, node, run, caller)
 
     async def _approve(self, state: BoardState, runtime: Runtime[Any], caller: Caller) -> Json | None:
-        """Pause once for all of the turn's calls that need a yes, before any call starts.
+        """Pause once for all of the reply's calls that need approval, before any call starts.
 
-        What to ask was saved with the turn, so each decision meets its own call whatever has changed since.
+        The requests were saved with the reply, so each decision applies to the call that the person was shown, even if
+        the board has changed since.
         """
         try:
-            scene = self._scene(state, runtime.context)
+            node = self._node_context(state, runtime.context)
         except ThreadError:
-            return None  # Raising here would keep the stranger's answer for the owner's next run. The next node raises.
-        reply, after = last_turn(scene.messages)
-        asking = scene.run["asking"]
-        if not reply or not (ids := [str(call["id"]) for call in unanswered(reply, after) if call["id"] in asking]):
+            # If this node raised, LangGraph would keep the other user's answer for the owner's next run.
+            return None  # The next node raises instead.
+        reply, after = last_turn(node.messages)
+        asking = node.run["asking"]
+        calls = unanswered_calls(reply, after) if reply else []
+        ids = [str(call["id"]) for call in calls if call["id"] in asking]
+        if reply is None or not ids:
             return None
         actions = [asking[id] for id in ids]
-        with self._join(scene):
-            answers = approvals.pause(actions, await scene.changed(actions, caller), scene.toolset.find_tool)
+        with self._join(node):
+            answers = approvals.pause(actions, await node.changed_tools(actions, caller), node.toolset.find_tool)
         decisions = {
             id: {
                 **answer,
@@ -164,16 +179,16 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         }
         return {
             "messages": [approvals.with_edits(reply, decisions)],
-            RUN: {**scene.run, "asking": {}, "decisions": decisions},
+            RUN: {**node.run, "asking": {}, "decisions": decisions},
         }
 
-    async def _call(self, request: ToolCallRequest, handler: Callable[..., Any], caller: Caller) -> Answer:
-        scene = self._scene(request.state, request.runtime.context)
-        with self._join(scene) as run:
-            return await run_call(request, handler, scene, run, self.order, caller)
+    async def _call_tool(self, request: ToolCallRequest, handler: Callable[..., Any], caller: Caller) -> ToolOutput:
+        node = self._node_context(request.state, request.runtime.context)
+        with self._join(node) as run:
+            return await run_call(request, handler, node, run, self.order, caller)
 
-    def _scene(self, state: Any, context: Any) -> NodeContext:
-        """Every node starts here, since a resumed run may start at any of them."""
+    def _node_context(self, state: Any, context: Any) -> NodeContext:
+        """Check the thread's owner and gather the node's context. Every node does, as a run may resume at any one."""
         board, configurable = board_for(context, self.board), get_config()["configurable"]
         state = as_mapping(state)
         check_owner(state.get(THREAD), board.user, configurable.get("thread_id"))
@@ -182,5 +197,5 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         thread, run = state.get(THREAD) or new_thread(board.user, messages), state.get(RUN) or new_run("")
         return NodeContext(board, configurable, messages, thread, run)
 
-    def _join(self, scene: NodeContext) -> AbstractContextManager[Run]:
-        return self.runs.join(scene.run["id"], scene.configurable, scene.board, scene.messages)
+    def _join(self, node: NodeContext) -> AbstractContextManager[Run]:
+        return self.runs.join(node.run["id"], node.configurable, node.board, node.messages)

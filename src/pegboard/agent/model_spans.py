@@ -1,4 +1,4 @@
-"""LangChain's requests and messages, as spans take them."""
+"""Recording LangChain's model requests and tool results in trace spans."""
 
 from typing import Any
 
@@ -13,15 +13,17 @@ from pegboard.tools import Json, ToolResult
 from pegboard.tracing import ModelSpan, Span, Tracer
 
 _ROLES = {"human": "user", "ai": "assistant"}
-# LangChain counts a write under one of these, never two.
+# LangChain reports each write to a provider's cache under just one of these keys, so they can be summed.
 _CACHE_WRITES = ("cache_creation", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
 
 
 def model_name(model: BaseChatModel) -> str:
+    """Return the name under which a model appears in traces."""
     return str(getattr(model, "model_name", None) or getattr(model, "model", None) or type(model).__name__)
 
 
 def start_request(tracer: Tracer, request: ModelRequest[Any], run: Span) -> ModelSpan:
+    """Start the span of a model request, under the run's span."""
     if not run.recording:
         return ModelSpan()
     system = [request.system_message] if request.system_message else []
@@ -29,19 +31,21 @@ def start_request(tracer: Tracer, request: ModelRequest[Any], run: Span) -> Mode
     span = tracer.model_request(
         model_name(request.model), provider, lambda: [*system, *request.messages], parent=run, convert=_plain
     )
-    # This manager is the node's own, so the handler goes when the node ends.
-    # A model streams only when a handler wants its tokens.
+    # With no other handler the model will not stream, so there is no first token to time. The manager belongs to
+    # this node, so the handler need not be removed.
     if isinstance(callbacks := get_config().get("callbacks"), BaseCallbackManager) and callbacks.handlers:
         callbacks.add_handler(_FirstToken(span))
     return span
 
 
 def reasoning_of(reply: AIMessage) -> str:
+    """Return the text of a reply's reasoning blocks."""
     blocks = reply.content_blocks if reply.additional_kwargs or not isinstance(reply.content, str) else []
     return "\n".join(block.get("reasoning") or "" for block in blocks if block["type"] == "reasoning")
 
 
 def finish_request(span: ModelSpan, reply: AIMessage) -> None:
+    """End the span of a model request with the reply and its token counts."""
     if not span.recording:
         return
     usage: Any = reply.usage_metadata or {}
@@ -81,7 +85,7 @@ def _plain(message: BaseMessage) -> Json:
 
 
 def as_result(answer: object) -> ToolResult:
-    """What one of LangChain's tools gave, as far as a trace or a watcher needs it."""
+    """Convert a LangChain tool's output to a result, with only what traces and events show."""
     if not isinstance(answer, ToolMessage):
         return ToolResult.of("(an update to the graph's state)")
     return ToolResult.error(answer.text) if answer.status == "error" else ToolResult.of(answer.text)

@@ -1,20 +1,18 @@
-"""A model's tool calls, handed to the board."""
+"""What a node of the graph knows about its run, and the conversion of LangChain's calls to the board's and back."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolCall, ToolMessage
-from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
-from pydantic import BaseModel
 
 from pegboard.agent.approvals import describe, from_answer
+from pegboard.agent.call_as_tool import CallAsTool
 from pegboard.agent.events import Progress
-from pegboard.agent.messages import open_calls
-from pegboard.agent.replies import failure
+from pegboard.agent.messages import error_result, open_calls
 from pegboard.agent.state import RunState, ThreadState
 from pegboard.board import Board, Call, ToolsetCore, toolset_core
 from pegboard.board.addresses import hosts_named_in
@@ -34,7 +32,10 @@ _UNANSWERED = "Not run: the user sent a new message instead of approving this tu
 
 @dataclass
 class NodeContext:
-    """What a node knows of its run."""
+    """The board, the config and the state that one node works with.
+
+    A node may replace `thread` and `run`, and then returns them as its update to the graph's state.
+    """
 
     board: Board
     configurable: Mapping[str, Any]
@@ -44,38 +45,45 @@ class NodeContext:
     stops: Sequence[Stop] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.stops = stops_of(self.configurable)  # From the first node on, so that no cancel goes unseen.
+        # Not lazy: this starts watching the graph for a cancellation, which may come before the first tool call.
+        self.stops = stops_of(self.configurable)
 
     @cached_property
     def toolset(self) -> ToolsetCore:
+        """The board as this run's model sees it."""
         return toolset_core(self.board)
 
     @cached_property
-    def place(self) -> Checkpointing:
+    def checkpointing(self) -> Checkpointing:
+        """The thread that the node runs in, and the checkpointer that saves it."""
         return Checkpointing.of(self.configurable)
 
     @property
     def conversation(self) -> Conversation:
+        """The messages so far, with what the journal needs to know about them."""
         thread, prompt = self.thread, [f"https://{host}/" for host in self.run.get("hosts", ())]
         return Conversation(
             self.toolset, self.configurable, self.messages, thread["first"], thread["delivered"], prompt
         )
 
-    def note_prompt(self, prompt: BaseMessage | None) -> None:
-        """Keep the hosts that the system prompt names. It is not among the messages, so no later node sees it."""
+    def record_prompt_hosts(self, prompt: BaseMessage | None) -> None:
+        """Save the hosts that the system prompt names. The prompt is not in the state, so later nodes cannot read it."""
         if (hosts := _hosts_in(str(prompt.text)) if prompt else []) or "hosts" in self.run:
             self.run["hosts"] = hosts
 
     def call_for(self, call: ToolCall, reply: AIMessage, *, earlier: bool = False) -> Call:
-        made = self.conversation.call_for(call, reply, earlier=earlier)
-        made.budget = self.run["result_tokens"]
-        return made
+        """Convert one of a reply's calls to the board's form. Set `earlier` for a call that a past run left open."""
+        board_call = self.conversation.call_for(call, reply, earlier=earlier)
+        board_call.budget = self.run["result_tokens"]
+        return board_call
 
     def expect(self, call: ToolCall, reply: AIMessage) -> None:
-        if self.place.saver is None and (key := self.conversation.key_of(call, reply)):
+        """Announce a write to the journal if nothing saves this run, so that it can tell later that it was never sent."""
+        if self.checkpointing.saver is None and (key := self.conversation.key_of(call, reply)):
             self.toolset.expect(key)
 
     def message_for(self, call: Call, result: ToolResult) -> ToolMessage:
+        """Convert a call's result to the message that goes into the graph's state."""
         message = ToolMessage(
             message_content(result, images=self.run["images"]),
             name=call.name,
@@ -85,44 +93,48 @@ class NodeContext:
         )
         return labelled(message, result, self.configurable)
 
-    async def questions(self, calls: Sequence[ToolCall], reply: AIMessage, caller: Caller) -> dict[str, Json]:
-        """The calls that need a yes, by id."""
+    async def approval_requests(self, calls: Sequence[ToolCall], reply: AIMessage, caller: Caller) -> dict[str, Json]:
+        """Return the request to show for each call that needs approval, by the call's id."""
         asking = {}
         for each in calls:
             call = self.call_for(each, reply)
-            call.sent_marks = None  # The reply is new, so no one has sent any of its calls.
+            call.sent_marks = None  # The reply is new, so none of its calls can have been sent.
             if request := await self.toolset.preview(call, caller):
                 asking[str(call.id)] = {**describe(request), "fingerprint": request.fingerprint}
         return asking
 
-    async def changed(self, asking: Sequence[Json], caller: Caller) -> set[str]:
-        """The tools that are not, on this board, what they were when the run paused."""
+    async def changed_tools(self, asking: Sequence[Json], caller: Caller) -> set[str]:
+        """Return the names of the tools that have changed, or gone, since the run paused to ask about them."""
         fingerprints = {each["name"]: each["fingerprint"] for each in asking}
         return {name for name, saved in fingerprints.items() if await self.toolset.has_changed(name, saved, caller)}
 
-    async def with_every_result(self, caller: Caller) -> list[BaseMessage] | None:
-        """The history with a result for each call that a crash, a cancellation or a pause left open; None if none."""
+    async def repaired_history(self, caller: Caller) -> list[BaseMessage] | None:
+        """Return the history with a result for each call that a crash, a cancellation or a pause left open.
+
+        Returns None if no call was left open.
+        """
         repaired: list[BaseMessage] = list(self.messages)
         for added, (index, reply, each) in enumerate(open_calls(self.messages)):
             recorded = await self._recorded(each, reply, caller)
             repaired.insert(
-                index + added, recorded or failure(each, _UNANSWERED if self.run["asking"] else _INTERRUPTED)
+                index + added, recorded or error_result(each, _UNANSWERED if self.run["asking"] else _INTERRUPTED)
             )
         return repaired if len(repaired) > len(self.messages) else None
 
     async def _recorded(self, call: ToolCall, reply: AIMessage, caller: Caller) -> ToolMessage | None:
-        made = self.call_for(call, reply, earlier=True)
-        result = await self.toolset.recall(made, caller) if made.key else None
-        return self.message_for(made, result) if result else None
+        board_call = self.call_for(call, reply, earlier=True)
+        result = await self.toolset.recall(board_call, caller) if board_call.key else None
+        return self.message_for(board_call, result) if result else None
 
     def tool_for(self, request: ToolCallRequest, reply: AIMessage, run: Span) -> BaseTool:
-        """A tool for this one call. Through it, inner middleware, callbacks and LangSmith see an ordinary tool run."""
+        """Return a tool that runs this one call, so that other middleware and callbacks see an ordinary tool run."""
         asked = request.tool_call
         id, name = str(asked["id"]), asked["name"]
 
         def prepare(arguments: Json) -> Call:
             call = self.call_for({**asked, "args": arguments}, reply)
             answer = self.run["decisions"].get(id)
+            # A provider may reuse a call's id, so a decision counts only for the reply and the tool it was made for.
             if answer and answer["for"] == [reply.id, name]:
                 call.decision, call.decided_for = from_answer(answer, arguments), answer["fingerprint"]
                 call.decided_repeat = answer.get("repeat", False)
@@ -139,7 +151,7 @@ class NodeContext:
 
         tool = self.toolset.find_tool(name)
         shown = export(tool, "openai")["function"] if tool else {}
-        return _OneCall(
+        return CallAsTool(
             name=name,
             description=shown.get("description", ""),
             args_schema=shown.get("parameters", {"type": "object", "properties": {}}),
@@ -151,33 +163,3 @@ class NodeContext:
 @lru_cache(maxsize=16)
 def _hosts_in(prompt: str) -> list[str]:
     return sorted(hosts_named_in([prompt]))
-
-
-class _NothingInjected(BaseModel):
-    pass
-
-
-class _OneCall(BaseTool):
-    run_call: Callable[[Json], ToolMessage]
-    arun_call: Callable[[Json], Awaitable[ToolMessage]]
-
-    def get_input_schema(self, config: Any = None) -> type[BaseModel]:
-        # LangGraph looks here, on every call, for arguments to inject. LangChain would build a class each time.
-        return _NothingInjected
-
-    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        return super().invoke(input, config, **options) if _is_heard(config) else self.run_call(input["args"])
-
-    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        return await (super().ainvoke(input, config, **options) if _is_heard(config) else self.arun_call(input["args"]))
-
-    def _run(self, /, **arguments: Any) -> ToolMessage:
-        return self.run_call(arguments)
-
-    async def _arun(self, /, **arguments: Any) -> ToolMessage:
-        return await self.arun_call(arguments)
-
-
-def _is_heard(config: RunnableConfig | None) -> bool:
-    """Whether a tool run has listeners. Announcing one to no one would cost more than the call."""
-    return bool(getattr((config or {}).get("callbacks"), "handlers", True))

@@ -6,9 +6,9 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from pegboard.board import ToolsetCore
 
-TELL_AFTER = 3
+WARN_AFTER = 3
 STOP_AFTER = 10
-"""Well after the model is told, since it may be polling with a tool that is not marked read-only."""
+"""This is well after the warning, since the model may be polling with a tool that is not marked read-only."""
 
 NOTE = (
     "[Not part of the result: you have now made this same call {count} steps running, with the same result each time. "
@@ -17,7 +17,7 @@ NOTE = (
 
 
 def repeats(messages: Sequence[AnyMessage], toolset: ToolsetCore) -> int:
-    """For how many steps running, up to now, the calls and their results were alike and included a write."""
+    """Return how many of the latest steps made the same calls, with a write among them, and got the same results."""
     newest, count, results = None, 0, {}
     for message in reversed(messages):
         if isinstance(message, ToolMessage):
@@ -26,7 +26,8 @@ def repeats(messages: Sequence[AnyMessage], toolset: ToolsetCore) -> int:
         if not isinstance(message, AIMessage) or not _writes(message, toolset):
             break
         step = [(call["name"], call["args"], results.get(call["id"] or "")) for call in message.tool_calls]
-        if step != (newest := newest or step):
+        newest = newest or step
+        if step != newest:
             break
         count, results = count + 1, {}
     return count

@@ -1,4 +1,4 @@
-"""Putting a model's reply in order before anything else sees it."""
+"""Normalising a model's reply before other middleware or the tool node sees it."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,11 +9,10 @@ from langchain_core.messages.tool import tool_call
 
 from pegboard.agent import garbled_calls
 from pegboard.agent.limits import LIMIT
+from pegboard.agent.messages import error_result
 from pegboard.board import Offer, ToolsetCore, meta_tools
 from pegboard.tools.coercion import decoded_arguments
 from pegboard.tools.names import new_call_id
-
-CALL_TOOL = meta_tools.CALL_TOOL.name
 
 _BROKEN = "Not run: the arguments were not one valid JSON object. Call {name} again. You sent: {sent}"
 _CUT_OFF = "Not run: the reply reached its token limit before this call was complete. Send a shorter call."
@@ -42,15 +41,17 @@ class ToolNames:
     """None for the embedded model, whose calls are held to a grammar."""
 
     def resolve(self, written: str) -> str | None:
+        """Return the real name of the tool that the model meant, or None."""
         return garbled_calls.real_name(written, self._find, self._all)
 
     def is_generic(self, name: str) -> bool:
+        """Return whether this is `call_tool` or its like, whose arguments name the real tool."""
         return name in meta_tools.GENERIC and name not in self.own
 
     def _find(self, name: str) -> str | None:
         if name in self.own or name in meta_tools.RESERVED:
             return name
-        # A bare name would slip past middleware that watches for the full one.
+        # Use the name with its server's prefix: a bare one would slip past middleware that watches for that tool.
         if tool := self.toolset.find_tool(name):
             return tool.name
         return name if self.offer and any(tool.name == name for tool in self.offer.tools) else None
@@ -60,22 +61,27 @@ class ToolNames:
         return [*filter(None, self.own), *(tool.name for tool in tools)]
 
 
-def tidy(reply: AIMessage, names: ToolNames, history: Sequence[BaseMessage]) -> tuple[AIMessage, list[ToolMessage]]:
-    """Give each call its own id and its real tool's name, and answer those that cannot be run."""
+def normalize_reply(
+    reply: AIMessage, names: ToolNames, history: Sequence[BaseMessage]
+) -> tuple[AIMessage, list[ToolMessage]]:
+    """Give each of a reply's calls a unique id and its tool's real name.
+
+    Returns the new reply, and an error result for each call that cannot be run.
+    """
     calls = [_resolved(call, names) for bundle in reply.tool_calls for call in garbled_calls.unbundled(bundle)]
     if not calls and not reply.invalid_tool_calls:
         question = next((each.text for each in reversed(history) if isinstance(each, HumanMessage)), "")
-        name = garbled_calls.called_in_text(reply.text, question, names.resolve) if names.offer else None
+        name = garbled_calls.tool_called_in_text(reply.text, question, names.resolve) if names.offer else None
         if name is None or was_cut_off(reply):
             return _explain_ending(reply), []
         if history and history[-1].content == _AS_TEXT:
             return _ending_with(reply, _STILL_AS_TEXT, "call_as_text"), []
         # Text is never run, since it may be quoted from a result. The model is sent back to make the call.
         calls = [(tool_call(name=name, args={}, id=None), _AS_TEXT)]
-    # LangChain closes the brackets of streamed arguments, so half a file would pass for a whole one.
+    # LangChain closes the brackets of streamed arguments, so a call that was cut off can look complete.
     if calls and not reply.invalid_tool_calls and was_cut_off(reply):
         calls[-1] = (calls[-1][0], _CUT_OFF)
-    # As calls with a result, these send the run back to the model. Left invalid, they would end it with no answer.
+    # Turn invalid calls into ordinary ones, so that the model gets a result. Otherwise the run would end unanswered.
     for broken in reply.invalid_tool_calls:
         if not was_cut_off(reply) and isinstance(meant := decoded_arguments(broken["args"]), dict):
             calls.append(_resolved(tool_call(name=broken["name"] or "", args=meant, id=broken["id"]), names))
@@ -90,25 +96,16 @@ def tidy(reply: AIMessage, names: ToolNames, history: Sequence[BaseMessage]) -> 
             call["id"] = new_call_id()
         ids.add(call["id"])
     update = {"tool_calls": [call for call, _ in calls], "invalid_tool_calls": [], "id": reply.id or str(uuid4())}
-    return reply.model_copy(update=update), [failure(call, problem) for call, problem in calls if problem]
+    return reply.model_copy(update=update), [error_result(call, problem) for call, problem in calls if problem]
 
 
 def _resolved(call: ToolCall, names: ToolNames) -> tuple[ToolCall, str | None]:
-    """The call under its real name, and what is wrong with it."""
+    """Return the call under its real name, and the reason that it cannot run, if there is one."""
     # Kimi's servers may leave the name in the id alone.
     name, arguments = names.resolve(call["name"] or call["id"] or "") or call["name"] or "unknown", call["args"]
     if names.is_generic(name) and (target := meta_tools.target_of(arguments)):
         name, arguments = names.resolve(target[0]) or target[0], target[1]
     return {**call, "name": name, "args": arguments}, _NO_TARGET if names.is_generic(name) else None
-
-
-def failure(call: ToolCall, text: str) -> ToolMessage:
-    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
-
-
-def unanswered(reply: AIMessage, after: Sequence[BaseMessage]) -> list[ToolCall]:
-    answered = {message.tool_call_id for message in after if isinstance(message, ToolMessage)}
-    return [call for call in reply.tool_calls if call["id"] not in answered]
 
 
 def _stop_reason(reply: AIMessage) -> str:
@@ -120,15 +117,17 @@ def _stop_reason(reply: AIMessage) -> str:
 
 
 def was_cut_off(reply: AIMessage) -> bool:
+    """Return whether a reply ended at its token limit."""
     return _stop_reason(reply) in _OUT_OF_TOKENS
 
 
 def is_whole(reply: AIMessage) -> bool:
+    """Return whether a reply was stopped neither by its token limit nor by a content filter."""
     return _stop_reason(reply) not in _OUT_OF_TOKENS | _FILTERED
 
 
 def _explain_ending(reply: AIMessage) -> AIMessage:
-    """Say so if a reply is unfinished or empty."""
+    """Add a paragraph that says why, if a reply is unfinished or empty."""
     said = bool(reply.text.strip())
     if was_cut_off(reply):
         what = "in the middle of this answer" if said else "before it answered"

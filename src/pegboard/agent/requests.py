@@ -1,4 +1,7 @@
-"""Building a model's request. Within a thread each one begins with the bytes of the one before, so caches hold."""
+"""Building a model's request, and fitting it to the context window.
+
+Within a thread, each request begins with the bytes of the one before, so that providers' prompt caches hold.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -19,7 +22,7 @@ from pegboard.agent.models.failures import TooLongError
 from pegboard.agent.models.silence import SilenceError
 from pegboard.agent.models.supervision import asupervised, supervised
 from pegboard.agent.node_context import NodeContext
-from pegboard.agent.summaries import shortened, summarise, where_to_cut
+from pegboard.agent.summaries import summarise, where_to_cut, with_summary
 from pegboard.agent.token_counts import room_for_history, size_at_most, size_of, size_of_tools, with_results_cut
 from pegboard.board import Offer
 from pegboard.board.sync_async import Caller
@@ -32,39 +35,41 @@ from pegboard.tracing import Span
 log = get_logger(__name__)
 
 
-class Shown:
-    """An offer in the form that a request takes, made once."""
+class ExportedOffer:
+    """A board's offer with its tools in OpenAI's format and its size in tokens, which are worked out only once."""
 
     def __init__(self, offer: Offer) -> None:
         self.offer = offer
         self.tools = {tool.name: export(tool, "openai") for tool in offer.tools}
         self.tokens = sum(map(tool_tokens, offer.tools)) + count_tokens(offer.instructions or "")
 
-    def within(self, window: int) -> "Shown":
-        """The search tools instead, if these would take more than half of the window."""
+    def within(self, window: int) -> "ExportedOffer":
+        """Return this offer, or the search tools if it would take more than half of the window and they are smaller."""
         crowded = self.tokens > window // 2 and not self.offer.searching
         return self._searching if crowded and self._searching.tokens < self.tokens else self
 
     @cached_property
-    def _searching(self) -> "Shown":
-        return Shown(self.offer.as_search())
+    def _searching(self) -> "ExportedOffer":
+        return ExportedOffer(self.offer.as_search())
 
 
-def names_of(tools: list[BaseTool | Json]) -> set[str]:
+def tool_names(tools: list[BaseTool | Json]) -> set[str]:
+    """Return the names of a request's tools, whichever form they have."""
     return {tool.get("function", tool).get("name") if isinstance(tool, dict) else tool.name for tool in tools}
 
 
 def messages_of(request: ModelRequest[Any]) -> list[AnyMessage]:
+    """Return a request's messages, with its system message first."""
     return [request.system_message, *request.messages] if request.system_message else request.messages
 
 
 @dataclass
 class RequestBuilder:
-    """Makes one step's request, for what is known of the model so far. A new summary goes to the scene's notes."""
+    """Builds one step's request, with the adjustments known so far. A new summary is saved in `node.thread`."""
 
-    given: ModelRequest[Any]
-    scene: NodeContext
-    lessons: wire.Adjustments
+    original: ModelRequest[Any]
+    node: NodeContext
+    adjustments: wire.Adjustments
     run_span: Span
     caller: Caller
     summary_request: ModelRequest[Any] | None = None
@@ -73,49 +78,54 @@ class RequestBuilder:
 
     @cached_property
     def window(self) -> int:
-        assumed = context_window(self.given.model)
-        return min(assumed, self.lessons.get("window", assumed), self.lessons.get("window_for_now", assumed))
+        """The model's context window in tokens, narrowed by what refusals have shown."""
+        assumed = context_window(self.original.model)
+        return min(assumed, self.adjustments.get("window", assumed), self.adjustments.get("window_for_now", assumed))
 
     @cached_property
     def target(self) -> wire.Target:
-        return wire.target_of(self.given.model, self.lessons)
+        """The rules that the model's provider has for a request."""
+        return wire.target_of(self.original.model, self.adjustments)
 
-    async def build(self, offered: Shown, *, shorten: bool) -> ModelRequest[Any]:
-        """Add the board's tools, its instructions and its suggestions. The agent's own tool wins a clash of names."""
-        given, shown, own = self.given, offered.within(self.window), names_of(self.given.tools)
-        if shown is not offered:
-            await self._suggest(shown.offer)
-        tools = [*given.tools, *(tool for name, tool in shown.tools.items() if name not in own)]
-        messages = await self._fitted(shown) if shorten else self._history()
-        if shown.offer.searching:
-            messages = through_call_tool(messages, own | shown.tools.keys())
-        prompt = [given.system_message] if given.system_message else []
-        messages = [*prompt, *messages, SystemMessage(shown.offer.instructions or "")]
-        if wire.has_images(messages):  # Shrinking one would hold up an event loop.
+    async def build(self, full_offer: ExportedOffer, *, shorten: bool) -> ModelRequest[Any]:
+        """Return the request with the board's tools, instructions and suggestions, repaired for the provider.
+
+        With `shorten`, a history that is too long is summarised or cut. The agent's own tool wins a clash of names.
+        """
+        original, exported, own = self.original, full_offer.within(self.window), tool_names(self.original.tools)
+        if exported is not full_offer:
+            await self._suggest(exported.offer)
+        tools = [*original.tools, *(tool for name, tool in exported.tools.items() if name not in own)]
+        messages = await self._fitted(exported) if shorten else self._history()
+        if exported.offer.searching:
+            messages = through_call_tool(messages, own | exported.tools.keys())
+        prompt = [original.system_message] if original.system_message else []
+        messages = [*prompt, *messages, SystemMessage(exported.offer.instructions or "")]
+        if wire.has_images(messages):  # Scaling an image down would block an event loop.
             messages = await self.caller.block(wire.repair, messages, self.target, tools)
         else:
             messages = wire.repair(messages, self.target, tools)
         system = messages[0] if messages and isinstance(messages[0], SystemMessage) else None
         messages = messages[1:] if system else messages
-        return with_lenient_tools(given.override(tools=tools, messages=messages, system_message=system))
+        return with_lenient_tools(original.override(tools=tools, messages=messages, system_message=system))
 
     def _history(self) -> list[AnyMessage]:
-        thread = self.scene.thread
-        return with_notes(shortened(self.given.messages, thread["summary"]), thread["suggestions"])
+        thread = self.node.thread
+        return with_notes(with_summary(self.original.messages, thread["summary"]), thread["suggestions"])
 
     async def _suggest(self, offer: Offer) -> None:
-        scene, (question, _) = self.scene, since_question(self.given.messages)
-        if question is None or question.id is None or question.id in scene.thread["suggestions"]:
+        node, (question, _) = self.node, since_question(self.original.messages)
+        if question is None or question.id is None or question.id in node.thread["suggestions"]:
             return
-        if text := await scene.toolset.suggestions(question.text, self.caller, offer):
-            scene.thread = {**scene.thread, "suggestions": {**scene.thread["suggestions"], question.id: text}}
-            scene.run["size"] = 0
+        if text := await node.toolset.suggestions(question.text, self.caller, offer):
+            node.thread = {**node.thread, "suggestions": {**node.thread["suggestions"], question.id: text}}
+            node.run["size"] = 0
 
-    async def _fitted(self, shown: Shown) -> list[AnyMessage]:
-        """The history, with a new summary if it has outgrown the window."""
-        given, run, history = self.given, self.scene.run, self._history()
-        system = [given.system_message] if given.system_message else []
-        tools = shown.tokens + size_of_tools(given.tools)
+    async def _fitted(self, exported: ExportedOffer) -> list[AnyMessage]:
+        """Return the history, summarised or cut if it has outgrown the window."""
+        original, run, history = self.original, self.node.run, self._history()
+        system = [original.system_message] if original.system_message else []
+        tools = exported.tokens + size_of_tools(original.tools)
         reply, after = last_turn(history)
         # Only what is new is counted, so that a step's cost does not grow with the thread.
         size = run["size"] + size_at_most([reply, *after] if run["size"] and reply else history)
@@ -125,8 +135,8 @@ class RequestBuilder:
         if size > (room := room_for_history(self.window, fixed)) and await self._summarise(history, room):
             size = size_of(history := self._history())
         run["size"] = size
-        # Past the room that is kept for the reply a request may still fit, unless one like it was refused.
-        was_refused = self.window < context_window(given.model)
+        # A history that only eats into the reply's room is sent whole, unless the provider has refused one like it.
+        was_refused = self.window < context_window(original.model)
         if size > room and (was_refused or size + fixed > self.window):
             return with_results_cut(history, room)
         return history
@@ -134,31 +144,31 @@ class RequestBuilder:
     async def _summarise(self, history: list[AnyMessage], room: int) -> bool:
         if (cut := where_to_cut(history, room)) is None:
             return False
-        thread = self.scene.thread
-        old = wire.without_refused(shortened(self.given.messages, thread["summary"])[:cut], self.target)
+        thread = self.node.thread
+        old = wire.without_refused(with_summary(self.original.messages, thread["summary"])[:cut], self.target)
         try:
-            text = await summarise(old, self._ask, self.window, room)
+            text = await summarise(old, self._request_summary, self.window, room)
         except (TooLongError, SilenceError, RateLimitError):
             raise
         except Exception as error:
-            # The request may fit all the same. If the provider is at fault, that request will say how.
+            # Go on without a summary: the request may still fit, and if the provider is down it will report that.
             log.warning("Could not summarise the conversation: %s", error)
             self.summary_failure = error
             return False
         kept = {message.id for message in history[cut:]}
         notes = {id: note for id, note in thread["suggestions"].items() if id in kept}
-        self.scene.thread = {**thread, "summary": {"text": text, "until": str(history[cut].id)}, "suggestions": notes}
+        self.node.thread = {**thread, "summary": {"text": text, "until": str(history[cut].id)}, "suggestions": notes}
         return True
 
-    async def _ask(self, prompt: str) -> AIMessage:
-        model, messages = self.given.model, wire.repair([HumanMessage(prompt)], self.target)
-        request = self.summary_request = self.given.override(messages=messages, system_message=None, tools=[])
+    async def _request_summary(self, prompt: str) -> AIMessage:
+        model, messages = self.original.model, wire.repair([HumanMessage(prompt)], self.target)
+        request = self.summary_request = self.original.override(messages=messages, system_message=None, tools=[])
         config: RunnableConfig = {"tags": [TAG_NOSTREAM], "metadata": {"lc_source": "summarization"}}
-        with model_spans.start_request(self.scene.board.tracer, request, self.run_span) as span:
+        with model_spans.start_request(self.node.board.tracer, request, self.run_span) as span:
             if self.caller.is_async:
                 reply = await asupervised(model, partial(model.ainvoke, messages, config))
             else:
                 reply = supervised(model, partial(model.invoke, messages, config))
             model_spans.finish_request(span, reply)
-        self.scene.run["tokens"] += tokens_used(messages, reply)
+        self.node.run["tokens"] += tokens_used(messages, reply)
         return reply

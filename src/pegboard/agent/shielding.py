@@ -16,7 +16,7 @@ _END: Any = object()
 
 
 async def run_to_end(work: Coroutine[Any, Any, T]) -> T:
-    """Await work that no cancel reaches. A cancel that came meanwhile is raised afterwards."""
+    """Await `work`, shielded from cancellation. A cancellation that arrives meanwhile is raised afterwards."""
     task = asyncio.create_task(work)
     await _wait_for(task)
     return task.result()
@@ -25,7 +25,10 @@ async def run_to_end(work: Coroutine[Any, Any, T]) -> T:
 async def in_own_task(
     parts: AsyncGenerator[T, None], on_stop: Callable[[BaseException], None]
 ) -> AsyncGenerator[T, None]:
-    """The same parts, each made on demand. If the reader stops, call `on_stop`, cancel once, and wait for the end."""
+    """Yield from `parts`, which runs in a task of its own and advances only on demand.
+
+    If the reader stops or is cancelled, call `on_stop`, cancel that task exactly once, and wait for it to end.
+    """
     queue: asyncio.Queue[T] = asyncio.Queue()
 
     async def produce() -> None:
@@ -57,6 +60,6 @@ async def _wait_for(task: asyncio.Task[Any]) -> None:
             except asyncio.CancelledError as error:
                 cancelled = error
     if not task.cancelled():
-        task.exception()  # Or asyncio logs it, where the caller has a cancel to raise instead.
+        task.exception()  # Mark it as retrieved, or asyncio logs it when we raise a cancellation instead.
     if cancelled:
         raise cancelled

@@ -1,4 +1,7 @@
-"""What the agent keeps in a graph's state beside the messages, so that it is saved, and lost, together with them."""
+"""What the agent keeps in a graph's state beside the messages, so that both are saved in the same checkpoint.
+
+The keys are a stored format: threads from earlier releases have them.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Final, NotRequired
@@ -16,12 +19,16 @@ RUN: Final = "pegboard_run"
 
 
 class Summary(TypedDict):
+    """A summary that replaces a thread's older messages in requests."""
+
     text: str
     until: str
     """The id of the first message that it does not cover."""
 
 
 class ThreadState(TypedDict):
+    """What the agent keeps for the whole life of a thread."""
+
     user: str | None
     first: str
     """The id of the first message, which stands for the conversation where no checkpointer gives it a thread.
@@ -29,48 +36,55 @@ class ThreadState(TypedDict):
     A system message does not count, since one object is often shared by every conversation.
     """
     question: str | None
-    """The id of the last message that was taken in."""
+    """The id of the latest user message for which a run has started."""
     suggestions: dict[str, str]
-    """What requests add to a message, by its id: suggested tools, or word of a loop. Kept, so that the bytes stay."""
+    """Text that requests append to a message, by its id: suggested tools, or a warning about repeated writes.
+
+    It is kept so that later requests begin with the same bytes.
+    """
     delivered: list[str]
     """The keys of writes whose results the model has seen. They outlast middleware that drops old messages."""
     summary: Summary | None
     lessons: NotRequired[dict[str, Adjustments]]
-    """What providers' refusals have shown, by model."""
+    """The adjustments that providers' refusals have called for, by model."""
 
 
 class RunState(TypedDict):
-    """One question's progress, across pauses and crashes."""
+    """The progress of the work on one question, across pauses and crashes."""
 
     id: str
     steps: int
     tool_calls: int
     tokens: int
     size: int
-    """At most how many tokens the history took in the last request."""
+    """An upper bound on the history's tokens in the last request."""
     result_tokens: int | None
-    """The most that one result may take of this model's window."""
+    """The most tokens that one result may take in this model's window."""
     images: bool
     """Whether this model takes images in results."""
     hosts: NotRequired[list[str]]
     """The hosts that the system prompt names."""
     asking: dict[str, Json]
-    """The last turn's calls that wait for a yes, by call id."""
+    """The last turn's calls that wait for approval, by call id."""
     decisions: dict[str, Json]
     """What a person decided about the last turn's calls, by call id."""
 
 
 class BoardState(AgentState[Any]):
+    """LangChain's agent state, with the two keys of `BoardMiddleware`."""
+
     pegboard_thread: NotRequired[Annotated[ThreadState, PrivateStateAttr]]
     pegboard_run: NotRequired[Annotated[RunState, PrivateStateAttr]]
 
 
 def new_thread(user: str | None, messages: Sequence[BaseMessage]) -> ThreadState:
+    """Return the state of a thread that `user` begins with these messages."""
     first = next((message.id for message in messages if not is_system(message)), None) or ""
     return {"user": user, "first": first, "question": None, "suggestions": {}, "delivered": [], "summary": None}
 
 
 def new_run(id: str) -> RunState:
+    """Return the state of a run that has taken no step yet."""
     return RunState(
         id=id,
         steps=0,
@@ -84,10 +98,16 @@ def new_run(id: str) -> RunState:
     )
 
 
-def check_owner(notes: ThreadState | None, user: str | None, thread: str | None) -> None:
-    if notes and notes["user"] != user:
-        whose = "was not started by this user" if user is not None else "belongs to a user"
-        raise ThreadError(
-            f"Thread {thread!r} {whose}. Use a new thread id, or run it as its owner, "
-            'with context={"board": board.for_user(...)}.'
-        )
+def check_owner(state: ThreadState | None, user: str | None, thread: str | None) -> None:
+    """Raise `ThreadError` if a thread's saved state names another user."""
+    if state and state["user"] != user:
+        raise wrong_user_error(thread, user)
+
+
+def wrong_user_error(thread: str | None, user: str | None) -> ThreadError:
+    """Return the error for a thread that does not belong to `user`."""
+    whose = "was not started by this user" if user is not None else "belongs to a user"
+    return ThreadError(
+        f"Thread {thread!r} {whose}. Use a new thread id, or run it as its owner, "
+        'with context={"board": board.for_user(...)}.'
+    )

@@ -7,6 +7,7 @@ from langgraph.graph.state import CompiledStateGraph
 
 from pegboard.agent.middleware import BoardMiddleware
 from pegboard.agent.state import RUN, THREAD
+from pegboard.agent.stream_parts import payload_of
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 
@@ -22,9 +23,10 @@ def without_bookkeeping(graph: Graph) -> Graph:
     return graph.copy({"nodes": nodes, "stream_channels": channels})
 
 
-def is_empty_approval(payload: object) -> bool:
-    """Return whether this is the update of an approval node that had nothing to ask.
+def is_empty_approval(part: Any) -> bool:
+    """Return whether a part of the stream is the update of an approval node that had nothing to ask.
 
     That node cannot be tagged as hidden, because LangGraph would hide its interrupts too.
     """
+    payload = payload_of(part)
     return isinstance(payload, dict) and len(payload) == 1 and payload.get(_APPROVAL_NODE, True) is None

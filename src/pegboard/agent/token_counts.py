@@ -1,4 +1,4 @@
-"""How much of a model's window some messages take."""
+"""Estimating how much of a model's context window messages and tools take."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -17,31 +17,36 @@ _SHORTEST_RESULT = 100
 
 
 def size_of(messages: Iterable[BaseMessage]) -> int:
+    """Return an estimate of the messages' tokens."""
     return sum(_size(message, count_tokens) for message in messages)
 
 
 def size_at_most(messages: Iterable[BaseMessage]) -> int:
-    """Far quicker than `size_of`: no token is shorter than a byte."""
+    """Return an upper bound on the messages' tokens. It counts bytes, which is far quicker than `size_of`."""
     return sum(_size(message, lambda text: len(text.encode(errors="replace"))) for message in messages)
 
 
 def size_of_tools(tools: Sequence[BaseTool | Json]) -> int:
+    """Return an estimate of the tokens in the tools' definitions."""
     shown = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]
     return count_tokens(json.dumps(shown, ensure_ascii=False, separators=(",", ":"), default=str)) if shown else 0
 
 
 def media_in(message: BaseMessage) -> int:
-    """How many images, files and recordings it holds. Their size in tokens is only a guess."""
+    """Return the number of images, files and recordings in a message."""
     return 0 if isinstance(message.content, str) else sum(map(is_media, message.content))
 
 
 def room_for_history(window: int, fixed: int) -> int:
-    """The tokens that messages may take beside `fixed` for tools and prompt. A quarter is left for the reply."""
+    """Return the tokens left for messages, after `fixed` for the tools and prompt and a quarter for the reply."""
     return max(window * 3 // 4 - fixed, window // 4)
 
 
 def with_results_cut(messages: list[AnyMessage], room: int) -> list[AnyMessage]:
-    """The last resort, for results that were bounded for a larger window or not at all. The longest give way."""
+    """Return the messages with the middle of the longest results cut out, so that they fit in `room` tokens.
+
+    This is the last resort, for results that were bounded for a larger window or not at all.
+    """
     sizes = sorted(size_of([message]) for message in messages if isinstance(message, ToolMessage))
     left = room - size_of(messages) + sum(sizes)
     for fitted, size in enumerate(sizes):

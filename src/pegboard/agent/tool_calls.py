@@ -9,12 +9,11 @@ from langchain_core.messages import AIMessage
 
 from pegboard.agent import model_spans
 from pegboard.agent.events import CallFinished, CallStarted
-from pegboard.agent.messages import last_turn
+from pegboard.agent.messages import error_result, last_turn
 from pegboard.agent.node_context import NodeContext
-from pegboard.agent.replies import failure
 from pegboard.agent.runs import Run
-from pegboard.agent.tool_redaction import redact_answer, redacting_errors
-from pegboard.agent.write_order import Answer, WriteOrder
+from pegboard.agent.tool_redaction import redact_output, redacting_errors
+from pegboard.agent.write_order import ToolOutput, WriteOrder
 from pegboard.board import cancellation
 from pegboard.board.sync_async import Caller
 from pegboard.store.records import new_run_id
@@ -23,42 +22,43 @@ from pegboard.store.records import new_run_id
 async def run_call(
     request: ToolCallRequest,
     handler: Callable[..., Any],
-    scene: NodeContext,
+    node: NodeContext,
     run: Run,
     order: WriteOrder,
     caller: Caller,
-) -> Answer:
-    """Run a call to one of the board's tools, or to one of the agent's own, which LangChain runs as ever."""
+) -> ToolOutput:
+    """Run one call: on the board if it names a board's tool, and through LangChain if it names one in `tools=`."""
     call = request.tool_call
-    id, name, write = str(call["id"]), call["name"], request.runtime.stream_writer
-    reply = last_turn(scene.messages)[0] or AIMessage("", tool_calls=[call], id=new_run_id())
-    onward: Callable[[ToolCallRequest], Awaitable[Answer]] = partial(hand_on, handler, caller=caller)
+    id, name, emit = str(call["id"]), call["name"], request.runtime.stream_writer
+    is_board_tool = request.tool is None  # The tool node knows only the agent's own tools.
+    reply = last_turn(node.messages)[0] or AIMessage("", tool_calls=[call], id=new_run_id())
+    run_inner: Callable[[ToolCallRequest], Awaitable[ToolOutput]] = partial(call_handler, handler, caller=caller)
 
-    async def work() -> Answer:
+    async def work() -> ToolOutput:
         cancellation.check()
-        if run.watched:
-            write(CallStarted(id, name, call["args"]))
-        if request.tool is None:
-            return await onward(request.override(tool=scene.tool_for(request, reply, run.span)))
+        if run.streams_calls:
+            emit(CallStarted(id, name, call["args"]))
+        if is_board_tool:
+            return await run_inner(request.override(tool=node.tool_for(request, reply, run.span)))
         await caller.may_write()
-        with scene.board.tracer.tool_call(name, call["args"], call_id=id, parent=run.span) as span:
-            history = partial(scene.conversation.history_before, reply)
-            with scene.toolset.foreign_call(name, call["args"], history) as problem, redacting_errors(scene.board.user):
-                answer = failure(call, f"{name} was not run. {problem}") if problem else await onward(request)
-            answer = redact_answer(answer, scene.board.user)
-            span.finish(model_spans.as_result(answer))
-        return answer
+        with node.board.tracer.tool_call(name, call["args"], call_id=id, parent=run.span) as span:
+            history = partial(node.conversation.history_before, reply)
+            with node.toolset.foreign_call(name, call["args"], history) as problem, redacting_errors(node.board.user):
+                output = error_result(call, f"{name} was not run. {problem}") if problem else await run_inner(request)
+            output = redact_output(output, node.board.user)
+            span.finish(model_spans.as_result(output))
+        return output
 
-    if request.tool is None:
-        scene.expect(call, reply)
-    with cancellation.obeying(*scene.stops), caller.cancellable():
-        answer = await order.run(request, work, caller)
-    if run.watched:
-        result = model_spans.as_result(answer)
-        write(CallFinished(id, name, call["args"], result.text, result.is_error))
-    return answer
+    if is_board_tool:
+        node.expect(call, reply)
+    with cancellation.obeying(*node.stops), caller.cancellable():
+        output = await order.run(request, work, caller)
+    if run.streams_calls:
+        result = model_spans.as_result(output)
+        emit(CallFinished(id, name, call["args"], result.text, result.is_error))
+    return output
 
 
-async def hand_on(handler: Callable[..., Any], request: object, caller: Caller) -> Any:
+async def call_handler(handler: Callable[..., Any], request: object, caller: Caller) -> Any:
     """Call the next middleware, which is sync or async as the caller is."""
     return await handler(request) if caller.is_async else handler(request)

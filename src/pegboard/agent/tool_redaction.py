@@ -1,4 +1,4 @@
-"""Secrets out of what a tool in `tools=` returns. The board's own tools lose theirs on the call path."""
+"""Removing secrets from the output of a tool in `tools=`. The call path does the same for the board's own tools."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,30 +13,30 @@ from pegboard.redaction.secrets import redact_json, redact_keeping_names
 T = TypeVar("T")
 
 
-def redact_answer(answer: T, user: str | None) -> T:
-    """A tool's message, or its commands, with no secret in what a model will read.
+def redact_output(output: T, user: str | None) -> T:
+    """Return a tool's message or commands with no secret in what a model will read.
 
     A message's artifact and the rest of a command's update are for the program, and stay as they are.
     """
-    clean: Any = answer
-    match answer:
+    clean: Any = output
+    match output:
         case BaseMessage(content=content) if (redacted := redact_json(content, user)) is not content:
-            clean = answer.model_copy(update={"content": redacted})
+            clean = output.model_copy(update={"content": redacted})
         case Command(update=dict(update)) if "messages" in update:
-            clean = replace(answer, update={**update, "messages": redact_answer(update["messages"], user)})
+            clean = replace(output, update={**update, "messages": redact_output(update["messages"], user)})
         case Command(update=list(messages)):  # The state of this graph is a list of messages.
-            clean = replace(answer, update=redact_answer(messages, user))
+            clean = replace(output, update=redact_output(messages, user))
         case list():
-            clean = [redact_answer(each, user) for each in answer]
+            clean = [redact_output(each, user) for each in output]
         case dict() | tuple() | str():  # LangGraph takes these for messages too.
-            clean = redact_keeping_names(answer, user)
+            clean = redact_keeping_names(output, user)
     result: T = clean
     return result
 
 
 @contextmanager
 def redacting_errors(user: str | None) -> Iterator[None]:
-    """Middleware further out may show a tool's exception to the model. It keeps its type, for whoever catches it."""
+    """Remove secrets from a tool's exception, which other middleware may show to the model. Its type is kept."""
     try:
         yield
     except Exception as error:

@@ -53,21 +53,21 @@ async def stream_turn(
     Raises `ThreadBusyError` if another turn has the thread, or has answered the pause.
     """
     thread = thread or new_thread_id()
-    run = Run(id=run_id or "", watched=True)
+    run = Run(id=run_id or "", streams_calls=True)
     config: RunnableConfig = {"configurable": {"thread_id": thread, agent.runs.key: run}}
-    start: Any
+    graph_input: Any
     if question is None:
-        start = await _resume(agent, thread, decisions, pause, board or agent.board)
+        graph_input = await _resume(agent, thread, decisions, pause, board or agent.board)
     else:
-        start = {"messages": [HumanMessage(question)]}
+        graph_input = {"messages": [HumanMessage(question)]}
 
     # A small model's words are checked, and may be replaced, only once they are whole.
     modes: Any = ["values", "custom", "messages"] if stream and not agent.is_small else ["values", "custom"]
     messages: Sequence[BaseMessage] = []
     interrupts = []
-    speaking, spoken = None, ""
+    streamed_step, streamed = None, ""
     parts: Any = agent.astream(
-        start, config, context={"board": board} if board else None, stream_mode=modes, version="v2"
+        graph_input, config, context={"board": board} if board else None, stream_mode=modes, version="v2"
     )
     async with aclosing(parts):
         async for part in parts:
@@ -80,27 +80,28 @@ async def stream_turn(
                     yield data
             elif isinstance(data[0], AIMessage) and data[1]["langgraph_node"] == "model" and (text := data[0].text):
                 step = data[1]["langgraph_step"]
-                if step == speaking and isinstance(data[0], AIMessageChunk):
-                    spoken += text
+                # A chunk continues its reply. A whole message is shown unless it repeats what was just streamed.
+                if step == streamed_step and isinstance(data[0], AIMessageChunk):
+                    streamed += text
                     yield Text(text)
-                elif (step, text) != (speaking, spoken):
-                    yield Text(f"\n\n{text}" if spoken else text)
-                    speaking, spoken = step, text
+                elif (step, text) != (streamed_step, streamed):
+                    yield Text(f"\n\n{text}" if streamed else text)
+                    streamed_step, streamed = step, text
 
     pending = waiting_requests(interrupts)
     last = messages[-1]
     answer = "" if interrupts else str(last.text)
     if pending:
         yield Waiting(pending)
-    elif answer and answer != spoken:
+    elif answer and answer != streamed:
         # An answer that was cut off has gained a paragraph since it was streamed.
-        yield Text("\n\n" + answer.removeprefix(f"{spoken}\n\n") if spoken else answer)
+        yield Text("\n\n" + answer.removeprefix(f"{streamed}\n\n") if streamed else answer)
     calls = _finished_calls(since_question(messages)[1])
     yield Outcome(answer, run.id, thread, calls, pending, last.response_metadata.get(LIMIT))
 
 
 async def run_turn(agent: Agent, question: str | None = None, **options: Any) -> Outcome:
-    """The outcome alone. The options are those of `stream_turn`."""
+    """Run a turn and return its `Outcome`, with no events. The options are those of `stream_turn`."""
     *_, outcome = [event async for event in stream_turn(agent, question, stream=False, **options)]
     assert isinstance(outcome, Outcome)
     return outcome

@@ -1,4 +1,4 @@
-"""LangGraph starts all of a turn's calls at once. This lets the writes to one server go in the model's order."""
+"""Running the writes to one server in the model's order, although LangGraph starts all of a reply's calls at once."""
 
 import asyncio
 import threading
@@ -14,18 +14,20 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
-from pegboard.agent.messages import last_turn
-from pegboard.agent.replies import failure, unanswered
+from pegboard.agent.messages import error_result, last_turn, unanswered_calls
 from pegboard.agent.run_config import as_mapping, board_for
-from pegboard.agent.tool_redaction import redact_answer
+from pegboard.agent.tool_redaction import redact_output
 from pegboard.board import Board, toolset_core
 from pegboard.board.sync_async import Caller, run_async, run_sync
 
-Answer = ToolMessage | Command[Any]
+ToolOutput = ToolMessage | Command[Any]
 
 ARRIVAL_SECONDS = 2.0
-"""How long a write waits for an earlier one to show up. It never does if it finished before a crash, or if middleware
-further out answered it. Once it has shown up, it is waited for to its end. If it shows up too late, it is not run."""
+"""How long a write waits for an earlier one to arrive here.
+
+The earlier one never arrives if it finished before a crash, or if outer middleware answered it. If it arrives in time,
+it is waited for however long it runs. If it arrives late, it is not run.
+"""
 
 _OVERTAKEN = (
     "Not run: other middleware held this call up, and a later write of the same turn has gone first. "
@@ -35,14 +37,21 @@ _OVERTAKEN = (
 
 @dataclass
 class _Slot:
+    """How far one of a reply's calls has got."""
+
     arrived: Future[None] = field(default_factory=Future)
     finished: Future[BaseException | None] = field(default_factory=Future)
-    """With what the call raised, if it did."""
+    """Its result is the exception that the call raised, or None."""
     overtaken: bool = False
+    """Whether a later write gave up waiting for this call to arrive."""
 
 
 class WriteOrder(AgentMiddleware[Any, Any, Any]):
-    """`BoardMiddleware` runs its calls through this. Listed before other middleware too, it waits for that as well."""
+    """Makes each write wait for the earlier writes of its reply that go to the same server.
+
+    `BoardMiddleware` passes its calls through `run`. When this is also listed as the outermost middleware, a write
+    waits for an earlier one that other middleware is holding up.
+    """
 
     trace_policy = TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
 
@@ -51,49 +60,54 @@ class WriteOrder(AgentMiddleware[Any, Any, Any]):
         self._lock = threading.RLock()
         self._turns: dict[tuple[int, str | None], dict[str | None, _Slot]] = {}
 
-    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Answer]) -> Answer:
-        async def work() -> Answer:
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolOutput]) -> ToolOutput:
+        """Run the inner middleware and the call, once the earlier writes have finished."""
+
+        async def work() -> ToolOutput:
             return handler(request)
 
         return self._redacted(run_sync(partial(self.run, request, work)), request)
 
     async def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Answer]]
-    ) -> Answer:
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolOutput]]
+    ) -> ToolOutput:
+        """The async form of `wrap_tool_call`."""
         return self._redacted(await run_async(partial(self.run, request, partial(handler, request))), request)
 
-    def _redacted(self, answer: Answer, request: ToolCallRequest) -> Answer:
-        """Middleware further in may have turned a tool's exception into a message."""
-        return redact_answer(answer, board_for(request.runtime.context, self._board).user)
+    def _redacted(self, output: ToolOutput, request: ToolCallRequest) -> ToolOutput:
+        """Remove secrets again, since inner middleware may have turned a tool's exception into a message."""
+        return redact_output(output, board_for(request.runtime.context, self._board).user)
 
-    async def run(self, request: ToolCallRequest, work: Callable[[], Awaitable[Answer]], caller: Caller) -> Answer:
-        """Do a call's work when its turn has come."""
+    async def run(
+        self, request: ToolCallRequest, work: Callable[[], Awaitable[ToolOutput]], caller: Caller
+    ) -> ToolOutput:
+        """Await `work`, which runs the request's call, once the writes that must precede it have finished."""
         call, own = request.tool_call, {tool.name for tool in request.runtime.tools}
         reply, after = last_turn(as_mapping(request.state).get("messages", []))
-        calls = [each for each in unanswered(reply, after) if each["name"] not in own] if reply else []
+        calls = [each for each in unanswered_calls(reply, after) if each["name"] not in own] if reply else []
         ids = [each["id"] for each in calls]
         if not reply or len(calls) < 2 or call["id"] not in ids:
             return await work()
 
         slots = self._slots(reply, request)
-        mine = slots[call["id"]]
-        if not self._arrive(mine):
+        slot = slots[call["id"]]
+        if not self._arrive(slot):
             return await work()
         raised = None
         try:
-            if mine.overtaken:
-                return failure(call, _OVERTAKEN)
+            if slot.overtaken:
+                return error_result(call, _OVERTAKEN)
             toolset = toolset_core(board_for(request.runtime.context, self._board))
             if (lane := await toolset.lane(call["name"], caller)) is not None:
                 before = calls[: ids.index(call["id"])]
                 in_lane = [slots[each["id"]] for each in before if toolset.known_lane(each["name"]) == lane]
-                await self._follow(in_lane, caller)
+                await self._wait_for_earlier(in_lane, caller)
             return await work()
         except BaseException as error:
             raised = error
             raise
         finally:
-            mine.finished.set_result(raised)
+            slot.finished.set_result(raised)
 
     def _slots(self, reply: AIMessage, request: ToolCallRequest) -> dict[str | None, _Slot]:
         # The message object is the one thing that a turn's tasks share, and it lasts as long as they do.
@@ -106,17 +120,17 @@ class WriteOrder(AgentMiddleware[Any, Any, Any]):
             return self._turns[key]
 
     def _arrive(self, slot: _Slot) -> bool:
-        """False for a call that is here already, further out."""
+        """Mark a call as arrived. Return False if the outer `wrap_tool_call` has already, and so is ordering it."""
         with self._lock:
             if not slot.arrived.done():
                 slot.arrived.set_result(None)
-            elif slot.finished.done():  # It is being tried again.
+            elif slot.finished.done():  # Retry middleware is running the call again.
                 slot.finished = Future()
             else:
                 return False
             return True
 
-    async def _follow(self, earlier: Sequence[_Slot], caller: Caller) -> None:
+    async def _wait_for_earlier(self, earlier: Sequence[_Slot], caller: Caller) -> None:
         await _wait(caller, [slot.arrived for slot in earlier if not slot.overtaken], ARRIVAL_SECONDS)
         with self._lock:
             for slot in earlier:

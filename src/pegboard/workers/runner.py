@@ -13,7 +13,7 @@ from pegboard.agent.graph import Agent
 from pegboard.agent.limits import LIMIT
 from pegboard.agent.middleware import BoardMiddleware
 from pegboard.agent.run_config import store_of
-from pegboard.agent.saved_threads import Saved
+from pegboard.agent.saved_threads import SavedThread
 from pegboard.agent.turns import Outcome, run_turn
 from pegboard.board import Board
 from pegboard.errors import RateLimitError, ThreadError
@@ -88,7 +88,7 @@ class Runner:
         while store and time.monotonic() < deadline and await in_pool(store.leases.is_held, thread):
             await asyncio.sleep(0.5)
 
-    async def _remove_limit_message(self, job: Job, saved: Saved) -> None:
+    async def _remove_limit_message(self, job: Job, saved: SavedThread) -> None:
         """Remove a final message that only reports a run limit, so that a rerun continues under its new limits."""
         if saved.messages and LIMIT in (last := saved.messages[-1]).response_metadata:
             await self.agent.aupdate_state(
@@ -97,7 +97,7 @@ class Runner:
                 as_node=f"{BoardMiddleware.__name__}.before_agent",
             )
 
-    async def _already_asked(self, job: Job, saved: Saved) -> bool:
+    async def _already_asked(self, job: Job, saved: SavedThread) -> bool:
         """Return whether an earlier attempt has saved this job's question in the thread."""
         if saved.run_id == job.run_id:
             return True

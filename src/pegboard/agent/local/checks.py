@@ -1,4 +1,4 @@
-"""Whether a step that the model proposes may count, and if not, what to tell the model."""
+"""Checking a step that a local model proposes, and wording the reason when it is rejected."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from pegboard._text import shorten
 from pegboard.agent.local.conversation import Exchange, Result
 from pegboard.agent.local.grounding import PATH_ARGUMENT, Sources, ids_among, is_setting
-from pegboard.agent.local.menu import Menu
+from pegboard.agent.local.tool_selection import ToolSelection
 from pegboard.search.words import spell_out, terms
 from pegboard.tools.tool import Json
 
@@ -16,13 +16,13 @@ from pegboard.tools.tool import Json
 class Checks:
     """The checks of one step, over all of its tries."""
 
-    def __init__(self, history: Sequence[Exchange], instructions: str, menu: Menu) -> None:
-        self._menu, self._question, self._results = menu, history[-1].question, history[-1].results
-        self._said = [instructions]
+    def __init__(self, history: Sequence[Exchange], instructions: str, selection: ToolSelection) -> None:
+        self._selection, self._question, self._results = selection, history[-1].question, history[-1].results
+        self._known_texts = [instructions]
         for exchange in history:
-            self._said += [exchange.question, *(result.text for result in exchange.results)]
-            self._said += [step.words for step in exchange.steps if not step.results]
-        self._doubted = False
+            self._known_texts += [exchange.question, *(result.text for result in exchange.results)]
+            self._known_texts += [step.words for step in exchange.steps if not step.results]
+        self._is_retry = False
         self.reason = ""
         """Why the last try was refused."""
         self.missing = ""
@@ -30,48 +30,49 @@ class Checks:
         self.barred: set[str] = set()
         """The tools that the next try may not call. With the choice, the model makes the same mistake again."""
 
-    def sound_calls(self, calls: Sequence[tuple[str, Json]]) -> list[tuple[str, Json]]:
-        """The calls that are new and have no invented argument."""
-        sources = Sources("\n".join([*self._said, str(Path.cwd())]))
+    def valid_calls(self, calls: Sequence[tuple[str, Json]]) -> list[tuple[str, Json]]:
+        """Return the calls that are new and have no invented argument. Sets `reason` for any that is left out."""
+        sources = Sources("\n".join([*self._known_texts, str(Path.cwd())]))
         made = [(result.tool, result.arguments) for result in self._results]
-        sound: list[tuple[str, Json]] = []
+        valid: list[tuple[str, Json]] = []
         for name, proposed in calls:
-            tool = self._menu.tools[name]
+            tool = self._selection.tools[name]
             schema = tool.input_schema
             invented = sources.invented(schema, proposed)
             # Without its filter a read gives more than was asked, but a write might change more.
             settings = {key for key in invented if tool.read_only and is_setting(schema, key)}
             arguments = {key: value for key, value in proposed.items() if key not in settings}
             if invented := {key: value for key, value in invented.items() if key not in settings}:
-                self._lacks(invented)
-                if self._doubted or not any(map(PATH_ARGUMENT.search, invented)):
+                self._report_missing(invented)
+                if self._is_retry or not any(map(PATH_ARGUMENT.search, invented)):
                     self.barred.add(name)
                 else:
                     self.reason += ' Or use "." for the working folder.'
-            elif (name, arguments) in [*made, *sound]:
+            elif (name, arguments) in [*made, *valid]:
                 self.reason = "You made that call already. Use its result, or try another way."
-                self.barred |= {name} if self._doubted else set()
-            elif not self._doubted and (doubtful := sources.unheard_of(schema, arguments)):
-                self._lacks(doubtful)
-            elif not self._doubted and (mixed_up := self._other_kind_of_id(arguments)):
+                self.barred |= {name} if self._is_retry else set()
+            elif not self._is_retry and (doubtful := sources.unfamiliar(schema, arguments)):
+                self._report_missing(doubtful)
+            elif not self._is_retry and (mixed_up := self._other_kind_of_id(arguments)):
                 self.reason = mixed_up
             else:
-                sound.append((name, arguments))
-        self._doubted = True
-        return sound
+                valid.append((name, arguments))
+        self._is_retry = True
+        return valid
 
-    def is_sound_answer(self, answer: str) -> bool:
+    def is_grounded_answer(self, answer: str) -> bool:
+        """Return whether every figure, id and quotation in an answer has a source. Sets `reason` if not."""
         arguments = [json.dumps(result.arguments, ensure_ascii=False) for result in self._results]
-        sources = Sources("\n".join([*self._said, *arguments, *([str(Path.cwd())] if "/" in answer else [])]))
+        sources = Sources("\n".join([*self._known_texts, *arguments, *([str(Path.cwd())] if "/" in answer else [])]))
         new = sources.new_in(answer, quotations=bool(self._results))
         if new:
             self.reason = f"No result says {shorten(new[0], 60)}. Get it with a tool, or leave it out."
         return not new
 
     def may_give_up(self, tools: Sequence[str]) -> bool:
-        """In the middle of a chain, the model is first reminded of the tools that it has not tried."""
+        """Return whether to accept "Unable". In a chain of calls, the model is first reminded of untried tools."""
         tried = {result.tool for result in self._results}
-        untried = [self._menu.label(name) for name in tools if name not in tried]
+        untried = [self._selection.label(name) for name in tools if name not in tried]
         in_a_chain = any(not result.failed or ids_among(result.arguments) for result in self._results)
         if self.reason or not untried or not in_a_chain:
             return True
@@ -79,13 +80,16 @@ class Checks:
         return False
 
     def _other_kind_of_id(self, arguments: Json) -> str:
-        """Small numbers are ids in every table, so an employee's id given as a department's may well find one."""
+        """Return a reason if an id seems to be of the wrong kind, such as an employee's given as a department's.
+
+        Small numbers are ids in every table, so the tool might well find a record and report no error.
+        """
         for name, value in arguments.items():
             kind, pattern = _kind_of_id(name), rf"\b{re.escape(str(value))}\b"
             if not kind:
                 continue
             if named := re.search(rf"(\w+) #?{pattern}", self._question):
-                schemas = (tool.input_schema for tool in self._menu.tools.values())
+                schemas = (tool.input_schema for tool in self._selection.tools.values())
                 kinds = {_kind_of_id(argument) for schema in schemas for argument in schema.get("properties", {})}
                 if (word := named[1].lower()) != kind and word in kinds:
                     return f"{value} is the {word}'s id, not a {name}. First call a tool that takes the {word}'s id."
@@ -94,15 +98,15 @@ class Checks:
             if holders and all(
                 re.search(f'"id": ?"?{pattern}', r.text) and not self._mentions(r, kind) for r in holders
             ):
-                giver = self._menu.label(holders[0].tool)
+                giver = self._selection.label(holders[0].tool)
                 return f"{value} is an id from {giver}, not a {name}. First call a tool that gives the {name}."
         return ""
 
     def _mentions(self, result: Result, word: str) -> bool:
-        about = tool.description if (tool := self._menu.tools.get(result.tool)) else ""
+        about = tool.description if (tool := self._selection.tools.get(result.tool)) else ""
         return set(terms(word)) <= set(terms(f"{result.tool} {about} {result.text}"))
 
-    def _lacks(self, arguments: Json) -> None:
+    def _report_missing(self, arguments: Json) -> None:
         name, value = next(iter(arguments.items()))
         self.missing = spell_out(name)
         guess = shorten(json.dumps(value, ensure_ascii=False), 60)
@@ -110,6 +114,6 @@ class Checks:
 
 
 def _kind_of_id(argument: str) -> str:
-    """`order` for `order_id` or `orderId`; nothing for any other argument."""
+    """Return `order` for `order_id` or `orderId`, and an empty string for an argument that is no id."""
     words = spell_out(argument).lower().split()
     return words[-2] if len(words) > 1 and words[-1] == "id" else ""

@@ -15,6 +15,8 @@ OFFERED = "tools_offered"
 
 @dataclass
 class Result:
+    """A tool call and its result."""
+
     tool: str
     arguments: Json
     text: str = "The call did not finish."
@@ -22,7 +24,7 @@ class Result:
 
     @property
     def stored_id(self) -> str | None:
-        """The id of a result that was too large, and came as a preview."""
+        """The id under which the whole result is stored, if it was too large and came as a preview."""
         match = RESULT_ID.search(self.text[:100])
         return match[0] if match and not self.failed and self.tool != "read_result" else None
 
@@ -39,16 +41,19 @@ class Step:
 
 @dataclass
 class Exchange:
+    """A question, and the steps that were taken to answer it."""
+
     question: str
     steps: list[Step] = field(default_factory=list)
 
     @property
     def results(self) -> list[Result]:
+        """The results of all the steps, in order."""
         return [result for step in self.steps for result in step.results]
 
 
 def exchanges(messages: Sequence[BaseMessage]) -> list[Exchange]:
-    """Oldest first. The last is the one being answered."""
+    """Group messages into exchanges, oldest first. The last is the one being answered."""
     found: list[Exchange] = []
     waiting: dict[str | None, Result] = {}
     for message in messages:
@@ -68,7 +73,7 @@ def exchanges(messages: Sequence[BaseMessage]) -> list[Exchange]:
 
 
 def _replace_preview(exchange: Exchange, read: Result) -> None:
-    """To the model, what the search of a large result found is the result."""
+    """Replace a large result's preview with what the search of it found, which is all that the model sees."""
     for result in exchange.results:
         if result.stored_id and result.stored_id == read.arguments.get("id") and "[offset " in read.text:
             result.text = "Only parts of it:\n" + read.text.rpartition("\n\n[result_")[0]

@@ -28,6 +28,8 @@ log = get_logger(__name__)
 
 
 class Engine:
+    """A running model, with a cache on disk of the prompt beginnings that it has already processed."""
+
     def __init__(self, path: Path, window: int, template: str) -> None:
         self.key = secrets.token_urlsafe(24)
         remember(self.key)
@@ -41,22 +43,24 @@ class Engine:
         self._in_use: list[Json] | None = None
 
     def use(self, start: list[Json]) -> bool:
-        """Have the next answer begin from these messages as they were saved, and say whether they were."""
+        """Have the next answer begin from the saved state of these messages. Return False if none is saved."""
         if self._in_use != start and self._restore(ANSWERING, start):
             self._in_use = start
         return self._in_use == start
 
     def resume_preparing(self, start: list[Json]) -> bool:
-        """Load saved messages, to read on from them. If they are not saved, have the model read them, and `save`."""
+        """Load the saved state of these messages for preparing. On False, have the model read them, then `save`."""
         return self._restore(PREPARING, start)
 
     def save(self, start: list[Json]) -> None:
+        """Save to disk the state that the model reached by reading these messages. A failure is only logged."""
         try:
             self._write(self._file(start))
         except (httpx2.HTTPError, OSError) as error:
             log.info("The prompt was not saved, so the next run reads it again: %s", error)
 
     def finish_preparing(self, start: list[Json]) -> None:
+        """Free the preparing slot, and have the next answer begin from these messages."""
         with suppress(httpx2.HTTPError):  # The slots share one window.
             self._slot(PREPARING, "erase")
         self.use(start)
@@ -95,7 +99,7 @@ _starting = threading.Lock()
 
 
 def engine_for(path: Path, window: int, template: str) -> Engine:
-    """One engine serves every agent in the process. With no chat `template`, the file's own is used."""
+    """Return the process's one engine for a model file. With no chat `template`, the file's own is used."""
     with _starting:
         return _engine(path, window, template)
 
@@ -128,7 +132,7 @@ def _start(path: Path, window: int, template: str, key: str, folder: Path) -> An
 
 
 def thread_count() -> int:
-    """The real cores that this process may use. More threads than that wait for each other at every step."""
+    """Return the number of physical cores that this process may use. More threads only wait for each other."""
     if chosen := settings.whole_number("PEGBOARD_LOCAL_THREADS"):
         return chosen
     limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1, 8]  # Past eight, memory sets the pace.

@@ -14,8 +14,8 @@ from typing import Any
 from pegboard.search.words import spell_out
 from pegboard.tools.tool import Json
 
-_MOST_CALLS = 4
-_DEEPEST = 4
+_MAX_CALLS = 4
+_MAX_DEPTH = 4
 _VALUES = r"""
 string ::= "\"" ([^"\\\x00-\x1F] | "\\" ["\\nt])* "\""
 id ::= "\"" [^"\\\x00-\x1F]{1,120} "\""
@@ -31,6 +31,8 @@ _ARGUMENT = re.compile(r"(?:, )?([^=()]+)=")
 
 @dataclass
 class Reply:
+    """One step of the model's: a thought, and then either calls or words."""
+
     thought: str
     calls: list[tuple[str, Json]] = field(default_factory=list)
     words: str = ""
@@ -44,23 +46,24 @@ class Reply:
 
 
 def as_call(name: str, arguments: Json) -> str:
+    """Return a call as the model writes it."""
     return f"{name}({', '.join(f'{key}={_json(value)}' for key, value in arguments.items())})"
 
 
 def grammar(schemas: Mapping[str, Json]) -> str:
-    """In llama.cpp's GBNF, given each tool's arguments by its name.
+    """Return the grammar of a step in llama.cpp's GBNF, given each tool's schema by its name.
 
     The calls of one step are all to one tool. Left free, the model writes a whole chain before it has any result.
     """
     rules, actions = [], ['("Answer: " | "Unable: ") [^\\x00 \\n] [^\\x00]*']
     for number, (name, schema) in enumerate(schemas.items()):
         rules.append(f'call{number} ::= {_text(f"Call: {name}(")} {_members(schema, schema, 0)} ")"')
-        actions.append(f'call{number} ("\\n" call{number}){{0,{_MOST_CALLS - 1}}}')
+        actions.append(f'call{number} ("\\n" call{number}){{0,{_MAX_CALLS - 1}}}')
     return "\n".join([f'root ::= "Thought: " [^\\n]{{1,400}} "\\n" ({" | ".join(actions)})', *rules]) + _VALUES
 
 
 def parse(text: str) -> Reply:
-    """A call that the token limit cut off is left out."""
+    """Parse the text of a step. A call that the token limit cut off is left out."""
     thought, _, action = text.removeprefix("Thought: ").partition("\n")
     reply = Reply(thought.strip())
     if action.startswith(("Answer: ", "Unable: ")):
@@ -88,6 +91,7 @@ def as_typed(schema: Json, arguments: Json) -> Json:
 
 
 def is_id(argument: str) -> bool:
+    """Return whether an argument's name says that it holds an identifier."""
     return bool(re.search(r"\b(?:id|uuid|sku|sha|hash)s?$", spell_out(argument), re.IGNORECASE))
 
 
@@ -136,10 +140,10 @@ def _value(schema: Any, root: Json, depth: int) -> str:
         kind = option.get("type")
         if option.get("enum"):
             choices += [_text(_json(choice)) for choice in option["enum"]]
-        elif kind == "array" and depth < _DEEPEST:
+        elif kind == "array" and depth < _MAX_DEPTH:
             item = _value(option.get("items"), root, depth + 1)
             choices.append(f'"[" ({item} (", " {item})*)? "]"')
-        elif option.get("properties") and depth < _DEEPEST:
+        elif option.get("properties") and depth < _MAX_DEPTH:
             choices.append(f'"{{" {_members(option, root, depth)} "}}"')
         else:
             choices.append(kind if kind in ("string", "integer", "number", "boolean", "object") else "value")

@@ -25,7 +25,7 @@ _NOT_FACTS = re.compile(r"```.*?(?:```|\Z)|^ *\d+[.)] ", re.DOTALL | re.MULTILIN
 
 
 class Sources:
-    """All that the model may take a value from."""
+    """The text that the model may take values from, indexed by its words and numbers."""
 
     def __init__(self, text: str) -> None:
         self._text, self._words = text.casefold(), set(terms(text))
@@ -36,15 +36,15 @@ class Sources:
         self._numbers |= {Decimal(number) / 100 for number in re.findall(r"(\d+(?:\.\d+)?) ?(?:%|per ?cent)", text)}
 
     def invented(self, schema: Json, arguments: Json) -> Json:
-        """The arguments that hold an id, a number or a path that nothing gave."""
+        """Return the arguments that hold an id, a number or a path that is in no source."""
         return {
             name: value
             for name, value in _free(schema, arguments).items()
             if not all(self._gives(*leaf) for leaf in _leaves(name, value))
         }
 
-    def unheard_of(self, schema: Json, arguments: Json) -> Json:
-        """The required text arguments with no word that anything gave. One may be a guess, or a translation."""
+    def unfamiliar(self, schema: Json, arguments: Json) -> Json:
+        """Return the required text arguments that share no word with the sources: guesses, or translations."""
         return {
             name: value
             for name, value in _free(schema, arguments).items()
@@ -56,7 +56,7 @@ class Sources:
         }
 
     def new_in(self, answer: str, *, quotations: bool) -> list[str]:
-        """The figures and ids in an answer that nothing gave, and if asked its quotations."""
+        """Return an answer's figures that are in no source and, with `quotations`, its ids and quoted words too."""
         facts = _NOT_FACTS.sub(" ", answer)
         new = [number for number in _NUMBER.findall(facts) if not self._has_number(number)]
         if quotations:
@@ -112,7 +112,7 @@ def _readings(number: str) -> set[Decimal]:
 
 
 def _free(schema: Json, arguments: Json) -> Json:
-    """The arguments that are not one of the schema's own values."""
+    """Return the arguments whose values are not among those that the schema enumerates."""
 
     def is_listed(name: str, value: Any) -> bool:
         child = schema.get("properties", {}).get(name)

@@ -21,8 +21,8 @@ from pegboard.agent.local.checks import Checks
 from pegboard.agent.local.conversation import OFFERED, Result, exchanges
 from pegboard.agent.local.engine import PREPARING
 from pegboard.agent.local.grammar import Reply, as_call, as_typed, grammar, parse
-from pegboard.agent.local.menu import Menu
 from pegboard.agent.local.model import LocalModel
+from pegboard.agent.local.tool_selection import ToolSelection
 from pegboard.agent.models.failures import TooLongError
 from pegboard.agent.models.handlers import AsyncHandler, Handler
 from pegboard.agent.models.traits import context_window
@@ -34,7 +34,7 @@ from pegboard.tools.names import new_call_id
 from pegboard.tools.tool import Json
 
 _TRIES = 3
-_MOST_STEPS = 8
+_MAX_STEPS = 8
 _REPLY_TOKENS = 500
 _NO_SOURCE = (
     "I have no tool that gives this, and I am too small a model to be trusted with figures from memory. "
@@ -45,39 +45,43 @@ _NOT_ALLOWED = (
     'it is allowed by name: pass --allow {tool}, or add it to "allow" in its server\'s entry.'
 )
 
-Asking = Generator[ModelRequest[Any], ModelResponse[Any], Any]
+ModelDialogue = Generator[ModelRequest[Any], ModelResponse[Any], Any]
 """Yields requests for the model and is sent its replies, so that sync and async runs share the logic."""
 
 
 class LocalModelLoop(AgentMiddleware[Any, Any, Any]):
+    """Middleware that turns one model step into the several short, checked requests that a local model needs."""
+
     def __init__(self, board: Board) -> None:
         super().__init__()
         self._board = board
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
+        """Ask the model until it gives valid calls or a grounded answer, or runs out of tries."""
         step = self._step(request)
-        reached = _advance(step, None)
-        while isinstance(reached, ModelRequest):
-            reached = _advance(step, handler(reached))
-        return ModelResponse([reached])
+        outcome = _advance(step, None)
+        while isinstance(outcome, ModelRequest):
+            outcome = _advance(step, handler(outcome))
+        return ModelResponse([outcome])
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: AsyncHandler) -> ModelResponse[Any]:
+        """The async form of `wrap_model_call`."""
         step = self._step(request)
         # On a thread, since a step searches the board and reads the saved prompt.
-        reached = await asyncio.to_thread(_advance, step, None)
-        while isinstance(reached, ModelRequest):
-            reached = await asyncio.to_thread(_advance, step, await handler(reached))
-        return ModelResponse([reached])
+        outcome = await asyncio.to_thread(_advance, step, None)
+        while isinstance(outcome, ModelRequest):
+            outcome = await asyncio.to_thread(_advance, step, await handler(outcome))
+        return ModelResponse([outcome])
 
-    def _step(self, request: ModelRequest[Any]) -> Asking:
+    def _step(self, request: ModelRequest[Any]) -> ModelDialogue:
         if request.response_format is not None:
             raise ConfigError(
                 "A local model cannot give structured output. Drop response_format, or name another model."
             )
-        return (yield from _Step(request, board_for(request.runtime.context, self._board)).take())
+        return (yield from _Step(request, board_for(request.runtime.context, self._board)).run())
 
 
-def _advance(step: Asking, reply: Any) -> ModelRequest[Any] | AIMessage:
+def _advance(step: ModelDialogue, reply: Any) -> ModelRequest[Any] | AIMessage:
     try:
         return step.send(reply)
     except StopIteration as end:
@@ -90,92 +94,94 @@ class _Step:
 
     def __init__(self, request: ModelRequest[Any], board: Board) -> None:
         self._request, self._board = request, board
-        *earlier, self._now = exchanges(request.messages)
-        self._history = [*prompts.remembered(earlier), self._now]
-        self._menu = Menu(board, [convert_to_openai_tool(tool)["function"] for tool in request.tools])
+        *earlier, self._current = exchanges(request.messages)
+        self._history = [*prompts.remembered(earlier), self._current]
+        self._selection = ToolSelection(board, [convert_to_openai_tool(tool)["function"] for tool in request.tools])
         system = [request.system_message, *(message for message in request.messages if message.type == "system")]
-        self._prompt = prompts.Prompt(self._menu, "\n".join(message.text for message in system if message))
+        self._prompt = prompts.Prompt(self._selection, "\n".join(message.text for message in system if message))
         self._offered: list[str] = []
         self._thought = ""
         self._usage: Any = None
 
-    def take(self) -> Asking:
+    def run(self) -> ModelDialogue:
         if reads := self._searches_of_large_results():
             return self._message(calls=reads)
-        if self._now.steps:
-            last = self._now.steps[-1]
-            self._offer(self._menu.for_need(" ".join([last.thought, *(r.text[:200] for r in last.results)]), 2))
+        if self._current.steps:
+            last = self._current.steps[-1]
+            self._offer(self._selection.for_need(" ".join([last.thought, *(r.text[:200] for r in last.results)]), 2))
         else:
-            self._offer(self._menu.for_question(self._now.question))
-        checks = Checks(self._history, self._prompt.instructions, self._menu)
-        sent_back: list[Json] = []
+            self._offer(self._selection.for_question(self._current.question))
+        checks = Checks(self._history, self._prompt.instructions, self._selection)
+        rejected: list[Json] = []
         for _ in range(_TRIES):
-            if not (messages := self._fitted(sent_back)):
+            if not (messages := self._fitted(rejected)):
                 return self._unfinished("The results are more than I can read at once.")
-            may_call = len(self._now.steps) < _MOST_STEPS
-            tools = {self._menu.label(name): name for name in self._shown() if may_call and name not in checks.barred}
+            may_call = len(self._current.steps) < _MAX_STEPS
+            tools = {
+                self._selection.label(name): name for name in self._shown() if may_call and name not in checks.barred
+            }
             yield from self._prepare()
-            schemas = {label: self._menu.tools[name].input_schema for label, name in tools.items()}
+            schemas = {label: self._selection.tools[name].input_schema for label, name in tools.items()}
             written = yield from self._ask(messages, grammar=grammar(schemas))
             reply = parse(written.text)
             self._thought = reply.thought
             self._request.runtime.stream_writer(Reasoning(reply.thought))
 
             if calls := [(tools[name], as_typed(schemas[name], given)) for name, given in reply.calls if name in tools]:
-                if not self._menu.allows(calls[0][0]):
+                if not self._selection.allows(calls[0][0]):
                     return self._message(_NOT_ALLOWED.format(tool=calls[0][0]))
-                if sound := checks.sound_calls(calls):
-                    return self._message(calls=sound)
-                self._offer(self._menu.for_need(f"find {checks.missing}", 2) if checks.missing else [])
+                if valid := checks.valid_calls(calls):
+                    return self._message(calls=valid)
+                self._offer(self._selection.for_need(f"find {checks.missing}", 2) if checks.missing else [])
             elif not reply.words:
                 return self._unfinished("My next step was too long to write.")
-            elif reply.unable and not sent_back and self._offer(self._menu.for_need(reply.thought, 3)):
+            elif reply.unable and not rejected and self._offer(self._selection.for_need(reply.thought, 3)):
                 continue
-            elif (not reply.unable or checks.may_give_up([*tools.values()])) and checks.is_sound_answer(reply.words):
+            elif (not reply.unable or checks.may_give_up([*tools.values()])) and checks.is_grounded_answer(reply.words):
                 return self._answer(reply, cut_off=was_cut_off(written))
             # With its first choice gone, the model may take any tool that is left.
-            checks.barred |= {name for name in tools.values() if not self._menu.allows(name)}
-            sent_back += [prompts.message("assistant", str(reply)), prompts.message("user", f"Error: {checks.reason}")]
-        if not self._now.results:
+            checks.barred |= {name for name in tools.values() if not self._selection.allows(name)}
+            rejected += [prompts.message("assistant", str(reply)), prompts.message("user", f"Error: {checks.reason}")]
+        if not self._current.results:
             return self._message(self._servers_down() or _NO_SOURCE)
         return self._unfinished(f"I found no {checks.missing}." if checks.missing else "No result gives the answer.")
 
     def _searches_of_large_results(self) -> list[tuple[str, Json]]:
-        """The model would never think to search a result that came as a preview."""
+        """Return a search for each result that came as a preview. The model would never think to make one."""
         last = self._request.messages[-1]
-        if not self._now.steps or not isinstance(last, ToolMessage) or last.name == "read_result":
+        if not self._current.steps or not isinstance(last, ToolMessage) or last.name == "read_result":
             return []
-        ids = [result.stored_id for result in self._now.steps[-1].results]
-        return [("read_result", {"id": id, "query": self._now.question[:300]}) for id in ids if id]
+        ids = [result.stored_id for result in self._current.steps[-1].results]
+        return [("read_result", {"id": id, "query": self._current.question[:300]}) for id in ids if id]
 
     def _shown(self) -> list[str]:
         before = (name for exchange in self._history for step in exchange.steps for name in step.offered)
-        return [name for name in (*self._menu.fixed, *before, *self._offered) if name in self._menu.tools]
+        return [name for name in (*self._selection.fixed, *before, *self._offered) if name in self._selection.tools]
 
     def _offer(self, names: list[str]) -> bool:
-        """Show these tools too, and say whether any is new."""
+        """Show these tools too, and return whether any is new."""
         new = [name for name in dict.fromkeys(names) if name not in self._shown()]
         self._offered += new
         return bool(new)
 
-    def _fitted(self, sent_back: list[Json]) -> list[Json] | None:
-        """The request, with as many of the earlier exchanges as the window has room for."""
+    def _fitted(self, rejected: list[Json]) -> list[Json] | None:
+        """Return the request's messages, with as many earlier exchanges as fit. None if the results alone do not."""
         window = context_window(self._request.model)
         while True:
-            messages = [*self._prompt.messages(self._history, self._offered), *sent_back]
+            messages = [*self._prompt.messages(self._history, self._offered), *rejected]
             if prompts.size(messages) + _REPLY_TOKENS <= window:
                 return messages
             if len(self._history) == 1:
                 break
             del self._history[0]
-        if self._now.results:
+        if self._current.results:
             return None
         raise TooLongError(
             f"The question is too long for this model, which reads {window:,} tokens, its examples and tools "
             "among them. Raise PEGBOARD_CONTEXT_TOKENS, or name a larger model."
         )
 
-    def _prepare(self) -> Asking:
+    def _prepare(self) -> ModelDialogue:
         """Bring the fixed start of the prompt into the engine's cache, from disk if it has been read before."""
         if not isinstance(model := self._request.model, LocalModel):
             return
@@ -190,7 +196,7 @@ class _Step:
                 model.engine.save(part)
         model.engine.finish_preparing(parts[-1])
 
-    def _ask(self, messages: list[Json], **settings: Any) -> Asking:
+    def _ask(self, messages: list[Json], **settings: Any) -> ModelDialogue:
         system, *rest = convert_to_messages(messages)
         changes: Any = {"system_message": system, "messages": rest, "tools": [], "model_settings": settings}
         reply = (yield self._request.override(**changes)).result[0]
@@ -198,25 +204,25 @@ class _Step:
         return reply
 
     def _answer(self, reply: Reply, *, cut_off: bool) -> AIMessage:
-        results = self._now.results
+        results = self._current.results
         if not results and (errors := self._servers_down()):
             return self._message(errors)
         # The model's account of a failure may be wrong, so the tool's own words follow it.
-        failures = [result for result in self._now.steps[-1].results if result.failed] if results else []
+        failures = [result for result in self._current.steps[-1].results if result.failed] if results else []
         text = "\n\n".join([reply.words, *map(self._verbatim, failures)])
         return self._message(text, cut_off=cut_off)
 
     def _servers_down(self) -> str:
-        """The tool for a question may be on a server that is down, and a guess would pass for its answer."""
+        """Return a message that names the servers that are down, if any. One of them may have had the right tool."""
         errors = [status.error for status in self._board.status().values() if status.error]
         return "\n\n".join(["No tool that is working can answer this.", *errors]) if errors else ""
 
     def _unfinished(self, why: str) -> AIMessage:
-        found = ["This is what I found:", *map(self._verbatim, self._now.results)] if self._now.results else []
+        found = ["This is what I found:", *map(self._verbatim, self._current.results)] if self._current.results else []
         return self._message("\n\n".join([f"I could not finish. {why}", *found]))
 
     def _verbatim(self, result: Result) -> str:
-        call = shorten(as_call(self._menu.label(result.tool), result.arguments), 200)
+        call = shorten(as_call(self._selection.label(result.tool), result.arguments), 200)
         text = result.text.strip().removeprefix(f"{result.tool} failed: ") or "(nothing)"
         gap = "\n" if "\n" in text else " "
         return f"{call} {'failed' if result.failed else 'gave'}:{gap}{text}"

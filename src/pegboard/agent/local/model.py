@@ -19,6 +19,8 @@ QUIET: Json = {"disable_streaming": True, "tags": ["nostream"]}
 
 
 class LocalModel(ChatCompletions):
+    """A chat model that is served by an engine in this process."""
+
     engine: Engine = Field(exclude=True, repr=False)
 
 

@@ -11,7 +11,7 @@ from pegboard.agent.local.conversation import Exchange, Result, Step
 from pegboard.agent.local.examples import CONVERSATIONS, RULES
 from pegboard.agent.local.grammar import Reply
 from pegboard.agent.local.grounding import PATH_ARGUMENT, ids_among
-from pegboard.agent.local.menu import Menu
+from pegboard.agent.local.tool_selection import ToolSelection
 from pegboard.search.shapes import parse
 from pegboard.search.words import terms
 from pegboard.tools.formats import count_tokens
@@ -22,6 +22,7 @@ _HISTORY_TOKENS = 1500
 
 
 def message(role: str, text: str) -> Json:
+    """Return a chat message, with the template's markers made harmless."""
     # The engine would read a marker such as <|im_end|> in a file as the end of the message.
     return {"role": role, "content": text.replace("<|", "< |")}
 
@@ -33,31 +34,34 @@ OPENING = [
 
 
 def size(messages: Sequence[Json]) -> int:
+    """Return an estimate of the messages' tokens."""
     return sum(count_tokens(each["content"]) + 8 for each in messages)
 
 
 @dataclass(frozen=True)
 class Prompt:
-    menu: Menu
+    """Builds the messages of a request from the worked examples, the tools and the user's instructions."""
+
+    selection: ToolSelection
     instructions: str
 
     def fixed_parts(self) -> list[list[Json]]:
-        """The beginnings that are worth keeping on disk, shortest first. They hold no question and no result."""
-        heads = ["", self._head()] if self.menu.fixed else [""]
+        """Return the beginnings that are worth caching on disk, shortest first. They hold no question or result."""
+        heads = ["", self._head()] if self.selection.fixed else [""]
         return [[*OPENING, message("user", head)] for head in heads]
 
     def messages(self, exchanges: Sequence[Exchange], offered: Sequence[str]) -> list[Json]:
-        """The request for the next step of the last exchange, for which `offered` are shown too."""
-        messages, shown = list(OPENING), list(self.menu.fixed)
+        """Return the request for the last exchange's next step, with the `offered` tools shown too."""
+        messages, shown = list(OPENING), list(self.selection.fixed)
         lines = [self._head()]
         for exchange in exchanges:
             upcoming = [Step(list(offered))] if exchange is exchanges[-1] else []
             latest = [f"Question: {exchange.question}"]
             for step in [*exchange.steps, *upcoming]:
-                new = [name for name in step.offered if name in self.menu.tools and name not in shown]
+                new = [name for name in step.offered if name in self.selection.tools and name not in shown]
                 is_first = len(messages) == len(OPENING)
                 lines += ["More tools:"] if new and not is_first else []
-                lines += map(self.menu.describe, new)
+                lines += map(self.selection.describe, new)
                 if self._takes_paths([*shown, *new]) and (is_first or not self._takes_paths(shown)):
                     lines.append(f'The working folder, ".", is {Path.cwd()}')
                 lines += [f"Instructions: {self.instructions}"] if is_first and self.instructions else []
@@ -72,19 +76,19 @@ class Prompt:
         return messages[:-1]
 
     def _head(self) -> str:
-        return "\n".join(["Tools:", *map(self.menu.describe, self.menu.fixed)])
+        return "\n".join(["Tools:", *map(self.selection.describe, self.selection.fixed)])
 
     def _reply(self, step: Step) -> Reply:
-        calls = [(self.menu.label(result.tool), result.arguments) for result in step.results]
+        calls = [(self.selection.label(result.tool), result.arguments) for result in step.results]
         return Reply(shorten(step.thought, 400) or "I go on.", calls, step.words)
 
     def _takes_paths(self, names: Sequence[str]) -> bool:
-        schemas = (self.menu.tools[name].input_schema for name in names)
+        schemas = (self.selection.tools[name].input_schema for name in names)
         return any(PATH_ARGUMENT.search(argument) for schema in schemas for argument in schema.get("properties", {}))
 
 
 def remembered(earlier: Sequence[Exchange]) -> list[Exchange]:
-    """The latest exchanges. Old ones go many at a time, since the engine must then read the rest again."""
+    """Return the latest exchanges. Old ones are dropped many at once, since each drop voids the engine's cache."""
     kept: list[Exchange] = []
     for whole in earlier:
         exchange = whole if _tokens(whole) <= _HISTORY_TOKENS else _in_brief(whole)

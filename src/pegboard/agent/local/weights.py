@@ -43,7 +43,7 @@ _EXAMPLES = {
 
 
 def location() -> Path:
-    """Beside the hub's own cache, so that every Pegboard home and environment shares one copy."""
+    """Return the model's path. It is beside the hub's own cache, so that every Pegboard home shares one copy."""
     return Path(constants.HF_ASSETS_CACHE) / "pegboard" / "smollm3-3b.gguf"
 
 
@@ -54,10 +54,10 @@ def fetch() -> Path:
         return target
     for variable, model in _EXAMPLES.items():
         if os.environ.get(variable):
-            _tell(f"{variable} is set. To use it and skip this download, pass -m {model} or set PEGBOARD_MODEL.")
+            _notify(f"{variable} is set. To use it and skip this download, pass -m {model} or set PEGBOARD_MODEL.")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with _turn(target):
+        with _download_lock(target):
             if not target.exists():
                 _install(target)
     except Exception as error:
@@ -67,17 +67,17 @@ def fetch() -> Path:
             "and try again; or name another model, such as -m local:PATH.gguf."
         ) from error
     if (old := target.with_name(_OLD_MODEL)).exists():
-        _tell(f"The earlier embedded model is no longer used. To free 1 GB, delete {old}")
+        _notify(f"The earlier embedded model is no longer used. To free 1 GB, delete {old}")
     return target
 
 
-def _turn(target: Path) -> FileLock:
+def _download_lock(target: Path) -> FileLock:
     lock = FileLock(target.with_suffix(".lock"))
     try:
         with lock.acquire(blocking=False):
             pass
     except Timeout:
-        _tell("Another process is fetching the embedded model. Waiting for it.")
+        _notify("Another process is fetching the embedded model. Waiting for it.")
     return lock
 
 
@@ -88,7 +88,7 @@ def _install(target: Path) -> None:
         leftover.unlink()
     staging.mkdir(exist_ok=True)
     whole = staging / PUBLISHED
-    _tell("Downloading the embedded model, SmolLM3-3B (1.9 GB). This happens once.")
+    _notify("Downloading the embedded model, SmolLM3-3B (1.9 GB). This happens once.")
     try:
         published = _download(*_PUBLISHED_AT, PUBLISHED, staging)
     except Exception as error:
@@ -96,7 +96,7 @@ def _install(target: Path) -> None:
             raise
         from pegboard.agent.local.convert import convert
 
-        _tell("The hub does not serve that file. Downloading the full weights (6.2 GB), to convert them.")
+        _notify("The hub does not serve that file. Downloading the full weights (6.2 GB), to convert them.")
         whole = staging / "converted.gguf"
         convert(lambda name: _source(name, staging), whole, CHAT_TEMPLATE)
     else:
@@ -138,5 +138,5 @@ def _download(repository: str, revision: str, name: str, staging: Path) -> Path:
     return Path(hf_hub_download(repository, name, revision=revision, local_dir=staging))
 
 
-def _tell(text: str) -> None:
+def _notify(text: str) -> None:
     print(text, file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""The tools that the model is shown: all of a small board's, and of a large one those that the next step may need."""
+"""Choosing the tools that a local model is shown: all of a small board's, or those that the next step may need."""
 
 import re
 from collections import Counter
@@ -15,14 +15,14 @@ from pegboard.search.tools import is_deprecated
 from pegboard.search.words import spell_out, terms
 from pegboard.tools import Json, Tool
 
-_WHOLE_BOARD = 24
-# Up to here the search's index takes a few seconds at most, once, and the model depends on a good ranking.
-_WORTH_WAITING = 300
+_MAX_SHOWN_WHOLE = 24
+# Up to this size the search index is built in a few seconds, and the model depends on its better ranking.
+_MAX_TOOLS_TO_AWAIT_INDEX = 300
 _SENTENCE_END = re.compile(r"(?<=[a-z)]{2}\.)\s|\n")
 
 
-class Menu:
-    """`own` are the agent's tools that are not on the board, in OpenAI's form."""
+class ToolSelection:
+    """The tools of a board, and the choice among them. `own` are the agent's other tools, in OpenAI's format."""
 
     def __init__(self, board: Board, own: Sequence[Json]) -> None:
         self._toolset = toolset_core(board)
@@ -37,20 +37,21 @@ class Menu:
         }
         self.tools = {tool.name: tool for tool in board.list_tools()} | self._own
         self._short_names = Counter(map(_short_name, self.tools))
-        first = [tool.name for tool in islice(filter(self._usable, self.tools.values()), _WHOLE_BOARD + 1)]
-        self.is_whole = len(first) <= _WHOLE_BOARD
+        first = [tool.name for tool in islice(filter(self._usable, self.tools.values()), _MAX_SHOWN_WHOLE + 1)]
+        self.is_whole = len(first) <= _MAX_SHOWN_WHOLE
         self.fixed = first if self.is_whole else []
-        """Shown for every question, so the engine reads them once."""
+        """The tools that are shown for every question, so that the engine can cache them with the prompt."""
 
     def label(self, name: str) -> str:
-        """The name that the model knows a tool by."""
+        """Return the name that the model knows a tool by: without its server's prefix, if that is unambiguous."""
         return _short_name(name) if self._short_names[_short_name(name)] == 1 else name
 
     def allows(self, name: str) -> bool:
+        """Return whether the model may call this tool without approval."""
         return name in self._own or self._toolset.allows(name)
 
     def for_question(self, question: str) -> list[str]:
-        """The best matches, and the tools that may give their arguments, which a question seldom mentions."""
+        """Return the best matches for a question, and the tools that may supply their arguments."""
         # A write that is not allowed never runs. Were it hidden too, the model would claim to have done it.
         writes = []
         if not all(map(self.allows, self.tools)):
@@ -65,12 +66,13 @@ class Menu:
         return [*best, *sources, *self._sources(sources[:1]), *(tool.name for tool in own[:4]), *writes]
 
     def for_need(self, need: str, most: int) -> list[str]:
+        """Return up to `most` usable tools that match a description, or none if the whole board is shown anyway."""
         if self.is_whole:
             return []
         return [tool.name for tool in islice(filter(self._usable, self._search(need, 30)), most)]
 
     def describe(self, name: str) -> str:
-        """One line: what a tool takes, what it gives, and what it is for."""
+        """Return one line that says what a tool takes, what it gives, and what it is for."""
         tool = self.tools[name]
         outputs = tool.definition.get("outputSchema") or {}
         fields = [field for field in outputs.get("properties", {}) if field not in ("result", "content")]
@@ -80,7 +82,7 @@ class Menu:
         return f"{self.label(name)}({takes}){gives}: {purpose}"
 
     def _sources(self, names: Iterable[str]) -> list[str]:
-        """For each tool, the likeliest one beside it that gives a required argument without needing it."""
+        """For each tool, find one on its server that may give its first required argument without needing it."""
         found = []
         for tool in (self.tools[name] for name in names):
             for argument in tool.input_schema.get("required", [])[:1]:
@@ -98,7 +100,9 @@ class Menu:
         return self.allows(tool.name) and not is_deprecated(tool)
 
     def _search(self, query: str, limit: int) -> list[Tool]:
-        found = run_sync(partial(self._toolset.search, query[:500], limit, wait=len(self.tools) <= _WORTH_WAITING))
+        found = run_sync(
+            partial(self._toolset.search, query[:500], limit, wait=len(self.tools) <= _MAX_TOOLS_TO_AWAIT_INDEX)
+        )
         return [tool for tool in found if tool.name in self.tools]
 
 
@@ -117,7 +121,7 @@ def _signature(schema: Json, root: Json, depth: int) -> str:
 
 
 def _kind(schema: Any, root: Json, depth: int) -> str:
-    """A value's type in brief. Text, the usual one, goes without saying."""
+    """Return a short name for a value's type. It is empty for text, which is the default."""
     option = alternatives(schema, root)[0]
     if option.get("enum"):
         return "|".join(map(str, option["enum"][:8]))

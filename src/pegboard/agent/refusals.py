@@ -1,4 +1,4 @@
-"""Learning from a provider's refusal, so that the request can be sent again and later ones are not refused."""
+"""Adjusting a request that a provider has refused, and remembering the adjustment for later requests."""
 
 import hashlib
 from collections.abc import Sequence
@@ -28,55 +28,59 @@ _SMALLEST_WINDOW = 512
 _SMALLEST_LIKELY_WINDOW = 4000
 
 
-class Memory:
-    """Lessons by model. An agent keeps them for its other threads, and a thread for the next process."""
+class AdjustmentCache:
+    """The adjustments that each model has needed.
+
+    They are kept here for the agent's other threads, and in the thread's state for the next process.
+    """
 
     def __init__(self) -> None:
-        self._lessons: dict[str, Adjustments] = {}
+        self._by_model: dict[str, Adjustments] = {}
 
     def recall(self, model: BaseChatModel, thread: ThreadState) -> Adjustments:
-        if not (self._lessons or "lessons" in thread):
+        """Return the adjustments known for this model, from the thread's state and from this cache."""
+        if not (self._by_model or "lessons" in thread):
             return {}
         key = _key(model)
-        return {**thread.get("lessons", {}).get(key, {}), **self._lessons.get(key, {})}
+        return {**thread.get("lessons", {}).get(key, {}), **self._by_model.get(key, {})}
 
-    def keep(self, model: BaseChatModel, lessons: Adjustments, thread: ThreadState) -> ThreadState:
-        """The thread's notes with lessons that have led to an answer."""
-        key, lessons = _key(model), lessons.copy()
-        lessons.pop("window_for_now", None)
-        self._lessons[key] = cast(
-            Adjustments, {name: value for name, value in lessons.items() if name not in THREAD_ADJUSTMENTS}
+    def keep(self, model: BaseChatModel, adjustments: Adjustments, thread: ThreadState) -> ThreadState:
+        """Remember adjustments that led to an answer, and return the thread's state with them in it."""
+        key, adjustments = _key(model), adjustments.copy()
+        adjustments.pop("window_for_now", None)
+        self._by_model[key] = cast(
+            Adjustments, {name: value for name, value in adjustments.items() if name not in THREAD_ADJUSTMENTS}
         )
         saved = thread.get("lessons", {})
-        return thread if saved.get(key) == lessons else {**thread, "lessons": {**saved, key: lessons}}
+        return thread if saved.get(key) == adjustments else {**thread, "lessons": {**saved, key: adjustments}}
 
 
-def learn(
+def adjustments_after(
     error: Exception, refused: ModelRequest[Any], history: Sequence[AnyMessage], known: Adjustments
 ) -> Adjustments:
-    """What the failure of a request teaches, if anything."""
+    """Return the new adjustments that a request's failure calls for, or none if a retry would not help."""
     failure = _as_model_error(error, refused.model)
     if failure is None or isinstance(failure, RateLimitError | SilenceError):
         return {}
     if not isinstance(failure, TooLongError):
-        lesson = adjustments_for(str(failure), history, known)
-        return lesson or (_guess(refused, history, known) if isinstance(failure, RefusedRequestError) else {})
+        new = adjustments_for(str(failure), history, known)
+        return new or (_guess(refused, history, known) if isinstance(failure, RefusedRequestError) else {})
     window = _real_window(failure, _size(refused))
     if not any(map(media_in, refused.messages)):
         return {"window": window}
-    # One huge file would otherwise shrink the window of every later conversation.
+    # A file's size in tokens is a guess, so this estimate holds for one step. A window that was stated is kept.
     return {"window_for_now": window, "window": failure.window} if failure.window else {"window_for_now": window}
 
 
 def _guess(refused: ModelRequest[Any], history: Sequence[AnyMessage], known: Adjustments) -> Adjustments:
-    """For a thread that is refused twice running, with no reason that says what to mend. Else it would stay so."""
+    """Guess at an adjustment for a thread that is refused twice running with no usable reason, and would stay stuck."""
     if "window_for_now" in known or not (groups := suspect_messages(history)):
         return {}
-    if lesson := withhold_more(history, known):
-        return lesson
+    if new := withhold_more(history, known):
+        return new
     if (size := _size(refused)) < _SMALLEST_LIKELY_WINDOW:
         return {}
-    # The suspects were not the cause, so they go back, and the length is tried.
+    # Leaving out the suspect messages did not help. Put them back, and try a shorter history.
     withheld = sorted(set(known.get("withheld", [])).difference(*groups))
     return {"withheld": withheld, "window_for_now": size * 2 // 3}
 
@@ -86,7 +90,7 @@ def _size(request: ModelRequest[Any]) -> int:
 
 
 def _as_model_error(error: Exception, model: BaseChatModel) -> ModelError | None:
-    """In LangChain's own agent, a failure arrives as the provider's SDK raised it."""
+    """Translate a provider SDK's exception, which is what arrives in LangChain's own agent."""
     try:
         with translated_errors(model):
             raise error
@@ -105,6 +109,6 @@ def _real_window(error: TooLongError, size: int) -> int:
 
 
 def _key(model: BaseChatModel) -> str:
-    """It changes when the user sets another window. A digest, since an address may hold a password."""
+    """Return a model's key, which changes with its window. It is a digest, since an address may hold a password."""
     target = target_of(model)
     return hashlib.sha256(ascii((target.origin, target.address, context_window(model))).encode()).hexdigest()[:16]
