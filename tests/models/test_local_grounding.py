@@ -2,7 +2,7 @@
 
 import pytest
 
-from pegboard.agent.local.grammar import Reply, parse
+from pegboard.agent.local.grammar import WrittenStep, parse
 from pegboard.agent.local.grounding import Sources
 
 
@@ -53,7 +53,7 @@ def test_what_an_argument_may_hold(arguments, said, sound):
 
 
 def test_a_reply_is_read_as_it_was_written():
-    reply = Reply("Say it.", [("say", {"text": 'a), b(c="1\n', "n": [1, {"x": 2}]})])
+    reply = WrittenStep("Say it.", [("say", {"text": 'a), b(c="1\n', "n": [1, {"x": 2}]})])
 
     assert parse(str(reply)) == reply
     assert parse(f'{reply}\nCall: say(text="half') == reply

@@ -22,7 +22,7 @@ class CallAsTool(BaseTool):
     arun_call: Callable[[Json], Awaitable[ToolMessage]]
 
     def get_input_schema(self, config: Any = None) -> type[BaseModel]:
-        """Return an empty schema. LangGraph reads it on every call, and LangChain's default builds a class each time."""
+        """Return an empty schema. LangGraph reads it on every call, and the default builds a class each time."""
         return _NothingInjected
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:

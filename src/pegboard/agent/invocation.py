@@ -129,7 +129,7 @@ class Invocation:
         self.options = {**self.options, "durability": self.options.get("durability") or "sync"}
 
     async def begin_update(self, caller: Caller) -> None:
-        """Lease the thread for `update_state`. A board with no user may update any thread, whose owner stays the same."""
+        """Lease the thread for `update_state`. A board with no user may update any thread; its owner is kept."""
         if not (reader := self._reader):
             return
         await self.check_access(caller)

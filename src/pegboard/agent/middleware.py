@@ -74,9 +74,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         """Whether to suggest tools for each message. A local model's own loop chooses its tools instead."""
 
     def tool_node(self, tools: Sequence[BaseTool] = ()) -> ToolNode:
-        """Return a tool node for a graph of your own. It runs `tools`, and the board's tools with their writes in
-        order.
-        """
+        """Return a tool node for a graph of your own. It runs `tools` and the board's tools, with writes in order."""
         return ToolNode(tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call)
 
     def before_agent(self, state: BoardState, runtime: Runtime[Any]) -> Json:

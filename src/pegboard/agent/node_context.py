@@ -67,7 +67,7 @@ class NodeContext:
         )
 
     def record_prompt_hosts(self, prompt: BaseMessage | None) -> None:
-        """Save the hosts that the system prompt names. The prompt is not in the state, so later nodes cannot read it."""
+        """Save the hosts that the system prompt names. It is not in the state, so later nodes cannot read it."""
         if (hosts := _hosts_in(str(prompt.text)) if prompt else []) or "hosts" in self.run:
             self.run["hosts"] = hosts
 
@@ -78,7 +78,7 @@ class NodeContext:
         return board_call
 
     def expect(self, call: ToolCall, reply: AIMessage) -> None:
-        """Announce a write to the journal if nothing saves this run, so that it can tell later that it was never sent."""
+        """Announce a write to the journal if nothing saves this run, so it can tell later if it was never sent."""
         if self.checkpointing.saver is None and (key := self.conversation.key_of(call, reply)):
             self.toolset.expect(key)
 

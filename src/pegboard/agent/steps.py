@@ -127,7 +127,7 @@ class StepRunner:
     async def _plan_calls(
         self, response: ModelResponse[Any], builder: requests.RequestBuilder, names: ToolNames
     ) -> ModelResponse[Any]:
-        """Record a size limit for the calls' results, and which calls need approval. At the limit of calls, none runs."""
+        """Record a size limit for the calls' results, and which calls need approval. Past the limit, none runs."""
         reply, after = last_turn(response.result)
         if reply is None:
             return response

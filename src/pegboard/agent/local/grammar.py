@@ -30,7 +30,7 @@ _ARGUMENT = re.compile(r"(?:, )?([^=()]+)=")
 
 
 @dataclass
-class Reply:
+class WrittenStep:
     """One step of the model's: a thought, and then either calls or words."""
 
     thought: str
@@ -62,14 +62,14 @@ def grammar(schemas: Mapping[str, Json]) -> str:
     return "\n".join([f'root ::= "Thought: " [^\\n]{{1,400}} "\\n" ({" | ".join(actions)})', *rules]) + _VALUES
 
 
-def parse(text: str) -> Reply:
+def parse(text: str) -> WrittenStep:
     """Parse the text of a step. A call that the token limit cut off is left out."""
     thought, _, action = text.removeprefix("Thought: ").partition("\n")
-    reply = Reply(thought.strip())
+    reply = WrittenStep(thought.strip())
     if action.startswith(("Answer: ", "Unable: ")):
         # The model may run on into a step of its own invention.
         words = re.split(r"\n(?:Thought|Call|Result|Question|Answer|Unable): ", action.partition(" ")[2])[0]
-        return Reply(reply.thought, words=words.strip(), unable=action.startswith("Unable"))
+        return WrittenStep(reply.thought, words=words.strip(), unable=action.startswith("Unable"))
     for line in action.split("\n"):
         with suppress(ValueError):
             if call := _CALL.match(line):

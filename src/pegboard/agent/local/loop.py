@@ -20,7 +20,7 @@ from pegboard.agent.local import prompts
 from pegboard.agent.local.checks import Checks
 from pegboard.agent.local.conversation import OFFERED, Result, exchanges
 from pegboard.agent.local.engine import PREPARING
-from pegboard.agent.local.grammar import Reply, as_call, as_typed, grammar, parse
+from pegboard.agent.local.grammar import WrittenStep, as_call, as_typed, grammar, parse
 from pegboard.agent.local.model import LocalModel
 from pegboard.agent.local.tool_selection import ToolSelection
 from pegboard.agent.models.failures import TooLongError
@@ -203,7 +203,7 @@ class _Step:
         self._usage = add_usage(self._usage, getattr(reply, "usage_metadata", None))
         return reply
 
-    def _answer(self, reply: Reply, *, cut_off: bool) -> AIMessage:
+    def _answer(self, reply: WrittenStep, *, cut_off: bool) -> AIMessage:
         results = self._current.results
         if not results and (errors := self._servers_down()):
             return self._message(errors)

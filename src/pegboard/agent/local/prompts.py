@@ -78,9 +78,9 @@ class Prompt:
     def _head(self) -> str:
         return "\n".join(["Tools:", *map(self.selection.describe, self.selection.fixed)])
 
-    def _reply(self, step: Step) -> Reply:
+    def _reply(self, step: Step) -> WrittenStep:
         calls = [(self.selection.label(result.tool), result.arguments) for result in step.results]
-        return Reply(shorten(step.thought, 400) or "I go on.", calls, step.words)
+        return WrittenStep(shorten(step.thought, 400) or "I go on.", calls, step.words)
 
     def _takes_paths(self, names: Sequence[str]) -> bool:
         schemas = (self.selection.tools[name].input_schema for name in names)
