@@ -4,7 +4,8 @@ import os
 import sys
 from pathlib import Path
 
-ENTRY = {"command": "${SHOP_PYTHON}", "args": ["${SHOP_SCRIPT}", "${SHOP_LOG}"]}
+# A stored approval is tied to the server's folder, which by default is wherever the tests are run.
+ENTRY = {"command": "${SHOP_PYTHON}", "args": ["${SHOP_SCRIPT}", "${SHOP_LOG}"], "cwd": "/"}
 LARGE = "\n".join(f"line {number}" for number in range(20_000))
 WEI = 25 * 10**18
 
