@@ -18,10 +18,11 @@ from langgraph.checkpoint.base.id import UUID
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
+from langsmith.utils import tracing_is_enabled
 
 from pegboard.agent.approvals import already_answered, waiting_requests
 from pegboard.agent.fenced_saver import FencedSaver
-from pegboard.agent.langsmith_redaction import redacting_config
+from pegboard.agent.langsmith_redaction import redacting_callbacks
 from pegboard.agent.messages import question_of
 from pegboard.agent.run_config import is_nested, store_of
 from pegboard.agent.runs import Run
@@ -106,7 +107,8 @@ class Invocation:
 
     async def begin(self, input: Any, caller: Caller) -> None:
         """Lease the thread for a run. Raises `ThreadError` if it is another user's, or busy."""
-        self.config = self._cleanup.enter_context(redacting_config(self.config, self.graph.config))
+        if tracing_is_enabled():
+            self._redact_langsmith_traces()
         if self._parent_stop:
             self._parent_stop.listen(self._follow_parent)
         if not (reader := self._reader):
@@ -169,6 +171,13 @@ class Invocation:
         if self._lease:
             self._lease.ending = True
         self._stop.set(cause)
+
+    def _redact_langsmith_traces(self) -> None:
+        graph_config = self.graph.config or {}
+        self.config["callbacks"] = self._cleanup.enter_context(redacting_callbacks(self.config, graph_config))
+        # The graph's own callbacks are among those now. Left on it, a tracer would send each run again, unredacted.
+        self.graph = copy(self.graph)
+        self.graph.config = {**graph_config, "callbacks": None}
 
     def _follow_parent(self, cancelled: bool) -> None:
         if cancelled:

@@ -5,12 +5,11 @@ from contextlib import contextmanager
 from copy import copy
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, CallbackManager
+from langchain_core.callbacks import CallbackManager
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import merge_configs
 from langchain_core.tracers import LangChainTracer
 from langsmith import Client
-from langsmith.utils import tracing_is_enabled
 from pydantic_core import to_jsonable_python
 
 from pegboard.redaction.secrets import redact_json
@@ -19,29 +18,20 @@ _PAYLOADS = ("inputs", "outputs", "error", "events", "extra")
 
 
 @contextmanager
-def redacting_config(config: RunnableConfig, graph_config: RunnableConfig | None) -> Iterator[RunnableConfig]:
-    """Give a run's config, in which LangSmith's tracer, if tracing is on, is replaced by a copy that redacts."""
-    graph_callbacks = (graph_config or {}).get("callbacks")
-    # LangGraph adds a tracer that was bound to the graph by itself, so with a copy each run would be sent twice.
-    if not tracing_is_enabled() or _tracers_in(graph_callbacks):
-        yield config
-        return
-    merged = merge_configs({"callbacks": graph_callbacks}, {"callbacks": ensure_config(config).get("callbacks")})
-    manager = CallbackManager.configure(merged.get("callbacks"))
-    copies = [(tracer, _redacting_copy(tracer)) for tracer in _tracers_in(manager)]
+def redacting_callbacks(config: RunnableConfig, graph_config: RunnableConfig) -> Iterator[CallbackManager]:
+    """Yield all the callbacks that a run would have, with LangSmith's tracer replaced by a copy that redacts."""
+    merged = merge_configs({"callbacks": graph_config.get("callbacks")}, ensure_config(config))
+    manager = CallbackManager.configure(merged.get("callbacks"))  # This adds LangChain's default tracer.
+    tracers = [handler for handler in manager.handlers if isinstance(handler, LangChainTracer)]
+    copies = [(tracer, _redacting_copy(tracer)) for tracer in tracers]
     for tracer, redacting in copies:
         manager.remove_handler(tracer)
         manager.add_handler(redacting)
     try:
-        yield {**config, "callbacks": manager}
+        yield manager
     finally:
         for tracer, redacting in copies:
             tracer.latest_run = redacting.latest_run  # The application may ask its tracer for the run's address.
-
-
-def _tracers_in(callbacks: list[BaseCallbackHandler] | BaseCallbackManager | None) -> list[LangChainTracer]:
-    handlers = callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else callbacks or []
-    return [handler for handler in handlers if isinstance(handler, LangChainTracer)]
 
 
 def _redacting_copy(tracer: LangChainTracer) -> LangChainTracer:

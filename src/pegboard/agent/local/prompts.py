@@ -9,7 +9,7 @@ from pathlib import Path
 from pegboard._text import shorten
 from pegboard.agent.local.conversation import Exchange, Result, Step
 from pegboard.agent.local.examples import CONVERSATIONS, RULES
-from pegboard.agent.local.grammar import Reply
+from pegboard.agent.local.grammar import WrittenStep
 from pegboard.agent.local.grounding import PATH_ARGUMENT, ids_among
 from pegboard.agent.local.tool_selection import ToolSelection
 from pegboard.search.shapes import parse
