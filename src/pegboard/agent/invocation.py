@@ -174,7 +174,8 @@ class Invocation:
 
     def _redact_langsmith_traces(self) -> None:
         graph_config = self.graph.config or {}
-        self.config["callbacks"] = self._cleanup.enter_context(redacting_callbacks(self.config, graph_config))
+        callbacks = redacting_callbacks(graph_config.get("callbacks"), self.config.get("callbacks"))
+        self.config["callbacks"] = self._cleanup.enter_context(callbacks)
         # The graph's own callbacks are among those now. Left on it, a tracer would send each run again, unredacted.
         self.graph = copy(self.graph)
         self.graph.config = {**graph_config, "callbacks": None}

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
-from typing import Any
+from typing import Any, cast
 
-from langchain_core.callbacks import CallbackManager
-from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.callbacks import BaseCallbackManager, CallbackManager, Callbacks
+from langchain_core.runnables import ensure_config
 from langchain_core.runnables.config import merge_configs
 from langchain_core.tracers import LangChainTracer
 from langsmith import Client
@@ -18,28 +17,33 @@ _PAYLOADS = ("inputs", "outputs", "error", "events", "extra")
 
 
 @contextmanager
-def redacting_callbacks(config: RunnableConfig, graph_config: RunnableConfig) -> Iterator[CallbackManager]:
-    """Yield all the callbacks that a run would have, with LangSmith's tracer replaced by a copy that redacts."""
-    merged = merge_configs({"callbacks": graph_config.get("callbacks")}, ensure_config(config))
-    manager = CallbackManager.configure(merged.get("callbacks"))  # This adds LangChain's default tracer.
-    tracers = [handler for handler in manager.handlers if isinstance(handler, LangChainTracer)]
-    copies = [(tracer, _redacting_copy(tracer)) for tracer in tracers]
-    for tracer, redacting in copies:
-        manager.remove_handler(tracer)
-        manager.add_handler(redacting)
+def redacting_callbacks(bound: Callbacks, given: Callbacks) -> Iterator[Callbacks]:
+    """Yield the callbacks that are bound to a graph and given to its run, with LangSmith's tracer made to redact.
+
+    Inside another LangChain run that is traced, nothing changes: LangGraph would use that run's tracer beside ours.
+    """
+    callbacks = merge_configs({"callbacks": bound}, {"callbacks": given}).get("callbacks")
+    if isinstance(callbacks, BaseCallbackManager) or _tracers_in(ensure_config().get("callbacks")):
+        yield callbacks
+        return
+    others = [handler for handler in callbacks or [] if not isinstance(handler, LangChainTracer)]
+    tracers = _tracers_in(callbacks) or _tracers_in(CallbackManager.configure())  # LangChain's default tracer.
+    copies = [_redacting_copy(tracer) for tracer in tracers]
     try:
-        yield manager
+        yield [*others, *copies]
     finally:
-        for tracer, redacting in copies:
+        for tracer, redacting in zip(tracers, copies, strict=True):
             tracer.latest_run = redacting.latest_run  # The application may ask its tracer for the run's address.
 
 
+def _tracers_in(callbacks: Callbacks) -> list[LangChainTracer]:
+    handlers = callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else callbacks or []
+    return [handler for handler in handlers if isinstance(handler, LangChainTracer)]
+
+
 def _redacting_copy(tracer: LangChainTracer) -> LangChainTracer:
-    client: Any = tracer.client
-    if not isinstance(client, _RedactingClient):  # It is one already in a sub-agent.
-        client = _RedactingClient(client)
-    redacting = copy(tracer)
-    redacting.client = client
+    redacting = tracer.copy_with_metadata_defaults()  # `copy.copy` would return the tracer itself.
+    redacting.client = cast(Client, _RedactingClient(tracer.client))
     return redacting
 
 
