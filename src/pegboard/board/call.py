@@ -77,7 +77,7 @@ class SentMarks(Protocol):
 
 
 Recovery = Literal["none", "memory", "durable"]
-"""Whether a call can come again: never, while this process lives, or even after a crash."""
+"""When the same call may be replayed: never ("none"), in this process ("memory"), or after a crash too ("durable")."""
 
 
 @dataclass(slots=True)
@@ -92,7 +92,7 @@ class Call:
     reads_only: bool = False
     """If true, the call is refused unless its tool is read-only."""
     id: str | None = None
-    """The provider's id for the call, for traces."""
+    """The provider's id for the call. Traces show it, and an `ApprovalRequest` goes by it."""
     thread: str | None = None
     """The conversation under which the journal and the stored results keep this call."""
     key: str | None = None
@@ -104,10 +104,14 @@ class Call:
     siblings: Container[str] = ()
     """The keys of the writes that the model asked for in the same turn."""
     sent_marks: SentMarks | None = None
+    """Where else to note that the write was sent, if the thread is saved apart from the journal."""
     history: Callable[[], History] | None = None
     """Returns the conversation as it was when the model made this call."""
     exposure: Callable[[], Exposure] | None = None
-    """Returns what the call's maker has seen. The call path derives it from `history`, and a script adds to it."""
+    """Returns what the model or script has seen, for the check on reads that may carry private data out.
+
+    The call path derives it from `history`, and a script adds to it.
+    """
     decision: Decision | None = None
     """A person's answer to `CallPath.preview`, if it was obtained before the call."""
     decided_for: str | None = None

@@ -114,14 +114,14 @@ class CallPath:
         return _with_marks(await self._for_caller(reply.result, call, caller), reply, call) if reply else None
 
     def _prepared(self, call: Call) -> Call:
-        """Take the call out of `call_tool`, and derive its `exposure` from its `history`."""
+        """Turn a `call_tool` into the call that it stands for, and derive its `exposure` from its `history`."""
         call = unwrap(call)
         if history := call.history:
             return replace(call, exposure=exfiltration.exposure_of(history, lambda: self.registry.known))
         return call
 
     async def _for_caller(self, result: ToolResult, call: Call, caller: Caller) -> ToolResult:
-        """Redact and bound a result, as far as the call's origin requires."""
+        """Redact a result and cut it to size, as far as the call's origin requires."""
         if call.origin == "program":
             return without_secrets(result, self.registry.user) if result.is_error else result
         result = without_secrets(result, self.registry.user)
@@ -153,7 +153,8 @@ class CallPath:
         arguments = await self._checked_arguments(call, registered, caller)
         request, unconfirmed = await self._approval_needed(call, registered, arguments, caller)
         decision = await self._decide(call, registered, request, caller)
-        is_refused = not decision.approved if decision else request is not None
+        # With no decision, a call is refused only if it needed one.
+        is_refused = (not decision.approved) if decision else (request is not None)
         if is_refused:
             text = refusal(request or ApprovalRequest(tool, arguments), decision, in_script=call.origin == "script")
             return Reply(ToolResult.error(text), "unsent")
@@ -168,7 +169,7 @@ class CallPath:
         send = partial(self._send, call, registered, arguments, caller)
         if tool.read_only or call.origin != "model":
             reply = await send()
-        else:
+        else:  # The journal calls `send` itself, so that it can record the write on either side of it.
             reply = await self.journal.record(call, user, tool, arguments, unconfirmed, send, caller)
         if decision and decision.arguments is not None:
             note = f"The user changed the arguments to {arguments}."
@@ -178,7 +179,10 @@ class CallPath:
     async def _decide(
         self, call: Call, registered: Registered, request: ApprovalRequest | None, caller: Caller
     ) -> Decision | None:
-        """The answer that came with the call, or else the one that `approve` gives."""
+        """The answer that came with the call, or else the one that `approve` gives. None if there is neither.
+
+        Raises `ArgumentError` if a yes that came with the call was given to a request that is now out of date.
+        """
         decision = call.decision
         if decision and decision.approved and call.decided_for is not None:
             if call.decided_for != registered.fingerprint:
@@ -216,12 +220,12 @@ class CallPath:
     ) -> tuple[ApprovalRequest | None, list[str]]:
         """The request to put to a person, if any, and the keys of the earlier writes that this may repeat."""
         user = self.registry.user
-        request = partial(
+        make_request = partial(
             ApprovalRequest, registered.tool, arguments, user, fingerprint=registered.fingerprint, id=call.id or ""
         )
         if registered.tool.read_only:
             hosts = await self.policy.hosts_to_ask_about(call, registered, arguments, user, caller)
-            return request(hosts=hosts) if hosts else None, []
+            return (make_request(hosts=hosts) if hosts else None), []
         if call.origin != "model":
             return None, []
         unconfirmed = await self.journal.unconfirmed_writes(call, user, registered.tool, arguments, caller)
@@ -229,7 +233,7 @@ class CallPath:
         if call.history and not repeat:  # The conversation may have come from a process with another journal.
             repeat = call.history().leaves_unknown(call.name, call.arguments, user)
         if repeat or await self.policy.needs_yes(call, registered, user, caller):
-            return request(repeat=repeat), unconfirmed
+            return make_request(repeat=repeat), unconfirmed
         return None, []
 
     async def _send(self, call: Call, registered: Registered, arguments: Json, caller: Caller) -> Reply:

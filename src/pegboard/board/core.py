@@ -77,7 +77,7 @@ class ToolsetCore:
         return None
 
     def find_tool(self, name: str) -> Tool | None:
-        """The known tool of this name, or the only one that its server calls so. It starts nothing."""
+        """The known tool of this name, or the only one with this name on its own server. It starts nothing."""
         registered = self._path.registry.known.find(name)
         return registered.tool if registered else None
 
@@ -154,7 +154,7 @@ class ToolsetCore:
         registered = self._path.registry.known.find(name)
         if registered is None or registered.tool.read_only or (registered.entry and registered.entry.parallel):
             return None
-        return registered.tool.server or ""
+        return registered.tool.server or ""  # A function has no server, and "" is the functions' lane.
 
     @contextmanager
     def foreign_call(self, name: str, arguments: Json, history: Callable[[], History]) -> Iterator[str | None]:

@@ -1,4 +1,4 @@
-"""The step that runs a tool: a function in the caller's context, a server's tool on the board's loop."""
+"""The step that runs a tool: a function in the caller's context, a server's tool on the private loop."""
 
 import sys
 from collections.abc import Awaitable, Callable, Mapping
@@ -22,10 +22,10 @@ log = get_logger(__name__)
 
 async def run_function(function: Function, arguments: Json, caller: Caller) -> Reply:
     """Run one of the user's functions. An exception becomes an error result, unless it is LangGraph's own."""
-    form = (function.acall or function.call) if caller.is_async else (function.call or function.acall)
-    assert form is not None
+    implementation = (function.acall or function.call) if caller.is_async else (function.call or function.acall)
+    assert implementation is not None
     try:
-        return Reply(to_result(await caller.invoke(form, arguments)), "answered")
+        return Reply(to_result(await caller.invoke(implementation, arguments)), "answered")
     except Exception as error:
         if is_interrupt(error):
             raise
@@ -43,12 +43,13 @@ async def run_remote(
         question = Question(server.name, params["message"], params.get("requestedSchema"), params.get("url"), user)
         return _elicit_result(await caller.ask(ask, question))
 
-    # A server's listener is called on the board's loop, so each callback is handed back to the caller to run.
+    # A server's listener is called on the private loop, so each callback is handed back to the caller to run.
     given = call.listener
     listener = Listener(
         progress=given.progress and partial(caller.tell, given.progress),
         log=given.log and partial(caller.tell, given.log),
-        question=partial(caller.ask, given.question) if given.question else ask and put_to_user,
+        # The call's own callback comes first, then the board's `on_question`. With neither, this is None.
+        question=partial(caller.ask, given.question) if given.question else (ask and put_to_user),
         roots=given.roots,
         host=(given.host, user),
         relay=given.relay,

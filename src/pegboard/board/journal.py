@@ -146,9 +146,11 @@ class Journal:
         send: Callable[[], Awaitable[Reply]],
         caller: Caller,
     ) -> Reply:
-        """Send a write. Raises `StoreError`, with nothing sent, if it had to be recorded first and could not be.
+        """Send a write by calling `send`, and record it as the call's `recovery` requires.
 
         `unconfirmed` holds the keys of the earlier, equal writes that a person has been warned about.
+
+        Raises `StoreError`, with nothing sent, if the write had to be recorded first and could not be.
         """
         key, thread = call.key or uuid.uuid4().hex, call.thread or self.default_thread
         write = _Write(self._stores, key, user, thread, tool.name, arguments, call.durable)

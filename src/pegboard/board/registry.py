@@ -132,7 +132,9 @@ class Registry:
     async def resolve(self, name: str, caller: Caller, *, exact: bool = False) -> Registered:
         """Find a tool, and start its server so that the definition is the live one.
 
-        Raises `UnknownToolError`, or `ServerError` if the tool's server cannot be had.
+        With `exact`, the name must be the full one. Otherwise it may lack its `server__` prefix, if only one tool fits.
+
+        Raises `UnknownToolError`, or `ServerError` if the tool's server cannot be started.
         """
         registered = self.known.by_name.get(name) or await self._discover(name, caller, exact)
         if registered.tool.server is None or (server := self.server(registered.tool.server)).state == "ready":

@@ -30,6 +30,7 @@ Callback = Callable[[], Awaitable[None]]
 
 # None of these is the loop's default executor, which the application and its checkpointer need.
 _Pool = tuple[int, str]
+"""A pool's greatest number of threads, and the prefix of their names."""
 _OWN_WORK = 32, "pegboard-work"
 _SCRIPTS = 8, "pegboard-apart"
 _USER_CODE = sys.maxsize, "pegboard-user"
@@ -42,7 +43,7 @@ class Caller(ABC):
     is_async: bool
 
     async def on_board_loop(self, work: Coroutine[Any, Any, T]) -> T:
-        """Wait for work on the loop that owns the connections, and meanwhile run the callbacks that it posts."""
+        """Wait for work on the private loop (`servers/loop.py`), and meanwhile run the callbacks that it posts."""
         job = Job(work, partial(self.post, None))
         try:
             while callback := await self._next():
@@ -53,7 +54,7 @@ class Caller(ABC):
         return job.result()
 
     async def ask(self, callback: Callable[..., Any], *arguments: Any) -> Any:
-        """From the board's loop, have the caller run a callback and give back its answer."""
+        """From the private loop, have the caller run a callback and give back its answer."""
         answer: Future[Any] = Future()
 
         async def run_callback() -> None:
@@ -64,7 +65,7 @@ class Caller(ABC):
         return await asyncio.wrap_future(answer)
 
     def tell(self, callback: Callable[..., Any], *arguments: Any) -> None:
-        """From the board's loop, have the caller run a callback, in order, without waiting for it."""
+        """From the private loop, have the caller run a callback, in order, without waiting for it."""
         self.post(lambda: self.invoke(callback, *arguments))
 
     async def invoke(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -89,7 +90,7 @@ class Caller(ABC):
         return await self._on_thread(_SCRIPTS, partial(function, *arguments))
 
     async def may_write(self) -> None:
-        """Raise if the run has stopped, or has lost its thread to another."""
+        """Raise if the run has stopped, or another run has taken the lease on its conversation."""
         if any(stop.verify for stop in cancellation.current()):
             await self.block(cancellation.verify)
         cancellation.check()
@@ -275,7 +276,7 @@ class _AsyncCaller(Caller):
 def run_sync(work: Work[T]) -> T:
     """Run work to its end on this thread."""
     try:
-        work(_SyncCaller()).send(None)
+        work(_SyncCaller()).send(None)  # It never suspends, so one step takes it to its `return`.
     except StopIteration as done:
         value: T = done.value
         return value

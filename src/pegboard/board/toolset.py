@@ -52,11 +52,12 @@ class Toolset:
         self.context = context
         """The application's own object, as given to `Board.for_model`."""
         self._core, self._images = core, images
+        # It goes into each call's key, so that equal calls of two conversations or two users are told apart.
         self._scope = [thread or core.default_thread, core.user]
         # `call` is given no messages, so the toolset remembers for it what the model has seen.
         self._seen = RecentHistory()
         self._delivered: set[str] = set()
-        # These two stand in for the lease and the journal where there is no thread.
+        # With no thread, `_running` stands in for the lease and `_last_turn` for the journal.
         self._running: dict[int, cancellation.Stop] = {}
         self._last_turn: tuple[object, _Results] = None, {}
 
@@ -169,6 +170,7 @@ class Toolset:
         return result
 
     async def _open(self, messages: Iterable[Any], caller: Caller) -> OpenTurn:
+        """Find the model's last turn in the messages, and claim the thread if that turn has calls to run."""
         if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
             raise ConfigError(f"Expected the conversation's list of messages, not a {type(messages).__name__}.")
         turn = await caller.block(read_turn, list(messages), self._scope)
@@ -193,6 +195,7 @@ class Toolset:
         return [replace(call, history=history, delivered=delivered, siblings=siblings) for call in calls]
 
     def _on_thread(self, call: Call) -> Call:
+        """Tie a call to this toolset's conversation, if it has one, so that the journal can replay it."""
         # Not "durable", which would open the default store: the records go to whichever store the board has.
         return replace(call, thread=self.thread, recovery="memory") if self.thread else call
 
@@ -240,7 +243,11 @@ class Toolset:
     async def _run_together(
         self, calls: Sequence[Call], question: str, stop: cancellation.Stop, caller: Caller
     ) -> _Results:
-        """Run reads side by side and writes in order, as one traced run."""
+        """Run reads side by side and writes in order, as one traced run.
+
+        A call with no lane counts as a read here, and so does a write to a server that takes them in parallel. All
+        other writes share one queue, whatever their lane.
+        """
         core, results = self._core, _Results()
         reads, writes = deque[Call](), deque[Call]()
         for call in calls:
@@ -250,7 +257,7 @@ class Toolset:
             while call := _next_of(queue):
                 results[call.key] = await core.run(replace(call, parent=span if span.recording else None), caller)
 
-        # The writes come first, so that for a sync caller they run on its own thread.
+        # The writes come first, so that for a sync caller they run on the Python thread that called.
         workers: list[Work[None]] = [partial(drain, writes)] if writes else []
         workers += [partial(drain, reads)] * min(len(reads), _READS_AT_ONCE)
         span = core.tracer.start_run(question, thread=self.thread, user=core.user)

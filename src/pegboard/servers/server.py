@@ -80,13 +80,14 @@ class Server:
         self._failed_starts, self._retry_at = 0, 0.0
         # A request compares this with the count when it began, to learn that the server was closed meanwhile.
         self._close_count = 0
+        # Whether a session that held state has ended, and no result has told the model so yet.
         self._state_lost = False
         self._write_lock = asyncio.Lock()
         self._watchers: dict[str, list[Callable[[str], None]]] = {}
 
     @property
     def state(self) -> Literal["idle", "ready", "failed"]:
-        """ "failed" while there is an `error`, "ready" while connected, and otherwise "idle"."""
+        """The state is "failed" while there is an `error`, "ready" while connected, and otherwise "idle"."""
         session = self._session
         return "failed" if self.error else "ready" if session and session.usable else "idle"
 
@@ -287,7 +288,10 @@ class Server:
         return with_note(result, note)
 
     async def _live_session(self, listener: Listener) -> "Session":
-        """Return a usable session, starting the server if there is none."""
+        """Return a usable session, starting the server if there is none.
+
+        This is also how a server restarts: a failure only ends its session, and the next request comes here.
+        """
         if (session := self._session) and session.usable:
             await session.prepare(listener)
             if session.usable:
@@ -313,6 +317,7 @@ class Server:
         return self._session
 
     async def _start(self, listener: Listener) -> ServerError | None:
+        """Open a session. A failure is returned, and each request that waits for this start raises it."""
         source, probe = self.source, self.source.probe
         try:
             await self._limiter.admit(self)

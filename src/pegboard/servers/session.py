@@ -134,6 +134,7 @@ class Session:
         """Call a tool once, and list the tools again if the call may have changed them."""
 
         async def send(attempt: Attempt) -> types.CallToolResult:
+            # The SDK's client takes it from here, and writes to the transport: `StdioTransport.send`, for stdio.
             meta = await self._log_meta() if listener.log else None
             return await self._client.call_tool(name, arguments, progress_callback=attempt.progress, meta=meta)
 

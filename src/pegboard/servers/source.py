@@ -37,7 +37,9 @@ class Source:
     startup_timeout: float = 60
     max_back_off: float = 30
     parallel = False
+    """Whether writes to it may overlap."""
     shared = False
+    """Whether all users share one connection to it."""
     fixed = False
     """Whether it runs in this process, so that its tools never change and it costs nothing to keep open."""
     probe = True

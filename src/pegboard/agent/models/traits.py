@@ -1,4 +1,7 @@
-"""What the agent must know about a model, whether Pegboard made it or the user did."""
+"""A model's context window, and whether it is the small local one, whether Pegboard made the model or the user did.
+
+The rules that each provider sets for a request are in `wire`.
+"""
 
 from langchain_core.language_models import BaseChatModel
 

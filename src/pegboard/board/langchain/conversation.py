@@ -60,7 +60,7 @@ class Conversation:
 
     def call_for(self, call: ToolCall, reply: AIMessage, *, earlier: bool = False) -> Call:
         """The board's form of one of a reply's calls. `earlier` says that a past run left the call open."""
-        made = Call(
+        board_call = Call(
             call["name"],
             call["args"],
             id=call["id"],
@@ -73,12 +73,12 @@ class Conversation:
             else "memory",
             history=partial(self.history_before, reply),
         )
-        if made.key:
-            made.delivered = {*self.delivered, *delivered_in(self.messages)}
-            made.siblings = {key for each in reply.tool_calls if (key := self.key_of(each, reply))}
+        if board_call.key:
+            board_call.delivered = {*self.delivered, *delivered_in(self.messages)}
+            board_call.siblings = {key for each in reply.tool_calls if (key := self.key_of(each, reply))}
             if (saver := self.checkpointing.saver) and self.checkpointing.thread and not self._keeps_journal(saver):
-                made.sent_marks = CheckpointMarks.of(saver, self.configurable, earlier=earlier)
-        return made
+                board_call.sent_marks = CheckpointMarks.of(saver, self.configurable, earlier=earlier)
+        return board_call
 
     def answered(self, name: str) -> Iterator[str]:
         """The keys of this tool's writes that have real results, judged by their text.
@@ -112,7 +112,7 @@ def labelled(message: ToolMessage, result: ToolResult, configurable: Mapping[str
     if message.artifact and not saves_any_value(configurable):
         message.artifact = as_text(message.artifact)
     meta = result.meta or {}
-    message.id = meta.get(DELIVERS)
+    message.id = meta.get(DELIVERS)  # A write's key, by which `delivered_in` knows its real result. Otherwise None.
     if SCRIPT in meta:
         message.response_metadata[_SCRIPT] = meta[SCRIPT]
     return message
