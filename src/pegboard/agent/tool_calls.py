@@ -39,6 +39,7 @@ async def run_call(
         if run.streams_calls:
             emit(CallStarted(id, name, call["args"]))
         if is_board_tool:
+            # The tool node runs the tool that `tool_for` makes, and that tool hands the call to the board.
             return await run_inner(request.override(tool=node.tool_for(request, reply, run.span)))
         await caller.may_write()
         with node.board.tracer.tool_call(name, call["args"], call_id=id, parent=run.span) as span:
