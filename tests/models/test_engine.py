@@ -2,6 +2,7 @@
 
 import json
 import os
+import struct
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import pytest
 
 from pegboard import Board, ConfigError, create_agent
 from pegboard.agent.local.convert import convert
-from pegboard.agent.local.engine import thread_count
+from pegboard.agent.local.engine import PREPARING, thread_count
 from pegboard.agent.local.grammar import grammar, parse
 from pegboard.agent.local.weights import CHAT_TEMPLATE
 from pegboard.agent.models import load_model
@@ -56,6 +57,24 @@ def test_the_next_run_reads_only_the_question_and_survives_a_damaged_copy(tiny, 
     with_tools.write_bytes(with_tools.read_bytes()[:5000])
     assert 100 < tokens_read(8704) < 1000
     assert with_tools.stat().st_size == saved[with_tools].st_size
+
+
+def test_a_saved_prompt_holds_no_question_and_is_not_replaced_by_another_callers(tiny, home):
+    model = load_model(f"local:{tiny}", max_tokens=1)
+    for toolkit in ("text", "math"):
+        create_agent(model, Board(toolkits=[toolkit])).invoke({"messages": "QZJX"})
+    saved = {path: path.read_bytes() for path in (home / "cache" / "prompts").iterdir()}
+
+    def is_saved(word):  # In the tiny model, a letter's token is its code less 30.
+        return any(struct.pack("4i", *(ord(letter) - 30 for letter in word)) in state for state in saved.values())
+
+    assert (len(saved), is_saved("Moby"), is_saved("QZJX")) == (3, True, False)
+
+    start = [{"role": "user", "content": "Hi"}]
+    read = model.invoke(start, id_slot=PREPARING)
+    model.engine.finish_preparing([{"role": "user", "content": "Another caller's"}])
+    model.engine.save(start, read.usage_metadata["input_tokens"])
+    assert not model.engine.resume_preparing(start)
 
 
 def test_even_a_random_model_can_write_only_a_well_formed_call(tiny):

@@ -1,5 +1,7 @@
 """Where a local model's values may come from, and how its replies are read."""
 
+from pathlib import Path
+
 import pytest
 
 from pegboard.agent.local.grammar import WrittenStep, parse
@@ -21,6 +23,9 @@ from pegboard.agent.local.grounding import Sources
         ("The word is 'plum'.", "The word is pear.", False),
         ("Write to bo@example.test.", "al@example.test", False),
         ("1. figs\n2. pears", "figs pears", True),
+        ("4370. That is their worth.", "437 hammers", False),
+        ("It holds:\n```\nport = 8080\n```", "port = 9090", False),
+        ("It holds:\n```ini\nport = 9090\n```", "port = 9090", True),
     ],
 )
 def test_what_an_answer_may_say(answer, result, sound):
@@ -50,6 +55,16 @@ def test_what_an_argument_may_hold(arguments, said, sound):
     schema = {"properties": {"size": {"enum": [6, 9]}}}
 
     assert (not Sources(said).invented(schema, arguments)) == sound
+
+
+def test_code_from_memory_may_hold_figures():
+    assert not Sources("Show me a loop").new_in("```\nfor n in range(10): ...\n```", quotations=False)
+
+
+def test_an_address_that_holds_the_working_folders_path_stays_whole():
+    address = f"https://example.test{Path.cwd()}/v2"
+
+    assert not Sources(address).new_in(f"See {address}", quotations=True)
 
 
 def test_a_reply_is_read_as_it_was_written():

@@ -1,5 +1,6 @@
 """A local model's loop in a real agent, with a scripted model that makes a small model's mistakes."""
 
+import json
 import sys
 
 import pytest
@@ -168,6 +169,32 @@ def test_a_number_goes_as_text_to_a_tool_that_takes_text(ask):
     assert ask("Reverse 120", call("reverse(text=120)"), answer("021"))[1] == [("reverse", {"text": "120"})]
 
 
+@pytest.mark.parametrize(("tool", "made"), [("reverse(text=3.10)", "3.10"), ("add(a=3.10, b=3.10)", 3.1)])
+def test_a_decimal_keeps_its_digits_as_text(tool, made, ask):
+    ((_, arguments),) = ask("Try 3.10", call(tool), answer("Done."))[1]
+
+    assert {(type(value), value) for value in arguments.values()} == {(type(made), made)}
+
+
+def test_the_working_folder_is_a_source_of_paths_but_not_of_figures(ask, tmp_path, monkeypatch):
+    (folder := tmp_path / "case 73").mkdir()
+    monkeypatch.chdir(folder)
+
+    assert ask(QUESTION, call("phone_of(precinct=73)"), *CHAIN)[1] == MADE
+    assert ask("How fast is a hare?", answer("73 km/h."), answer("Very."))[0] == "Very."
+    assert ask("Where are we?", answer(f"In {folder}."))[0] == f"In {folder}."
+    with Board() as board:
+        board.add_tool(lambda path: "empty", name="list_folder")
+        listing = call(f"list_folder(path={json.dumps(str(folder))})")
+        assert ask("What is here?", listing, answer("Nothing."), board=board)[1]
+
+
+def test_a_value_that_the_question_lacks_is_named(ask):
+    text, made = ask("What is my precinct's phone?", call("phone_of(precinct=7)"), *[answer("It is 555-0100.")] * 2)
+
+    assert (text, made) == ("I could not finish. I found no precinct.", [])
+
+
 def test_a_call_is_not_repeated(ask, provider):
     assert ask(QUESTION, CHAIN[0], CHAIN[0], *CHAIN[1:])[1] == MADE
     assert "already" in provider.shown[2]
@@ -330,6 +357,15 @@ def test_a_write_runs_only_when_allow_names_it(ask, files, file_board):
 
     with Board({"files": files | {"allow": ["write_file"]}}) as allowing:
         assert len(ask("Write hello to new.txt", write, answer("Done."), board=allowing)[1]) == 1
+
+
+def test_a_refused_write_comes_with_what_was_found_before_it(ask, file_board):
+    script = call('read_text_file(path="notes.txt")'), call('write_file(path="new.txt", content="Okafor")')
+
+    text, _ = ask("Write the treasurer in notes.txt to the file new.txt", *script, board=file_board)
+
+    assert "--allow files__write_file" in text
+    assert "The treasurer is Okafor." in text
 
 
 def test_a_server_that_is_down_is_reported_and_nothing_is_guessed(ask):

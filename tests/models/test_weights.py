@@ -47,6 +47,8 @@ class Handler(BaseHTTPRequestHandler):
         data = self.do_HEAD()
         with suppress(ConnectionError):
             self.wfile.write(data[:10])
+            if self.server.cuts:
+                return
             if self.path.endswith((".gguf", ".safetensors")):
                 self.server.flowing.wait(120)
             self.wfile.write(data[10:])
@@ -60,6 +62,7 @@ def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.asked, server.flowing = {}, [], threading.Event()
         server.paths, server.has_history, server.refusal = [], True, 403
+        server.cuts = False
         server.flowing.set()
         for name in [name for name in os.environ if name.startswith(("HF_", "HUGGINGFACE_"))]:
             monkeypatch.delenv(name)
@@ -132,6 +135,18 @@ def test_a_busy_hub_is_no_reason_to_convert(status, hub, tmp_path, tiny_weights)
 
     assert "try again" in start(tiny_weights).communicate()[1]
     assert {name for _, name in hub.asked} == {PUBLISHED}
+
+
+def test_a_cut_connection_leaves_no_model_and_is_no_reason_to_convert(hub, tmp_path, tiny_weights):
+    hub.files, hub.cuts = tiny_weights | {PUBLISHED: b"GGUF" + bytes(1000)}, True
+
+    assert "try again" in start(tiny_weights).communicate()[1]
+    assert {name for _, name in hub.asked} == {PUBLISHED}
+    assert not [path for path in kept(tmp_path) if path.suffix == ".gguf"]
+
+    hub.cuts = False
+    start().communicate()
+    assert [path.read_bytes() for path in kept(tmp_path)] == [hub.files[PUBLISHED]]
 
 
 def test_a_mirror_with_no_history_serves_only_the_pinned_weights(hub, tmp_path, tiny_weights):

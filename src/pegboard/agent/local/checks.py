@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from pegboard._text import shorten
 from pegboard.agent.local.conversation import Exchange, Result
@@ -32,7 +31,7 @@ class Checks:
 
     def valid_calls(self, calls: Sequence[tuple[str, Json]]) -> list[tuple[str, Json]]:
         """Return the calls that are new and have no invented argument. Sets `reason` for any that is left out."""
-        sources = Sources("\n".join([*self._known_texts, str(Path.cwd())]))
+        sources = Sources("\n".join(self._known_texts))
         made = [(result.tool, result.arguments) for result in self._results]
         valid: list[tuple[str, Json]] = []
         for name, proposed in calls:
@@ -63,7 +62,7 @@ class Checks:
     def is_grounded_answer(self, answer: str) -> bool:
         """Return whether every figure, id and quotation in an answer has a source. Sets `reason` if not."""
         arguments = [json.dumps(result.arguments, ensure_ascii=False) for result in self._results]
-        sources = Sources("\n".join([*self._known_texts, *arguments, *([str(Path.cwd())] if "/" in answer else [])]))
+        sources = Sources("\n".join([*self._known_texts, *arguments]))
         new = sources.new_in(answer, quotations=bool(self._results))
         if new:
             self.reason = f"No result says {shorten(new[0], 60)}. Get it with a tool, or leave it out."

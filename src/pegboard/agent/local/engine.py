@@ -52,10 +52,10 @@ class Engine:
         """Load the saved state of these messages for preparing. On False, have the model read them, then `save`."""
         return self._restore(PREPARING, start)
 
-    def save(self, start: list[Json]) -> None:
-        """Save to disk the state that the model reached by reading these messages. A failure is only logged."""
+    def save(self, start: list[Json], tokens: int) -> None:
+        """Save the state that the model reached by reading these messages' `tokens`. A failure is only logged."""
         try:
-            self._write(self._file(start))
+            self._write(self._file(start), tokens)
         except (httpx2.HTTPError, OSError) as error:
             log.info("The prompt was not saved, so the next run reads it again: %s", error)
 
@@ -80,10 +80,11 @@ class Engine:
         text = self._http.post("/apply-template", json={"messages": start}).raise_for_status().text
         return self._folder / f"{hashlib.sha256(repr((self._identity, text)).encode()).hexdigest()[:32]}.state"
 
-    def _write(self, saved: Path) -> None:
+    def _write(self, saved: Path, tokens: int) -> None:
         draft = make_private(self._folder) / f"{secrets.token_hex(8)}.draft"
         try:
-            self._slot(PREPARING, "save", draft.name).raise_for_status()
+            if self._slot(PREPARING, "save", draft.name).raise_for_status().json()["n_saved"] != tokens:
+                return  # Another caller has used or emptied the slot since. Its state would slow every later run.
             draft.chmod(0o600)
             draft.replace(saved)
         finally:

@@ -45,6 +45,16 @@ class WrittenStep:
         return "\n".join([f"Thought: {self.thought}", *(lines or [ending])])
 
 
+class _WrittenFloat(float):
+    """A number that keeps its digits as they were written. As text, version 3.10 is not 3.1."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+
 def as_call(name: str, arguments: Json) -> str:
     """Return a call as the model writes it."""
     return f"{name}({', '.join(f'{key}={_json(value)}' for key, value in arguments.items())})"
@@ -75,7 +85,9 @@ def parse(text: str) -> WrittenStep:
             if call := _CALL.match(line):
                 arguments, at = {}, call.end()
                 while argument := _ARGUMENT.match(line, at):
-                    arguments[argument[1]], at = json.JSONDecoder().raw_decode(line, argument.end())
+                    value, at = json.JSONDecoder().raw_decode(line, argument.end())
+                    is_decimal = isinstance(value, float)
+                    arguments[argument[1]] = _WrittenFloat(line[argument.end() : at]) if is_decimal else value
                 if line.startswith(")", at):
                     reply.calls.append((call[1], arguments))
     return reply
@@ -87,7 +99,12 @@ def as_typed(schema: Json, arguments: Json) -> Json:
     def takes_text(name: str) -> bool:
         return all(kind.get("type") == "string" for kind in alternatives(schema["properties"].get(name), schema))
 
-    return {k: str(v) if isinstance(v, int | float) and takes_text(k) else v for k, v in arguments.items()}
+    def typed(name: str, value: Any) -> Any:
+        if isinstance(value, int | float) and takes_text(name):
+            return str(value)
+        return float(value) if isinstance(value, float) else value
+
+    return {name: typed(name, value) for name, value in arguments.items()}
 
 
 def is_id(argument: str) -> bool:

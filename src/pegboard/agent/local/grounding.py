@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 from decimal import Decimal
+from itertools import count, takewhile
+from pathlib import Path
 from typing import Any
 
 from pegboard.agent.local.grammar import alternatives, is_id
@@ -20,8 +22,8 @@ _NUMBER_WORDS = {word: value for value, word in enumerate(f"{_SMALL} seventeen e
 _NUMBER_WORDS |= {word: value for value, word in enumerate(["first", "second", "third", "fourth", "fifth"], 1)}
 _NUMBER_WORDS |= {"double": 2, "twice": 2, "triple": 3, "week": 7, "dozen": 12, "hundred": 100, "thousand": 1000}
 _QUOTED = re.compile(r"""(?<!\w)["'“‘`]([^"'“”‘’`\n]+)["'”’`](?!\w)""")
-# Code, and the numbers of a list's items, state no fact.
-_NOT_FACTS = re.compile(r"```.*?(?:```|\Z)|^ *\d+[.)] ", re.DOTALL | re.MULTILINE)
+_CODE = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
+_ITEM_NUMBER = re.compile(r"^ *(\d{1,4})[.)] ", re.MULTILINE)
 
 
 class Sources:
@@ -51,13 +53,15 @@ class Sources:
             if name in schema.get("required", ())
             and isinstance(value, str)
             and not _NUMBER.search(value)
-            and terms(value)
+            and terms(_without_working_folder(value))
             and self._words.isdisjoint(terms(value))
         }
 
     def new_in(self, answer: str, *, quotations: bool) -> list[str]:
         """Return an answer's figures that are in no source and, with `quotations`, its ids and quoted words too."""
-        facts = _NOT_FACTS.sub(" ", answer)
+        # Code from memory states no fact. After a call, a block of code is usually given as a file's contents.
+        facts = _without_item_numbers(answer if quotations else _CODE.sub(" ", answer))
+        facts = _without_working_folder(facts)
         new = [number for number in _NUMBER.findall(facts) if not self._has_number(number)]
         if quotations:
             # 212-767-8400 with its groups in another order is another number.
@@ -71,9 +75,11 @@ class Sources:
         if not isinstance(value, str):
             return Decimal(str(value)) in self._numbers
         if PATH_ARGUMENT.search(name):  # A path may join a folder to a name from its listing.
-            return all(self._has(part) for part in re.split(r"[/\\]", value) if part not in ("", "."))
+            parts = (part for part in re.split(r"[/\\]", value) if part not in ("", "."))
+            return all(self._has(part) or part in Path.cwd().parts for part in parts)
         if is_id(name):
             return self._has(value)
+        value = _without_working_folder(value)
         constants = _CONSTANTS if _FORMULA.search(value) else set()
         numbers = (number for number in _NUMBER.findall(value) if not _readings(number) & constants)
         return all(map(self._has, _ID.findall(value))) and all(map(self._has_number, numbers))
@@ -99,6 +105,19 @@ def ids_among(arguments: Json) -> Json:
 def is_setting(schema: Json, name: str) -> bool:
     """Whether an argument is optional and names no thing, as a limit or a range of dates."""
     return name not in schema.get("required", ()) and not is_id(name) and not PATH_ARGUMENT.search(name)
+
+
+def _without_working_folder(text: str) -> str:
+    """Remove the working folder's path. The model is told it, but the digits in it are no source for a figure."""
+    folder = Path.cwd()
+    return re.sub(rf"(?<![\w/]){re.escape(str(folder))}(?![\w-])", "", text) if folder.name else text
+
+
+def _without_item_numbers(text: str) -> str:
+    """Remove the numbers of a list's items, which count up from 1. In "437. That is all", 437 is a figure."""
+    numbers = {int(number) for number in _ITEM_NUMBER.findall(text)}
+    in_sequence = set(takewhile(numbers.__contains__, count(1)))
+    return _ITEM_NUMBER.sub(lambda item: " " if int(item[1]) in in_sequence else item[0], text)
 
 
 def _readings(number: str) -> set[Decimal]:

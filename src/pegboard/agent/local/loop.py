@@ -129,7 +129,7 @@ class _Step:
 
             if calls := [(tools[name], as_typed(schemas[name], given)) for name, given in reply.calls if name in tools]:
                 if not self._selection.allows(calls[0][0]):
-                    return self._message(_NOT_ALLOWED.format(tool=calls[0][0]))
+                    return self._with_results(_NOT_ALLOWED.format(tool=calls[0][0]))
                 if valid := checks.valid_calls(calls):
                     return self._message(calls=valid)
                 self._offer(self._selection.for_need(f"find {checks.missing}", 2) if checks.missing else [])
@@ -142,8 +142,10 @@ class _Step:
             # With its first choice gone, the model may take any tool that is left.
             checks.barred |= {name for name in tools.values() if not self._selection.allows(name)}
             rejected += [prompts.message("assistant", str(reply)), prompts.message("user", f"Error: {checks.reason}")]
-        if not self._current.results:
-            return self._message(self._servers_down() or _NO_SOURCE)
+        if not self._current.results and (errors := self._servers_down()):
+            return self._message(errors)
+        if not self._current.results and not checks.missing:
+            return self._message(_NO_SOURCE)
         return self._unfinished(f"I found no {checks.missing}." if checks.missing else "No result gives the answer.")
 
     def _searches_of_large_results(self) -> list[tuple[str, Json]]:
@@ -192,8 +194,8 @@ class _Step:
             if not model.engine.resume_preparing(part):
                 self._request.runtime.stream_writer(Reasoning(f"Reading {what}. This is slow, and happens once."))
                 # As a request like any other, so that cancelling the run stops it.
-                yield from self._ask(part, id_slot=PREPARING, max_tokens=1, grammar='root ::= "T"')
-                model.engine.save(part)
+                read = yield from self._ask(part, id_slot=PREPARING, max_tokens=1, grammar='root ::= "T"')
+                model.engine.save(part, read.usage_metadata["input_tokens"])
         model.engine.finish_preparing(parts[-1])
 
     def _ask(self, messages: list[Json], **settings: Any) -> ModelDialogue:
@@ -218,8 +220,11 @@ class _Step:
         return "\n\n".join(["No tool that is working can answer this.", *errors]) if errors else ""
 
     def _unfinished(self, why: str) -> AIMessage:
+        return self._with_results(f"I could not finish. {why}")
+
+    def _with_results(self, text: str) -> AIMessage:
         found = ["This is what I found:", *map(self._verbatim, self._current.results)] if self._current.results else []
-        return self._message("\n\n".join([f"I could not finish. {why}", *found]))
+        return self._message("\n\n".join([text, *found]))
 
     def _verbatim(self, result: Result) -> str:
         call = shorten(as_call(self._selection.label(result.tool), result.arguments), 200)
