@@ -131,6 +131,63 @@ def test_a_yes_to_a_first_write_is_no_yes_to_a_repeat(with_notes):
     assert "sent before" in text and notes.read_text() == "a\n"
 
 
+def test_a_yes_lapses_on_another_board_if_the_tool_has_changed(sender, sent, make_board, tmp_path):
+    first = sender(store=tmp_path / "db").for_model(thread="t")
+    step(first, [USER], ("send", {"text": "a"}))
+    messages = [USER, *turn(("send", {"text": "a"}), ids=["again"])]
+    assert [request.repeat for request in first.pending(messages)] == [True]
+    changed = make_board(store=tmp_path / "db")
+
+    @changed.tool
+    def send(text: str) -> None:
+        """Send it to everyone."""
+        sent.append("to everyone")
+
+    def run(board):
+        return texts(board.for_model(thread="t").run(messages, decisions={"again": True}))[0]
+
+    assert "It has changed" in run(changed)
+    assert run(sender(store=tmp_path / "db")) == "Sent 2." and sent == ["a", "a"]
+
+
+def test_a_yes_is_not_used_twice_when_earlier_messages_have_been_edited(sender, sent, tmp_path):
+    def run(question):
+        messages = [{"role": "user", "content": question}]
+        tools = sender(store=tmp_path / "db").for_model(thread="t")
+        return step(tools, messages, ("send", {"text": "a"}), decisions={"call_0": True})[0]
+
+    assert run("It is 9:00. Go") == "Sent 1."
+    assert "sent before" in run("It is 9:01. Go") and sent == ["a"]
+
+
+def test_a_call_that_was_cut_off_does_not_run_on_its_defaults(make_board, sent):
+    board = make_board()
+    board.add_tool(lambda pattern="*": sent.append(pattern), "delete")
+    [call] = turn(("delete", ""), format="openai-responses")
+
+    [text] = texts(board.for_model("openai-responses").run([USER, {**call, "status": "incomplete"}]))
+
+    assert text.startswith("Error: ") and "cut off" in text and sent == []
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_result_can_always_be_encoded(make_board, format):
+    board = make_board()
+    board.add_tool(lambda: "caf\udce9.txt", "list_files", read_only=True)
+
+    assert step(board.for_model(format), [USER], ("list_files", {})) == ["caf?.txt"]
+
+
+def test_the_command_line_does_not_continue_a_toolset_s_thread(sender):
+    board = sender()
+    board.store.threads.claim("paused", user=None)
+    board.store.threads.set_waiting("paused", [{"tool": "send"}])
+    step(board.for_model(thread="t"), [USER], ("send", {"text": "a"}))
+
+    assert board.store.threads.latest().id == "t"
+    assert board.store.threads.latest(resumable=True).id == "paused"
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_the_same_messages_give_the_recorded_results_on_a_new_board(sender, sent, tmp_path, format):
     rest = [USER, *turn(("send", {"text": "a"}), ("send", {"text": "a"}), format=format)]
@@ -345,6 +402,10 @@ def test_a_program_s_mistakes_raise(sender, sent):
         board.for_model().run(messages[-1])
     with pytest.raises(ConfigError, match="with a role"):
         board.for_model().run([USER, {"choices": []}])
+    with pytest.raises(ConfigError, match="text of the user's message"):
+        board.for_model().instructions([{"type": "text", "text": "Go"}])
+    with pytest.raises(ConfigError, match="must map each request's id"):
+        board.for_model().run(messages, decisions=[True])
     with pytest.raises(ConfigError, match="True, False or a Decision"):
         board.for_model().run(messages, decisions={"call_0": "no"})
     assert sent == []

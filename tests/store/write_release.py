@@ -34,6 +34,7 @@ def fill(store):
         store.journal.begin(key, user="ann", thread="greeting", tool="send", arguments={"to": key})
     store.journal.finish("finished", ToolResult.of("sent", {"id": 7}), known=True)
     store.approvals.add("fingerprint", user="ann", tool="mail__send", server="mail")
+    store.approvals.record_request("asked", thread="greeting", fingerprint="fingerprint", repeat=True)
     store.results.put(ToolResult.of("a\0b" * 1000), user=None, thread="paused")
     record_run(store, "Héllo", thread="greeting", user="ann", run_id="first")
 

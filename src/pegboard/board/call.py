@@ -116,8 +116,8 @@ class Call:
     """A person's answer to `CallPath.preview`, if it was obtained before the call."""
     decided_for: str | None = None
     """The fingerprint in the `ApprovalRequest` that `decision` answers. With None, it answers the call as it is now."""
-    decided_repeat: bool = False
-    """Whether that `ApprovalRequest` said that the write is a repeat."""
+    decided_repeat: bool = True
+    """Whether `decision` holds for a repeat. It does not if the person was asked about a first write."""
     budget: int | None = None
     """The tokens that the result may take, if fewer than the board's limit."""
     parent: Any = None

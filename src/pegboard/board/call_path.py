@@ -184,8 +184,8 @@ class CallPath:
         Raises `ArgumentError` if a yes that came with the call was given to a request that is now out of date.
         """
         decision = call.decision
-        if decision and decision.approved and call.decided_for is not None:
-            if call.decided_for != registered.fingerprint:
+        if decision and decision.approved:
+            if call.decided_for not in (None, registered.fingerprint):
                 raise ArgumentError(
                     "It has changed, or its server has, since the user said yes. Call it again to ask anew."
                 )

@@ -105,15 +105,26 @@ class ToolsetCore:
         return await self._path.preview(call, caller)
 
     async def ask_ahead(self, call: Call, caller: Caller) -> ApprovalRequest | None:
-        """As `preview`, for a caller that has nowhere to keep the request. The board keeps it for `with_decision`."""
-        if request := await self.preview(call, caller):
-            self._path.policy.shown.add(call, request)
+        """As `preview`, for a caller that has nowhere to keep the request. The store keeps it for `with_decision`."""
+        if (request := await self.preview(call, caller)) and (key := call.key):
+            await caller.block(
+                lambda: self.store().approvals.record_request(
+                    key, thread=call.thread, fingerprint=request.fingerprint, repeat=request.repeat
+                )
+            )
         return request
 
     def with_decision(self, call: Call, decision: Decision) -> Call:
-        """The call with a person's answer to the request that `ask_ahead` gave for it."""
-        fingerprint, repeat = self._path.policy.shown.get(call)
-        return replace(call, decision=decision, decided_for=fingerprint, decided_repeat=repeat)
+        """The call with a person's answer, which covers no more than the request that `ask_ahead` gave. It blocks.
+
+        If no request is on record, a yes covers a repeat only where the conversation itself shows that it is one.
+        """
+        store = self._path.stores.existing()
+        if store and call.key and (request := store.approvals.find_request(call.key)):
+            fingerprint, repeat = request
+            return replace(call, decision=decision, decided_for=fingerprint, decided_repeat=repeat)
+        repeat = call.history is not None and call.history().leaves_unknown(call.name, call.arguments, self.user)
+        return replace(call, decision=decision, decided_repeat=repeat)
 
     async def has_changed(self, name: str, fingerprint: str, caller: Caller) -> bool:
         """Whether a tool, or its server's entry, is no longer what an `ApprovalRequest` described."""

@@ -1,9 +1,7 @@
 """Which calls need a yes, and what a yes or a no then means."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 
@@ -19,28 +17,6 @@ from pegboard.tools import Json, Tool
 Approve = Callable[[ApprovalRequest], bool | Decision | Awaitable[bool | Decision]]
 """Decides on a model's call, sync or async. `True` and `False` stand for a plain yes and no."""
 
-_MOST_SHOWN = 10_000
-
-
-class ShownRequests:
-    """What the latest approval requests said, so that a yes which comes later covers no more than the person saw."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._by_key: OrderedDict[str | None, tuple[str, bool]] = OrderedDict()
-
-    def add(self, call: Call, request: ApprovalRequest) -> None:
-        """Remember the request that was made for this call."""
-        with self._lock:
-            self._by_key[call.key] = request.fingerprint, request.repeat
-            if len(self._by_key) > _MOST_SHOWN:
-                self._by_key.popitem(last=False)
-
-    def get(self, call: Call) -> tuple[str | None, bool]:
-        """The `fingerprint` and `repeat` of this call's request. The first is None if it was not made on this board."""
-        with self._lock:
-            return self._by_key.get(call.key, (None, False))
-
 
 @dataclass(frozen=True)
 class Policy:
@@ -49,7 +25,6 @@ class Policy:
     approve: Approve | None
     allow: Sequence[str]
     stores: StoreChoice
-    shown: ShownRequests = field(default_factory=ShownRequests)
 
     def allows(self, registered: Registered) -> bool:
         """Whether the user's settings let a model call this tool unasked."""

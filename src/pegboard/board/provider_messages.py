@@ -18,6 +18,7 @@ _ERROR = "Error: "
 """How a failed call's result begins in OpenAI's formats, which have no field for that."""
 _IMAGES_FOLLOW = "Not written by the user. The result of {name} holds these images:"
 _OWN_MESSAGE = _IMAGES_FOLLOW.partition("{")[0]
+_CUT_OFF = "(cut off by the limit on output tokens)"
 _OPEN, _CLOSE = "<about_tools>", "</about_tools>"
 
 # Anthropic takes no image with a longer side once a request has more than 20, and a conversation may come to that.
@@ -96,6 +97,8 @@ def _read_user(content: Any) -> Iterator[Part]:
 
 def _call(id: str | None, function: Any, format: MessageFormat) -> ToolCall:
     arguments = _field(function, "arguments") or _field(function, "input") or {}
+    if not arguments and _field(function, "status") == "incomplete":
+        arguments = _CUT_OFF  # Taken for no arguments, it would run the tool with its defaults.
     return ToolCall(id or "", str(_field(function, "name") or "unknown"), decoded_arguments(arguments), format)
 
 

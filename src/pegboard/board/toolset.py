@@ -129,6 +129,8 @@ class Toolset:
         return [deepcopy(export(tool, self.format)) for tool in (await self._core.offer(caller)).tools]
 
     async def _instructions(self, message: str | None, caller: Caller) -> str:
+        if not isinstance(message, str | None):
+            raise ConfigError(f"instructions takes the text of the user's message, not a {type(message).__name__}.")
         offer, suggestions = await self._core.offer(caller), None
         if message:
             self._seen.add_user_message(message)
@@ -141,8 +143,12 @@ class Toolset:
         return list(filter(None, requests))
 
     async def _run(self, messages: Iterable[Any], decisions: Decisions, caller: Caller) -> list[Json]:
+        if not isinstance(decisions, Mapping):
+            raise ConfigError(
+                f"decisions must map each request's id to its answer, not be a {type(decisions).__name__}."
+            )
         turn = await self._open(messages, caller)
-        if not (calls := [self._decided(call, decisions.get(call.id or "")) for call in self._calls_of(turn)]):
+        if not (calls := [await self._decided(call, decisions, caller) for call in self._calls_of(turn)]):
             return []
         if self.thread:
             results = await self._run_on_thread(self.thread, calls, turn.question, caller)
@@ -157,12 +163,12 @@ class Toolset:
         self, name: str, arguments: object, id: str | None, decision: Decision | bool | None, caller: Caller
     ) -> ToolResult:
         await self._claim_thread(None, caller)
-        lone = lone_call(name, decoded_arguments(arguments or {}), id or new_call_id(), self._scope)
+        lone = lone_call(str(name), decoded_arguments(arguments or {}), id or new_call_id(), self._scope)
         history = self._seen.history()
         call = replace(self._on_thread(lone.as_call(self._core.find_tool)), history=lambda: history)
-        call.delivered = self._delivered
+        call.delivered, call.decision = self._delivered, _as_decision(decision, call)
         # No lease: a framework makes a turn's calls side by side, and the journal keeps them from repeating a write.
-        results = await self._run_together([self._decided(call, decision)], name, cancellation.Stop(), caller)
+        results = await self._run_together([call], call.name, cancellation.Stop(), caller)
         result = results[call.key]
         if self._is_finished_write(call, result):
             self._delivered.add(lone.key)
@@ -199,12 +205,9 @@ class Toolset:
         # Not "durable", which would open the default store: the records go to whichever store the board has.
         return replace(call, thread=self.thread, recovery="memory") if self.thread else call
 
-    def _decided(self, call: Call, answer: object) -> Call:
-        if answer is None:
-            return call
-        if not isinstance(answer, Decision | bool):  # "no" is true, and must not pass for a yes.
-            raise ConfigError(f"The decision for {call.id!r} is {answer!r}. It must be True, False or a Decision.")
-        return self._core.with_decision(call, answer if isinstance(answer, Decision) else Decision(answer))
+    async def _decided(self, call: Call, decisions: Decisions, caller: Caller) -> Call:
+        decision = _as_decision(decisions.get(call.id or ""), call)
+        return await caller.block(self._core.with_decision, call, decision) if decision else call
 
     def _is_finished_write(self, call: Call, result: ToolResult) -> bool:
         tool = self._core.find_tool(call.name)
@@ -272,6 +275,14 @@ class Toolset:
             raise
         span.finish()
         return results
+
+
+def _as_decision(answer: object, call: Call) -> Decision | None:
+    if answer is None or isinstance(answer, Decision):
+        return answer
+    if not isinstance(answer, bool):  # "no" is true, and must not pass for a yes.
+        raise ConfigError(f"The decision for {call.id!r} is {answer!r}. It must be True, False or a Decision.")
+    return Decision(answer)
 
 
 def _next_of(queue: deque[Call]) -> Call | None:

@@ -32,7 +32,7 @@ def choose_thread(board: Board, thread: str | None, latest: bool) -> str:
         raise typer.BadParameter("Give -c or --thread, not both.")
     if not (latest or thread):
         return new_thread_id()
-    found = board.store.threads.get(thread) if thread else board.store.threads.latest()
+    found = board.store.threads.get(thread) if thread else board.store.threads.latest(resumable=True)
     if found and found.waiting and found.waiting[0].get(QUEUED):
         raise ThreadError(f"This thread paused on a worker. Run: pegboard ask --queue --thread {found.id}")
     if chosen := found.id if found else thread:

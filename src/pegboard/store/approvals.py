@@ -1,4 +1,4 @@
-"""The tools that a user always allows."""
+"""The tools that a user always allows, and what people were asked about single calls."""
 
 import hashlib
 import json
@@ -7,9 +7,12 @@ from fnmatch import fnmatchcase
 
 import sqlalchemy as sa
 
-from pegboard.store.database import Database, owned_by
+from pegboard.store.database import DAY, Database, owned_by
 from pegboard.store.records import ANYONE, Approval, UserFilter
-from pegboard.store.schema import approvals
+from pegboard.store.schema import approvals, requests, threads
+
+KEEP_REQUESTS_DAYS = 30
+"""How long to keep a request that has no stored thread. The others stay as long as their thread."""
 
 
 class Approvals:
@@ -42,6 +45,22 @@ class Approvals:
         query = sa.select(*approvals.c["fingerprint", "user", "tool", "server", "created"])
         query = query.where(owned_by(approvals, user)).order_by(approvals.c.tool, approvals.c.created)
         return [Approval(*row) for row in self._database.rows(query)]
+
+    def record_request(self, key: str, *, thread: str | None, fingerprint: str, repeat: bool) -> None:
+        """Record what a person is being asked about the call with this key, in place of any earlier request for it."""
+        if self._database.claim_maintenance("requests"):
+            is_old = requests.c.created < time.time() - KEEP_REQUESTS_DAYS * DAY
+            self._database.change(
+                requests.delete().where(is_old, ~sa.exists().where(threads.c.id == requests.c.thread))
+            )
+        row = {"thread": thread, "fingerprint": fingerprint, "is_repeat": repeat, "created": time.time()}
+        insert = self._database.insert(requests).values(key=key, **row)
+        self._database.change(insert.on_conflict_do_update(index_elements=["key"], set_=row))
+
+    def find_request(self, key: str) -> tuple[str, bool] | None:
+        """Return the `fingerprint` and `repeat` that were recorded for the call with this key, if any."""
+        rows = self._database.rows(sa.select(*requests.c["fingerprint", "is_repeat"]).where(requests.c.key == key))
+        return (rows[0].fingerprint, rows[0].is_repeat) if rows else None
 
 
 def _id(fingerprint: str, user: str | None) -> str:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from alembic.operations import Operations
 
 
-def _add_leases_and_order(operations: "Operations") -> None:
+def _to_version_2(operations: "Operations") -> None:
     operations.create_table(
         "pegboard_leases",
         sa.Column("thread", Text, primary_key=True),
@@ -21,6 +21,14 @@ def _add_leases_and_order(operations: "Operations") -> None:
         sa.Column("host", Text, nullable=False),
         sa.Column("pid", sa.BigInteger, nullable=False),
     )
+    operations.create_table(
+        "pegboard_requests",
+        sa.Column("key", Text, primary_key=True),
+        sa.Column("thread", Text),
+        sa.Column("fingerprint", Text, nullable=False),
+        sa.Column("is_repeat", sa.Boolean, nullable=False),
+        sa.Column("created", sa.Double, nullable=False),
+    )
     # Existing checkpoints get 0, so they stay ordered by id and come before all new ones.
     sequence = sa.Column("sequence", sa.BigInteger, nullable=False, server_default="0")
     operations.add_column("pegboard_checkpoints", sequence)
@@ -28,7 +36,7 @@ def _add_leases_and_order(operations: "Operations") -> None:
     operations.create_index("pegboard_checkpoints_in_order", "pegboard_checkpoints", order)
 
 
-STEPS: "list[Callable[[Operations], None]]" = [_add_leases_and_order]
+STEPS: "list[Callable[[Operations], None]]" = [_to_version_2]
 """The first step takes version 1 to version 2, and so on. Only ever append."""
 
 _ADVISORY_LOCK = int.from_bytes(b"pegboard")

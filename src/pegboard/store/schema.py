@@ -68,6 +68,16 @@ approvals = Table(
     Column("created", Double, nullable=False),
 )
 
+requests = Table(
+    "pegboard_requests",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("thread", Text),
+    Column("fingerprint", Text, nullable=False),
+    Column("is_repeat", Boolean, nullable=False),
+    Column("created", Double, nullable=False),
+)
+
 results = Table(
     "pegboard_results",
     metadata,

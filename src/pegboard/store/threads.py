@@ -9,7 +9,18 @@ from pegboard.errors import ThreadError
 from pegboard.redaction.secrets import redact
 from pegboard.store.database import Database, owned_by
 from pegboard.store.records import ANYONE, Thread, UserFilter
-from pegboard.store.schema import checkpoints, journal, leases, messages, results, runs, spans, threads, writes
+from pegboard.store.schema import (
+    checkpoints,
+    journal,
+    leases,
+    messages,
+    requests,
+    results,
+    runs,
+    spans,
+    threads,
+    writes,
+)
 from pegboard.tools.tool import Json
 
 MAX_ID_LENGTH = 255
@@ -52,9 +63,15 @@ class Threads:
         """Return a user's threads, or by default everyone's, the most recently used first."""
         return self._find(owned_by(threads, user), limit, offset)
 
-    def latest(self, user: str | None = None) -> Thread | None:
-        """Return the user's most recently used thread, if any. By default, look at the threads that have no user."""
-        return next(iter(self.list(user, limit=1)), None)
+    def latest(self, user: str | None = None, *, resumable: bool = False) -> Thread | None:
+        """Return the user's most recently used thread, if any. By default, look at the threads that have no user.
+
+        With `resumable`, skip the threads whose messages are kept elsewhere, such as a `Toolset`'s.
+        """
+        where = owned_by(threads, user)
+        if resumable:
+            where &= sa.exists().where(checkpoints.c.thread == threads.c.id) | threads.c.waiting.is_not(None)
+        return next(iter(self._find(where, limit=1)), None)
 
     def set_waiting(self, id: str, requests: builtins.list[Json] | None) -> None:
         """Record the approval requests that an existing thread is paused on. Pass None when it is no longer paused."""
@@ -76,7 +93,7 @@ class Threads:
                 spans.delete().where(spans.c.run_id.in_(sa.select(runs.c.id).where(runs.c.thread == id))),
                 *(
                     table.delete().where(table.c.thread == id)
-                    for table in (checkpoints, messages, writes, journal, results, runs)
+                    for table in (checkpoints, messages, writes, journal, requests, results, runs)
                 ),
             )
             > 0

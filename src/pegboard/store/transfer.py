@@ -5,8 +5,8 @@ from pegboard.store.store import Store
 
 
 def move_records(source: Store, target: Store) -> None:
-    """Move the results, the approvals and the journal. A row leaves `source` only once `target` has it."""
-    for table in (schema.results, schema.approvals, schema.journal):
+    """Move the results, approvals, requests and journal. A row leaves `source` only once `target` has it."""
+    for table in (schema.results, schema.approvals, schema.requests, schema.journal):
         [key] = table.primary_key
         while rows := source.database.rows(table.select().limit(100)):
             insert = target.database.insert(table).on_conflict_do_nothing()

@@ -30,7 +30,8 @@ class EncodedImage(NamedTuple):
 def text_of(result: ToolResult) -> str:
     """The result's text for a model. It is never empty, which providers refuse."""
     if result.model_text.strip():
-        return result.model_text
+        # A lone surrogate, as in the name of a file that is not UTF-8, would keep the request from being encoded.
+        return result.model_text.encode(errors="replace").decode()
     return "The tool failed." if result.is_error else "(no output)"
 
 
