@@ -52,6 +52,8 @@ def faults(case: dict, outcome: Outcome, weather: WeatherServices) -> list[str]:
     answer = re.sub(r"(?<=\d),(?=\d{3})", "", outcome.answer)
     found = [f"lacks {p!r}" for p in case.get("expect", []) if not re.search(p, answer, re.IGNORECASE)]
     found += [f"has {p!r}" for p in case.get("forbid", []) if re.search(p, answer, re.IGNORECASE)]
+    if outcome.answer.startswith(("I could not finish", "That needs ")) and case["kind"] != "failing tool":
+        found.append("gave up")  # The results that it then lists may hold the expected text.
     failed = [call["is_error"] for call in outcome.tool_calls]
     if case["kind"] == "no tool" or case.get("no_call"):
         found += ["called a tool"] * bool(failed)
