@@ -5,6 +5,7 @@ import http.client
 import runpy
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from pegboard import Board, create_agent
+from pegboard.board import ServerDirectory, cancellation
 from pegboard.testing import ScriptedModel, call, say
 from support.agents import invoke_sync, langchains_agent, lines, texts, thread
 from support.graphs import graph_with_tool_node
@@ -302,3 +304,22 @@ def test_no_write_starts_after_a_client_leaves_the_fastapi_example(board, log, g
 
     saved = create_agent(ScriptedModel([]), board, checkpointer=True).checkpointer.get(thread())["channel_values"]
     assert texts(saved)[0].startswith("Outcome unknown") and lines(log) == ["a"]
+
+
+def test_a_write_that_waits_behind_another_is_not_sent_after_its_run_has_stopped(board, log, tmp_path):
+    stop, go = cancellation.Stop(), tmp_path / "go"
+
+    def second_write():
+        with cancellation.obeying(stop):
+            board.call_tool("desk__append", {"path": str(log), "line": "second"})
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(board.call_tool, "desk__append", {"path": str(log), "line": "first", "until": str(go)})
+        wait_until(log.exists)
+        second = pool.submit(second_write)
+        wait_until(lambda: ServerDirectory(board).server("desk").busy == 2)
+        stop.set(RuntimeError("The run failed."))
+        go.touch()
+
+    assert lines(log) == ["first"]
+    assert str(second.exception()) == "The run failed."

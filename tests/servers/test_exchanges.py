@@ -9,7 +9,7 @@ import pytest
 from opentelemetry import trace
 
 from pegboard import Board
-from pegboard.board import Call
+from pegboard.board import Call, toolset_core
 from pegboard.board.board import call_path_of
 from pegboard.errors import ServerError
 from pegboard.servers import Listener, submit
@@ -175,7 +175,7 @@ def test_a_new_servers_notices_arrive(modern):
     modern.call_tool("s__grow", {"name": "sprout"})
 
     assert updates.get(timeout=60) == "notes://today"
-    wait_until(lambda: modern.find_tool("s__sprout"))
+    wait_until(lambda: toolset_core(modern).find_tool("s__sprout"))
     submit(server.unsubscribe("notes://today", updates.put)).result()
 
 

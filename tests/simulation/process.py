@@ -180,12 +180,10 @@ class Turn:
             ]
         elif hasattr(part, "answer"):
             self.outcome.update(answer=part.answer, pending=part.pending)
-        if self.parts_to_read is None:
-            return True
-        self.parts_to_read -= 1
-        if self.parts_to_read < 0:
+        if self.parts_to_read and not next(self.parts_to_read, False):
             self.report("struck")
-        return self.parts_to_read >= 0
+            return False
+        return True
 
     def _fail(self, error):
         self.outcome["error"] = [kind.__name__ for kind in type(error).__mro__], str(error)
@@ -261,7 +259,7 @@ class Process:
 
     def _arm(self, turn, fault):
         if fault and fault.how == "close":
-            turn.parts_to_read = fault.after % 3
+            turn.parts_to_read = iter([True] * (fault.after % 3))
         elif fault and turn.order.style != "sync":  # Ctrl-C at any bytecode would test Python's locks, not ours.
             self.selector.fault, self.selector.rounds = lambda: self._strike(turn, fault.how), fault.after
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
+from pegboard.board import cancellation
 from pegboard.board.call import Call, Question
 from pegboard.board.sync_async import Caller
 from pegboard.errors import ConfigError
@@ -54,8 +55,11 @@ async def run_remote(
         host=(given.host, user),
         relay=given.relay,
     )
+    # Cancelling one write frees the server for the next, which could leave before its own cancel had arrived.
     return await caller.on_board_loop(
-        server.call(tool.definition, arguments, read_only=tool.read_only, listener=listener)
+        server.call(
+            tool.definition, arguments, read_only=tool.read_only, listener=listener, before_send=cancellation.check
+        )
     )
 
 

@@ -140,12 +140,19 @@ class Server:
             await self._session.catch_up()
 
     async def call(
-        self, definition: Json, arguments: Json, *, read_only: bool, listener: Listener = NO_LISTENER
+        self,
+        definition: Json,
+        arguments: Json,
+        *,
+        read_only: bool,
+        listener: Listener = NO_LISTENER,
+        before_send: Callable[[], None] | None = None,
     ) -> Reply:
         """Call the tool that `definition` describes. A failure is returned as a reply, not raised.
 
         If the server no longer lists exactly that definition, nothing is sent and the outcome is "changed", because the
-        caller approved the call on the strength of it.
+        caller approved the call on the strength of it. `before_send` runs after any wait for another write, a restart
+        or the rate limit, and raises to keep the call from being sent.
         """
         name, take_quota = definition["name"], self._take_quota
 
@@ -158,6 +165,8 @@ class Server:
             if take_quota:
                 await take_quota(self.source.timeout)
                 take_quota = None  # A retry is the same call, and is not counted again.
+            if before_send:
+                before_send()
             return await session.call(name, arguments, listener, read_only=read_only)
 
         try:
