@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
 from pegboard import Decision, create_agent, guard
@@ -37,6 +38,34 @@ async def test_of_two_answers_at_once_one_counts_and_the_other_is_told(board, lo
     [taken] = [each for each, outcome in zip(answers, outcomes, strict=True) if not isinstance(outcome, Exception)]
     assert sum(isinstance(outcome, ThreadBusyError) for outcome in outcomes) == 1
     assert lines(log) == (["a"] if taken else [])
+
+
+def as_a_node(inner, board):
+    graph = StateGraph(MessagesState).add_node("agent", inner).add_edge(START, "agent")
+    return guard(graph.compile(InMemorySaver()), board)
+
+
+def as_a_tool(inner, board):
+    @tool
+    def delegate() -> str:
+        """Delegate."""
+        return answer(inner.invoke({"messages": "Go"}))
+
+    return create_agent(ScriptedModel([call("delegate"), say("Done.")]), board, tools=[delegate], checkpointer=True)
+
+
+@pytest.mark.parametrize("nest", [as_a_node, as_a_tool])
+def test_an_inner_agents_pause_takes_no_second_answer_after_its_run_has_failed(nest, board, log, invoke):
+    script = [call("desk__append", path=str(log), line="a"), RuntimeError("The model is down."), say("Done.")]
+    outer = nest(create_agent(ScriptedModel(script), board), board)
+    [pause] = invoke(outer, "Go", thread())["__interrupt__"]
+    with pytest.raises(RuntimeError, match="down"):
+        invoke(outer, resume(APPROVE), thread())
+
+    with pytest.raises(ThreadBusyError, match="answered"):
+        invoke(outer, Command(resume={pause.id: {"decisions": [NO]}}), thread())
+
+    assert (answer(invoke(outer, None, thread())), lines(log)) == ("Done.", ["a"])
 
 
 def test_an_answer_that_comes_late_is_refused(make_agent, board, log, invoke):

@@ -43,7 +43,7 @@ def one_turn_at_a_time(history):
 
 
 def a_pause_takes_one_answer(history):
-    taken = Counter(_pause(turn) for turn in history.turns if turn.order.pending and turn.finished)
+    taken = Counter(_pause(turn) for turn in history.turns if turn.order.pending and (turn.finished or turn.acted))
     return [f"{times} answers were taken for pause {pause}" for pause, times in taken.items() if times > 1]
 
 

@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.pregel import Pregel
-from langgraph.types import Interrupt, StateSnapshot
+from langgraph.types import Interrupt, PregelTask, StateSnapshot
 
 from pegboard.agent.state import RUN, THREAD, wrong_user_error
 from pegboard.board import Board
@@ -18,6 +18,7 @@ from pegboard.store import Store, Thread
 
 OWNER = "pegboard_owner"
 """The key of a checkpoint's metadata that says whose thread it is, in any graph and with any checkpointer."""
+_INTERRUPT = "__interrupt__"
 
 
 class SavedThread(NamedTuple):
@@ -65,10 +66,26 @@ class ThreadReader(NamedTuple):
 
     async def describe(self, latest: CheckpointTuple, caller: Caller) -> SavedThread:
         """Return the messages, the interrupts and the run id at the thread's last checkpoint."""
-        interrupts = (await self.state(caller)).interrupts if latest.pending_writes else ()
+        interrupts: list[Interrupt] = []
+        for task in (await self.state(caller)).tasks if latest.pending_writes else ():
+            if task.interrupts:
+                answered = await self._answered_inside(task, caller)
+                interrupts += [each for each in task.interrupts if each.id not in answered]
         values = latest.checkpoint["channel_values"]
         messages = values.get("messages")  # It is not a list if the user's state schema saves only deltas.
         return SavedThread(messages if isinstance(messages, list) else [], interrupts, values.get(RUN, {}).get("id"))
+
+    async def _answered_inside(self, task: PregelTask, caller: Caller) -> set[str]:
+        """Return the ids of the interrupts that a subgraph or a sub-agent in this task has already gone past.
+
+        LangGraph lists them as waiting until the whole task ends, so after a crash or a cancel they would seem to
+        take a second answer.
+        """
+        config: RunnableConfig = {"configurable": {"thread_id": self.thread, "checkpoint_ns": f"{task.name}:{task.id}"}}
+        history = [each async for each in self.saver.alist(config)] if caller.is_async else [*self.saver.list(config)]
+        # The newest checkpoint comes first, and only its interrupts can still be waiting.
+        earlier_writes = [write for checkpoint in history[1:] for write in checkpoint.pending_writes or ()]
+        return {each.id for _, channel, value in earlier_writes if channel == _INTERRUPT for each in value}
 
     async def owner(self, latest: CheckpointTuple | None, caller: Caller) -> str | None:
         """Return the `owner_digest` of the thread's user, or None if it has never run and anyone may take it."""
