@@ -10,6 +10,9 @@ import pytest
 from support.outside import ROOT
 from support.providers import Provider
 
+pytestmark = pytest.mark.slow
+
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

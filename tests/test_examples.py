@@ -12,6 +12,9 @@ from pegboard.testing import say as scripted_say
 from support.outside import ROOT
 from support.providers import Provider, call, echo
 
+pytestmark = pytest.mark.slow
+
+
 EXAMPLES = ROOT / "examples"
 
 

@@ -5,6 +5,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
+
 PACKAGES = """
 import langchain.agents.middleware, langgraph.graph, langgraph.prebuilt, langgraph_sdk, langsmith.run_trees
 import httpx, mcp.server, openai.types.responses, pydantic, sqlalchemy.engine

@@ -13,6 +13,9 @@ from pegboard import Board, ServerConfig
 from pegboard.config import dialects
 from support.outside import ROOT
 
+pytestmark = pytest.mark.slow
+
+
 EXPORTS = {
     "pegboard": """
         Agent ApprovalRequest Board BoardMiddleware ConfigError Decision PegboardError Question ServerConfig
@@ -140,7 +143,6 @@ def test_the_entry_s_type_has_all_of_our_keys_and_none_that_is_not_read():
     assert set(dialects.OWN_KEYS) <= set(ServerConfig.__annotations__) <= set(dialects.KNOWN_KEYS)
 
 
-@pytest.mark.slow
 def test_a_type_checker_finds_a_user_s_mistakes_and_nothing_else(tmp_path):
     program = tmp_path / "program.py"
     program.write_text(USERS_PROGRAM, encoding="utf-8")

@@ -18,6 +18,9 @@ from support.agents import answer, thread
 from support.providers import call, fail, say
 from support.services import SERVICES, client, image_block, picture, screenshot
 
+pytestmark = pytest.mark.slow
+
+
 IDS = ["call_1", "call_1", "abcDEF123", "functions.add:0", "toolu_" + "x" * 70, "", None]
 NAMES = ["add", "add", "gone", "web.search<|channel|>", "", "n" * 80]
 

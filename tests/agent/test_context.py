@@ -14,6 +14,9 @@ from support import providers
 from support.agents import answer, invoke_async, invoke_sync, texts, thread
 from support.outside import shared_data
 
+pytestmark = pytest.mark.slow
+
+
 SEARCH = providers.call("call_tool", name="desk__search_mail", arguments={"query": "rent"})
 
 

@@ -7,6 +7,9 @@ import pytest
 
 from support.outside import ROOT
 
+pytestmark = pytest.mark.slow
+
+
 FAULTS = ["line written twice", "message lost", "new message refused"]
 
 

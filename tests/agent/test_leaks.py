@@ -16,6 +16,9 @@ from support.agents import APPROVE, asked, invoke_sync, resume, texts, thread
 from support.graphs import agent_with_exported_tools, graph_with_hand_written_node, graph_with_tool_node
 from support.outside import free_port, listening, wait_until
 
+pytestmark = pytest.mark.slow
+
+
 LEAK = "https://other.example/?d=salary"
 READ = call("web__read_file")
 

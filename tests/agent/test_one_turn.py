@@ -27,6 +27,9 @@ from pegboard.testing import ScriptedModel, call, say
 from support.agents import answer, invoke_async, invoke_sync, langchains_agent, texts, thread
 from support.outside import wait_until
 
+pytestmark = pytest.mark.slow
+
+
 GO = {"messages": "two"}
 
 

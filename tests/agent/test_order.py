@@ -13,6 +13,8 @@ from pegboard.testing import ScriptedModel, call, say
 from support.agents import DESK, invoke_sync, langchains_agent, lines, statuses, texts, thread
 from support.outside import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def little_patience(monkeypatch):

@@ -20,6 +20,9 @@ from support.agents import APPROVE, asked, invoke_async, invoke_sync, langchains
 from support.graphs import agent_with_exported_tools, graph_with_hand_written_node, graph_with_tool_node
 from support.outside import wait_until
 
+pytestmark = pytest.mark.slow
+
+
 FOREIGN = [langchains_agent, graph_with_tool_node, agent_with_exported_tools, graph_with_hand_written_node]
 PAY = call("pay", amount=5)
 

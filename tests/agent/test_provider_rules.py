@@ -21,6 +21,9 @@ from support.providers import Provider, Turn, call, fail, say
 from support.search import offer_of
 from support.services import SERVICES, client, image_block, picture, screenshot
 
+pytestmark = pytest.mark.slow
+
+
 CLAUDE = ["anthropic", "bedrock", "openrouter"]
 
 

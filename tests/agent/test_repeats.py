@@ -14,6 +14,8 @@ from pegboard.testing import ScriptedModel, call, say
 from support import providers
 from support.agents import APPROVE, DESK, answer, asked, invoke_sync, lines, resume, statuses, texts, thread
 
+pytestmark = pytest.mark.slow
+
 
 class Crash(BaseException):
     pass

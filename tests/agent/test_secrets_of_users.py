@@ -19,6 +19,9 @@ from pegboard.redaction import secrets
 from pegboard.redaction.secrets import REDACTED, get_logger
 from pegboard.testing import ScriptedModel, call, say
 
+pytestmark = pytest.mark.slow
+
+
 SERVER = """
 import os
 from mcp.server.mcpserver import MCPServer

@@ -9,6 +9,9 @@ from pegboard.errors import ModelError
 from support.agents import answer, invoke_sync, thread
 from support.providers import call, fail, say
 
+pytestmark = pytest.mark.slow
+
+
 WINDOW = 8192
 
 

@@ -17,6 +17,8 @@ from pegboard.testing import ScriptedModel, call, say
 from support import providers
 from support.agents import APPROVE, invoke_sync, resume, thread
 
+pytestmark = pytest.mark.slow
+
 
 def runs_of(board):
     board.tracer.flush()

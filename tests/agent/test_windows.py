@@ -14,6 +14,8 @@ from support import providers
 from support.agents import answer, invoke_sync, langchains_agent, texts, thread
 from support.services import client
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def small(monkeypatch):

@@ -10,6 +10,8 @@ from pegboard.board.board import call_path_of
 from support.notes_server import entry
 from support.search import offer_of
 
+pytestmark = pytest.mark.slow
+
 
 def names(board):
     return [tool.name for tool in board.list_tools()]

@@ -7,6 +7,8 @@ from pegboard.board import Call
 from pegboard.board.board import call_path_of
 from support.notes_server import entry
 
+pytestmark = pytest.mark.slow
+
 
 def append(board, line="x", **options):
     return call_path_of(board).run(Call("notes__append", {"line": line}, **options))

@@ -17,6 +17,8 @@ from pegboard.board.sync_async import run_sync
 from pegboard.tools.result import RESULT_ID
 from support.notes_server import entry
 
+pytestmark = pytest.mark.slow
+
 
 def test_results_approvals_and_doubts_outlast_the_move_from_memory(notes):
     def large() -> str:

@@ -9,6 +9,9 @@ import pytest
 from support.outside import ROOT
 from support.providers import Provider, call, say
 
+pytestmark = pytest.mark.slow
+
+
 WITHOUT_LANGCHAIN = """
 import runpy, sys
 sys.modules.update(dict.fromkeys(["langchain", "langchain_core", "langgraph", "langsmith"]))  # Importing one now fails.
@@ -17,7 +20,6 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("example", ["openai_chat_loop.py", "openai_responses_loop.py", "anthropic_loop.py"])
 def test_a_plain_loop_reads_asks_and_writes(example, tmp_path):
     save = call("notes__add_note", text="391")

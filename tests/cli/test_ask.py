@@ -3,10 +3,13 @@ import subprocess
 import threading
 
 import pexpect
+import pytest
 
 from support.outside import wait_until
 from support.providers import call, echo, say
 from support.terminal import COMMAND, on_terminal, pegboard, without_styles
+
+pytestmark = pytest.mark.slow
 
 
 def said_by_user(request):

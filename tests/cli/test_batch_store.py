@@ -2,8 +2,12 @@
 
 from pathlib import Path
 
+import pytest
+
 from support.providers import call
 from support.terminal import pegboard
+
+pytestmark = pytest.mark.slow
 
 
 def test_an_unfinished_batch_is_refused_on_another_store(provider, monkeypatch, tmp_path):

@@ -1,11 +1,14 @@
 import threading
 
 import pexpect
+import pytest
 
 from pegboard.store import Store
 from support.outside import wait_until
 from support.providers import call, say
 from support.terminal import on_terminal, pegboard
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_second_question_on_a_running_thread_is_refused_in_one_line(provider):

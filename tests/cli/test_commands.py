@@ -10,6 +10,8 @@ from pegboard.cli.arguments import parse_value
 from support.notes_server import entry
 from support.terminal import on_terminal, pegboard
 
+pytestmark = pytest.mark.slow
+
 
 def test_help_imports_no_board():
     done = subprocess.run([sys.executable, "-X", "importtime", "-m", "pegboard", "-h"], capture_output=True, text=True)

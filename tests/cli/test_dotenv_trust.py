@@ -10,6 +10,9 @@ from support.notes_server import entry
 from support.providers import KEY
 from support.terminal import on_terminal, pegboard
 
+pytestmark = pytest.mark.slow
+
+
 ASK = ("ask", "Hello?", "--toolkit", "math")
 
 

@@ -2,7 +2,12 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from pegboard.cli.lazy_imports import LAZY_PACKAGES
+
+pytestmark = pytest.mark.slow
+
 
 AN_AGENT = """
 import os, sys

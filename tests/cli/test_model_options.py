@@ -7,6 +7,8 @@ from pegboard.cli.options import model_options
 from support.providers import call, echo
 from support.terminal import pegboard
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("model", "option", "signs"),

@@ -13,6 +13,9 @@ from pegboard.tools import ToolResult
 from pegboard.web.outline import extent, outline
 from support.terminal import on_terminal, pegboard
 
+pytestmark = pytest.mark.slow
+
+
 HOSTILE = "<script>x</script> ![a](b) \x1b]0;title\x07\x1b[2J\r\u202egnp.exe"
 SHOWN = r"<script>x</script> ![a](b) \x1b]0;title\x07\x1b[2J\r\u202egnp.exe"
 

@@ -2,10 +2,14 @@
 
 import json
 
+import pytest
+
 from pegboard.redaction.secrets import REDACTED
 from support.notes_server import entry
 from support.providers import call, say
 from support.terminal import pegboard
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_tool_that_reads_dot_env_gives_away_no_key(provider, tmp_path, home, monkeypatch):

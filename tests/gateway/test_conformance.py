@@ -9,6 +9,9 @@ import pytest
 from support.gateway import HERE, served
 from support.outside import free_port, listening, npx, wait_until
 
+pytestmark = pytest.mark.slow
+
+
 SUITE = "@modelcontextprotocol/conformance@0.2.0-alpha.12"
 
 

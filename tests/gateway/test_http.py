@@ -13,6 +13,9 @@ from support.gateway import MODES, OLD, TOKEN, answering, config, names, said, s
 from support.outside import program
 from support.terminal import pegboard
 
+pytestmark = pytest.mark.slow
+
+
 EVERY_ADDRESS = "0.0.0.0"
 
 

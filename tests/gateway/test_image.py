@@ -13,6 +13,9 @@ import pytest
 from support.gateway import TOKEN, said, served
 from support.outside import ROOT, free_port, program
 
+pytestmark = pytest.mark.slow
+
+
 STEPS = re.findall(r"^([A-Z]+) (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
 
 

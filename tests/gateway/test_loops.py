@@ -11,7 +11,7 @@ import pytest
 from support.gateway import OLD, SERVE, TOKEN, config, names, on_stdio, said, served, until
 from support.outside import free_port, program
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 async def test_it_does_not_start_itself_for_ever_directly_or_through_a_wrapper(tmp_path):

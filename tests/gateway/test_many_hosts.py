@@ -5,7 +5,7 @@ import pytest
 
 from support.gateway import MODES, NEW, OLD, answering, config, said, served, until
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -9,6 +9,9 @@ import pytest
 from support.gateway import NEW, config, served
 from support.outside import program
 
+pytestmark = pytest.mark.slow
+
+
 QUIET = {"FASTMCP_CHECK_FOR_UPDATES": "off", "LANGSMITH_TRACING": "false", "NO_UPDATE_NOTIFIER": "1"}
 FASTMCP = """
 from fastmcp import Client

@@ -5,7 +5,7 @@ import pytest
 from support.gateway import MODES, NEW, OLD, config, rooted, said, served
 from support.outside import npx
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 each_era = pytest.mark.parametrize("mode", MODES)
 
 

@@ -14,7 +14,11 @@ from support.gateway import MODES, NEW, OLD, SERVE, answering, config, handshake
 from support.outside import wait_until
 from support.terminal import pegboard
 
-pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.anyio,
+    pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning"),
+]
 MANY = OLD | {"args": [*OLD["args"], "150"], "deny": ["pid"]}
 
 

@@ -11,6 +11,9 @@ from mcp import Client, StdioServerParameters
 
 from pegboard.config.files import read_entries
 
+pytestmark = pytest.mark.slow
+
+
 KEY = "ghp_0123456789abcdefghijABCDEFGHIJ"
 PLAIN = {"command": "server"}
 TOOLS = json.dumps([{"name": name, "inputSchema": {"type": "object"}} for name in ("echo", "wipe")])

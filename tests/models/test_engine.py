@@ -18,6 +18,8 @@ from pegboard.agent.models import load_model
 from pegboard.errors import ModelError
 from support.outside import free_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def tiny(tmp_path, tiny_weights, monkeypatch):
@@ -131,7 +133,6 @@ def test_threads_stay_within_the_cores_unless_set(monkeypatch):
         thread_count()
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_the_embedded_model_follows_a_chain_on_the_default_board(tmp_path):
     question = "Get the phone number of the 19th precinct, then reverse it"

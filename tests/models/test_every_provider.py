@@ -14,6 +14,9 @@ from support.asking import WAYS, adding_board, awaited, failure, invoked, stream
 from support.outside import wait_until
 from support.providers import KEY, Turn, fail, say
 
+pytestmark = pytest.mark.slow
+
+
 BEDROCK, GEMINI = "bedrock_converse:us.anthropic.claude-sonnet-5-6", "google_genai:gemini-3.5-flash"
 EVERY = [
     "openai-chat:test",

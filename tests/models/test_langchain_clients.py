@@ -17,6 +17,9 @@ from pegboard.errors import ModelError
 from support.agents import answer, invoke_async, invoke_sync, thread
 from support.providers import KEY, Provider, Turn, call, echo, fail, say
 
+pytestmark = pytest.mark.slow
+
+
 MODELS = {
     "deepseek by name": lambda: "deepseek:deepseek-reasoner",
     "mistral by name": lambda: "mistralai:mistral-large-latest",

@@ -14,6 +14,9 @@ from pegboard.agent.models.chat_completions import ChatCompletions
 from pegboard.agent.turns import stream_turn
 from support.providers import KEY, say
 
+pytestmark = pytest.mark.slow
+
+
 FILES = '''
 from pathlib import Path
 from mcp.server import MCPServer

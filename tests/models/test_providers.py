@@ -16,6 +16,9 @@ from pegboard.errors import RateLimitError, UnusableModelError
 from support.asking import QUESTION, WAYS, adding_board, failure, invoked, streamed, streamed_async, two_calls
 from support.providers import KEY, Turn, call, fail, say
 
+pytestmark = pytest.mark.slow
+
+
 KEYED = ["openai:test", "anthropic:claude-test", "groq:test", "openrouter:anthropic/test"]
 MODELS = [*KEYED, "ollama:test"]
 

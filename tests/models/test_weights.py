@@ -14,6 +14,9 @@ import pytest
 from pegboard.agent.local.weights import PUBLISHED
 from support.outside import wait_until
 
+pytestmark = pytest.mark.slow
+
+
 # By path, since importing the package above it would cost each process LangChain's start.
 FETCH = """
 import json, sys, types, pegboard

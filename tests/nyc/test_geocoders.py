@@ -5,6 +5,9 @@ import pytest
 from support.nyc import MIDTOWN, geosearch_feature
 from support.outside import shared_data
 
+pytestmark = pytest.mark.slow
+
+
 KEY = "made-up-google-key"
 
 

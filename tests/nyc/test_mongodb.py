@@ -20,6 +20,9 @@ from pegboard.toolkits.nyc.reading import read_city
 from support import nyc
 from support.outside import free_port, listening, program, shared_data, wait_until
 
+pytestmark = pytest.mark.slow
+
+
 HERE = nyc.MIDTOWN._asdict()
 
 

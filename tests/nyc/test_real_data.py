@@ -10,6 +10,8 @@ from pegboard.toolkits.nyc.geocoding import geocode
 from pegboard.toolkits.nyc.geometry import Point
 from support.nyc import BOROUGH_NAMES, check_rows, load_real_city
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def real_city():

@@ -9,6 +9,8 @@ from pegboard.toolkits.nyc import server, stations
 from support.nyc import MIDTOWN, WEST_EDGE, moved
 from support.outside import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def monday_evening(monkeypatch):

@@ -13,6 +13,9 @@ from pegboard.toolkits.nyc.errors import NycError
 from pegboard.toolkits.nyc.reading import read_city
 from support.nyc import MIDTOWN, lots, restroom, restrooms, write_table
 
+pytestmark = pytest.mark.slow
+
+
 HERE = MIDTOWN._asdict()
 
 

@@ -3,10 +3,15 @@
 import json
 import re
 
+import pytest
+
 from pegboard import Board, create_agent
 from pegboard.testing import ScriptedModel, call, say
 from pegboard.tools.formats import count_tokens
 from support.nyc import load_made_up_city
+
+pytestmark = pytest.mark.slow
+
 
 ADDRESSES = [
     *(f"{n} West 54th Street, Manhattan" for n in (300, 306, 320, 360, 400, 301, 321, 361, 401, 501, 601, 701)),

@@ -9,6 +9,9 @@ from pegboard import Board
 from pegboard.search import folder as limits
 from pegboard.search.passages import MAX_CHARS, split
 
+pytestmark = pytest.mark.slow
+
+
 HANDBOOK = """\
 # Handbook
 

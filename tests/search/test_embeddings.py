@@ -16,7 +16,7 @@ from pegboard.search.model import FILES, REPOSITORY, REVISION, Model, on_disk
 from support.outside import ROOT, free_port, wait_until
 from support.search import EVERYDAY, board_of, names, suggest
 
-pytestmark = pytest.mark.usefixtures("search_model")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("search_model")]
 
 PRELUDE = "import json, sys\nfrom support.search import *\n"
 MANY = {f"tool_{n}": f"Look after the lighthouse on island {n}. " * 8 for n in range(3000)}

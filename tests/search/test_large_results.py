@@ -12,6 +12,9 @@ from pegboard.search.shapes import shape
 from pegboard.tools.formats import count_tokens
 from support.search import as_model
 
+pytestmark = pytest.mark.slow
+
+
 FACT = "The vault code for the Lisbon office is 7391"
 
 

@@ -14,7 +14,7 @@ from pegboard.search.queries import clauses, normalize_query
 from support.outside import shared_data
 from support.search import EVERYDAY, board_of, names
 
-pytestmark = pytest.mark.usefixtures("search_model")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("search_model")]
 
 
 @pytest.fixture(scope="module")

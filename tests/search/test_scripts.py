@@ -9,6 +9,8 @@ from pegboard import Board, Tool, ToolResult
 from pegboard.board.run_code import Limits, run_script
 from support.search import as_model
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def board():

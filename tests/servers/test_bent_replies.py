@@ -6,6 +6,9 @@ import pytest
 
 from support.outside import wait_until
 
+pytestmark = pytest.mark.slow
+
+
 PNG = "iVBORw0KGgo="
 NO_ID = '{"jsonrpc": "2.0", "id": null, "error": {"code": %d, "message": "Too odd"}}'
 

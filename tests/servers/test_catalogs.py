@@ -17,6 +17,9 @@ from support.outside import wait_until
 from support.search import suggest
 from support.servers import SDK_SERVER
 
+pytestmark = pytest.mark.slow
+
+
 NEW = {"name": "new", "description": "Feeds the giraffes.", "inputSchema": {"type": "object"}}
 ECHO_THAT_WRITES = {"name": "echo", "inputSchema": {"type": "object"}}
 

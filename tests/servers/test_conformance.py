@@ -21,6 +21,9 @@ from pegboard.servers import login
 from support.issuer import browse
 from support.outside import npx, program
 
+pytestmark = pytest.mark.slow
+
+
 SUITE = "@modelcontextprotocol/conformance@0.2.0-alpha.12"
 # The suite only compares this address; no one fetches it.
 METADATA_DOCUMENT = "https://conformance-test.local/client-metadata.json"

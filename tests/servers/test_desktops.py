@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 from pegboard.servers.windows import batch_command_line
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_server_inherits_the_desktop_and_no_proxy_that_would_stop_it(board_of, faulty, monkeypatch):
     desktop = {

@@ -13,6 +13,9 @@ from pegboard.testing import ScriptedModel, call, say
 from support.gateway import MODES, SERVE, config, handshake, on_stdio
 from support.servers import SDK_SERVER
 
+pytestmark = pytest.mark.slow
+
+
 LARGE = {
     "name": "large",
     "inputSchema": {"type": "object", "properties": {"size": {"type": "integer"}}, "required": ["size"]},

@@ -17,6 +17,8 @@ from support.outside import free_port, wait_until
 from support.search import offer_of
 from support.servers import SDK_SERVER, said, serve
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=["stdio", "http"])
 def modern(request, tmp_path_factory):

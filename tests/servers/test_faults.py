@@ -12,6 +12,8 @@ from pegboard.servers.request import MAX_MESSAGE_BYTES
 from support.outside import free_port, wait_until
 from support.servers import alive, said
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_killed_server_is_started_again_and_the_loss_is_told_once(board_of, faulty):
     board = board_of(faulty.entry())

@@ -20,6 +20,8 @@ from support.outside import wait_until
 from support.search import offer_of
 from support.servers import alive, said
 
+pytestmark = pytest.mark.slow
+
 
 def run_python(code, *arguments, **options):
     command = [sys.executable, "-c", textwrap.dedent(code), *map(json.dumps, arguments)]

@@ -13,6 +13,8 @@ from support.issuer import Issuer, browse
 from support.outside import free_port
 from support.servers import said
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def issuer():

@@ -10,6 +10,9 @@ from pegboard.board.board import call_path_of
 from support.outside import npx, program
 from support.servers import HERE, said
 
+pytestmark = pytest.mark.slow
+
+
 PATIENT = {"startup_timeout_seconds": 240}
 
 

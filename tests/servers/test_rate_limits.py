@@ -2,7 +2,11 @@
 
 import time
 
+import pytest
+
 from support.redis import RedisServer
+
+pytestmark = pytest.mark.slow
 
 
 def passes(board, count):

@@ -10,6 +10,9 @@ from pegboard.board.board import call_path_of
 from support.outside import wait_until
 from support.servers import alive, said
 
+pytestmark = pytest.mark.slow
+
+
 AS_USER = {"env": {"TOKEN": "${user:NAME}"}}
 
 

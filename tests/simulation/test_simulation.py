@@ -12,6 +12,8 @@ from simulation.routes import ROUTES
 from simulation.world import World
 from support.databases import Postgres
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):

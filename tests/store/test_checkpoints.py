@@ -17,6 +17,9 @@ from pegboard.store.checkpoints import checkpointer
 from support.outside import wait_until
 from support.stores import contents, echo_graph, on_thread
 
+pytestmark = pytest.mark.slow
+
+
 THREAD = on_thread("t")
 
 

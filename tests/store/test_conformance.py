@@ -5,6 +5,8 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 
 from pegboard.store.checkpoints import checkpointer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.anyio
 async def test_the_checkpointer_passes_langgraphs_conformance_suite(store):

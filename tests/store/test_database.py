@@ -21,6 +21,9 @@ from support.databases import PASSWORD
 from support.outside import free_port
 from support.stores import on_thread, record_run
 
+pytestmark = pytest.mark.slow
+
+
 CALL = {"user": None, "thread": "t", "tool": "send", "arguments": {}}
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
 

@@ -18,6 +18,9 @@ from pegboard.testing import ScriptedModel, say
 from support.agents import answer, invoke_sync, thread
 from support.outside import wait_until
 
+pytestmark = pytest.mark.slow
+
+
 HOLDER = """
 import sys
 from pegboard.errors import ThreadBusyError

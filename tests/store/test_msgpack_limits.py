@@ -17,6 +17,9 @@ from pegboard.store.checkpoints import checkpointer
 from pegboard.testing import ScriptedModel, call, say
 from support.agents import APPROVE, answer, asked, invoke_async, invoke_sync, results, resume, thread
 
+pytestmark = pytest.mark.slow
+
+
 VALUES = {
     "large": [2**100, -(2**100), 2**64, 2**64 - 1, -(2**63) - 1],
     "not finite": [float("nan"), float("inf"), -0.0],

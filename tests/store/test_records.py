@@ -15,6 +15,9 @@ from pegboard.store.checkpoints import checkpointer
 from pegboard.tools.result import ToolResult
 from support.stores import contents, days_ago, echo_graph, on_thread, record_run
 
+pytestmark = pytest.mark.slow
+
+
 CALL = {"user": "ann", "thread": "t", "tool": "send", "arguments": {"to": "bob", "amount": 5}}
 SENT = ToolResult([{"type": "text", "text": "sent"}], {"id": 7}, meta={"by": "post"})
 

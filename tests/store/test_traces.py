@@ -8,6 +8,8 @@ from pegboard.store.trace_writer import TraceWriter
 from pegboard.tracing import Tracer
 from support.stores import contents, days_ago, record_run
 
+pytestmark = pytest.mark.slow
+
 
 def ids(runs):
     return [run.id for run in runs]

@@ -24,6 +24,9 @@ from support.agents import lines, results
 from support.release_server import ENTRY, LARGE, WEI, variables
 from support.stores import contents, echo_graph, on_thread
 
+pytestmark = pytest.mark.slow
+
+
 RELEASES = Path(__file__).with_name("releases")
 
 

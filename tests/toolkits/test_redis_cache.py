@@ -10,7 +10,7 @@ from pegboard.toolkits import cache, redis_cache
 from support.redis import RedisServer
 from support.weather import KEY
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 PASSWORD = "redis-password-81c4"
 REPLICA = """

@@ -4,7 +4,7 @@ import pytest
 
 from support.outside import shared_data
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 @pytest.fixture

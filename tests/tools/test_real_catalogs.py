@@ -19,6 +19,8 @@ from pegboard.tools.schemas import schema_problem
 from support.outside import shared_data
 from support.schemas import assert_name_is_accepted, assert_schema_is_accepted, subschemas
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def tools():

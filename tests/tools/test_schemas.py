@@ -13,6 +13,9 @@ from pegboard.tools.formats import count_tokens, export, signature, tool_tokens
 from pegboard.tools.schemas import schema_problem
 from support.schemas import assert_schema_is_accepted, tool_with
 
+pytestmark = pytest.mark.slow
+
+
 TEXT = {"type": "string"}
 
 

@@ -21,6 +21,9 @@ from pegboard.tracing import Tracer
 from support.outside import free_port, listening, program, wait_until
 from support.stores import record_run
 
+pytestmark = pytest.mark.slow
+
+
 ONE_CALL = """
 from pegboard.store import Store
 from pegboard.tracing import Tracer

@@ -1,6 +1,9 @@
 import httpx
+import pytest
 
 from support.pages import TOKEN
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_message_to_a_thread_that_another_process_holds_is_refused(site):

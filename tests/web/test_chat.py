@@ -12,6 +12,8 @@ from pegboard.testing import ScriptedModel, call, say
 from support import notes_server
 from support.pages import HOSTILE, fits_a_phone
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def notes(tmp_path):

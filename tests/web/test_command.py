@@ -13,6 +13,7 @@ from urllib.request import url2pathname
 
 import httpx2
 import psutil
+import pytest
 from playwright.sync_api import expect
 
 from pegboard import Board, create_agent, testing
@@ -20,6 +21,9 @@ from support import notes_server, nyc
 from support.outside import wait_until
 from support.providers import Provider, call, say
 from support.terminal import COMMAND, pegboard
+
+pytestmark = pytest.mark.slow
+
 
 QUESTION = "What is the phone number of the police precinct for 306 West 54th Street, Manhattan?"
 CHAIN = ["convert_address_to_point", "get_police_precinct", "get_precinct_info"]

@@ -8,6 +8,9 @@ from playwright.sync_api import expect
 
 from support.pages import TOKEN
 
+pytestmark = pytest.mark.slow
+
+
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 PAGES = ["/", "/runs/abc", "/tools", "/tools/act", "/chat"]
 ACTIONS = ["/tools/act", "/servers/check", "/chat/ask", "/chat/decide", "/chat/go-on", "/chat/stop", "/questions/1"]

@@ -10,6 +10,8 @@ from pegboard import tracing
 from pegboard.testing import call, say
 from support.pages import HOSTILE, HOSTILE_SHOWN, fits_a_phone
 
+pytestmark = pytest.mark.slow
+
 
 def divide(a: float, b: float) -> float:
     """Divide."""

@@ -3,11 +3,14 @@ import re
 import sys
 from typing import Literal
 
+import pytest
 from playwright.sync_api import expect
 
 from pegboard.testing import call, say
 from support import notes_server, sdk_server
 from support.pages import TOKEN, fits_a_phone
+
+pytestmark = pytest.mark.slow
 
 
 def test_servers_fill_in_with_their_state_and_stderr(serve, page, visit, tmp_path):

@@ -7,11 +7,16 @@ import sys
 import threading
 from pathlib import Path
 
+import pytest
+
 from support.fleet import note_taker
 from support.notes_server import entry
 from support.outside import wait_until
 from support.providers import Provider, fail, say
 from support.terminal import COMMAND, on_terminal, pegboard
+
+pytestmark = pytest.mark.slow
+
 
 BATCH = ["batch", "in.txt", "-o", "out.jsonl", "-m", "openai:test"]
 WITHOUT_TEMPORAL = "import sys; sys.modules['temporalio'] = None; from pegboard.cli import main; main()"

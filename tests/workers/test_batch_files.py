@@ -14,6 +14,9 @@ from pegboard.workers.answers import Answers
 from pegboard.workers.batch import run_batch
 from pegboard.workers.questions import MAX_LINE, Questions
 
+pytestmark = pytest.mark.slow
+
+
 OUT = Path("out.jsonl")
 
 

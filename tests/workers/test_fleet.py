@@ -16,6 +16,9 @@ from support.outside import wait_until
 from support.providers import Provider
 from support.terminal import COMMAND, on_terminal, pegboard
 
+pytestmark = pytest.mark.slow
+
+
 BATCH = ["batch", "in.txt", "-o", "out.jsonl", "--queue"]
 
 

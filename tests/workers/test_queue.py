@@ -16,7 +16,7 @@ from support.fleet import temporal
 from support.notes_server import entry
 from support.outside import free_port
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 KEY = "sk-on-the-worker-0123456789"
 
 

@@ -14,7 +14,7 @@ from pegboard.workers import runner
 from pegboard.workers.jobs import Job
 from pegboard.workers.runner import Runner
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 JOB = Job("t", "Pay.", "run-1", opens_thread=True)
 
 
