@@ -323,3 +323,19 @@ def test_a_write_that_waits_behind_another_is_not_sent_after_its_run_has_stopped
 
     assert lines(log) == ["first"]
     assert str(second.exception()) == "The run failed."
+
+
+@pytest.mark.anyio
+async def test_a_write_that_waits_behind_another_is_not_sent_before_its_task_sees_the_cancel(board, log, tmp_path):
+    go, server = tmp_path / "go", ServerDirectory(board).server("desk")
+    first = asyncio.create_task(board.acall_tool("desk__append", {"path": str(log), "line": "first", "until": str(go)}))
+    await asyncio.to_thread(wait_until, log.exists)
+    second = asyncio.create_task(board.acall_tool("desk__append", {"path": str(log), "line": "second"}))
+    await asyncio.to_thread(wait_until, lambda: server.busy == 2)
+
+    second.cancel()
+    go.touch()
+    wait_until(lambda: server.busy == 0)  # This blocks the loop, so the cancelled task cannot run meanwhile.
+    await asyncio.wait([first, second])
+
+    assert lines(log) == ["first"]

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
-from pegboard.board import cancellation
 from pegboard.board.call import Call, Question
 from pegboard.board.sync_async import Caller
 from pegboard.errors import ConfigError
@@ -58,7 +57,7 @@ async def run_remote(
     # Cancelling one write frees the server for the next, which could leave before its own cancel had arrived.
     return await caller.on_board_loop(
         server.call(
-            tool.definition, arguments, read_only=tool.read_only, listener=listener, before_send=cancellation.check
+            tool.definition, arguments, read_only=tool.read_only, listener=listener, before_send=caller.check_cancelled
         )
     )
 

@@ -95,6 +95,10 @@ class Caller(ABC):
             await self.block(cancellation.verify)
         cancellation.check()
 
+    def check_cancelled(self) -> None:
+        """From the private loop, raise if the run has stopped or this caller has been cancelled."""
+        cancellation.check()
+
     async def run_together(self, works: Sequence[Work[None]], stop: cancellation.Stop) -> None:
         """Run pieces of work side by side, the first of them as this caller. They must obey `stop`.
 
@@ -230,6 +234,12 @@ class _AsyncCaller(Caller):
                 yield
         finally:
             task = None
+
+    def check_cancelled(self) -> None:
+        super().check_cancelled()
+        # Tasks that are cancelled together all have their futures cancelled before any of them runs again.
+        if self._waiter and self._waiter.cancelled():
+            raise asyncio.CancelledError
 
     def in_background(self, function: Callable[[], object]) -> None:
         _threads(_OWN_WORK).submit(function)
