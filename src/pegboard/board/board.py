@@ -20,6 +20,7 @@ from pegboard.board.offer import OfferOptions
 from pegboard.board.policy import Approve, Policy
 from pegboard.board.provider_messages import MessageFormat
 from pegboard.board.registry import Registry
+from pegboard.board.restriction import Restriction
 from pegboard.board.sources import Sources
 from pegboard.board.store_choice import StoreChoice
 from pegboard.board.sync_async import Caller, run_async, run_sync
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
     from pydantic import BaseModel
 
+B = TypeVar("B", bound="Board")
 F = TypeVar("F")
 LangChainFormat = Literal[ToolFormat.LANGCHAIN, "langchain"]
 ProviderFormat = MessageFormat | Literal[ToolFormat.OPENAI, ToolFormat.OPENAI_RESPONSES, ToolFormat.ANTHROPIC]
@@ -127,12 +129,16 @@ class Board:
         """A view that acts for one user, with connections of their own and `${user:NAME}` filled from `variables`."""
         if not isinstance(id, str) or not id:
             raise ConfigError(f"A user's id must be a string that is not empty, not {id!r}.")
-        if self._is_view:
+        if self.user is not None:
             raise ConfigError("This view already acts for a user. Call for_user on the board itself.")
-        view = copy(self)
-        view._is_view = True
-        view._path = replace(self._path, registry=self._path.registry.for_user(id, variables))
-        return view
+        return _view(self, self._path.registry.for_user(id, variables))
+
+    def restrict(self, only: Iterable[str] | None = None, deny: Iterable[str] | None = None) -> Self:
+        """A view with just the tools and prompts that match a pattern in `only`, less those that match one in `deny`.
+
+        A pattern is a glob for `server__name`, or for the bare name. A server's resources go with `server__*`.
+        """
+        return restricted(self, Restriction.of(only, deny))
 
     def for_model(
         self, format: ProviderFormat = "openai", *, thread: str | None = None, context: Any = None, images: bool = True
@@ -167,6 +173,8 @@ class Board:
             raise ConfigError(f"The board has a tool of its own named {name!r}. Give yours another name with name=.")
         if self._path.registry.function(name):
             raise ConfigError(f"The board already has a function named {name!r}. Pass name=, or remove_tool({name!r}).")
+        if not all(each.has_tool(function.tool) for each in self._path.registry.restrictions):
+            raise ConfigError(f"This view's patterns leave out {name!r}. Name it in restrict(), or add it elsewhere.")
         self._path.registry.add(function)
         return function.tool
 
@@ -283,7 +291,7 @@ class Board:
         return {name: ServerStatus(s.state, s.error) for name, s in self._path.registry.servers().items()}
 
     def close(self) -> None:
-        """End the connections and their processes; a later call starts them again. A user's view owns none."""
+        """End the connections and their processes; a later call starts them again. A view owns none."""
         if not self._is_view:
             self._path.registry.sources.pool.close()
             self.tracer.flush()
@@ -341,9 +349,21 @@ def toolset_core(board: Board) -> ToolsetCore:
     return ToolsetCore(call_path_of(board))
 
 
+def restricted(board: B, restriction: Restriction) -> B:
+    """A view of a board, as `Board.restrict` makes it."""
+    return _view(board, board._path.registry.restricted(restriction))
+
+
 def call_path_of(board: Board) -> CallPath:
     """A board's parts. Only the modules of `pegboard.board` use this."""
     return board._path
+
+
+def _view(board: B, registry: Registry) -> B:
+    view = copy(board)
+    view._is_view = True
+    view._path = replace(board._path, registry=registry)
+    return view
 
 
 def _listed(names: Iterable[str]) -> list[str]:

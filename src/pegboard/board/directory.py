@@ -112,4 +112,4 @@ class ServerDirectory:
 
         Await it on the board's loop. If the server fails, a warning names `kind` and the list is empty.
         """
-        return await resources.items_of(self.server(name), kind, fetch)
+        return await resources.items_of(self._registry, self.server(name), kind, fetch)

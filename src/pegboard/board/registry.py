@@ -3,8 +3,11 @@
 import asyncio
 from collections import ChainMap
 from collections.abc import Awaitable, Coroutine, Iterable, Mapping
+from copy import copy
+from functools import reduce
 from typing import Any, Self, TypeVar
 
+from pegboard.board.restriction import Restriction
 from pegboard.board.snapshot import Registered, Snapshot
 from pegboard.board.sources import Sources
 from pegboard.board.sync_async import Caller
@@ -15,7 +18,7 @@ from pegboard.servers.loop import submit
 from pegboard.servers.parallel_start import failure_of, start_all
 from pegboard.tools import Tool
 from pegboard.tools.functions import Function
-from pegboard.tools.names import tool_name
+from pegboard.tools.names import name_prefix
 
 T = TypeVar("T")
 
@@ -30,18 +33,28 @@ class Registry:
         self._functions: ChainMap[str, Function | None] = ChainMap()
         self._hidden: ChainMap[tuple[str, str], None] = ChainMap()
         self._roots: tuple[str, ...] = ()
+        self.restrictions: tuple[Restriction, ...] = ()
+        """The registry has only what every one of these leaves it."""
         self._latest: tuple[object, Snapshot] | None = None
 
     def for_user(self, user: str, variables: Mapping[str, str] | None) -> Self:
         """A registry for one user. It sees later changes to this one, and its own changes stay its own."""
         view = type(self)(self.sources, user, dict(variables or {}))
         view._functions, view._hidden = self._functions.new_child(), self._hidden.new_child()
+        view.restrictions = self.restrictions
+        return view
+
+    def restricted(self, restriction: Restriction) -> Self:
+        """A registry with fewer tools. It sees later changes to this one, and its own changes stay its own."""
+        view = copy(self)
+        view._functions, view._hidden = self._functions.new_child(), self._hidden.new_child()
+        view.restrictions = (*self.restrictions, restriction)
         return view
 
     def for_roots(self, roots: tuple[str, ...]) -> Self:
         """The same tools, on connections that offer these roots."""
-        view = type(self)(self.sources)
-        view._functions, view._hidden, view._roots = self._functions, self._hidden, roots
+        view = copy(self)
+        view._roots, view._latest = roots, None
         return view
 
     def add(self, function: Function) -> None:
@@ -63,28 +76,45 @@ class Registry:
 
     def server(self, name: str) -> Server:
         """This user's server or the toolkit of this name, which is not started here. Raises `ConfigError`."""
-        if name in self.sources.toolkits:
-            return self.sources.toolkits[name]
-        if name not in self.sources.entries:
+        if not self._may_use(name):
             raise ConfigError(
                 f"There is no server named {name!r}. The board has: {', '.join(self.servers()) or 'none'}."
             )
+        return self._server(name)
+
+    def _server(self, name: str) -> Server:
+        if name in self.sources.toolkits:
+            return self.sources.toolkits[name]
         if self._roots:
             return self.sources.pool.server_for_roots(self.sources.entries[name], self._roots)
         return self.sources.pool.server(self.sources.entries[name], self.user, self.variables)
 
     def servers(self) -> dict[str, Server]:
         """Every toolkit and every server of this user, by name."""
-        return {name: self.server(name) for name in (*self.sources.toolkits, *self.sources.entries)}
+        return {name: self.server(name) for name in self._usable(*self.sources.toolkits, *self.sources.entries)}
+
+    def has_prompt(self, server: str, name: str) -> bool:
+        """Whether the restrictions leave this prompt."""
+        return all(each.has_prompt(server, name) for each in self.restrictions)
+
+    def has_resources(self, server: str) -> bool:
+        """Whether the restrictions leave this server's resources."""
+        return all(each.has_resources(server) for each in self.restrictions)
 
     @property
     def known(self) -> Snapshot:
         """The tools known so far, without starting anything."""
+        return reduce(Snapshot.restricted, self.restrictions, self._unrestricted)
+
+    @property
+    def _unrestricted(self) -> Snapshot:
+        """The tools of the servers that cannot be used are here too, so that names and the search index are shared."""
         version, latest = self.sources.version, self._latest
         if latest is None or latest[0] is not version:
+            servers = {name: self._server(name) for name in (*self.sources.toolkits, *self.sources.entries)}
             snapshot = self.sources.snapshot(
                 [function for function in dict(self._functions).values() if function],
-                {name: catalog for name, server in self.servers().items() if (catalog := server.catalog)},
+                {name: catalog for name, server in servers.items() if (catalog := server.catalog)},
                 set(self._hidden),
             )
             self._latest = latest = version, snapshot
@@ -104,7 +134,7 @@ class Registry:
         """
         if not (missing := self._unlisted()):
             return self.known
-        others = [self.server(name) for name in self.sources.entries]
+        others = [self.server(name) for name in self._usable(*self.sources.entries)]
 
         def needed(server: Server) -> bool:
             if wait_for_slow:
@@ -147,8 +177,9 @@ class Registry:
     async def _discover(self, name: str, caller: Caller, exact: bool) -> Registered:
         """Find a tool that is not known yet, by listing the servers that may have it."""
         # The name's prefix says which server to ask first, so that a slow server holds up no call to another.
-        owners = [self.server(server) for server in self.sources.entries if name.startswith(_prefix(server))]
-        unlisted = [toolkit for toolkit in self.sources.toolkits.values() if toolkit.catalog is None]
+        entries = self._usable(*self.sources.entries)
+        owners = [self.server(server) for server in entries if name.startswith(name_prefix(server))]
+        unlisted = [each for each in map(self.server, self._usable(*self.sources.toolkits)) if each.catalog is None]
         failures = await self._wait(_try_all(server.refresh() for server in owners or unlisted), caller)
         if name in self.known.by_name:
             return self.known.by_name[name]
@@ -164,8 +195,17 @@ class Registry:
         raise UnknownToolError(name, snapshot.similar_names(name), " ".join(down[:3]))
 
     def _unlisted(self) -> list[Server]:
-        listed = self.known.catalogs
-        return [self.server(name) for name in (*self.sources.toolkits, *self.sources.entries) if name not in listed]
+        listed = self._unrestricted.catalogs
+        missing = [name for name in (*self.sources.toolkits, *self.sources.entries) if name not in listed]
+        return [self.server(name) for name in self._usable(*missing)]
+
+    def _usable(self, *servers: str) -> list[str]:
+        return list(filter(self._may_use, servers))
+
+    def _may_use(self, server: str) -> bool:
+        is_toolkit = server in self.sources.toolkits
+        exists = is_toolkit or server in self.sources.entries
+        return exists and all(each.may_use(server, is_toolkit=is_toolkit) for each in self.restrictions)
 
     async def _wait(self, starts: Coroutine[Any, Any, T], caller: Caller) -> T:
         try:
@@ -173,10 +213,6 @@ class Registry:
         finally:
             # A server whose variable was set late comes with a stored catalog, and so reports no change.
             self._latest = None
-
-
-def _prefix(server: str) -> str:
-    return tool_name(server, "x").rpartition("__")[0] + "__"
 
 
 async def _try_all(starts: Iterable[Awaitable[object]]) -> list[ServerError]:

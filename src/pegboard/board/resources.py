@@ -51,7 +51,10 @@ async def owner(registry: Registry, uri: str, caller: Caller) -> str:
 async def read_resource(registry: Registry, uri: str, server: str | None, caller: Caller) -> ToolResult:
     """Read a resource from this server, or from the one that has it."""
     server = server or await owner(registry, uri, caller)
-    contents = await caller.on_board_loop(registry.server(server).read_resource(uri))
+    owner_of_uri = registry.server(server)
+    if not registry.has_resources(server):
+        raise ConfigError(f"No server lists the resource {uri!r}. Check the spelling.")
+    contents = await caller.on_board_loop(owner_of_uri.read_resource(uri))
     return ToolResult([{"type": "resource", "resource": content} for content in contents])
 
 
@@ -60,18 +63,23 @@ async def get_prompt(registry: Registry, name: str, arguments: Json, server: str
     if server is None:
         owners = [item["server"] for item in await list_prompts(registry, None, caller) if item["name"] == name]
         server = _only(owners, f"the prompt {name!r}")
+    if not registry.has_prompt(server, name):
+        raise ConfigError(f"No server lists the prompt {name!r}. Check the spelling.")
     return await caller.on_board_loop(registry.server(server).get_prompt(name, arguments))
 
 
-async def items_of(server: Server, kind: str, fetch: Fetch, *, alone: bool = False) -> list[Json]:
+async def items_of(registry: Registry, server: Server, kind: str, fetch: Fetch, *, alone: bool = False) -> list[Json]:
     """What `fetch` gets from one server. A failure is logged and gives nothing, or with `alone` it is raised."""
+    if kind == "resources" and not registry.has_resources(server.name):
+        return []
     try:
-        return [item | {"server": server.name} for item in await fetch(server)]
+        items = [item | {"server": server.name} for item in await fetch(server)]
     except ServerError as error:
         if alone:
             raise
         log.warning("Some %s are left out. %s", kind, error)
         return []
+    return [item for item in items if kind != "prompts" or registry.has_prompt(server.name, item["name"])]
 
 
 def describe(resource: Json) -> str:
@@ -89,7 +97,7 @@ async def _gather(registry: Registry, kind: str, only: str | None, fetch: Fetch,
     servers = [registry.server(name) for name in ([only] if only else await _offering(registry, kind, caller))]
 
     async def everything() -> list[Json]:
-        lists = await asyncio.gather(*(items_of(server, kind, fetch, alone=bool(only)) for server in servers))
+        lists = await asyncio.gather(*(items_of(registry, each, kind, fetch, alone=bool(only)) for each in servers))
         return [item for items in lists for item in items]
 
     return await caller.on_board_loop(everything())

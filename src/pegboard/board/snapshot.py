@@ -4,12 +4,13 @@ import difflib
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from pegboard import tracing
+from pegboard.board.restriction import Restriction
 from pegboard.config.entry import ServerEntry
 from pegboard.servers import Catalog
 from pegboard.tools import Json, Tool
@@ -60,6 +61,10 @@ class Snapshot:
         self.derived: dict[Hashable, Any] = {}
         """What other modules have worked out from these tools. It is shared by every user of the snapshot."""
 
+    def restricted(self, restriction: Restriction) -> "Snapshot":
+        """What a restriction leaves of these tools. Recent ones are kept, so a view for each request costs little."""
+        return self._restricted(restriction)
+
     def find(self, name: str) -> Registered | None:
         """The tool of this name, or the only one whose server knows it by this name."""
         if name in self.by_name:
@@ -77,7 +82,7 @@ class Snapshot:
 
     def search(self, query: str, limit: int, *, wait: bool) -> list[Tool]:
         """The tools that best match a query. Without `wait`, it searches by words until the index is ready."""
-        hits = self._index.search(query, limit, wait=wait)
+        hits = self._best(query, limit, wait)
         tracing.note("search", query=query, hits=[tool.name for tool in hits])
         return hits
 
@@ -101,6 +106,13 @@ class Snapshot:
         """
         return [name for name, c in self.catalogs.items() if name in self._entries and capability in c.capabilities]
 
+    def _best(self, query: str, limit: int, wait: bool) -> list[Tool]:
+        return self._index.search(query, limit, wait=wait)
+
+    @cached_property
+    def _restricted(self) -> Callable[[Restriction], "Snapshot"]:
+        return lru_cache(maxsize=128)(partial(_RestrictedSnapshot, self))
+
     @cached_property
     def _index(self) -> "ToolIndex":
         from pegboard.search import ToolIndex
@@ -113,6 +125,35 @@ class Snapshot:
         for registered in self.by_name.values():
             owners[registered.tool.remote_name].append(registered)
         return dict(owners)
+
+
+class _RestrictedSnapshot(Snapshot):
+    """Part of another snapshot. Its tools keep their names, and it searches the other's index."""
+
+    def __init__(self, whole: Snapshot, restriction: Restriction) -> None:
+        self._whole, self._restriction = whole, restriction
+        self.by_name = {name: each for name, each in whole.by_name.items() if restriction.has_tool(each.tool)}
+        self.tools = tuple(registered.tool for registered in self.by_name.values())
+        used = {tool.server for tool in self.tools}
+        self.catalogs = {
+            name: c for name, c in whole.catalogs.items() if name in used or restriction.has_resources(name)
+        }
+        self.derived = {}
+
+    def offering(self, capability: str) -> list[str]:
+        keeps = self._restriction.has_resources
+        if capability == "prompts":
+            keeps = partial(self._restriction.may_use, is_toolkit=False)
+        return list(filter(keeps, self._whole.offering(capability)))
+
+    def _best(self, query: str, limit: int, wait: bool) -> list[Tool]:
+        wanted = limit
+        while True:
+            found = self._whole._best(query, wanted, wait)
+            hits = [tool for tool in found if tool.name in self.by_name]
+            if len(hits) >= min(limit, len(self.tools)) or len(found) < wanted:
+                return hits[:limit]
+            wanted *= 8
 
 
 def _server_tools(

@@ -19,6 +19,11 @@ def tool_name(server: str | None, remote_name: str, limit: int = 64) -> str:
     return _variant(server, remote_name, limit)
 
 
+def name_prefix(server: str) -> str:
+    """Return how the names of this server's tools begin on a board."""
+    return tool_name(server, "x").rpartition("__")[0] + "__"
+
+
 def assign_names(pairs: Sequence[tuple[str | None, str]], limit: int = 64) -> list[str]:
     """Return a distinct name for each (server, remote name) pair.
 
