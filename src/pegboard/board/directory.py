@@ -100,6 +100,10 @@ class ServerDirectory:
 
     # Resources and prompts
 
+    def may_read_resources(self, server: str) -> bool:
+        """Whether the server is on the board, and no restriction keeps its resources from this view."""
+        return server in self.servers() and self._registry.has_resources(server)
+
     async def aresource_owner(self, uri: str) -> str:
         """Return the name of the server that has this resource or template, which may start servers to ask them.
 

@@ -25,19 +25,21 @@ class BoardView:
     """
 
     def __init__(self, board: Board, options: Options) -> None:
-        self.toolset = HostToolset(board, all_tools=options.all_tools, reads_only=options.reads_only)
-        self.directory = self.toolset.directory
+        self._options = options
+        self.use(board)
         self.on_change: Callable[[], None] = lambda: None
         """Called on the board's loop whenever the servers or their tools may have changed."""
-        self._prefix = options.prefix
         self._board_id = cycles.board_id(self.directory.entries)
         self._tool_list: ToolList | None = None
         self._listed_version: object = None
         self._started_at = time.monotonic()
         self._first_listing = detach(_list_servers(board))
         self._retry: asyncio.Task[None] | None = None
-        loop = asyncio.get_running_loop()
-        self.directory.on_change(lambda: loop.call_soon_threadsafe(lambda: self.on_change()))
+
+    def use(self, board: Board) -> None:
+        """Show this board from now on."""
+        self.toolset = HostToolset(board, all_tools=self._options.all_tools, reads_only=self._options.reads_only)
+        self.directory = self.toolset.directory
 
     @property
     def tool_list(self) -> ToolList:
@@ -45,7 +47,7 @@ class BoardView:
         if self._tool_list is None or self._listed_version is not self.directory.version:
             self._drop_cycles()
             self._listed_version = self.directory.version
-            self._tool_list = ToolList(self.toolset, prefix=self._prefix)
+            self._tool_list = ToolList(self.toolset, prefix=self._options.prefix)
         return self._tool_list
 
     def board_ids(self) -> list[str]:

@@ -112,6 +112,7 @@ class _App:
 
     def __init__(self, gateway: Gateway, sessions: StreamableHTTPSessionManager, token: bytes, address: Address):
         self._gateway, self._sessions, self._token = gateway, sessions, token
+        self._service = gateway.own_service
         self._open_posts = 0
         local = cycles.is_loopback(address.host)
         names = [*address.names, "localhost", "127.0.0.1", "[::1]", address.url_host]
@@ -129,6 +130,7 @@ class _App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if response := await self._intercept(Request(scope)):
             return await response(scope, receive, send)
+        self._gateway.route(scope, self._service)
         is_post = scope["method"] == "POST"
         self._open_posts += is_post
         try:

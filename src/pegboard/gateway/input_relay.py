@@ -63,10 +63,14 @@ class InputRelay:
     """Runs hosts' requests, and gets servers the input that they ask for on the way."""
 
     def __init__(self, toolset: HostToolset, options: Options) -> None:
-        self._toolset, self._many_hosts = toolset, options.many_hosts
-        self._toolset_for_roots = lru_cache(256)(toolset.for_roots)
+        self._many_hosts = options.many_hosts
+        self.use(toolset)
         self.parked: dict[str, ParkedCall] = {}
         """Parked calls, by the `requestState` that their host will send back."""
+
+    def use(self, toolset: HostToolset) -> None:
+        """Run later requests on this toolset."""
+        self._toolset, self._toolset_for_roots = toolset, lru_cache(256)(toolset.for_roots)
 
     async def run(self, ctx: Context, server: str | None, handler: Handler) -> Json:
         """Run a request's handler, and return its result or, to a modern host, an `input_required` result.

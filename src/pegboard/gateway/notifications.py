@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 
 import mcp_types as types
 from mcp.server.connection import Connection
@@ -47,7 +47,34 @@ class Notifications:
         self._offering = self._servers_by_list()
         view.on_change = self._publish_changes
         for server in view.directory.servers().values():
-            server.on_list_changed = lambda kind: self._publish(LIST_CHANGED[kind])
+            server.on_list_changed = self.on_list_changed
+
+    def on_list_changed(self, kind: str) -> None:
+        """Notify hosts that a server's "resources" or "prompts" have changed."""
+        self._publish(LIST_CHANGED[kind])
+
+    def publish_all(self) -> None:
+        """Notify hosts that the user's access has changed. Whether that changed their prompts is not known here."""
+        self._publish_changes()
+        for event in LIST_CHANGED.values():
+            self._publish(event)
+
+    def adopt_session(self, ctx: Context) -> None:
+        """Take over a legacy session from the service that it began with, as when its user's variables have changed."""
+        session: _LegacySession | None = connection_of(ctx).state.get("notifications")
+        if session is None or session.owner is self:
+            return
+        uris = session.leave()
+        self._join(session)
+        for event in (ToolsListChanged(), *LIST_CHANGED.values()):
+            session.enqueue(event)
+
+        async def subscribe_again() -> None:
+            for uri in uris:
+                with suppress(MCPError):
+                    await self._subscribe(session, uri)
+
+        detach(subscribe_again())
 
     async def open_session(self, ctx: Context, _: object) -> None:
         """Handle `notifications/initialized`, by starting to notify this legacy host."""
@@ -70,11 +97,7 @@ class Notifications:
 
     async def subscribe(self, ctx: Context, params: types.SubscribeRequestParams) -> Json:
         """Handle a legacy host's `resources/subscribe`."""
-        session = self._session(ctx)
-        await self._watch(params.uri)
-        if params.uri in session.uris:  # A session that subscribes twice still counts as one watcher.
-            self._unwatch(params.uri)
-        session.uris.add(params.uri)
+        await self._subscribe(self._session(ctx), params.uri)
         return {}
 
     async def unsubscribe(self, ctx: Context, params: types.UnsubscribeRequestParams) -> Json:
@@ -89,10 +112,22 @@ class Notifications:
         connection = connection_of(ctx)
         if "notifications" not in connection.state:
             new = connection.state["notifications"] = _LegacySession(connection)
-            connection.exit_stack.callback(self._bus.subscribe(new.enqueue))
-            connection.exit_stack.callback(lambda: self._unwatch(*new.uris))
+            self._join(new)
+            connection.exit_stack.callback(new.leave)
         session: _LegacySession = connection.state["notifications"]
         return session
+
+    def _join(self, session: "_LegacySession") -> None:
+        session.owner = self
+        session.on_leave.callback(self._bus.subscribe(session.enqueue))
+        session.on_leave.callback(lambda: self._unwatch(*session.uris))
+
+    async def _subscribe(self, session: "_LegacySession", uri: str) -> None:
+        await self._watch(uri)
+        if uri in session.uris or session.owner is not self:  # It was watching already, or has left meanwhile.
+            self._unwatch(uri)
+        else:
+            session.uris.add(uri)
 
     def _publish_changes(self) -> None:
         """Notify hosts of each list that differs from the last time that the board changed."""
@@ -111,7 +146,10 @@ class Notifications:
         detach(self._bus.publish(event))
 
     def _on_resource_updated(self, uri: str) -> None:
-        self._publish(ResourceUpdated(uri))
+        # The user may have lost access to the server since they subscribed.
+        owners = [server.name for watched, server in self._watched.items() if covers(watched, uri)]
+        if any(map(self._view.directory.may_read_resources, owners)):
+            self._publish(ResourceUpdated(uri))
 
     async def _watch(self, uri: str) -> None:
         """Count one more watcher of a resource. Only the first one subscribes at the server."""
@@ -146,9 +184,17 @@ class _LegacySession:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self.owner: Notifications | None = None
+        self.on_leave = ExitStack()
         self.uris: set[str] = set()
         self._pending: set[ServerEvent] = set()
         self._sender: asyncio.Task[None] | None = None
+
+    def leave(self) -> set[str]:
+        """Stop hearing from the owner, and return the URIs that were subscribed to."""
+        self.on_leave.close()
+        uris, self.uris, self.owner = self.uris, set(), None
+        return uris
 
     def enqueue(self, event: ServerEvent) -> None:
         if isinstance(event, ResourceUpdated) and not any(covers(uri, event.uri) for uri in self.uris):

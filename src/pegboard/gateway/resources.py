@@ -43,10 +43,17 @@ class Resources:
                 if len(self._link_owners) > MAX_LINKS:
                     del self._link_owners[next(iter(self._link_owners))]
 
+    def forget_prompts(self) -> None:
+        """Drop the prompts that were listed, because the user may no longer have them."""
+        self._prompts = {}
+
     async def owner(self, uri: str) -> str:
         """Return the name of the server that has this resource, or raise `MCPError`."""
+        directory = self._view.directory
+        if (linked := self._link_owners.get(uri)) and directory.may_read_resources(linked):
+            return linked
         try:
-            return self._link_owners.get(uri) or await self._view.directory.aresource_owner(uri)
+            return await directory.aresource_owner(uri)
         except ConfigError as error:
             raise MCPError(types.INVALID_PARAMS, str(error), {"uri": uri}) from None
 
@@ -138,7 +145,10 @@ class Resources:
         return found
 
     async def _refresh_prompts(self) -> None:
-        found = await self._collect("prompts", Server.list_prompts)
+        directory = None
+        while directory is not self._view.directory:  # Again, if the user's access changes meanwhile.
+            directory = self._view.directory
+            found = await self._collect("prompts", Server.list_prompts)
         name_counts = Counter(prompt["name"] for prompt in found)
 
         def preferred_name(prompt: Json) -> tuple[str | None, str]:
