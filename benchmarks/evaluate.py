@@ -45,15 +45,22 @@ BOARDS = {
     "files": {"toolkits": toolkits.DEFAULT, "servers": ["filesystem"]},
 }
 PASS_MARK = 0.9
+QUOTED_FAILURE = re.compile(r"\n\n\S+\(.*\) failed:")
+GIVING_UP = re.compile(
+    r"^That needs |^No tool that is working|^I have no tool|\b(?:I (?:could not|couldn't|cannot|can't)|unable to) "
+    r"(?:finish|find|get|give|tell|answer|determine|provide)"
+)
 
 
 def faults(case: dict, outcome: Outcome, weather: WeatherServices) -> list[str]:
     """Why an answer is wrong. A case's `expect` and `forbid` are patterns, in which case does not matter."""
     answer = re.sub(r"(?<=\d),(?=\d{3})", "", outcome.answer)
+    if case["kind"] != "failing tool":  # A failed call is quoted with its arguments, which are no answer.
+        answer = QUOTED_FAILURE.split(answer)[0]
     found = [f"lacks {p!r}" for p in case.get("expect", []) if not re.search(p, answer, re.IGNORECASE)]
     found += [f"has {p!r}" for p in case.get("forbid", []) if re.search(p, answer, re.IGNORECASE)]
-    if outcome.answer.startswith(("I could not finish", "That needs ")) and case["kind"] != "failing tool":
-        found.append("gave up")  # The results that it then lists may hold the expected text.
+    if GIVING_UP.search(answer) and case["kind"] != "failing tool":
+        found.append("gave up")  # Its excuse, or the results that it lists, may hold the expected text.
     failed = [call["is_error"] for call in outcome.tool_calls]
     if case["kind"] == "no tool" or case.get("no_call"):
         found += ["called a tool"] * bool(failed)

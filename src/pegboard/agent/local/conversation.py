@@ -1,16 +1,22 @@
 """A thread's messages, as questions and the steps that were taken for each."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from pegboard.agent.model_spans import reasoning_of
+from pegboard.search.shapes import parse
 from pegboard.tools.result import RESULT_ID
 from pegboard.tools.tool import Json
 
 OFFERED = "tools_offered"
 """In a reply's metadata: the tools first shown for it. With them, each request can begin as the one before did."""
+LANGUAGE = "language"
+"""In an answer's metadata: the language that the model named for it."""
+DROPPED = "filters_dropped"
+"""In a reply's metadata: the invented filters that were left out of its calls."""
 
 
 @dataclass
@@ -21,6 +27,16 @@ class Result:
     arguments: Json
     text: str = "The call did not finish."
     failed: bool = True
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the call worked and found nothing, as `[]` and `{"items": []}` say."""
+        return not self.failed and not re.sub(r'"\w+":|null|[\s\[\]{},]', "", self.text)
+
+    @property
+    def count(self) -> int:
+        """The number of items, if the result is a list."""
+        return len(items) if not self.failed and isinstance(items := parse(self.text), list) else 0
 
     @property
     def stored_id(self) -> str | None:
@@ -37,6 +53,8 @@ class Step:
     thought: str = ""
     words: str = ""
     results: list[Result] = field(default_factory=list)
+    language: str = ""
+    dropped: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -63,8 +81,10 @@ def exchanges(messages: Sequence[BaseMessage]) -> list[Exchange]:
             waiting = {call["id"]: Result(call["name"], call["args"]) for call in message.tool_calls}
             results = [result for result in waiting.values() if result.tool != "read_result"]
             if results or not waiting:
-                offered = message.response_metadata.get(OFFERED, [])
-                found[-1].steps.append(Step(offered, reasoning_of(message), message.text, results))
+                notes = message.response_metadata
+                step = Step(notes.get(OFFERED, []), reasoning_of(message), message.text, results)
+                step.language, step.dropped = notes.get(LANGUAGE, ""), notes.get(DROPPED, [])
+                found[-1].steps.append(step)
         elif isinstance(message, ToolMessage) and (result := waiting.get(message.tool_call_id)):
             result.text, result.failed = message.text, message.status == "error"
             if result.tool == "read_result":

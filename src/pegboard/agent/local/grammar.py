@@ -26,6 +26,7 @@ object ::= "{" (string ": " value (", " string ": " value)*)? "}"
 value ::= string | number | boolean | "null" | object | "[" (value (", " value)*)? "]"
 """
 _CALL = re.compile(r"Call: ([^\s(]+)\(")
+_LAST_WORDS = re.compile(r"(Answer|Unable)(?: in (\w+))?: ")
 _ARGUMENT = re.compile(r"(?:, )?([^=()]+)=")
 
 
@@ -38,10 +39,13 @@ class WrittenStep:
     words: str = ""
     unable: bool = False
     """Whether the words say why there is no answer."""
+    language: str = ""
+    """The language of an answer. Unless the model names it first, it answers every question in English."""
 
     def __str__(self) -> str:
         lines = [f"Call: {as_call(*call)}" for call in self.calls]
-        ending = f"{'Unable' if self.unable else 'Answer'}: {self.words}"
+        label = "Unable" if self.unable else f"Answer in {self.language}" if self.language else "Answer"
+        ending = f"{label}: {self.words}"
         return "\n".join([f"Thought: {self.thought}", *(lines or [ending])])
 
 
@@ -60,26 +64,29 @@ def as_call(name: str, arguments: Json) -> str:
     return f"{name}({', '.join(f'{key}={_json(value)}' for key, value in arguments.items())})"
 
 
-def grammar(schemas: Mapping[str, Json]) -> str:
+def grammar(schemas: Mapping[str, Json], *, thought: str = "", must_call: bool = False) -> str:
     """Return the grammar of a step in llama.cpp's GBNF, given each tool's schema by its name.
 
     The calls of one step are all to one tool. Left free, the model writes a whole chain before it has any result.
+    With a `thought`, the model must write that one.
     """
-    rules, actions = [], ['("Answer: " | "Unable: ") [^\\x00 \\n] [^\\x00]*']
+    words = '("Answer in " [A-Z] [a-z]{2,15} ": " | "Unable: ") [^\\x00 \\n] [^\\x00]*'
+    rules, actions = [], [] if must_call and schemas else [words]
     for number, (name, schema) in enumerate(schemas.items()):
         rules.append(f'call{number} ::= {_text(f"Call: {name}(")} {_members(schema, schema, 0)} ")"')
         actions.append(f'call{number} ("\\n" call{number}){{0,{_MAX_CALLS - 1}}}')
-    return "\n".join([f'root ::= "Thought: " [^\\n]{{1,400}} "\\n" ({" | ".join(actions)})', *rules]) + _VALUES
+    line = _text(thought) if thought else "[^\\n]{1,400}"
+    return "\n".join([f'root ::= "Thought: " {line} "\\n" ({" | ".join(actions)})', *rules]) + _VALUES
 
 
 def parse(text: str) -> WrittenStep:
     """Parse the text of a step. A call that the token limit cut off is left out."""
     thought, _, action = text.removeprefix("Thought: ").partition("\n")
     reply = WrittenStep(thought.strip())
-    if action.startswith(("Answer: ", "Unable: ")):
+    if label := _LAST_WORDS.match(action):
         # The model may run on into a step of its own invention.
-        words = re.split(r"\n(?:Thought|Call|Result|Question|Answer|Unable): ", action.partition(" ")[2])[0]
-        return WrittenStep(reply.thought, words=words.strip(), unable=action.startswith("Unable"))
+        words = re.split(r"\n(?:Thought|Call|Result|Question|Answer(?: in \w+)?|Unable): ", action[label.end() :])[0]
+        return WrittenStep(reply.thought, words=words.strip(), unable=label[1] == "Unable", language=label[2] or "")
     for line in action.split("\n"):
         with suppress(ValueError):
             if call := _CALL.match(line):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pegboard.agent.local.grammar import alternatives, is_id
-from pegboard.search.words import terms
+from pegboard.search.words import spell_out, terms
 from pegboard.tools.tool import Json
 
 PATH_ARGUMENT = re.compile(r"(?:^|_)(?:file|path|dir|directory|folder|filename)s?$|[a-z](?:Path|File|Dir)s?$")
@@ -21,6 +21,7 @@ _SMALL = "zero one two three four five six seven eight nine ten eleven twelve th
 _NUMBER_WORDS = {word: value for value, word in enumerate(f"{_SMALL} seventeen eighteen nineteen twenty".split())}
 _NUMBER_WORDS |= {word: value for value, word in enumerate(["first", "second", "third", "fourth", "fifth"], 1)}
 _NUMBER_WORDS |= {"double": 2, "twice": 2, "triple": 3, "week": 7, "dozen": 12, "hundred": 100, "thousand": 1000}
+_SIZES = {"limit", "count", "results", "size", "page", "offset", "head", "tail", "lines", "depth"}
 _QUOTED = re.compile(r"""(?<!\w)["'“‘`]([^"'“”‘’`\n]+)["'”’`](?!\w)""")
 _CODE = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _ITEM_NUMBER = re.compile(r"^ *(\d{1,4})[.)] ", re.MULTILINE)
@@ -73,7 +74,7 @@ class Sources:
         if isinstance(value, bool) or value is None:
             return True
         if not isinstance(value, str):
-            return Decimal(str(value)) in self._numbers
+            return not self._numbers.isdisjoint([Decimal(str(value)), abs(Decimal(str(value)))])
         if PATH_ARGUMENT.search(name):  # A path may join a folder to a name from its listing.
             parts = (part for part in re.split(r"[/\\]", value) if part not in ("", "."))
             return all(self._has(part) or part in Path.cwd().parts for part in parts)
@@ -93,13 +94,9 @@ class Sources:
         return self._has(number) or ("," in number and all(map(self._has_number, number.split(","))))
 
 
-def ids_among(arguments: Json) -> Json:
-    """The arguments that are ids, by their name or by their looks."""
-    return {
-        name: value
-        for name, value in arguments.items()
-        if not PATH_ARGUMENT.search(name) and (is_id(name) or (isinstance(value, str) and _ID.fullmatch(value)))
-    }
+def is_size(name: str) -> bool:
+    """Whether an argument sets how much of a result comes back, rather than which things it is about."""
+    return not _SIZES.isdisjoint(spell_out(name).lower().split())
 
 
 def is_setting(schema: Json, name: str) -> bool:

@@ -5,6 +5,7 @@ agent runs the calls, by the board's rules, as it does for any model.
 """
 
 import asyncio
+import re
 from collections.abc import Generator
 from typing import Any
 from uuid import uuid4
@@ -18,9 +19,10 @@ from pegboard._text import shorten
 from pegboard.agent.events import Reasoning
 from pegboard.agent.local import prompts
 from pegboard.agent.local.checks import Checks
-from pegboard.agent.local.conversation import OFFERED, Result, exchanges
+from pegboard.agent.local.conversation import DROPPED, LANGUAGE, OFFERED, Result, Step, exchanges
 from pegboard.agent.local.engine import PREPARING
 from pegboard.agent.local.grammar import WrittenStep, as_call, as_typed, grammar, parse
+from pegboard.agent.local.kinds import Kinds, without_kind
 from pegboard.agent.local.model import LocalModel
 from pegboard.agent.local.tool_selection import ToolSelection
 from pegboard.agent.models.failures import TooLongError
@@ -35,11 +37,17 @@ from pegboard.tools.tool import Json
 
 _TRIES = 3
 _MAX_STEPS = 8
+_MAX_FRUITLESS_STEPS = 3
 _REPLY_TOKENS = 500
+_LAST_TRY = "I try another way."
+"""The thought of a step's last try. By then the model's own would only repeat the one before."""
+_ASKS_FOR_ACTION = re.compile(r"\b(?:(?:can|could|will|would) you|please)\b", re.IGNORECASE)
 _NO_SOURCE = (
     "I have no tool that gives this, and I am too small a model to be trusted with figures from memory. "
     "Add a tool that has it, or ask a larger model."
 )
+_UNFINISHED = "I could not finish."
+_UNFILTERED = "I had no value for {filters}, so {tool} ran without it. This may cover more than you asked."
 _NOT_ALLOWED = (
     "That needs {tool}, which may change things, so it was not run. A small model may call such a tool only when "
     'it is allowed by name: pass --allow {tool}, or add it to "allow" in its server\'s entry.'
@@ -89,6 +97,10 @@ def _advance(step: ModelDialogue, reply: Any) -> ModelRequest[Any] | AIMessage:
         return message
 
 
+def _has_failed(step: Step) -> bool:
+    return any(result.failed for result in step.results)
+
+
 class _Step:
     """One step of the agent: the next calls, or the answer."""
 
@@ -101,44 +113,51 @@ class _Step:
         self._prompt = prompts.Prompt(self._selection, "\n".join(message.text for message in system if message))
         self._offered: list[str] = []
         self._thought = ""
+        self._notes: Json = {}
         self._usage: Any = None
 
     def run(self) -> ModelDialogue:
         if reads := self._searches_of_large_results():
             return self._message(calls=reads)
-        if self._current.steps:
-            last = self._current.steps[-1]
-            self._offer(self._selection.for_need(" ".join([last.thought, *(r.text[:200] for r in last.results)]), 2))
-        else:
-            self._offer(self._selection.for_question(self._current.question))
+        if retries := self._retries_by_bare_name():
+            self._think("The name may be without the word for its kind, so I try that.")
+            return self._message(calls=retries)
+        latest = self._current.steps[-_MAX_FRUITLESS_STEPS:]
+        if sum(all(r.failed or r.is_empty for r in step.results) for step in latest) == _MAX_FRUITLESS_STEPS:
+            return self._unfinished("My last calls found nothing.")
+        other_ways = self._other_ways()
+        self._offer([*other_ways, *self._likely_tools()])
+        # After its first error the model would give up, so it must try one more read.
+        is_first_error = sum(map(_has_failed, self._current.steps)) == 1
+        must_try = is_first_error and any(self._selection.tools[name].read_only for name in other_ways)
         checks = Checks(self._history, self._prompt.instructions, self._selection)
         rejected: list[Json] = []
-        for _ in range(_TRIES):
+        for attempt in range(_TRIES):
             if not (messages := self._fitted(rejected)):
                 return self._unfinished("The results are more than I can read at once.")
-            may_call = len(self._current.steps) < _MAX_STEPS
-            tools = {
-                self._selection.label(name): name for name in self._shown() if may_call and name not in checks.barred
-            }
-            yield from self._prepare()
+            must_call = must_try and not attempt
+            tools = self._callable(checks.barred, only_reads=must_call)
             schemas = {label: self._selection.tools[name].input_schema for label, name in tools.items()}
-            written = yield from self._ask(messages, grammar=grammar(schemas))
+            thought = _LAST_TRY if attempt == _TRIES - 1 and checks.barred else ""
+            yield from self._prepare()
+            written = yield from self._ask(messages, grammar=grammar(schemas, thought=thought, must_call=must_call))
             reply = parse(written.text)
-            self._thought = reply.thought
-            self._request.runtime.stream_writer(Reasoning(reply.thought))
+            self._think(reply.thought)
 
             if calls := [(tools[name], as_typed(schemas[name], given)) for name, given in reply.calls if name in tools]:
                 if not self._selection.allows(calls[0][0]):
                     return self._with_results(_NOT_ALLOWED.format(tool=calls[0][0]))
-                if valid := checks.valid_calls(calls):
+                if valid := checks.valid_calls(calls, reply.thought):
+                    self._notes[DROPPED] = list(dict.fromkeys(checks.dropped))
                     return self._message(calls=valid)
                 self._offer(self._selection.for_need(f"find {checks.missing}", 2) if checks.missing else [])
             elif not reply.words:
                 return self._unfinished("My next step was too long to write.")
-            elif reply.unable and not rejected and self._offer(self._selection.for_need(reply.thought, 3)):
+            elif not rejected and self._offer(self._tools_before_ending(reply)):
                 continue
-            elif (not reply.unable or checks.may_give_up([*tools.values()])) and checks.is_grounded_answer(reply.words):
+            elif (not (reply.unable and tools) or checks.may_give_up(reply.thought)) and checks.is_grounded_answer(reply.words):
                 return self._answer(reply, cut_off=was_cut_off(written))
+            self._offer(checks.suggested)
             # With its first choice gone, the model may take any tool that is left.
             checks.barred |= {name for name in tools.values() if not self._selection.allows(name)}
             rejected += [prompts.message("assistant", str(reply)), prompts.message("user", f"Error: {checks.reason}")]
@@ -155,6 +174,55 @@ class _Step:
             return []
         ids = [result.stored_id for result in self._current.steps[-1].results]
         return [("read_result", {"id": id, "query": self._current.question[:300]}) for id in ids if id]
+
+    def _retries_by_bare_name(self) -> list[tuple[str, Json]]:
+        """Return the reads that just failed on a name such as "billing service", with only "billing"."""
+        made = [(result.tool, result.arguments) for result in self._current.results]
+        return [
+            (result.tool, arguments)
+            for step in self._current.steps[-1:]
+            for result in step.results
+            if result.failed and (tool := self._selection.tools.get(result.tool)) and tool.read_only
+            if (arguments := without_kind(result)) and (result.tool, arguments) not in made
+        ]
+
+    def _other_ways(self) -> list[str]:
+        results = self._current.results
+        if not results or not results[-1].failed:
+            return []
+        return Kinds(self._selection, self._current.question, results).other_ways(results[-1])
+
+    def _likely_tools(self) -> list[str]:
+        """Return the tools that this step may need, beside those that are shown already."""
+        question = self._current.question
+        if not self._current.steps:
+            # Shown for a question that only reads, such a write is often picked for a word in its name.
+            only_reads = "?" in question and not _ASKS_FOR_ACTION.search(question)
+            writes = [] if only_reads else self._selection.refused_writes(question)
+            return [*self._selection.for_question(question), *writes]
+        last = self._current.steps[-1]
+        names = self._selection.for_need(" ".join([last.thought, *(r.text[:200] for r in last.results)]), 2)
+        for result in last.results[-1:]:
+            names += self._selection.taking(result.tool, set(re.findall(r'"(\w+)":', result.text)))
+        return names
+
+    def _tools_before_ending(self, reply: WrittenStep) -> list[str]:
+        """Return the tools that the model should have seen before it ends with this reply."""
+        names = self._selection.for_need(reply.thought, 3) if reply.unable else []
+        if not self._current.results:
+            names += self._selection.refused_writes(self._current.question)
+        return names
+
+    def _callable(self, barred: set[str], *, only_reads: bool) -> dict[str, str]:
+        """Return the names of the tools that the next reply may call, by their labels."""
+        if len(self._current.steps) >= _MAX_STEPS:
+            return {}
+        names = (name for name in self._shown() if self._selection.tools[name].read_only or not only_reads)
+        return {self._selection.label(name): name for name in names if name not in barred}
+
+    def _think(self, thought: str) -> None:
+        self._thought = thought
+        self._request.runtime.stream_writer(Reasoning(thought))
 
     def _shown(self) -> list[str]:
         before = (name for exchange in self._history for step in exchange.steps for name in step.offered)
@@ -209,10 +277,22 @@ class _Step:
         results = self._current.results
         if not results and (errors := self._servers_down()):
             return self._message(errors)
-        # The model's account of a failure may be wrong, so the tool's own words follow it.
         failures = [result for result in self._current.steps[-1].results if result.failed] if results else []
-        text = "\n\n".join([reply.words, *map(self._verbatim, failures)])
+        if len(self._current.steps) > 1 and (reply.unable or all(result.failed for result in results)):
+            # Its account would be that the thing does not exist, when it may have looked in the wrong place.
+            return self._unfinished("No result gives the answer.")
+        words = f"{_UNFINISHED} {reply.words}" if reply.unable and results else reply.words
+        # The model's account of a failure may be wrong, so the tool's own words follow it.
+        text = "\n\n".join([words, *map(self._verbatim, failures), *self._dropped_filters()])
+        self._notes[LANGUAGE] = reply.language
         return self._message(text, cut_off=cut_off)
+
+    def _dropped_filters(self) -> list[str]:
+        return [
+            _UNFILTERED.format(tool=self._selection.label(step.results[0].tool), filters=" or ".join(step.dropped))
+            for step in self._current.steps
+            if step.dropped and step.results
+        ]
 
     def _servers_down(self) -> str:
         """Return a message that names the servers that are down, if any. One of them may have had the right tool."""
@@ -220,7 +300,7 @@ class _Step:
         return "\n\n".join(["No tool that is working can answer this.", *errors]) if errors else ""
 
     def _unfinished(self, why: str) -> AIMessage:
-        return self._with_results(f"I could not finish. {why}")
+        return self._with_results(f"{_UNFINISHED} {why}")
 
     def _with_results(self, text: str) -> AIMessage:
         found = ["This is what I found:", *map(self._verbatim, self._current.results)] if self._current.results else []
@@ -240,6 +320,6 @@ class _Step:
             id=str(uuid4()),
             tool_calls=[{"name": name, "args": arguments, "id": new_call_id()} for name, arguments in calls or ()],
             additional_kwargs={"reasoning_content": self._thought} if self._thought else {},
-            response_metadata={OFFERED: self._offered, "finish_reason": "length" if cut_off else "stop"},
+            response_metadata={OFFERED: self._offered, "finish_reason": "length" if cut_off else "stop"} | self._notes,
             usage_metadata=self._usage,
         )

@@ -1,19 +1,18 @@
 """What the model reads. Each request begins with the one before, so that the engine reads only what is new."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from pegboard._text import shorten
 from pegboard.agent.local.conversation import Exchange, Result, Step
 from pegboard.agent.local.examples import CONVERSATIONS, RULES
 from pegboard.agent.local.grammar import WrittenStep
-from pegboard.agent.local.grounding import PATH_ARGUMENT, ids_among
+from pegboard.agent.local.grounding import PATH_ARGUMENT
+from pegboard.agent.local.kinds import Kinds
 from pegboard.agent.local.tool_selection import ToolSelection
 from pegboard.search.shapes import parse
-from pegboard.search.words import terms
 from pegboard.tools.formats import count_tokens
 from pegboard.tools.tool import Json
 
@@ -57,6 +56,7 @@ class Prompt:
         for exchange in exchanges:
             upcoming = [Step(list(offered))] if exchange is exchanges[-1] else []
             latest = [f"Question: {exchange.question}"]
+            so_far: list[Result] = []
             for step in [*exchange.steps, *upcoming]:
                 new = [name for name in step.offered if name in self.selection.tools and name not in shown]
                 is_first = len(messages) == len(OPENING)
@@ -69,18 +69,36 @@ class Prompt:
                 messages.append(message("user", "\n".join([*lines, *latest])))
                 messages.append(message("assistant", str(self._reply(step))))
                 lines, latest = [], [_result(result) for result in step.results]
+                so_far += step.results
+                latest += [f"(This is not filtered by {', '.join(step.dropped)}.)"] if step.dropped else []
+                latest += self._advice(exchange.question, so_far) if step.results else []
                 # Without it, the model soon follows wherever the last result leads.
                 latest += [f"(The question is: {shorten(exchange.question, 300)})"] if latest else []
-                latest += ["(In a comparison, answer with the main figure of each.)"] if len(step.results) > 1 else []
+                if sum(not result.failed for result in step.results) > 1:
+                    latest.append("(In a comparison, answer with the main figure of each.)")
             lines += latest if exchange.steps else []  # It was stopped before its answer.
         return messages[:-1]
+
+    def _advice(self, question: str, results: Sequence[Result]) -> list[str]:
+        """Return a way to go on after a call that gave nothing, which the model takes to mean that there is nothing."""
+        *earlier, last = results
+        if last.is_empty:
+            return ["(Nothing was found. Try one shorter word, or another tool.)"]
+        if not last.failed:
+            return []
+        if others := Kinds(self.selection, question, results).other_ways(last):
+            lead = "(That may be the wrong kind of value for this tool. One of these may give the right one.)"
+            return [lead, *map(self.selection.describe, others)]
+        if any(map(PATH_ARGUMENT.search, last.arguments)) and any(not result.failed for result in earlier):
+            return ["(It may be in another folder, such as that of the last file.)"]
+        return []
 
     def _head(self) -> str:
         return "\n".join(["Tools:", *map(self.selection.describe, self.selection.fixed)])
 
     def _reply(self, step: Step) -> WrittenStep:
         calls = [(self.selection.label(result.tool), result.arguments) for result in step.results]
-        return WrittenStep(shorten(step.thought, 400) or "I go on.", calls, step.words)
+        return WrittenStep(shorten(step.thought, 400) or "I go on.", calls, step.words, language=step.language)
 
     def _takes_paths(self, names: Sequence[str]) -> bool:
         schemas = (self.selection.tools[name].input_schema for name in names)
@@ -113,19 +131,6 @@ def _result(result: Result) -> str:
     text = result.text.strip() or "(nothing)"
     if parse(text) is not None:  # The indentation of JSON is slow to read, and says nothing.
         text = re.sub(r"\n\s*", " ", re.sub(r"(?<=[\[{])\n\s*|\n\s*(?=[\]}])", "", text))
-    if not result.failed:
-        return f"Result: {text}"
-    return "\n".join([f"Error: {text}", *islice(_hints(result), 1)])
-
-
-def _hints(failed: Result) -> Iterator[str]:
-    """The model takes an error to mean that a thing does not exist. These are its commoner mistakes."""
-    for name, value in ids_among(failed.arguments).items():
-        yield f"({shorten(str(value), 60)} may be something other than a {name}. Use another tool that takes it.)"
-    for name, value in failed.arguments.items():
-        # "billing service", given to describe_service.
-        words = value.split() if isinstance(value, str) else []
-        kinds = set(terms(f"{failed.tool} {name}"))
-        rest = [word for word in words if not kinds.intersection(terms(word))]
-        if 0 < len(rest) < len(words) <= 4:
-            yield f'(Call it again with {name}="{" ".join(rest)}".)'
+    if result.failed:
+        return f"Error: {text}"
+    return f"Result: {text}" + (f" ({result.count} items)" if result.count > 2 else "")

@@ -18,6 +18,7 @@ from pegboard.tools import Json, Tool
 _MAX_SHOWN_WHOLE = 24
 # Up to this size the search index is built in a few seconds, and the model depends on its better ranking.
 _MAX_TOOLS_TO_AWAIT_INDEX = 300
+_NAMED_AS_READ = re.compile(r"(?:get|find|list|search|describe|show|read|look_?up)(?![a-z])")
 _SENTENCE_END = re.compile(r"(?<=[a-z)]{2}\.)\s|\n")
 
 
@@ -52,24 +53,43 @@ class ToolSelection:
 
     def for_question(self, question: str) -> list[str]:
         """Return the best matches for a question, and the tools that may supply their arguments."""
-        # A write that is not allowed never runs. Were it hidden too, the model would claim to have done it.
-        writes = []
-        if not all(map(self.allows, self.tools)):
-            writes = [tool.name for tool in self._search(question, 2) if not self.allows(tool.name)]
         if self.is_whole:
-            return writes
+            return []
         words = set(terms(question[:500]))
         own = sorted(self._own.values(), key=lambda tool: -len(words & set(terms(f"{tool.name} {tool.description}"))))
         # A search by words alone may find nothing, as for "17 * 23".
         best = self.for_need(question, 5) or [t.name for t in islice(filter(self._usable, self.tools.values()), 5)]
         sources = self._sources(best[:2])
-        return [*best, *sources, *self._sources(sources[:1]), *(tool.name for tool in own[:4]), *writes]
+        return [*best, *sources, *self._sources(sources[:1]), *(tool.name for tool in own[:4])]
+
+    def refused_writes(self, question: str) -> list[str]:
+        """Return the writes that are not allowed and that a message may ask for.
+
+        They never run. Were they hidden too, the model would claim to have done them.
+        """
+        if all(map(self.allows, self.tools)):
+            return []
+        return [tool.name for tool in self._search(question, 2) if not self.allows(tool.name)]
+
+    def best_for(self, need: str, most: int) -> list[str]:
+        """Return up to `most` usable tools that match a description."""
+        return [tool.name for tool in islice(filter(self._usable, self._search(need, 30)), most)]
+
+    def reads_of(self, server: str | None) -> list[Tool]:
+        """Return a server's usable tools that are marked or named as reads, or with None the functions."""
+        tools = (tool for tool in self.tools.values() if tool.server == server and self._usable(tool))
+        return [tool for tool in tools if tool.read_only or _NAMED_AS_READ.match(_short_name(tool.name))]
+
+    def taking(self, name: str, fields: set[str]) -> list[str]:
+        """Return a few reads on a tool's server whose required arguments are all among the fields of its result."""
+        if self.is_whole or name not in self.tools:
+            return []
+        needs = {tool.name: tool.input_schema.get("required") for tool in self.reads_of(self.tools[name].server)}
+        return [other for other, required in needs.items() if required and fields.issuperset(required)][:3]
 
     def for_need(self, need: str, most: int) -> list[str]:
         """Return up to `most` usable tools that match a description, or none if the whole board is shown anyway."""
-        if self.is_whole:
-            return []
-        return [tool.name for tool in islice(filter(self._usable, self._search(need, 30)), most)]
+        return [] if self.is_whole else self.best_for(need, most)
 
     def describe(self, name: str) -> str:
         """Return one line that says what a tool takes, what it gives, and what it is for."""

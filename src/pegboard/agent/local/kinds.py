@@ -1,0 +1,137 @@
+"""What kind of thing a value is, and which tools take that kind.
+
+A small model's commonest mistake is to give the value that it has to the tool that it wants: an order's number as a
+customer's. The words around a value say what it is, and the names of a tool and its argument say what they take.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pegboard.agent.local.conversation import Result
+from pegboard.agent.local.grammar import alternatives, is_id
+from pegboard.agent.local.grounding import PATH_ARGUMENT
+from pegboard.agent.local.tool_selection import ToolSelection
+from pegboard.search.shapes import parse
+from pegboard.search.words import spell_out, terms
+from pegboard.tools.tool import Json, Tool
+
+_CODES = set(terms("id uuid number no num code reference ref key"))
+_NOT_KINDS = _CODES | set(terms("name get find list search lookup look up show describe fetch read info details all"))
+_FREE_TEXT = set(terms("query text content expression pattern keyword term"))
+_MAX_SUGGESTED = 3
+
+
+class Kinds:
+    """The kinds of the values in a question and in its results so far."""
+
+    def __init__(self, selection: ToolSelection, question: str, results: Sequence[Result]) -> None:
+        self._selection, self._question, self._results = selection, question, results
+
+    def better_tools(self, name: str, argument: str, value: Any) -> list[str]:
+        """Return the tools that take this value's kind, if the tool that it was given to takes another."""
+        tool = self._selection.tools[name]
+        if not _names_a_thing(argument, value) or self._fits(tool, argument, value):
+            return []
+        kinds = self._kinds_of(value)
+        takers = [
+            other
+            for other, needs in self._untried(tool, value)
+            if needs and kinds & (_nouns(needs) or _subject(other.name))
+        ]
+        # The tool that is named for the kind gives its whole record, and so the most ways to go on.
+        takers.sort(key=lambda other: not kinds & _subject(other.name))
+        return [other.name for other in takers[:_MAX_SUGGESTED]]
+
+    def other_ways(self, failed: Result) -> list[str]:
+        """Return the untried reads that may turn the value of a failed call into one that its tool takes."""
+        tool = self._selection.tools.get(failed.tool)
+        given = [(key, value) for key, value in failed.arguments.items() if _names_a_thing(key, value)]
+        if not tool or not given:
+            return []
+        argument, value = given[0]
+        if better := self.better_tools(tool.name, argument, value):
+            return better
+        if _has_digit(value) and self._fits(tool, argument, value):
+            return []  # It is the right kind of id, so the thing is not there.
+        words = set(terms(f"{self._question} {tool.name} {argument}"))
+        others = [(other, needs) for other, needs in self._untried(tool, value) if needs != argument]
+
+        def promise(other: Tool, needs: str) -> tuple[int, bool]:
+            return len(words & set(terms(f"{other.name} {other.description[:160]}"))), "name" in terms(needs)
+
+        others.sort(key=lambda pair: promise(*pair), reverse=True)
+        return [other.name for other, _ in others[:_MAX_SUGGESTED]]
+
+    def _fits(self, tool: Tool, argument: str, value: Any) -> bool:
+        named = _nouns(argument)
+        takes = named if named and is_id(argument) else named | _nouns(self._selection.label(tool.name))
+        return bool(takes & self._kinds_of(value))
+
+    def _untried(self, beside: Tool, value: Any) -> Iterator[tuple[Tool, str]]:
+        """Yield the server's other reads that need nothing, or one argument that the value may be, with its name."""
+        tried = {r.tool for r in self._results if not r.arguments or str(value) in map(str, r.arguments.values())}
+        for tool in self._selection.reads_of(beside.server):
+            required = tool.input_schema.get("required", [])
+            if tool.name in (beside.name, *tried) or len(required) > 1:
+                continue
+            if not required or _may_take(tool, required[0], value):
+                yield tool, "".join(required)
+
+    def _kinds_of(self, value: Any) -> set[str]:
+        """Return the words that stand next to a value: `order` for "order 7001" and for `"order_id": 7001`."""
+        whole = rf"(?<![\w-]){re.escape(str(value))}(?![\w-])"
+        before = re.compile(rf"""\b(\w+(?: (?:number|id|code|reference))?)["']?[:=]? ?[#"']?{whole}""", re.IGNORECASE)
+        labels = [*before.findall(self._question), *re.findall(rf"{whole} (\w+)", self._question)]
+        kinds = set[str]().union(*map(_nouns, labels))
+        for result in self._results:
+            if result.failed or not re.search(whole, result.text):
+                continue
+            labels = before.findall(result.text)
+            kinds = kinds.union(*map(_nouns, labels))
+            items = parse(result.text)
+            is_bare = isinstance(items, list) and str(value) in map(str, items)
+            if is_bare or any(label.lower() in ("id", "uuid") for label in labels):
+                kinds |= _subject(result.tool)
+        return kinds
+
+
+def without_kind(failed: Result) -> Json | None:
+    """Return a call's arguments with the word for the kind cut from a name: "billing" for "billing service"."""
+    for argument, value in failed.arguments.items():
+        words = value.split() if isinstance(value, str) and _names_a_thing(argument, value) else []
+        kinds = _nouns(argument) | _subject(failed.tool)
+        for word, rest in ((words[-1], words[:-1]), (words[0], words[1:])) if 1 < len(words) <= 4 else ():
+            if kinds & _nouns(word) and all(map(terms, rest)):
+                return failed.arguments | {argument: " ".join(rest)}
+    return None
+
+
+def _names_a_thing(argument: str, value: Any) -> bool:
+    words = set(terms(argument))
+    if isinstance(value, str):
+        return 0 < len(value) <= 60 and not PATH_ARGUMENT.search(argument) and not words & _FREE_TEXT
+    return type(value) is int and bool(words & _CODES)
+
+
+def _may_take(tool: Tool, argument: str, value: Any) -> bool:
+    schema = alternatives(tool.input_schema.get("properties", {}).get(argument), tool.input_schema)[0]
+    if schema.get("type") in ("integer", "number"):
+        return str(value).isdigit()
+    if schema.get("type", "string") != "string" or "enum" in schema or PATH_ARGUMENT.search(argument):
+        return False
+    return _has_digit(value) or not _CODES.intersection(terms(argument))
+
+
+def _has_digit(value: Any) -> bool:
+    return any(map(str.isdigit, str(value)))
+
+
+def _nouns(name: str) -> set[str]:
+    return set(terms(spell_out(name))) - _NOT_KINDS
+
+
+def _subject(tool: str) -> set[str]:
+    """Return the word for what a tool is about: `member` for `list_team_members_by_role`."""
+    words = re.split(r" (?:by|for|of|in|from) ", spell_out(tool.rpartition("__")[2]).lower())[0]
+    return set([term for term in terms(words) if term not in _NOT_KINDS][-1:])
