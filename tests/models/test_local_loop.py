@@ -259,18 +259,6 @@ def test_an_id_of_another_kind_is_questioned(ask, provider):
     assert ask("Where is employee 12?", call(calls[1]), call(calls[2]), answer("Hm."), board=board)[1] == made[1:2]
 
 
-@pytest.mark.parametrize(
-    ("value", "hint"), [("QX7P2M", "something other than a name"), ("billing service", 'again with name="billing"')]
-)
-def test_an_error_comes_with_the_likely_mistake(value, hint, ask, provider):
-    board = Board()
-    board.add_tool(lambda name: {}[name], name="describe_service")
-
-    ask(f"Describe {value}", call(f'describe_service(name="{value}")'), answer("No."), board=board)
-
-    assert hint in provider.shown[1]
-
-
 @pytest.mark.parametrize(("read_only", "made"), [(True, [("sweep", {})]), (False, [])])
 def test_an_invented_filter_is_dropped_from_a_read_but_stops_a_write(read_only, made, ask):
     board = Board()

@@ -61,6 +61,8 @@ class Checks:
                 self.barred |= {name} if self._is_retry else set()
             elif not self._is_retry and (doubtful := sources.unfamiliar(schema, arguments)):
                 self._report_missing(doubtful)
+            elif not self._is_retry and self._results and (figure := sources.doubled(arguments)):
+                self.reason = f"{figure} is given only once. If it is for each of several, multiply it by how many."
             elif not self._is_retry and self._is_other_kind(name, arguments):
                 continue
             else:

@@ -58,6 +58,13 @@ class Sources:
             and self._words.isdisjoint(terms(value))
         }
 
+    def doubled(self, arguments: Json) -> str | None:
+        """Return a figure that the arguments add to itself or pair with itself, though the sources give it once."""
+        values = [str(value) for value in arguments.values() if isinstance(value, int | float)]
+        twice = values[:1] if len(values) == 2 and values[0] == values[1] else []
+        twice += re.findall(r"(?<![\d.])(\d[\d.]*) ?\+ ?\1(?![\d.])", str(arguments))
+        return next((number for number in twice if _NUMBER.findall(self._text).count(number) == 1), None)
+
     def new_in(self, answer: str, *, quotations: bool) -> list[str]:
         """Return an answer's figures that are in no source and, with `quotations`, its ids and quoted words too."""
         # Code from memory states no fact. After a call, a block of code is usually given as a file's contents.
