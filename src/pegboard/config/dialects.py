@@ -13,7 +13,7 @@ Dialect = Literal["claude", "codex", "gemini", "opencode", "zed"]
 OWN_KEYS = (
     *("command", "args", "env", "cwd", "url", "headers", "type", "oauth", "env_file", "disabled"),
     *("read_only", "allow", "deny", "only", "timeout_seconds", "startup_timeout_seconds", "parallel", "roots"),
-    *("inherit_env", "rate_limit", "shared", "host_roots"),
+    *("inherit_env", "rate_limit", "shared", "host_roots", "keep_alive"),
 )
 
 # Another client's key, and the key of ours that takes the same value.
@@ -50,7 +50,7 @@ CONVERTED = (
 IGNORED = frozenset(
     {"name", "description", "title", "icon", "id", "version", "gallery", "source", "comment", "note", "notes", "dev"}
     | {"required", "alwaysLoad", "watchPaths", "extension", "encoding", "encoding_error_handler", "session_kwargs"}
-    | {"terminate_on_close", "keep_alive", "oauth_resource", "environment_id", "experimental_environment"}
+    | {"terminate_on_close", "oauth_resource", "environment_id", "experimental_environment"}
     | {"settings", "remote", "codemode"}
 )
 

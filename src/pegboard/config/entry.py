@@ -71,6 +71,8 @@ class ServerEntry:
     shared: bool = False
     host_roots: bool = False
     """Whether an HTTP gateway passes its clients' roots to this server."""
+    keep_alive: bool | None = None
+    """Whether the server outlives a command. If None, that depends on where the entry comes from."""
     disabled: bool = False
 
     workspace: str = field(default_factory=os.getcwd, repr=False)

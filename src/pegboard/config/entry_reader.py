@@ -50,6 +50,7 @@ class EntryReader:
             parallel=any(fields.flag(key) for key in fields.keys_for("parallel")),
             shared=fields.flag("shared"),
             host_roots=fields.flag("host_roots"),
+            keep_alive=None if fields.raw.get("keep_alive") is None else fields.flag("keep_alive"),
             rate_limit=self._rate_limit(),
             roots=tuple(_absolute_if_known(root, workspace) for root in roots),
             workspace=str(workspace),

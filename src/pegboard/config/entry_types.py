@@ -57,6 +57,7 @@ class ServerConfig(TypedDict, total=False):
     host_roots: bool
     rate_limit: str
     shared: bool
+    keep_alive: bool
     disabled: bool
 
     # The keys of langchain-mcp-adapters, whose dictionaries work unchanged
