@@ -20,6 +20,7 @@ from pegboard.cli.commands import (
     serve,
     servers,
     threads,
+    tokens,
     tools,
     ui,
     worker,
@@ -48,6 +49,7 @@ for command in (
     threads.approvals,
 ):
     app.command(no_args_is_help=False)(command)
+app.add_typer(tokens.app, name="tokens")
 app.add_typer(nyc.app, name="nyc")
 
 

@@ -29,6 +29,14 @@ def _to_version_2(operations: "Operations") -> None:
         sa.Column("is_repeat", sa.Boolean, nullable=False),
         sa.Column("created", sa.Double, nullable=False),
     )
+    operations.create_table(
+        "pegboard_tokens",
+        sa.Column("digest", Text, primary_key=True),
+        sa.Column("user", Text, nullable=False),
+        sa.Column("groups", Text, nullable=False),
+        sa.Column("created", sa.Double, nullable=False),
+        sa.Column("revoked", sa.Double),
+    )
     # Existing checkpoints get 0, so they stay ordered by id and come before all new ones.
     sequence = sa.Column("sequence", sa.BigInteger, nullable=False, server_default="0")
     operations.add_column("pegboard_checkpoints", sequence)

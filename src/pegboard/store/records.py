@@ -43,6 +43,17 @@ class JournalEntry:
 
 
 @dataclass(frozen=True)
+class TokenRecord:
+    """What is kept of a bearer token."""
+
+    digest: str
+    user: str
+    groups: tuple[str, ...]
+    created: float
+    revoked: float | None
+
+
+@dataclass(frozen=True)
 class Approval:
     """A user's answer of "always", which lets a tool run without asking."""
 

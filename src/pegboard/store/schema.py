@@ -78,6 +78,16 @@ requests = Table(
     Column("created", Double, nullable=False),
 )
 
+tokens = Table(
+    "pegboard_tokens",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("user", Text, nullable=False),
+    Column("groups", Text, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("revoked", Double),
+)
+
 results = Table(
     "pegboard_results",
     metadata,

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pegboard.store.leases import Leases
     from pegboard.store.results import Results
     from pegboard.store.threads import Threads
+    from pegboard.store.tokens import Tokens
     from pegboard.store.traces import Traces
 
 
@@ -90,6 +91,13 @@ class Store:
         from pegboard.store.leases import Leases
 
         return Leases(self.database)
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        """The bearer tokens of an HTTP gateway's users."""
+        from pegboard.store.tokens import Tokens
+
+        return Tokens(self.database)
 
     @cached_property
     def traces(self) -> Traces:
