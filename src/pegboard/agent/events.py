@@ -1,6 +1,7 @@
 """The events of a turn, as `stream_turn` gives them. This module does not import LangChain."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from pegboard.tools import Json
 
@@ -14,9 +15,20 @@ class Text:
 
 @dataclass(frozen=True)
 class Reasoning:
-    """What a local model thought before a step. It is not part of the answer, and nothing in it has been checked."""
+    """What the model thought, where its provider shows that. It is not part of the answer, and is not checked."""
 
     text: str
+    is_piece: bool = False
+    """Whether it was streamed, and so joins the pieces just before it, as `Text` does. If not, it is a whole thought."""
+
+
+@dataclass(frozen=True)
+class ModelSilent:
+    """The model has sent nothing for `seconds`. The turn goes on waiting, and fails at `limit_seconds`."""
+
+    model: str
+    seconds: float
+    limit_seconds: float
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,8 @@ class CallStarted:
     """The call's id. It is unique within one reply, but some providers use it again in the next."""
     name: str
     arguments: Json
+    parent: str | None = None
+    """For a sub-agent's call, the `id` of the call that runs the sub-agent."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,8 @@ class Progress:
     progress: float
     total: float | None
     message: str | None
+    parent: str | None = None
+    """For a sub-agent's call, the `id` of the call that runs the sub-agent."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +66,8 @@ class CallFinished:
     text: str
     """The result as the model gets it."""
     is_error: bool
+    parent: str | None = None
+    """For a sub-agent's call, the `id` of the call that runs the sub-agent."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +75,21 @@ class Waiting:
     """The turn is paused until each of these calls has a decision."""
 
     requests: list[Json]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a run's model requests took, as their providers reported it, with summaries and sub-agents counted."""
+
+    input_tokens: int = 0
+    """This includes the tokens that were read from a provider's cache, or written to it."""
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    """The input tokens that were read from a cache."""
+    cost: float | None = None
+    """In US dollars, at list prices. None if a model has no known price, or no reply reported its usage."""
+    partial: bool = False
+    """Whether a request's usage is missing, so that the real figures are higher than these."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +109,10 @@ class Outcome:
 
     The answer's last paragraph then says what happened.
     """
+    usage: Usage = Usage()
+    """What was spent since the question, across pauses."""
+    structured: Any = None
+    """The value that `response_format` asked for. `answer` is then its JSON."""
 
 
-Event = Text | Reasoning | CallStarted | Progress | CallFinished | Waiting | Outcome
+Event = Text | Reasoning | ModelSilent | CallStarted | Progress | CallFinished | Waiting | Outcome

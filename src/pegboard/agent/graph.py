@@ -1,6 +1,7 @@
 """`create_agent`: LangChain's agent with a board's tools, a guard on its threads, and a trace span for each run."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from langchain import agents
@@ -11,10 +12,12 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from pegboard.agent.guards import GuardedGraph
 from pegboard.agent.invocation import Invocation
+from pegboard.agent.limits import LIMIT, require_price
 from pegboard.agent.messages import question_of, since_question
 from pegboard.agent.middleware import BoardMiddleware
-from pegboard.agent.model_spans import model_name
+from pegboard.agent.model_spans import ModelId
 from pegboard.agent.models import is_small, load_model, model_middleware
+from pegboard.agent.request_listeners import RequestListener
 from pegboard.agent.runs import Run, Runs
 from pegboard.agent.stream_filter import is_empty_approval, without_bookkeeping
 from pegboard.board import Board
@@ -39,38 +42,47 @@ class Agent(GuardedGraph):
     def _hides(self, part: Any) -> bool:
         return is_empty_approval(part)
 
+    def _scope(self, invocation: Invocation) -> AbstractContextManager[object]:
+        assert invocation.listener
+        return invocation.listener.listening()
+
     async def _begin(self, invocation: Invocation, input: Any, caller: Caller) -> None:
         await invocation.begin(input, caller)
         question, saved, board = question_of(input), invocation.saved, invocation.board
         run = invocation.configurable.get(self.runs.key)
         if run is None or run.span.id:  # A run that has started already was inherited from a calling agent.
             run = Run()
+        run.meter = self.runs.new_meter()
         if saved and question is None:
+            run.meter.restore(saved.spent)
             asked, since = since_question(saved.messages)
             run.id, question = run.id or saved.run_id or "", asked.text if asked else ""
             last = since[-1] if since else None
             if isinstance(last, AIMessage) and not last.tool_calls and not saved.interrupts:
                 run.answer = str(last.text)  # The run had finished, but its answer never reached the caller.
+                run.limit = last.response_metadata.get(LIMIT)
         run.span = board.tracer.start_run(
             question or "",
             thread=invocation.configurable.get("thread_id"),
             user=board.user,
-            model=model_name(self._model),
+            model=ModelId.of(self._model).name,
             run_id=run.id,
         )
         run.id = run.span.id
         invocation.run = invocation.config["configurable"][self.runs.key] = run
+        # This hears other middleware's requests. It refuses none, as that would fail the run rather than end it.
+        invocation.listener = RequestListener(run.meter, board.tracer, run.span, enforces=False)
 
     async def _end(self, invocation: Invocation, error: BaseException | None, caller: Caller) -> None:
+        if invocation.listener:
+            invocation.listener.close()
         try:
             await invocation.end(caller)
         finally:
             if run := invocation.run:
                 # Closing the stream once the answer has come is not a failure.
                 stopped_reading = isinstance(error, GeneratorExit) and run.answer is not None
-                run.span.finish(
-                    run.answer, None if stopped_reading else error, "waiting" if invocation.is_paused else None
-                )
+                run.finish(None if stopped_reading else error, invocation.interrupts)
 
 
 def create_agent(
@@ -85,6 +97,7 @@ def create_agent(
     max_steps: int | None = 100,
     max_tool_calls: int | None = None,
     max_run_tokens: int | None = None,
+    max_cost: float | None = None,
     summarize: bool = True,
     pause: bool = True,
     **options: Any,
@@ -94,18 +107,21 @@ def create_agent(
     `model` is a chat model, `"provider:name"`, or `"local"`. `temperature`, `max_tokens` (for one reply) and
     `model_options` (such as `reasoning_effort`) apply to a model that is given by name.
 
-    `checkpointer=True` keeps threads in the board's store. `max_steps`, `max_tool_calls`, `max_run_tokens`, `summarize`
-    and `pause` are as for `BoardMiddleware`.
+    `checkpointer=True` keeps threads in the board's store. `max_steps`, `max_tool_calls`, `max_run_tokens`, `max_cost`,
+    `summarize` and `pause` are as for `BoardMiddleware`. `max_cost` raises `ConfigError` if the model has no known price.
     """
     board_middleware = BoardMiddleware(
         board,
         max_steps=max_steps,
         max_tool_calls=max_tool_calls,
         max_run_tokens=max_run_tokens,
+        max_cost=max_cost,
         summarize=summarize,
         pause=pause,
     )
     model = load_model(model, temperature=temperature, max_tokens=max_tokens, options=model_options)
+    if max_cost is not None:
+        require_price(*ModelId.of(model))
     board_middleware.suggests = not is_small(model)
     if checkpointer is True:
         from pegboard.store import checkpoints

@@ -4,7 +4,7 @@ Only the outermost graph can do either, which is why this is not part of the mid
 """
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, closing
+from contextlib import AbstractContextManager, aclosing, closing, nullcontext
 from functools import partial
 from typing import Any, Self
 
@@ -53,7 +53,7 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             parts: Any = CompiledStateGraph.stream(invocation.graph, input, invocation.config, **invocation.options)
             with closing(parts):
                 try:
-                    for part in parts:
+                    for part in self._scoped(parts, invocation):
                         if self._hides(part):
                             continue
                         if held_back or invocation.is_pause(part):
@@ -78,7 +78,7 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         try:
             await run_to_end(run_async(partial(self._begin, invocation, input)))
             parts: Any = CompiledStateGraph.astream(invocation.graph, input, invocation.config, **invocation.options)
-            async with aclosing(in_own_task(parts, invocation.stop)) as parts:
+            async with aclosing(in_own_task(parts, invocation.stop, self._scope(invocation))) as parts:
                 async for part in parts:
                     if self._hides(part):
                         continue
@@ -150,7 +150,21 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         return await run_to_end(run_async(update))
 
     def _invocation(self, config: RunnableConfig | None, options: Json) -> Invocation:
-        return Invocation(self, board_for(options.get("context") or _inherited_context(), self.board), config, options)
+        board = board_for(options.get("context") or _inherited_context(), self.board, config)
+        return Invocation(self, board, config, options)
+
+    def _scope(self, invocation: Invocation) -> AbstractContextManager[object]:
+        """Return what surrounds the graph's own work, and not the code that reads its stream."""
+        return nullcontext()
+
+    def _scoped(self, parts: Iterator[Any], invocation: Invocation) -> Iterator[Any]:
+        while True:
+            with self._scope(invocation):
+                try:
+                    part = next(parts)
+                except StopIteration:
+                    return
+            yield part
 
     def _hides(self, part: Any) -> bool:
         """Return whether to leave a part out of the stream."""

@@ -4,12 +4,13 @@ import asyncio
 import math
 import re
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import CONFIG_KEYS
@@ -17,23 +18,24 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empt
 from langgraph.checkpoint.base.id import UUID
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command
+from langgraph.types import Command, Interrupt
 from langsmith.utils import tracing_is_enabled
 
 from pegboard.agent.approvals import already_answered, waiting_requests
 from pegboard.agent.fenced_saver import FencedSaver
 from pegboard.agent.langsmith_redaction import redacting_callbacks
 from pegboard.agent.messages import question_of
-from pegboard.agent.run_config import is_nested, store_of
+from pegboard.agent.request_listeners import RequestListener
+from pegboard.agent.run_config import BOARD, is_nested, store_of
 from pegboard.agent.runs import Run
-from pegboard.agent.saved_threads import OWNER, SavedThread, ThreadReader, owner_digest
+from pegboard.agent.saved_threads import OWNER, SPENT, SavedThread, ThreadReader, owner_digest
 from pegboard.agent.state import wrong_user_error
 from pegboard.agent.stream_parts import shows_interrupt
 from pegboard.board import Board
 from pegboard.board.cancellation import STOP, Stop
 from pegboard.board.langchain.langgraph_internals import HOLD, Checkpointing
 from pegboard.board.sync_async import Caller
-from pegboard.errors import ConfigError, ThreadBusyError, ThreadError
+from pegboard.errors import ConfigError, StoreError, ThreadBusyError, ThreadError
 from pegboard.redaction.secrets import EVERYONE, Whose
 from pegboard.store import Store
 from pegboard.tools import Json
@@ -85,12 +87,15 @@ class Invocation:
         self._stop = Stop(self._check_may_continue)
         self._parent_stop = own.get(STOP) or inherited.get(STOP)
         self.config: Any = {**given, "configurable": {**own, HOLD: self.claim, STOP: self._stop}}
+        if BOARD in inherited:  # A sub-agent with a thread of its own would otherwise lose the user.
+            self.config["configurable"][BOARD] = board
         self.saved: SavedThread | None = None
         """The thread as it was when the turn began, or None for a new thread."""
         self.run: Run | None = None
-        """The run that spans this invocation. Only an `Agent` sets it."""
-        self.is_paused = False
-        """Whether the turn has left the thread paused. Known after `end`."""
+        """The run that spans this invocation. Only an `Agent` sets it, and `listener`."""
+        self.listener: RequestListener | None = None
+        self.interrupts: Sequence[Interrupt] = ()
+        """What the turn has left the thread paused for. Known after `end`."""
         self._reader: ThreadReader | None = None
         self._lease: Lease | None = None
         self._saver: FencedSaver | None = None
@@ -157,6 +162,8 @@ class Invocation:
             began_paused = bool(self.saved and self.saved.interrupts)
             if self._saver and (self._saver.was_interrupted or began_paused):
                 await self._record_pause(caller)
+            if self.run and not self.run.meter.is_saved:
+                await self._record_spend(self.run, caller)
         finally:
             self._cleanup.close()
             if self._parent_stop:
@@ -302,10 +309,20 @@ class Invocation:
         except ThreadBusyError:
             return  # Another turn has taken the thread over, and will record its own pause.
         latest = await reader.latest(caller)
-        interrupts = (await reader.describe(latest, caller)).interrupts if latest else ()
-        self.is_paused = bool(interrupts)
+        self.interrupts = (await reader.describe(latest, caller)).interrupts if latest else ()
         if reader.store:
-            await caller.block(reader.store.threads.set_waiting, reader.thread, waiting_requests(interrupts))
+            await caller.block(reader.store.threads.set_waiting, reader.thread, waiting_requests(self.interrupts))
+
+    async def _record_spend(self, run: Run, caller: Caller) -> None:
+        """Save what was spent in a step that did not finish, such as by a sub-agent that has paused."""
+        if not (self._reader and self._saver):
+            return
+        # Failing to save this must not hide how the turn ended.
+        with suppress(ThreadBusyError, StoreError):
+            if latest := await self._reader.latest(caller):
+                # LangGraph keeps a write under a task's id that it does not know, and never applies it.
+                write = latest.config, [(SPENT, run.meter.to_save())], str(uuid4())
+                await self._saver.aput_writes(*write) if caller.is_async else self._saver.put_writes(*write)
 
 
 def _is_keyed_by_interrupt(answer: Any) -> bool:

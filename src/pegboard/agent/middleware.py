@@ -1,7 +1,7 @@
 """`BoardMiddleware`: the hooks through which LangChain's agent shows a board's tools and runs its calls."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -22,10 +22,11 @@ from langgraph.prebuilt import ToolNode
 from langgraph.runtime import Runtime
 
 from pegboard.agent import approvals
-from pegboard.agent.limits import Limits
-from pegboard.agent.messages import last_turn, since_question, unanswered_calls
+from pegboard.agent.limits import LimitReached, Limits
+from pegboard.agent.messages import error_result, last_turn, since_question, unanswered_calls
 from pegboard.agent.models.handlers import AsyncHandler, Handler
 from pegboard.agent.node_context import NodeContext
+from pegboard.agent.request_listeners import RequestListener
 from pegboard.agent.run_config import as_mapping, board_for
 from pegboard.agent.runs import Run, Runs
 from pegboard.agent.state import RUN, THREAD, BoardState, check_owner, new_run, new_thread
@@ -45,9 +46,11 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
 
     Put it after middleware that sets the prompt or filters tools.
 
-    `max_steps` limits a run's model requests, `max_tool_calls` its calls, and `max_run_tokens` its input and output
-    tokens. None means no limit. With `summarize`, old messages are summarised when the history fills the model's
-    window. With `pause`, a write that needs approval interrupts the graph; without it, the write is refused.
+    `max_steps` limits a run's model requests, `max_tool_calls` its calls, `max_run_tokens` its input and output
+    tokens, and `max_cost` its US dollars. The last two count summaries and sub-agents. None means no limit.
+
+    With `summarize`, old messages are summarised when the history fills the model's window. With `pause`, a write that
+    needs approval interrupts the graph; without it, the write is refused.
     """
 
     state_schema = BoardState
@@ -61,14 +64,15 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         max_steps: int | None = 100,
         max_tool_calls: int | None = None,
         max_run_tokens: int | None = None,
+        max_cost: float | None = None,
         summarize: bool = True,
         pause: bool = True,
     ) -> None:
         if not isinstance(board, Board):
             raise ConfigError(f"Expected a Board, not a {type(board).__name__}. Other tools go in tools=[...].")
         self.board = board
-        self.runs = Runs()
-        self._steps = StepRunner(Limits(max_steps, max_tool_calls, max_run_tokens), summarize=summarize, pause=pause)
+        self.runs = Runs(Limits(max_steps, max_tool_calls, max_run_tokens, max_cost))
+        self._steps = StepRunner(self.runs.limits, summarize=summarize, pause=pause)
         self.order = WriteOrder(board)
         self.suggests = True
         """Whether to suggest tools for each message. A local model's own loop chooses its tools instead."""
@@ -137,13 +141,17 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
                 present = {message.id for message in node.messages}
                 kept = {id: earlier for id, earlier in thread["suggestions"].items() if id in present}
                 thread["suggestions"] = {**kept, question.id: text}
-        return {**update, THREAD: thread, RUN: new_run(run.id)}
+        started = new_run(run.id)
+        if node.run["id"] not in ("", run.id):
+            started["previous"] = node.run["id"]
+        return {**update, THREAD: thread, RUN: started}
 
     async def _call_model(
         self, request: ModelRequest[Any], handler: Handler | AsyncHandler, caller: Caller
     ) -> ExtendedModelResponse[Any]:
         node = self._node_context(request.state, request.runtime.context)
         with self._join(node) as run, run.span.as_current():
+            run.span.set(previous_run=node.run.get("previous"))
             return await self._steps.run(request, handler, node, run, caller)
 
     async def _approve(self, state: BoardState, runtime: Runtime[Any], caller: Caller) -> Json | None:
@@ -183,7 +191,12 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
     async def _call_tool(self, request: ToolCallRequest, handler: Callable[..., Any], caller: Caller) -> ToolOutput:
         node = self._node_context(request.state, request.runtime.context)
         with self._join(node) as run:
-            return await run_call(request, handler, node, run, self.order, caller)
+            listener = RequestListener(run.meter, node.board.tracer, run.span, enforces=True)
+            try:
+                with closing(listener), listener.listening():
+                    return await run_call(request, handler, node, run, self.order, caller)
+            except LimitReached as reached:  # The tool asked a model. The run ends at its next step.
+                return error_result(request.tool_call, str(reached))
 
     def _node_context(self, state: Any, context: Any) -> NodeContext:
         """Check the thread's owner and gather the node's context. Every node does, as a run may resume at any one."""
@@ -196,4 +209,4 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         return NodeContext(board, configurable, messages, thread, run)
 
     def _join(self, node: NodeContext) -> AbstractContextManager[Run]:
-        return self.runs.join(node.run["id"], node.configurable, node.board, node.messages)
+        return self.runs.join(node.run, node.configurable, node.board, node.messages)

@@ -1,19 +1,23 @@
 """Normalising a model's reply before other middleware or the tool node sees it."""
 
+import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from uuid import uuid4
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.messages.tool import tool_call
+from pydantic_core import to_jsonable_python
 
 from pegboard.agent import garbled_calls
 from pegboard.agent.limits import LIMIT
 from pegboard.agent.messages import error_result
+from pegboard.agent.models.error_reports import BROKEN_PREFIX
 from pegboard.board import Offer, ToolsetCore, meta_tools
 from pegboard.tools.coercion import decoded_arguments
 from pegboard.tools.names import new_call_id
 
+_SENT = "pegboard_sent"
 _BROKEN = "Not run: the arguments were not one valid JSON object. Call {name} again. You sent: {sent}"
 _CUT_OFF = "Not run: the reply reached its token limit before this call was complete. Send a shorter call."
 _NO_TARGET = 'Not run: call_tool takes {"name": "the tool\'s name", "arguments": {an object}}.'
@@ -82,12 +86,14 @@ def normalize_reply(
     if calls and not reply.invalid_tool_calls and was_cut_off(reply):
         calls[-1] = (calls[-1][0], _CUT_OFF)
     # Turn invalid calls into ordinary ones, so that the model gets a result. Otherwise the run would end unanswered.
+    unreadable: dict[int, str] = {}
     for broken in reply.invalid_tool_calls:
         if not was_cut_off(reply) and isinstance(meant := decoded_arguments(broken["args"]), dict):
             calls.append(_resolved(tool_call(name=broken["name"] or "", args=meant, id=broken["id"]), names))
             continue
         name = names.resolve(broken["name"] or "") or broken["name"] or "unknown"
-        problem = _CUT_OFF if was_cut_off(reply) else _BROKEN.format(name=name, sent=(broken["args"] or "")[:300])
+        sent = unreadable[len(calls)] = (broken["args"] or "").removeprefix(BROKEN_PREFIX)
+        problem = _CUT_OFF if was_cut_off(reply) else _BROKEN.format(name=name, sent=sent[:300])
         calls.append((tool_call(name=name, args={}, id=broken["id"]), problem))
 
     ids: set[str | None] = {None, ""}
@@ -96,7 +102,22 @@ def normalize_reply(
             call["id"] = new_call_id()
         ids.add(call["id"])
     update = {"tool_calls": [call for call, _ in calls], "invalid_tool_calls": [], "id": reply.id or str(uuid4())}
-    return reply.model_copy(update=update), [error_result(call, problem) for call, problem in calls if problem]
+    mistakes = {index: error_result(call, problem) for index, (call, problem) in enumerate(calls) if problem}
+    for index, sent in unreadable.items():
+        mistakes[index].response_metadata[_SENT] = sent
+    return reply.model_copy(update=update), list(mistakes.values())
+
+
+def sent_for(result: ToolMessage) -> str | None:
+    """Return what the model sent as the arguments of this result's call, if they could not be read."""
+    return result.response_metadata.get(_SENT)
+
+
+def answer_of(last: BaseMessage, structured: object) -> str:
+    """Return a run's answer from its last message. A structured value that came as a call is given as JSON."""
+    if structured is not None and isinstance(last, ToolMessage):
+        return json.dumps(to_jsonable_python(structured, fallback=str), ensure_ascii=False)
+    return str(last.text)
 
 
 def _resolved(call: ToolCall, names: ToolNames) -> tuple[ToolCall, str | None]:

@@ -13,8 +13,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.constants import TAG_NOSTREAM
 
-from pegboard.agent import model_spans
-from pegboard.agent.limits import tokens_used
+from pegboard.agent.limits import LimitReached
 from pegboard.agent.messages import last_turn, since_question, through_call_tool, with_notes
 from pegboard.agent.models import context_window, wire
 from pegboard.agent.models.chat_openai import with_lenient_tools
@@ -22,15 +21,16 @@ from pegboard.agent.models.failures import TooLongError
 from pegboard.agent.models.silence import SilenceError
 from pegboard.agent.models.supervision import asupervised, supervised
 from pegboard.agent.node_context import NodeContext
+from pegboard.agent.request_listeners import recorded
+from pegboard.agent.runs import Run
 from pegboard.agent.summaries import summarise, where_to_cut, with_summary
 from pegboard.agent.token_counts import room_for_history, size_at_most, size_of, size_of_tools, with_results_cut
 from pegboard.board import Offer
 from pegboard.board.sync_async import Caller
-from pegboard.errors import RateLimitError
+from pegboard.errors import ConfigError, RateLimitError
 from pegboard.redaction.secrets import get_logger
 from pegboard.tools import Json
 from pegboard.tools.formats import count_tokens, export, tool_tokens
-from pegboard.tracing import Span
 
 log = get_logger(__name__)
 
@@ -70,7 +70,7 @@ class RequestBuilder:
     original: ModelRequest[Any]
     node: NodeContext
     adjustments: wire.Adjustments
-    run_span: Span
+    run: Run
     caller: Caller
     summary_request: ModelRequest[Any] | None = None
     """The last request for a summary, which may be refused as too long like any other."""
@@ -148,7 +148,7 @@ class RequestBuilder:
         old = wire.without_refused(with_summary(self.original.messages, thread["summary"])[:cut], self.target)
         try:
             text = await summarise(old, self._request_summary, self.window, room)
-        except (TooLongError, SilenceError, RateLimitError):
+        except (TooLongError, SilenceError, RateLimitError, LimitReached, ConfigError):
             raise
         except Exception as error:
             # Go on without a summary: the request may still fit, and if the provider is down it will report that.
@@ -164,11 +164,11 @@ class RequestBuilder:
         model, messages = self.original.model, wire.repair([HumanMessage(prompt)], self.target)
         request = self.summary_request = self.original.override(messages=messages, system_message=None, tools=[])
         config: RunnableConfig = {"tags": [TAG_NOSTREAM], "metadata": {"lc_source": "summarization"}}
-        with model_spans.start_request(self.node.board.tracer, request, self.run_span) as span:
+        with recorded(request, self.run.meter, self.node.board.tracer, self.run.span) as exchange:
+            exchange.request.span.set(purpose="summary")
             if self.caller.is_async:
                 reply = await asupervised(model, partial(model.ainvoke, messages, config))
             else:
                 reply = supervised(model, partial(model.invoke, messages, config))
-            model_spans.finish_request(span, reply)
-        self.node.run["tokens"] += tokens_used(messages, reply)
+            exchange.finish(reply)
         return reply

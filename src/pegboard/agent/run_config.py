@@ -3,9 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from langchain_core.runnables.config import RunnableConfig, var_child_runnable_config
+
 from pegboard.board import Board
 from pegboard.errors import ConfigError
 from pegboard.store import Store
+
+BOARD = "__pegboard_board"
 
 
 def store_of(saver: object) -> Store | None:
@@ -14,9 +18,15 @@ def store_of(saver: object) -> Store | None:
     return store if isinstance(store, Store) else None
 
 
-def board_for(context: Any, default: Board) -> Board:
-    """Return the user's view that a run's context has as its `board` key or attribute, or else `default`."""
+def board_for(context: Any, default: Board, config: RunnableConfig | None = None) -> Board:
+    """Return the user's view that a run's context has as its `board` key or attribute, or else `default`.
+
+    A view that `stream_turn` was given beside a context is in the config: this one, or that of the running node.
+    """
     view = context.get("board") if isinstance(context, Mapping) else getattr(context, "board", None)
+    if view is None:
+        inherited = (var_child_runnable_config.get() or {}).get("configurable") or {}
+        view = ((config or {}).get("configurable") or {}).get(BOARD, inherited.get(BOARD))
     if view is not None and not isinstance(view, Board):
         raise ConfigError(f'The context\'s "board" is a {type(view).__name__}. Give it board.for_user(id).')
     return default if view is None else view

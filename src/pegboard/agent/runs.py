@@ -1,4 +1,4 @@
-"""The part of a run that lives only in this process, and is not in the graph's state: chiefly its trace span."""
+"""The part of a run that lives only in this process, and is not in the graph's state: its trace span and its meter."""
 
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,8 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Interrupt
 
+from pegboard.agent.approvals import waiting_requests
+from pegboard.agent.limits import Limits
 from pegboard.agent.messages import since_question
+from pegboard.agent.meter import Meter, Spend
+from pegboard.agent.request_listeners import enclosing_meter
+from pegboard.agent.state import RunState
 from pegboard.board import Board
 from pegboard.tracing import RunSpan
 
@@ -23,7 +30,24 @@ class Run:
     streams_calls: bool = False
     """Whether the start and end of each call go to the graph's custom stream."""
     span: RunSpan = field(default_factory=RunSpan)
+    meter: Meter = field(default_factory=Meter)
     answer: str | None = None
+    limit: str | None = None
+    """The name of the limit that ended the run, if one did."""
+
+    def finish(self, error: BaseException | None = None, interrupts: Sequence[Interrupt] = ()) -> None:
+        """End the run's span with how the run ended: an answer, a limit, an error, or what it is paused for."""
+        if isinstance(error, GraphInterrupt):
+            interrupts = error.args[0]
+        status = None
+        if interrupts:
+            asked = [{"name": each["name"], "arguments": each["arguments"]} for each in waiting_requests(interrupts)]
+            self.span.set(waiting_for=asked)
+            status = "waiting"
+        elif self.limit and error is None:
+            self.span.set(limit=self.limit)
+            status = "stopped"
+        self.span.finish(self.answer, error, status)
 
 
 class Runs:
@@ -33,26 +57,38 @@ class Runs:
     run ends, so there the run is kept here, by the id in the state, until a node sees an answer, a pause or an error.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
         # The key is unique because a sub-agent inherits its caller's config, and must not take the caller's run.
         self.key = f"__pegboard_run_{secrets.token_hex(4)}"
         self._open: dict[str, Run] = {}
+        self._paused_meters: dict[str, Meter] = {}
+
+    def new_meter(self) -> Meter:
+        """Return the meter for a run that starts here. A sub-agent's run also counts towards its caller's."""
+        return Meter(self.limits, enclosing_meter())
 
     @contextmanager
     def join(
-        self, id: str, configurable: Mapping[str, Any], board: Board, messages: Sequence[BaseMessage]
+        self, state: RunState, configurable: Mapping[str, Any], board: Board, messages: Sequence[BaseMessage]
     ) -> Iterator[Run]:
         """Surround a node's work with its run, which is started and ended here if the config has none."""
-        run = configurable.get(self.key)
-        if run or not (id and board.tracer.enabled):
-            yield run or Run(id)
+        run, id = configurable.get(self.key), state["id"]
+        if run or not id:
+            run = run or Run(meter=self.new_meter())
+            run.meter.restore(Spend.saved_in(state))
+            yield run
             return
         if (run := self._open.get(id)) is None:
             question, _ = since_question(messages)
             text, thread = question.text if question else "", configurable.get("thread_id")
-            run = self._open[id] = Run(id, span=board.tracer.start_run(text, thread=thread, user=board.user, run_id=id))
+            span = board.tracer.start_run(text, thread=thread, user=board.user, run_id=id)
+            run = self._open[id] = Run(id, span=span, meter=self.new_meter())
+            if paused := self._paused_meters.pop(id, None):
+                run.meter.restore(paused.total)
             if len(self._open) > _MAX_OPEN_RUNS:  # Other middleware can end a run without our noticing.
                 self._end(next(iter(self._open.values())))
+        run.meter.restore(Spend.saved_in(state))
         try:
             yield run
         except BaseException as error:
@@ -63,4 +99,8 @@ class Runs:
 
     def _end(self, run: Run, error: BaseException | None = None) -> None:
         self._open.pop(run.id, None)
-        run.span.finish(run.answer, error)
+        if error and not run.meter.is_saved:  # A node that raises saves nothing, so keep this for a resume.
+            self._paused_meters[run.id] = run.meter
+            if len(self._paused_meters) > _MAX_OPEN_RUNS:
+                self._paused_meters.pop(next(iter(self._paused_meters)), None)
+        run.finish(error)

@@ -11,6 +11,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.pregel import Pregel
 from langgraph.types import Interrupt, PregelTask, StateSnapshot
 
+from pegboard.agent.meter import Spend
 from pegboard.agent.state import RUN, THREAD, wrong_user_error
 from pegboard.board import Board
 from pegboard.board.sync_async import Caller
@@ -18,6 +19,8 @@ from pegboard.store import Store, Thread
 
 OWNER = "pegboard_owner"
 """The key of a checkpoint's metadata that says whose thread it is, in any graph and with any checkpointer."""
+SPENT = "pegboard_spent"
+"""The channel of a pending write that holds a run's `Spend`, when a turn ends with more spent than its state has."""
 _INTERRUPT = "__interrupt__"
 
 
@@ -27,6 +30,7 @@ class SavedThread(NamedTuple):
     messages: Sequence[BaseMessage]
     interrupts: Sequence[Interrupt]
     run_id: str | None
+    spent: Spend
 
 
 def owner_digest(user: str | None) -> str:
@@ -65,7 +69,7 @@ class ThreadReader(NamedTuple):
         return await Pregel.aget_state(graph, root) if caller.is_async else Pregel.get_state(graph, root)
 
     async def describe(self, latest: CheckpointTuple, caller: Caller) -> SavedThread:
-        """Return the messages, the interrupts and the run id at the thread's last checkpoint."""
+        """Return the messages, the interrupts, and the run's id and spend at the thread's last checkpoint."""
         interrupts: list[Interrupt] = []
         for task in (await self.state(caller)).tasks if latest.pending_writes else ():
             if task.interrupts:
@@ -73,7 +77,10 @@ class ThreadReader(NamedTuple):
                 interrupts += [each for each in task.interrupts if each.id not in answered]
         values = latest.checkpoint["channel_values"]
         messages = values.get("messages")  # It is not a list if the user's state schema saves only deltas.
-        return SavedThread(messages if isinstance(messages, list) else [], interrupts, values.get(RUN, {}).get("id"))
+        run = values.get(RUN, {})
+        since = [Spend(**value) for _, channel, value in latest.pending_writes or () if channel == SPENT]
+        spent = max([Spend.saved_in(run), *since], key=lambda each: each.requests)
+        return SavedThread(messages if isinstance(messages, list) else [], interrupts, run.get("id"), spent)
 
     async def _answered_inside(self, task: PregelTask, caller: Caller) -> set[str]:
         """Return the ids of the interrupts that a subgraph or a sub-agent in this task has already gone past.

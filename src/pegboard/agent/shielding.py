@@ -6,7 +6,7 @@ LangGraph's clean-up, and leave its tasks running after the call has returned.
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
-from contextlib import aclosing
+from contextlib import AbstractContextManager, aclosing
 from typing import Any, TypeVar
 
 import anyio
@@ -23,19 +23,20 @@ async def run_to_end(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def in_own_task(
-    parts: AsyncGenerator[T, None], on_stop: Callable[[BaseException], None]
+    parts: AsyncGenerator[T, None], on_stop: Callable[[BaseException], None], scope: AbstractContextManager[object]
 ) -> AsyncGenerator[T, None]:
-    """Yield from `parts`, which runs in a task of its own and advances only on demand.
+    """Yield from `parts`, which runs in a task of its own, inside `scope`, and advances only on demand.
 
     If the reader stops or is cancelled, call `on_stop`, cancel that task exactly once, and wait for it to end.
     """
     queue: asyncio.Queue[T] = asyncio.Queue()
 
     async def produce() -> None:
-        async with aclosing(parts):
-            async for part in parts:
-                queue.put_nowait(part)
-                await queue.join()
+        with scope:
+            async with aclosing(parts):
+                async for part in parts:
+                    queue.put_nowait(part)
+                    await queue.join()
 
     task = asyncio.create_task(produce())
     task.add_done_callback(lambda _: queue.put_nowait(_END))

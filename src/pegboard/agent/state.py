@@ -53,9 +53,12 @@ class RunState(TypedDict):
     """The progress of the work on one question, across pauses and crashes."""
 
     id: str
+    previous: NotRequired[str]
+    """The id of the thread's run before this one. If that one was paused, it never will resume."""
     steps: int
     tool_calls: int
-    tokens: int
+    spent: NotRequired[Json]
+    """The model requests so far, as a `Spend`."""
     size: int
     """An upper bound on the history's tokens in the last request."""
     result_tokens: int | None
@@ -89,7 +92,6 @@ def new_run(id: str) -> RunState:
         id=id,
         steps=0,
         tool_calls=0,
-        tokens=0,
         size=0,
         result_tokens=None,
         images=False,

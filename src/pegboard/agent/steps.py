@@ -1,6 +1,8 @@
 """One step of a run: the request to the model, and what its reply asks for."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain.agents.middleware.types import (
@@ -8,18 +10,20 @@ from langchain.agents.middleware.types import (
     ModelRequest,
     ModelResponse,
 )
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.types import Command
 
-from pegboard.agent import model_spans, repeated_writes, requests
-from pegboard.agent.limits import Limits, tokens_used
+from pegboard.agent import repeated_writes, requests
+from pegboard.agent.events import CallFinished, CallStarted, ModelSilent
+from pegboard.agent.limits import LIMIT, LimitReached, Limits
 from pegboard.agent.messages import error_result, last_turn, unanswered_calls
-from pegboard.agent.models import is_small, wire
+from pegboard.agent.models import is_small, silence, wire
 from pegboard.agent.models.chat_openai import with_reasoning_fields
 from pegboard.agent.models.handlers import AsyncHandler, Handler
 from pegboard.agent.node_context import NodeContext
 from pegboard.agent.refusals import AdjustmentCache, adjustments_after
-from pegboard.agent.replies import ToolNames, normalize_reply
+from pegboard.agent.replies import ToolNames, answer_of, normalize_reply, sent_for
+from pegboard.agent.request_listeners import recorded
 from pegboard.agent.runs import Run
 from pegboard.agent.state import RUN, THREAD
 from pegboard.agent.tool_calls import call_handler
@@ -27,6 +31,7 @@ from pegboard.board import Offer
 from pegboard.board.langchain.conversation import delivered_in
 from pegboard.board.sync_async import Caller
 from pegboard.store.records import new_run_id
+from pegboard.tools import ToolResult
 
 _MAX_RETRIES = 8
 
@@ -52,14 +57,18 @@ class StepRunner:
         if repeats >= repeated_writes.WARN_AFTER and (id := node.messages[-1].id):
             notes = {**node.thread["suggestions"], id: repeated_writes.NOTE.format(count=repeats)}
             node.thread = {**node.thread, "suggestions": notes}
-        if stop := self._limits.before_request(node.run, repeats):
-            response: ModelResponse[Any] = ModelResponse([stop])
-        else:
-            response = await self._request_with_retries(request, handler, node, run, caller)
-        reply, after = last_turn(response.result)
-        run.answer = None  # Other middleware may have sent an earlier answer back to the model.
+        try:
+            self._limits.check_step(node.run, repeats)
+            with silence.watched_by(partial(_report_silence, request, run)):
+                response = await self._request_with_retries(request, handler, node, run, caller)
+        except LimitReached as reached:
+            response = ModelResponse([reached.reply])
+        node.run["spent"] = run.meter.to_save()
+        reply, _ = last_turn(response.result)
+        run.answer = run.limit = None  # Other middleware may have sent an earlier answer back to the model.
         if reply and (not reply.tool_calls or response.structured_response is not None):
-            run.answer = str((after[-1] if after else reply).text)
+            run.answer = answer_of(response.result[-1], response.structured_response)
+            run.limit = reply.response_metadata.get(LIMIT)
         update = {RUN: node.run} if node.thread is saved else {RUN: node.run, THREAD: node.thread}
         return ExtendedModelResponse(response, Command(update=update))
 
@@ -72,7 +81,7 @@ class StepRunner:
         names = ToolNames(node.toolset, requests.tool_names(request.tools), exported.offer if exported else None)
         refusals: list[tuple[ModelRequest[Any] | None, Exception]] = []
         while True:
-            builder, sent = requests.RequestBuilder(request, node, adjustments, run.span, caller), None
+            builder, sent = requests.RequestBuilder(request, node, adjustments, run, caller), None
             try:
                 sent = await builder.build(exported, shorten=self._summarize) if exported else request
                 if refusals and sent == refusals[-1][0]:
@@ -106,10 +115,11 @@ class StepRunner:
     ) -> ModelResponse[Any]:
         """Return the model's response, with its reply normalised and a result for each call that cannot be run."""
         node = builder.node
-        with model_spans.start_request(node.board.tracer, request, builder.run_span) as span:
+        with recorded(request, builder.run.meter, node.board.tracer, builder.run.span) as exchange:
             response: ModelResponse[Any] = await call_handler(handler, with_reasoning_fields(request), builder.caller)
             reply, after = last_turn(response.result)
             if reply is None:
+                exchange.finish(AIMessage(""))
                 return response
             before = response.result[: -1 - len(after)]
             if reply.id and any(reply.id == earlier.id for earlier in node.messages):
@@ -119,9 +129,10 @@ class StepRunner:
             if reply.tool_calls or response.structured_response is None:
                 reply, mistakes = normalize_reply(reply, names, node.messages)
             reply = wire.stamp_origin(reply, builder.target, request.tools, requests.messages_of(request))
-            model_spans.finish_request(span, reply)
-        if self._limits.max_run_tokens:
-            node.run["tokens"] += tokens_used(request.messages, reply)
+            as_sent = {mistake.tool_call_id: sent for mistake in mistakes if (sent := sent_for(mistake))}
+            calls = [{**call, "args": as_sent.get(call["id"] or "", call["args"])} for call in reply.tool_calls]
+            exchange.finish(reply.model_copy(update={"tool_calls": calls}) if as_sent else reply)
+        _record_unrun(reply, mistakes, builder)
         return replace(response, result=[*before, reply, *after, *mistakes])
 
     async def _plan_calls(
@@ -139,6 +150,7 @@ class StepRunner:
         progress["images"] = builder.target.takes_images
         if stop := self._limits.before_calls(progress):
             unrun = [error_result(call, "Not run: the run reached its limit of tool calls.") for call in calls]
+            _record_unrun(reply, unrun, builder)
             return replace(response, result=[*response.result, *unrun, stop])
         # A board that has an `approve` function asks through that, when each call runs.
         asks_by_pausing = self._pause and node.checkpointing.saver and not node.toolset.can_ask
@@ -146,3 +158,21 @@ class StepRunner:
             on_the_board = [call for call in calls if call["name"] not in names.own]
             progress["asking"] = await node.approval_requests(on_the_board, reply, builder.caller)
         return response
+
+
+def _report_silence(request: ModelRequest[Any], run: Run, model: str, seconds: float, limit: float) -> None:
+    if run.streams_calls:
+        request.runtime.stream_writer(ModelSilent(model, seconds, limit))
+
+
+def _record_unrun(reply: AIMessage, results: Sequence[ToolMessage], builder: requests.RequestBuilder) -> None:
+    """Show each call that was answered with an error, and never run, as a failed call in the trace and the events."""
+    arguments, run = {call["id"]: call["args"] for call in reply.tool_calls}, builder.run
+    for result in results:
+        id, name = result.tool_call_id, result.name or ""
+        sent = sent_for(result) or arguments[id]
+        with builder.node.board.tracer.tool_call(name, sent, call_id=id, parent=run.span) as span:
+            span.finish(ToolResult.error(result.text))
+        if run.streams_calls:
+            builder.original.runtime.stream_writer(CallStarted(id, name, arguments[id]))
+            builder.original.runtime.stream_writer(CallFinished(id, name, arguments[id], str(result.text), True))

@@ -4,18 +4,32 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from pegboard.agent.approvals import answers_for, waiting_requests
-from pegboard.agent.events import CallFinished, CallStarted, Event, Outcome, Progress, Reasoning, Text, Waiting
+from pegboard.agent.events import (
+    CallFinished,
+    CallStarted,
+    Event,
+    ModelSilent,
+    Outcome,
+    Progress,
+    Reasoning,
+    Text,
+    Usage,
+    Waiting,
+)
 from pegboard.agent.graph import Agent
 from pegboard.agent.limits import LIMIT
 from pegboard.agent.messages import since_question
+from pegboard.agent.replies import answer_of
+from pegboard.agent.reply_stream import ReplyStream
+from pegboard.agent.run_config import BOARD, board_for
 from pegboard.agent.runs import Run
 from pegboard.board import Board, Decision
-from pegboard.errors import ThreadError
+from pegboard.errors import ConfigError, ThreadError
 from pegboard.store.records import new_thread_id
 from pegboard.tools import Json
 
@@ -23,10 +37,12 @@ __all__ = [
     "CallFinished",
     "CallStarted",
     "Event",
+    "ModelSilent",
     "Outcome",
     "Progress",
     "Reasoning",
     "Text",
+    "Usage",
     "Waiting",
     "run_turn",
     "stream_turn",
@@ -41,6 +57,8 @@ async def stream_turn(
     decisions: Sequence[Decision | Any] | None = None,
     pause: str | None = None,
     board: Board | None = None,
+    context: Any = None,
+    config: RunnableConfig | None = None,
     run_id: str | None = None,
     stream: bool = True,
 ) -> AsyncGenerator[Event, None]:
@@ -48,56 +66,61 @@ async def stream_turn(
 
     Give a question; or `decisions`, one for each pending call; or neither, to go on after a crash. `pause` makes sure
     that decisions answer the pause that was shown. A tool's own `interrupt()` takes the value that it should return.
-    `board` is a user's view. With `stream=False` the model is not asked to stream, and the answer is one `Text`.
+
+    `board` is a user's view. `context` is your own object, which tools and middleware get, and `config` is LangChain's,
+    for callbacks, tags and metadata. Give both again when you resume. With `stream=False` the model is not asked to
+    stream, and the answer is one `Text`.
 
     Raises `ThreadBusyError` if another turn has the thread, or has answered the pause.
     """
-    thread = thread or new_thread_id()
+    configurable = (config or {}).get("configurable") or {}
+    thread = _thread_of(thread, configurable.get("thread_id"))
     run = Run(id=run_id or "", streams_calls=True)
-    config: RunnableConfig = {"configurable": {"thread_id": thread, agent.runs.key: run}}
+    configurable = {**configurable, "thread_id": thread, agent.runs.key: run}
+    if board is not None:
+        if board_for(context, board, {"configurable": {BOARD: board}}).user != board.user:
+            raise ConfigError('board= and the context\'s "board" are for different users. Give only one of them.')
+        if context is None and agent.context_schema is None:
+            context = {"board": board}
+        configurable[BOARD] = board
+    config = {**(config or {}), "configurable": configurable}
     graph_input: Any
     if question is None:
-        graph_input = await _resume(agent, thread, decisions, pause, board or agent.board)
+        graph_input = await _resume(agent, thread, decisions, pause, board_for(context, agent.board, config))
     else:
         graph_input = {"messages": [HumanMessage(question)]}
 
     # A small model's words are checked, and may be replaced, only once they are whole.
     modes: Any = ["values", "custom", "messages"] if stream and not agent.is_small else ["values", "custom"]
-    messages: Sequence[BaseMessage] = []
-    interrupts = []
-    streamed_step, streamed = None, ""
-    parts: Any = agent.astream(
-        graph_input, config, context={"board": board} if board else None, stream_mode=modes, version="v2"
-    )
+    state: Json = {}
+    interrupts, replies = [], ReplyStream()
+    parts: Any = agent.astream(graph_input, config, context=context, stream_mode=modes, version="v2")
     async with aclosing(parts):
         async for part in parts:
             data = part["data"]
             if part["type"] == "values":
-                messages = data.get("messages", messages)
+                state = data if "messages" in data else state
                 interrupts += part["interrupts"]
             elif part["type"] == "custom":
-                if isinstance(data, Reasoning | CallStarted | Progress | CallFinished):
+                if isinstance(data, Reasoning | ModelSilent | CallStarted | Progress | CallFinished):
                     yield data
-            elif isinstance(data[0], AIMessage) and data[1]["langgraph_node"] == "model" and (text := data[0].text):
-                step = data[1]["langgraph_step"]
-                # A chunk continues its reply. A whole message is shown unless it repeats what was just streamed.
-                if step == streamed_step and isinstance(data[0], AIMessageChunk):
-                    streamed += text
-                    yield Text(text)
-                elif (step, text) != (streamed_step, streamed):
-                    yield Text(f"\n\n{text}" if streamed else text)
-                    streamed_step, streamed = step, text
+            elif isinstance(data[0], AIMessage) and data[1]["langgraph_node"] == "model":
+                for event in replies.events_for(data[0], data[1]["langgraph_step"]):
+                    yield event
 
-    pending = waiting_requests(interrupts)
-    last = messages[-1]
-    answer = "" if interrupts else str(last.text)
+    pending, messages = waiting_requests(interrupts), state["messages"]
+    structured = None if interrupts else state.get("structured_response")
+    answer = "" if interrupts else answer_of(messages[-1], structured)
     if pending:
         yield Waiting(pending)
-    elif answer and answer != streamed:
-        # An answer that was cut off has gained a paragraph since it was streamed.
-        yield Text("\n\n" + answer.removeprefix(f"{streamed}\n\n") if streamed else answer)
+    elif rest := replies.rest_of(answer):
+        yield Text(rest)
     calls = _finished_calls(since_question(messages)[1])
-    yield Outcome(answer, run.id, thread, calls, pending, last.response_metadata.get(LIMIT))
+    if structured is not None and isinstance(messages[-1], ToolMessage):
+        # The value came as a call, which is the answer and not a tool's work.
+        calls = [call for call in calls if call["name"] != messages[-1].name]
+    limit = messages[-1].response_metadata.get(LIMIT)
+    yield Outcome(answer, run.id, thread, calls, pending, limit, run.meter.total.usage, structured)
 
 
 async def run_turn(agent: Agent, question: str | None = None, **options: Any) -> Outcome:
@@ -105,6 +128,12 @@ async def run_turn(agent: Agent, question: str | None = None, **options: Any) ->
     *_, outcome = [event async for event in stream_turn(agent, question, stream=False, **options)]
     assert isinstance(outcome, Outcome)
     return outcome
+
+
+def _thread_of(given: str | None, configured: object) -> str:
+    if given and configured is not None and str(configured) != given:
+        raise ConfigError(f"thread= is {given!r} and the config's thread_id is {configured!r}. Give only one of them.")
+    return given or (new_thread_id() if configured is None else str(configured))
 
 
 async def _resume(

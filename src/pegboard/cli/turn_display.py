@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from pegboard.agent.events import CallFinished, CallStarted, Event, Progress, Reasoning, Text
+from pegboard.agent.events import CallFinished, CallStarted, Event, ModelSilent, Progress, Reasoning, Text
 from pegboard.cli.terminal import one_line, print_note
 from pegboard.web import formatting
 
@@ -55,15 +55,28 @@ def show_turn(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
         answer = _PlainStream()
 
     indicator, running = _ThinkingIndicator(), set[str]()
+    thought = ""
+
+    def show_thought(text: str) -> None:
+        if text.strip():
+            answer.finish()
+            print_note(one_line(f"· {text.strip()}", 500), italic=True)
 
     def show(event: Event) -> None:
+        nonlocal thought
         indicator.clear()
+        # Streamed reasoning is shown a paragraph at a time.
+        if isinstance(event, Reasoning) and event.is_piece:
+            *paragraphs, thought = (thought + event.text).split("\n\n")
+        else:
+            paragraphs, thought = [thought], ""
+        for paragraph in paragraphs:
+            show_thought(paragraph)
         match event:
             case Text(text) if not quiet:
                 answer.write(text)
-            case Reasoning(text):
-                answer.finish()
-                print_note(one_line(f"· {text}", 500), italic=True)
+            case Reasoning(text, False):
+                show_thought(text)
             case CallStarted(id, name, arguments):
                 running.add(id)
                 answer.finish()
@@ -76,7 +89,7 @@ def show_turn(*, quiet: bool) -> Iterator[Callable[[Event], None]]:
                 print_note(one_line(f"← {name}: {text}"))
         if isinstance(event, CallFinished):
             running.discard(event.id)
-        if isinstance(event, Reasoning | CallFinished) and not running:
+        if isinstance(event, Reasoning | ModelSilent | CallFinished) and not running:
             indicator.show()
 
     try:

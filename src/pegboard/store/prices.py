@@ -3,38 +3,58 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Tokens(NamedTuple):
+    """The tokens of a request. `input` includes those read from a cache and those written to it."""
+
+    input: int = 0
+    output: int = 0
+    cached: int = 0
+    written: int = 0
+    written_for_an_hour: int = 0
+    """The part of `written` that goes to Anthropic's longer and dearer cache."""
+
+
+def has_price(provider: str | None, model: str | None) -> bool:
+    """Return whether this model's price is known."""
+    return _find(provider, model) is not None
+
+
+def price_of(provider: str | None, model: str | None, tokens: Tokens, started: float) -> float | None:
+    """Return the cost in US dollars of a request made at the time `started`, or None if its price is not known."""
+    if not any(tokens):
+        return 0.0
+    found = _find(provider, model)
+    return _total(found.get_prices(datetime.fromtimestamp(started, UTC)), tokens) if found else None
 
 
 def cost_of(requests: Sequence[Any]) -> float | None:
     """Return the total cost in US dollars of these model requests' spans, or None if any has no known price."""
-    bills: list[tuple[Any, list[int]]] = []
+    costs = []
     for request in requests:
-        if not (model := _find(request.provider, request.model)):
+        counts = request.input_tokens, request.output_tokens, request.cached_tokens, request.cache_write_tokens
+        cost = price_of(request.provider, request.model, Tokens(*(count or 0 for count in counts)), request.started)
+        if cost is None:
             return None
-        prices = model.get_prices(datetime.fromtimestamp(request.started, UTC))
-        cached = min(request.cached_tokens or 0, request.input_tokens)
-        written = min(request.cache_write_tokens or 0, request.input_tokens - cached)
-        tokens = [request.input_tokens, cached, written, request.output_tokens or 0]
-        # Pricing takes 0.4 ms, and a page of runs can have a thousand requests. So consecutive requests at the same
-        # flat rate are added up and priced once.
-        if bills and bills[-1][0] is prices and _is_flat(prices, bills[-1][1][0] + tokens[0]):
-            tokens = [sum(pair) for pair in zip(tokens, bills.pop()[1], strict=True)]
-        bills.append((prices, tokens))
-    return sum(_total(prices, *tokens) for prices, tokens in bills) if bills else None
+        costs.append(cost)
+    return sum(costs) if costs else None
 
 
-def _is_flat(prices: Any, input_tokens: int) -> bool:
-    """Whether one request of this size costs as much as several that add up to it."""
-    tiers = [tier for price in vars(prices).values() for tier in getattr(price, "tiers", ())]
-    return not prices.requests_kcount and all(input_tokens < tier.start for tier in tiers)
-
-
-def _total(prices: Any, input_tokens: int, cached: int, written: int, output_tokens: int) -> float:
+def _total(prices: Any, tokens: Tokens) -> float:
     from genai_prices import Usage
 
+    # A server's counts may not add up, and genai-prices raises if a part is more than its whole.
+    whole = max(tokens.input, 0)
+    cached = min(max(tokens.cached, 0), whole)
+    written = min(max(tokens.written, 0), whole - cached)
     usage = Usage(
-        input_tokens=input_tokens, cache_read_tokens=cached, cache_write_tokens=written, output_tokens=output_tokens
+        input_tokens=whole,
+        output_tokens=max(tokens.output, 0),
+        cache_read_tokens=cached,
+        cache_write_tokens=written,
+        cache_write_1h_tokens=min(tokens.written_for_an_hour, written),
     )
     return float(prices.calc_price(usage)["total_price"])
 

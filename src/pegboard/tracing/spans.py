@@ -175,9 +175,11 @@ class ModelSpan(Span):
     ) -> None:
         """Record the model's reply and usage. `input_tokens` includes `cached_tokens` and `cache_write_tokens`."""
         if self.recording:
+            replied = text is not None or reasoning or tool_calls
+            reply = snapshot([output_message(text, reasoning, tool_calls or ())]) if replied else None
             self._add(
                 {
-                    "gen_ai.output.messages": snapshot([output_message(text, reasoning, tool_calls or ())]),
+                    "gen_ai.output.messages": reply,
                     "gen_ai.usage.input_tokens": input_tokens,
                     "gen_ai.usage.output_tokens": output_tokens,
                     "gen_ai.usage.cache_read.input_tokens": cached_tokens,
@@ -219,7 +221,7 @@ class RunSpan(Span):
     ) -> None:
         """End the run with its answer or its error.
 
-        `status` may be `waiting` or `cancelled`. Later calls do nothing.
+        `status` may be `waiting`, `cancelled`, or `stopped` for a run that a limit ended. Later calls do nothing.
         """
         if not self.recording:
             return

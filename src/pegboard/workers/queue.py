@@ -13,7 +13,7 @@ from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RetryConfig, RPCError
 
-from pegboard.agent.events import Outcome
+from pegboard.agent.events import Outcome, Usage
 from pegboard.board import Decision
 from pegboard.errors import (
     ArgumentError,
@@ -56,9 +56,10 @@ class Ticket:
         """Wait until the turn ends or pauses, and return its outcome. If it failed on the worker, raise that error."""
         try:
             with _translate_rpc_errors():
-                return Outcome(**await self._handle.result())
+                result = await self._handle.result()
         except WorkflowFailureError as failure:
             raise self._to_error(failure.cause) from None
+        return Outcome(**result | {"usage": Usage(**result.get("usage", {}))})
 
     async def cancel(self) -> None:
         """Ask the worker to stop the turn. It learns of this within a few seconds."""

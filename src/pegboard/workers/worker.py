@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import timedelta
 
+from pydantic_core import to_jsonable_python
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import Worker
@@ -133,7 +134,8 @@ async def _send_heartbeats(details: list[bool]) -> None:
 
 def _to_payload(outcome: Outcome, user: str | None) -> Json:
     """Convert an outcome for Temporal to keep: without secrets, and if it is too large without the calls' arguments."""
-    result = redact_keeping_names(asdict(outcome), user)
+    plain = replace(outcome, structured=to_jsonable_python(outcome.structured, fallback=str))
+    result = redact_keeping_names(asdict(plain), user)
     if not fits_in_payload(result):
         result["tool_calls"] = [{**call, "arguments": {}} for call in result["tool_calls"]]
     if not fits_in_payload(result):

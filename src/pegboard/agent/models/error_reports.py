@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 from pegboard._text import visible
 from pegboard.redaction.secrets import redact
 
+BROKEN_PREFIX = "broken JSON: "
+"""Goes before a streamed call's arguments if they are not whole, to keep LangChain from completing them."""
 _STATUS_OF_CODE = {
     **dict.fromkeys(["rate_limit_exceeded", "rate_limit_error", "too_many_requests", "throttlingexception"], 429),
     **dict.fromkeys(["invalid_api_key", "authentication_error"], 401),

@@ -13,7 +13,7 @@ from langchain_core.messages.ai import InputTokenDetails, UsageMetadata
 from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call_chunk
 
 from pegboard.agent.models import silence
-from pegboard.agent.models.error_reports import InBandError
+from pegboard.agent.models.error_reports import BROKEN_PREFIX, InBandError
 from pegboard.tools.coercion import decoded_arguments
 from pegboard.tools.names import new_call_id
 from pegboard.tools.tool import Json
@@ -140,7 +140,7 @@ class ReplyParser(ABC):
             # LangChain completes the JSON of a streamed call, so a truncated call would run with half of its arguments.
             # The prefix makes the text impossible to parse.
             arguments = call.arguments()
-            text = f"broken JSON: {''.join(call.pieces)}" if arguments is None else as_json(arguments)
+            text = BROKEN_PREFIX + "".join(call.pieces) if arguments is None else as_json(arguments)
             chunks.append(tool_call_chunk(name=call.name, args=text, id=call.id, index=index))
         return AIMessageChunk(content="", tool_call_chunks=chunks, chunk_position="last", **self._message_fields(""))
 

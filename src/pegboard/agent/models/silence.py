@@ -8,8 +8,9 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent import futures
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import TypeVar
 
@@ -23,6 +24,9 @@ TIMEOUT_VARIABLE = "PEGBOARD_MODEL_TIMEOUT_SECONDS"
 NOTE_AFTER_SECONDS = 30.0
 
 _current: ContextVar["SilenceTimer | None"] = ContextVar("pegboard_wait", default=None)
+Watcher = Callable[[str, float, float], None]
+"""Takes a silent model's name, the seconds for which it has been silent, and the limit."""
+_watcher: ContextVar[Watcher | None] = ContextVar("pegboard_silence_watcher", default=None)
 _last_warned: dict[str, float] = {}
 
 
@@ -108,6 +112,8 @@ class SilenceTimer:
         left = max(0.0, self._seconds - silent)
         if silent < NOTE_AFTER_SECONDS:
             return min(left, NOTE_AFTER_SECONDS - silent)
+        if left and (watcher := _watcher.get()):
+            watcher(self._model, silent, self._seconds)
         # The warning is limited per model and not per request, because a batch has many requests waiting at once.
         if left and now - _last_warned.get(self._model, float("-inf")) >= NOTE_AFTER_SECONDS:
             _last_warned[self._model] = now
@@ -120,6 +126,16 @@ class SilenceTimer:
             return RateLimitError(f"{late}: it is limiting requests (429). Try again later, or use another model.")
         last = f"; its last reply was an error ({self._status})" if self._status >= 400 else ""
         return SilenceError(f"{late}{last}. Try again, or raise {TIMEOUT_VARIABLE}.")
+
+
+@contextmanager
+def watched_by(watcher: Watcher) -> Iterator[None]:
+    """Inside the block, tell `watcher` of a long silence, and again each minute."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 def reset_timer() -> None:
