@@ -19,7 +19,7 @@ class Reasoning:
 
     text: str
     is_piece: bool = False
-    """Whether it was streamed, and so joins the pieces just before it, as `Text` does. If not, it is a whole thought."""
+    """Whether it was streamed, and so joins the pieces before it, as `Text` does. If not, it is a whole thought."""
 
 
 @dataclass(frozen=True)

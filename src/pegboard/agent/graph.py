@@ -108,7 +108,7 @@ def create_agent(
     `model_options` (such as `reasoning_effort`) apply to a model that is given by name.
 
     `checkpointer=True` keeps threads in the board's store. `max_steps`, `max_tool_calls`, `max_run_tokens`, `max_cost`,
-    `summarize` and `pause` are as for `BoardMiddleware`. `max_cost` raises `ConfigError` if the model has no known price.
+    `summarize` and `pause` are as for `BoardMiddleware`. `max_cost` raises `ConfigError` for a model with no price.
     """
     board_middleware = BoardMiddleware(
         board,
