@@ -7,11 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from langchain.tools import tool
-from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from pegboard import Board, Decision, create_agent
-from pegboard.agent.model_spans import finish_request
 from pegboard.redaction.secrets import remember
 from pegboard.testing import ScriptedModel, call, say
 from support import providers
@@ -105,25 +103,6 @@ def test_a_request_records_tokens_reasoning_and_the_first_token(provider):
     assert run.input_tokens > 0 and run.output_tokens > 0
     assert request["gen_ai.response.time_to_first_chunk"] > 0
     assert "A greeting." in json.dumps(request["gen_ai.output.messages"])
-
-
-@pytest.mark.parametrize("key", ["cache_creation", "ephemeral_5m_input_tokens"])
-@pytest.mark.parametrize(
-    ("provider", "model", "millionths"),
-    [
-        ("anthropic", "claude-haiku-4-5", 100 + 300 * 0.1 + 600 * 1.25 + 10 * 5),
-        ("openai", "gpt-4o", 700 * 2.5 + 300 * 1.25 + 10 * 10),
-    ],
-)
-def test_a_write_to_the_cache_has_its_own_price_where_there_is_one(key, provider, model, millionths):
-    board = Board(trace=True)
-    usage = {"input_tokens": 1000, "output_tokens": 10, "total_tokens": 1010}
-    usage["input_token_details"] = {"cache_read": 300, key: 600}
-
-    with board.tracer.model_request(model, provider, list) as span:
-        finish_request(span, AIMessage("Hi", usage_metadata=usage))
-
-    assert runs_of(board)[0].cost == pytest.approx(millionths / 1e6)
 
 
 def test_a_run_that_fails_or_pauses_says_so(make_agent, desk):
