@@ -25,7 +25,8 @@ EXPORTS = {
         ThreadBusyError ThreadError UnknownToolError UnusableModelError""",
     "pegboard.testing": "Request ScriptedModel call say",
     "pegboard.agent.turns": """
-        CallFinished CallStarted Event ModelSilent Outcome Progress Reasoning Text Usage Waiting run_turn stream_turn""",
+        CallFinished CallStarted Event ModelSilent Outcome Progress Reasoning Text Usage Waiting
+        run_turn stream_turn""",
     "pegboard.workers": "Queue QueueError Ticket make_worker",
 }
 
