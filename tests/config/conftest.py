@@ -15,5 +15,6 @@ def own_process_state(monkeypatch, tmp_path):
     yield
     dotenv.supplied.clear()
     dotenv._deferred.clear()
+    dotenv.loaded_from = None
     os.environ.clear()
     os.environ.update(before)

@@ -160,7 +160,7 @@ def test_a_bare_name_waits_for_a_slow_server_only_if_no_other_has_it(board_of, m
 
 def test_a_server_that_never_comes_up_holds_up_one_listing_only(board_of, make_faulty, monkeypatch):
     monkeypatch.setattr("pegboard.servers.parallel_start.SLOW_START_SECONDS", 0.05)
-    monkeypatch.setattr("pegboard.servers.server.FIRST_BACK_OFF_SECONDS", 0)
+    monkeypatch.setattr("pegboard.servers.supervisor.FIRST_BACK_OFF_SECONDS", 0)
     hung = make_faulty(slow=True)
     board = board_of(hung.entry(startup_timeout_seconds=0.1))
     assert board.list_tools() == []
@@ -178,7 +178,7 @@ def test_closing_ends_calls_under_way_and_starts_nothing_for_those_in_line(board
     running = threads.submit(board.call_tool, "s__write", {"until": "never", "then": "begun"})
     wait_until((faulty.folder / "begun").exists)
     waiting = threads.submit(board.call_tool, "s__increment")
-    wait_until(lambda: call_path_of(board).registry.server("s").busy == 2)
+    wait_until(lambda: call_path_of(board).registry.server("s")._supervisor.busy == 2)
 
     board.close()
 

@@ -6,7 +6,9 @@ import time
 import pytest
 
 from pegboard import Board, ConfigError
+from pegboard.board import ServerDirectory
 from pegboard.board.board import call_path_of
+from pegboard.servers import submit
 from support.outside import wait_until
 from support.servers import alive, said
 
@@ -31,8 +33,9 @@ async def test_overlapping_users_are_each_themselves(board_of, faulty, transport
     assert [(await view(name).acall_tool("s__increment")).text for name in people[:3]] == ["1", "1", "2"]
 
 
-def test_users_share_no_catalog(board_of, faulty):
-    for board in (board_of(faulty.entry()), board_of(faulty.entry())):
+def test_users_share_no_catalog_of_an_entry_with_their_variables(board_of, faulty):
+    entry = faulty.entry(env={"TOKEN": "${user:NAME:-nobody}"})
+    for board in (board_of(entry), board_of(entry)):
         for count, user in enumerate([board.for_user("ann"), board.for_user("bob"), board], 1):
             faulty.set(count=count)
             assert len(user.list_tools()) == count
@@ -106,7 +109,7 @@ def test_at_the_cap_a_connection_without_state_goes_first_and_a_loss_is_told(boa
     board = board_of(faulty.entry())
     ann, bob, cat = map(board.for_user, ["ann", "bob", "cat"])
     ann.call_tool("s__increment")
-    bob.list_tools()
+    submit(ServerDirectory(bob).server("s").start()).result()
 
     cat.call_tool("s__increment")
     assert ann.call_tool("s__increment").text == "2"

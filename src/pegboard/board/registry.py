@@ -16,6 +16,7 @@ from pegboard.redaction.secrets import hold_named
 from pegboard.servers import Server
 from pegboard.servers.loop import submit
 from pegboard.servers.parallel_start import failure_of, start_all
+from pegboard.servers.request import RequestFailed
 from pegboard.tools import Tool
 from pegboard.tools.functions import Function
 from pegboard.tools.names import name_prefix
@@ -76,22 +77,23 @@ class Registry:
 
     def server(self, name: str) -> Server:
         """This user's server or the toolkit of this name, which is not started here. Raises `ConfigError`."""
-        if not self._may_use(name):
-            raise ConfigError(
-                f"There is no server named {name!r}. The board has: {', '.join(self.servers()) or 'none'}."
-            )
-        return self._server(name)
+        if server := self._servers(name).get(name):
+            return server
+        raise ConfigError(f"There is no server named {name!r}. The board has: {', '.join(self.servers()) or 'none'}.")
+
+    def _servers(self, *names: str) -> dict[str, Server]:
+        """Those of these servers that can be used. One that a reload has just removed is left out."""
+        with self.sources.pool.lock:
+            return {name: self._server(name) for name in names if self._may_use(name)}
 
     def _server(self, name: str) -> Server:
         if name in self.sources.toolkits:
             return self.sources.toolkits[name]
-        if self._roots:
-            return self.sources.pool.server_for_roots(self.sources.entries[name], self._roots)
-        return self.sources.pool.server(self.sources.entries[name], self.user, self.variables)
+        return self.sources.pool.server(self.sources.entries[name], self.user, self.variables, self._roots)
 
     def servers(self) -> dict[str, Server]:
         """Every toolkit and every server of this user, by name."""
-        return {name: self.server(name) for name in self._usable(*self.sources.toolkits, *self.sources.entries)}
+        return self._servers(*self.sources.toolkits, *self.sources.entries)
 
     def has_prompt(self, server: str, name: str) -> bool:
         """Whether the restrictions leave this prompt."""
@@ -111,10 +113,13 @@ class Registry:
         """The tools of the servers that cannot be used are here too, so that names and the search index are shared."""
         version, latest = self.sources.version, self._latest
         if latest is None or latest[0] is not version:
-            servers = {name: self._server(name) for name in (*self.sources.toolkits, *self.sources.entries)}
+            with self.sources.pool.lock:
+                entries = self.sources.entries
+                servers = {name: self._server(name) for name in (*self.sources.toolkits, *entries)}
             snapshot = self.sources.snapshot(
                 [function for function in dict(self._functions).values() if function],
                 {name: catalog for name, server in servers.items() if (catalog := server.catalog)},
+                entries,
                 set(self._hidden),
             )
             self._latest = latest = version, snapshot
@@ -125,6 +130,16 @@ class Registry:
         """The servers that were too slow to wait for, and that may yet come up."""
         return [server for server in self._unlisted() if server.overdue and not server.error]
 
+    def is_current(self, registered: Registered) -> bool:
+        """Whether a tool's entry is still the one that it was found under, with the same `deny`, `allow` and so on."""
+        entry = registered.entry
+        return entry is None or (now := self.sources.entries.get(entry.name)) is entry or now == entry
+
+    async def follow_config(self, caller: Caller) -> None:
+        """If a file that the board follows has just been saved, wait until the board has taken it."""
+        if (config := self.sources.config) and config.stale:
+            await caller.block(self.sources.reload)
+
     async def complete(self, caller: Caller, *, wait_for_slow: bool = True) -> Snapshot:
         """All tools, after starting side by side the servers that were never listed.
 
@@ -132,9 +147,10 @@ class Registry:
         server is awaited only until another has tools to give, and one that has failed is tried again in the
         background.
         """
+        await self.follow_config(caller)
         if not (missing := self._unlisted()):
             return self.known
-        others = [self.server(name) for name in self._usable(*self.sources.entries)]
+        others = self._servers(*self.sources.entries).values()
 
         def needed(server: Server) -> bool:
             if wait_for_slow:
@@ -148,9 +164,11 @@ class Registry:
         awaited = [server for server in missing if needed(server) or gets_a_chance(server)]
         for server in missing:
             if server not in awaited and not server.starting:
-                submit(failure_of(server.start()))
+                submit(failure_of(server.learn_catalog()))
         if awaited:
             await self._wait(start_all(awaited, needed), caller)
+        if any(server.retired for server in awaited):
+            return await self.complete(caller, wait_for_slow=wait_for_slow)
         return self.known
 
     async def current(self, caller: Caller) -> Snapshot:
@@ -166,6 +184,19 @@ class Registry:
 
         Raises `UnknownToolError`, or `ServerError` if the tool's server cannot be started.
         """
+        while True:
+            await self.follow_config(caller)
+            configured = self.sources.configured
+            try:
+                return await self._resolve(name, caller, exact)
+            except (ConfigError, ServerError, UnknownToolError) as error:
+                # If the server was replaced meanwhile, the failure says nothing of its successor.
+                was_retired = isinstance(error, RequestFailed) and error.outcome == "changed"
+                with self.sources.pool.lock:
+                    if not was_retired and configured is self.sources.configured:
+                        raise
+
+    async def _resolve(self, name: str, caller: Caller, exact: bool) -> Registered:
         registered = self.known.by_name.get(name) or await self._discover(name, caller, exact)
         if registered.tool.server is None or (server := self.server(registered.tool.server)).state == "ready":
             return registered
@@ -177,9 +208,9 @@ class Registry:
     async def _discover(self, name: str, caller: Caller, exact: bool) -> Registered:
         """Find a tool that is not known yet, by listing the servers that may have it."""
         # The name's prefix says which server to ask first, so that a slow server holds up no call to another.
-        entries = self._usable(*self.sources.entries)
-        owners = [self.server(server) for server in entries if name.startswith(name_prefix(server))]
-        unlisted = [each for each in map(self.server, self._usable(*self.sources.toolkits)) if each.catalog is None]
+        prefixed = [server for server in self.sources.entries if name.startswith(name_prefix(server))]
+        owners = list(self._servers(*prefixed).values())
+        unlisted = [each for each in self._servers(*self.sources.toolkits).values() if each.catalog is None]
         failures = await self._wait(_try_all(server.refresh() for server in owners or unlisted), caller)
         if name in self.known.by_name:
             return self.known.by_name[name]
@@ -197,10 +228,7 @@ class Registry:
     def _unlisted(self) -> list[Server]:
         listed = self._unrestricted.catalogs
         missing = [name for name in (*self.sources.toolkits, *self.sources.entries) if name not in listed]
-        return [self.server(name) for name in self._usable(*missing)]
-
-    def _usable(self, *servers: str) -> list[str]:
-        return list(filter(self._may_use, servers))
+        return list(self._servers(*missing).values())
 
     def _may_use(self, server: str) -> bool:
         is_toolkit = server in self.sources.toolkits

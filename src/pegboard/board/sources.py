@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 from pegboard import toolkits
 from pegboard.board.snapshot import Hidden, Snapshot
@@ -11,12 +12,20 @@ from pegboard.errors import ConfigError
 from pegboard.servers import Catalog, Pool, Server
 from pegboard.tools.functions import Function
 
+if TYPE_CHECKING:
+    from pegboard.config.live import LiveConfig
+
 
 class Sources:
     """A board's server entries, its toolkits and its pool of connections."""
 
     def __init__(self, entries: Mapping[str, ServerEntry], toolkit_specs: Iterable[str]) -> None:
         self.entries = entries
+        self.configured = entries
+        """The entries with those that were dropped. This is a new object after each `replace`."""
+        self.config: LiveConfig | None = None
+        """The files that the entries follow, if any."""
+        self._dropped: set[str] = set()
         self.pool = Pool(self.changed)
         self.version = object()
         """Replaced whenever anything that a snapshot is made of changes."""
@@ -27,6 +36,7 @@ class Sources:
             if name in entries or name in self.toolkits:
                 raise ConfigError(f"Two servers or toolkits are named {name!r}. Rename the server, or leave one out.")
             self.toolkits[name] = self.pool.toolkit(spec, partial(toolkits.load, spec), toolkits.fingerprint(spec))
+        self._all_toolkits = self.toolkits
         self._recent: deque[tuple[object, Snapshot]] = deque(maxlen=16)
 
     def changed(self) -> None:
@@ -35,16 +45,41 @@ class Sources:
         self.on_change()
 
     def drop(self, server: str) -> None:
-        """Take a server's entry off the board."""
-        self.entries = {name: entry for name, entry in self.entries.items() if name != server}
-        self.changed()
+        """Take a server's entry off the board, until the entry is changed."""
+        with self.pool.lock:
+            if entry := self.entries.get(server):
+                self._dropped.add(entry.fingerprint)
+                self.replace(self.configured)
 
-    def snapshot(self, functions: list[Function], catalogs: dict[str, Catalog], hidden: Hidden) -> Snapshot:
+    def replace(self, entries: Mapping[str, ServerEntry]) -> None:
+        """Use these entries from now on, with their variables as they are now.
+
+        A server that would be started in the same way keeps running. Any other ends once its calls have.
+        """
+        with self.pool.lock:
+            self.configured = dict(entries)
+            self.entries = {name: entry for name, entry in entries.items() if entry.fingerprint not in self._dropped}
+            self.toolkits = {name: toolkit for name, toolkit in self._all_toolkits.items() if name not in entries}
+            self.pool.update(self.entries)
+            self.changed()
+
+    def reload(self) -> None:
+        """Take whatever has changed in the files that the entries follow. This blocks while a save settles."""
+        if self.config:
+            self.config.refresh(self.replace)
+
+    def snapshot(
+        self,
+        functions: list[Function],
+        catalogs: dict[str, Catalog],
+        entries: Mapping[str, ServerEntry],
+        hidden: Hidden,
+    ) -> Snapshot:
         """A snapshot of these parts. A recent equal one is reused, and with it all that is cached on its tools."""
-        parts = (list(map(id, functions)), catalogs, hidden)
+        parts = (list(map(id, functions)), catalogs, entries, hidden)
         for known, snapshot in list(self._recent):
             if known == parts:
                 return snapshot
-        snapshot = Snapshot(functions, catalogs, self.entries, hidden)
+        snapshot = Snapshot(functions, catalogs, entries, hidden)
         self._recent.appendleft((parts, snapshot))
         return snapshot

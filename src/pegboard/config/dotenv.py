@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from pegboard._text import closest, visible
 from pegboard.config.dotenv_trust import Trust
@@ -23,6 +24,8 @@ log = get_logger(__name__)
 
 supplied: dict[str, str] = {}
 """The values in force that came from a `.env` file, and not from the user's own environment."""
+loaded_from: Path | None = None
+"""Where `load_dotenv` looked for the file, whether or not it was there."""
 _deferred: dict[Service, dict[str, str]] = {}
 """The file's values for model providers on other machines. They wait, so the user is asked only about one in use."""
 _endpoint_errors: dict[Service, str] = {}
@@ -50,8 +53,8 @@ def load_dotenv(folder: Path | str = ".", ask: Callable[[str], bool] | None = No
     `ask` puts a yes-or-no question to the user. Raises `ConfigError` if the file names another machine and the user
     does not consent.
     """
-    global _trust
-    path = Path(folder, ".env").absolute()
+    global _trust, loaded_from
+    loaded_from = path = Path(folder, ".env").absolute()
     _trust = Trust(path, ask)
     _deferred.clear()
     _endpoint_errors.clear()
@@ -99,17 +102,33 @@ def admit_server(variable: str, address: str) -> None:
     _trust.require(variable, destination(address.partition("?")[0] if address.startswith("http") else address))
 
 
+class EnvFile(NamedTuple):
+    """The values in a file of `NAME=value` lines, and a message for each part that could not be read."""
+
+    values: dict[str, str]
+    problems: list[str]
+
+
 def read_env_file(path: Path) -> dict[str, str]:
-    """Return the values in a file of `NAME=value` lines. Its secrets are remembered, and a bad line is logged."""
+    """Return the values in a file of `NAME=value` lines, and log each bad line."""
+    values, problems = parse_env_file(path)
+    for problem in problems:
+        log.warning("%s", problem)
+    return values
+
+
+def parse_env_file(path: Path) -> EnvFile:
+    """Read a file of `NAME=value` lines. Its secrets are remembered."""
     from dotenv.parser import parse_stream
     from dotenv.variables import parse_variables
 
     try:
         text = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
-        log.warning("Ignored %s: %s.", path, getattr(error, "strerror", "it is not UTF-8 text; save it as UTF-8"))
-        return {}
+        cause = getattr(error, "strerror", "it is not UTF-8 text; save it as UTF-8")
+        return EnvFile({}, [f"Ignored {path}: {cause}."])
     values: dict[str, str] = {}
+    problems = []
     for line in parse_stream(io.StringIO(text)):
         if line.key and line.value is not None and "\0" not in line.original.string:
             # `${NAME}` sees only this file. Otherwise `KEY=${OPENAI_API_KEY}` would pass off the user's key as its own.
@@ -121,8 +140,8 @@ def read_env_file(path: Path) -> dict[str, str]:
         if line.key or line.error:
             blank = re.match(r"\s*", line.original.string)
             number = line.original.line + (blank[0].count("\n") if blank else 0)
-            log.warning("Ignored line %d of %s: it should read NAME=value.", number, path)
-    return values
+            problems.append(f"Ignored line {number} of {path}: it should read NAME=value.")
+    return EnvFile(values, problems)
 
 
 def _usable_values(service: Service, values: Mapping[str, str], exported_names: set[str]) -> dict[str, str]:

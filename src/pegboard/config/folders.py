@@ -16,6 +16,11 @@ def data_folder() -> Path:
     return _home() or platformdirs.user_data_path("pegboard", appauthor=False)
 
 
+def logins_folder() -> Path:
+    """Return the folder of OAuth tokens. It does not exist until a server has asked for a login."""
+    return data_folder() / "oauth"
+
+
 def cache_folder() -> Path:
     """Return the folder for data that can be fetched or computed again. It may not exist yet."""
     home = _home()

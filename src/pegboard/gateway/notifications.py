@@ -24,7 +24,7 @@ from pegboard.gateway.resources import Resources
 from pegboard.servers import Server
 from pegboard.servers.incoming import to_wire
 from pegboard.servers.loop import detach
-from pegboard.servers.server import covers
+from pegboard.servers.subscriptions import covers
 from pegboard.tools import Json
 
 LIST_CHANGED: dict[str, ServerEvent] = {"resources": ResourcesListChanged(), "prompts": PromptsListChanged()}
@@ -47,7 +47,7 @@ class Notifications:
         self._offering = self._servers_by_list()
         view.on_change = self._publish_changes
         for server in view.directory.servers().values():
-            server.on_list_changed = self.on_list_changed
+            server.list_watchers.add(self)
 
     def on_list_changed(self, kind: str) -> None:
         """Notify hosts that a server's "resources" or "prompts" have changed."""

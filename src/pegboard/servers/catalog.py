@@ -17,6 +17,8 @@ from pegboard.tools.tool import Json
 
 log = get_logger(__name__)
 
+LIST_KINDS = {"resources": "resources", "resourceTemplates": "resources", "prompts": "prompts"}
+"""The lists that a server may have besides its tools, each with the capability that offers it."""
 SCRIPT_SUFFIXES = {".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh", ".jar"}
 
 
@@ -30,6 +32,13 @@ class Catalog:
     capabilities: Json = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     """The names of listed tools that cannot be called, each with the reason."""
+    lists: dict[str, list[Json]] = field(default_factory=dict, compare=False)
+    """Those of the `LIST_KINDS` that are known. They are not compared, so a new resource rebuilds no search index."""
+
+    @property
+    def offered_lists(self) -> list[str]:
+        """Those of the `LIST_KINDS` that the server declares."""
+        return [name for name, capability in LIST_KINDS.items() if capability in self.capabilities]
 
 
 def split_callable(listed: Iterable[Any]) -> tuple[list[Json], dict[str, str]]:
@@ -66,8 +75,8 @@ class CatalogCache:
     cost is that the server has to be started.
     """
 
-    def __init__(self, key: object, stamp: str) -> None:
-        self._path = cache_folder() / "catalogs" / f"{_digest(key)[:32]}.json"
+    def __init__(self, key: object, stamp: str, *, folder: str = "catalogs") -> None:
+        self._path = cache_folder() / folder / f"{_digest(key)[:32]}.json"
         self._stamp = stamp
 
     def read(self) -> Catalog | None:
@@ -93,6 +102,24 @@ def stamp_of(entry: ServerEntry) -> str:
 
     The values may include secrets, so the hash is kept too short to confirm a guess at one.
     """
+    return _digest([entry.fingerprint, _modified_times(entry)])[:6]
+
+
+def any_folder_cache(entry: ServerEntry, resolved: ServerEntry) -> CatalogCache:
+    """Return the cache that a stdio entry has in common with the same entry in every other working folder.
+
+    Its stamp still tells two folders apart if they give the entry different scripts or variables.
+    """
+
+    def without_folder(each: ServerEntry) -> str:
+        text = json.dumps([each.name, each.command, each.args, dict(each.env), each.cwd], sort_keys=True)
+        return text.replace(json.dumps(entry.workspace).strip('"'), "")
+
+    stamp = _digest([without_folder(resolved), _modified_times(resolved)])[:6]
+    return CatalogCache(without_folder(entry), stamp, folder="any-folder-catalogs")
+
+
+def _modified_times(entry: ServerEntry) -> list[int]:
     modified_times = []
     for word in (entry.command, *entry.args) if entry.command else ():
         if word == entry.command or Path(word).suffix in SCRIPT_SUFFIXES:
@@ -100,7 +127,7 @@ def stamp_of(entry: ServerEntry) -> str:
                 modified_times.append(Path(entry.cwd or os.curdir, word).stat().st_mtime_ns)
             except (OSError, ValueError):
                 continue
-    return _digest([entry.fingerprint, modified_times])[:6]
+    return modified_times
 
 
 def _digest(value: object) -> str:

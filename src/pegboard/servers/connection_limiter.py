@@ -17,10 +17,11 @@ STATEFUL_IDLE_FACTOR = 12
 
 
 class LimitedServer(Protocol):
-    """The part of a `Server` that the limiter uses."""
+    """The part of a `Supervisor` that the limiter uses."""
 
     source: Source
     busy: int
+    retired: bool
     last_used: float
 
     @property
@@ -53,6 +54,10 @@ class ConnectionLimiter:
         """
         self._evicting.discard(server)
         self._timer = self._timer or self._schedule_sweep()
+        # The process that this one replaces may hold a port or a lock. One that still has calls is not waited for.
+        while any(old.retired and not old.busy and old.source.name == server.source.name for old in self.open):
+            self._changed.clear()
+            await self._changed.wait()
         if not server.source.per_user or server in self._admitted:
             return
         try:
@@ -80,8 +85,10 @@ class ConnectionLimiter:
             self._timer.cancel()
             self._timer = None
 
-    def on_request_ended(self) -> None:
-        """Wake a server that waits in `admit`, since a connection may have become idle."""
+    def on_request_ended(self, server: LimitedServer) -> None:
+        """Close a retired server that has become idle, and wake any server that waits in `admit` for an idle one."""
+        if server.retired and not server.busy and server in self.open and server not in self._evicting:
+            self._evict(server)
         self._changed.set()
 
     async def close(self) -> None:

@@ -25,7 +25,7 @@ from mcp.client.oauth import (
 )
 
 from pegboard.config.entry import OAuth, ServerEntry, url_problem
-from pegboard.config.folders import data_folder, make_private
+from pegboard.config.folders import logins_folder, make_private
 from pegboard.config.proxy_transports import AsyncTransport
 from pegboard.errors import ConfigError
 from pegboard.redaction.secrets import hold
@@ -50,7 +50,7 @@ class Credentials:
         self.has_own_credentials = "authorization" in map(str.lower, entry.headers) or bool(url.userinfo)
         """Whether the entry has credentials in its headers or URL. If so, OAuth is not used."""
         self._uses_client_credentials = self._oauth.grant == "client_credentials"
-        self._folder = data_folder() / "oauth"
+        self._folder = logins_folder()
         self._store = FileOAuthStore(self._folder, encryption_key=None)
         self._context = AuthContext(server_url=self._url, user_id="local" if user is None else f"user:{user}")
         self._auth: UserAuth | None = None
@@ -59,10 +59,11 @@ class Credentials:
         if self._uses_client_credentials and not (self._oauth.client_id and self._oauth.client_secret):
             raise ConfigError(f"The client_credentials grant of {entry.name!r} needs a client_id and a client_secret.")
 
-    async def load(self) -> None:
-        """Use the stored tokens, if there are any. If there are none, requests need not read the store."""
+    async def load(self) -> bool:
+        """Use the stored tokens, and return whether there are any. With none, requests need not read the store."""
         if not self.has_own_credentials and self._folder.exists() and await (auth := self._build_auth()).get_tokens():
             self._auth = auth
+        return self._auth is not None
 
     async def send(
         self, request: httpx2.Request, send: Callable[..., Awaitable[httpx2.Response]], options: dict[str, Any]

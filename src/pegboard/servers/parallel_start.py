@@ -10,12 +10,12 @@ SLOW_START_SECONDS = 4
 
 
 async def start_all(servers: Sequence[Server], needed: Callable[[Server], bool]) -> None:
-    """Start servers in parallel, and wait for every one that is `needed`.
+    """Get the catalogs of servers in parallel, and wait for every one that is `needed`.
 
     The others are waited for until `SLOW_START_SECONDS` pass with no start finishing. Those that are left are marked
     `overdue`, and go on starting in the background.
     """
-    starts = {asyncio.create_task(failure_of(server.start())): server for server in servers}
+    starts = {asyncio.create_task(failure_of(server.learn_catalog())): server for server in servers}
     pending = set(starts)
     while pending:
         seconds = None if any(needed(starts[start]) for start in pending) else SLOW_START_SECONDS

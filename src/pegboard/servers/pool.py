@@ -12,9 +12,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from pegboard.config.entry import ServerEntry
+from pegboard.config.references import uses_user_variables
 from pegboard.errors import ConfigError
 from pegboard.servers import loop
 from pegboard.servers.connection_limiter import ConnectionLimiter
+from pegboard.servers.known_catalog import FirstListing
 from pegboard.servers.request import RequestFailed
 from pegboard.servers.server import Server
 from pegboard.servers.source import EntrySource, ToolkitSource
@@ -38,41 +40,65 @@ class Pool:
 
     def __init__(self, on_change: Callable[[], None] = lambda: None) -> None:
         self._on_change = on_change
+        self.make_server: Callable[..., Server] = Server
+        """Builds an entry's server, from `Server`'s arguments. The command line replaces it, to reach kept servers."""
         # Open connections refer to the pool only weakly, so that a board which is dropped can be collected.
         self._on_catalog_changed = partial(_notify, weakref.ref(self))
         self._servers: OrderedDict[Hashable, Server] = OrderedDict()
         self._rate_limits: dict[Hashable, RateLimit] = {}
+        self._first_listings: dict[Hashable, FirstListing] = {}
         self._reset()
         _pools.add(self)
 
-    def server(self, entry: ServerEntry, user: str | None = None, variables: Mapping[str, str] | None = None) -> Server:
-        """Return the server that runs `entry` for this user, without starting it."""
+    def server(
+        self,
+        entry: ServerEntry,
+        user: str | None = None,
+        variables: Mapping[str, str] | None = None,
+        roots: tuple[str, ...] = (),
+    ) -> Server:
+        """Return the server that runs `entry` for this user, without starting it.
+
+        `roots` are those of a gateway's host. If the entry takes them, each set of roots gets its own server, because
+        older protocol revisions tie roots to a connection.
+        """
         if entry.shared:
             user = variables = None
-        key = (entry.fingerprint, user, frozenset(variables.items()) if variables else None)
-        if server := self._find(key):
-            return server
-        source = EntrySource(entry, user, variables)
-        if source.config_error:  # Not remembered, so that setting the missing variable later takes effect.
-            return Server(source, self._limiter, self._on_catalog_changed)
-        # Look again by the resolved entry, so that a change in a variable that it does not use keeps the connection.
-        resolved_key = (source.entry.fingerprint, user)
-        server = self._find(resolved_key) or self._remember(resolved_key, self._new_server(source))
-        return self._remember(key, server)
+        if not entry.host_roots or entry.shared or entry.roots:
+            roots = ()
+        key = (entry.fingerprint, user, frozenset(variables.items()) if variables else None, roots)
+        with self.lock:
+            if server := self._find(key):
+                return server
+            source = EntrySource(entry, user, variables, roots)
+            if source.config_error:  # Not remembered, so that setting the missing variable later takes effect.
+                return Server(source, self._limiter, self._on_catalog_changed)
+            # Look again by the resolved entry, so that a change in a variable it does not use keeps the connection.
+            if not (server := self._find(source.identity)):
+                server = self._remember(source.identity, self._new_server(entry, source))
+                if roots:
+                    server.share_write_lock(self.server(entry, user, variables))
+            return self._remember(key, server)
 
-    def server_for_roots(self, entry: ServerEntry, roots: tuple[str, ...]) -> Server:
-        """Return the server that runs `entry` for the gateway hosts that have these roots.
+    def update(self, entries: Mapping[str, ServerEntry]) -> None:
+        """Retire the servers that these entries, with their variables as they are now, would not start in the same way.
 
-        Each set of roots gets its own server, because older protocol revisions tie roots to a connection.
+        The others keep running, with any new timeouts and limits.
         """
-        default = self.server(entry)
-        if not entry.host_roots or entry.shared or entry.roots or default.source.config_error:
-            return default
-        if server := self._find(key := ("roots", entry.fingerprint, roots)):
-            return server
-        server = self._new_server(EntrySource(entry, None, None, roots))
-        server.share_write_lock(default)
-        return self._remember(key, server)
+
+        def still_fits(source: EntrySource) -> bool:
+            if not (entry := entries.get(source.name)):
+                return False
+            now = EntrySource(entry, source.user, source.variables, source.host_roots)
+            if now.identity == source.identity:
+                source.use(now.entry)
+            return now.identity == source.identity
+
+        self._keep_only(still_fits)
+
+    def release_roots(self, roots: tuple[str, ...], user: str | None) -> None:
+        """Retire this user's servers for a set of roots that no host has any more."""
+        self._keep_only(lambda source: (source.host_roots, source.user) != (roots, user))
 
     def toolkit(self, spec: str, load: Callable[[], object], stamp: str) -> Server:
         """Return a toolkit's in-process server, which all users share.
@@ -89,12 +115,32 @@ class Pool:
         """End every connection, and wait until no process is left. The pool may be used again."""
         _close([self._limiter], wait=not loop.is_current())
 
-    def _new_server(self, source: EntrySource) -> Server:
-        quota = partial(_take_quota, self._rate_limits, source.entry) if source.entry.rate_limit else None
-        return Server(source, self._limiter, self._on_catalog_changed, quota)
+    def _new_server(self, entry: ServerEntry, source: EntrySource) -> Server:
+        first = None
+        if not (uses_user_variables(entry) or entry.oauth):  # Otherwise each user's listing is private.
+            key = (entry.fingerprint, source.stamp)
+            first = self._first_listings[key] = self._first_listings.get(key) or FirstListing(*key)
+        quota = partial(_take_quota, self._rate_limits, source)
+        return self.make_server(source, self._limiter, self._on_catalog_changed, quota, first)
+
+    def _keep_only(self, keeps: Callable[[EntrySource], bool]) -> None:
+        """Retire the other entries' servers, and forget every key but each server's own."""
+        with self.lock:
+            kept: OrderedDict[Hashable, Server] = OrderedDict()
+            for key, server in {server: (key, server) for key, server in self._servers.items()}.values():
+                if not isinstance(source := server.source, EntrySource):
+                    kept[key] = server
+                elif keeps(source):
+                    kept[source.identity] = server
+                else:
+                    server.retire()
+            self._servers = kept
 
     def _reset(self) -> None:
-        self._lock = threading.Lock()
+        self.lock = threading.RLock()
+        """Hold this while choosing an entry and asking for its server, so that no `update` comes in between."""
+        for first in self._first_listings.values():
+            first.under_way = None
         self._rate_limits.clear()
         self._limiter = ConnectionLimiter()
         _limiters.add(self._limiter)
@@ -104,28 +150,31 @@ class Pool:
         self._finalizer.atexit = False
 
     def _find(self, key: Hashable) -> Server | None:
-        with self._lock:
+        with self.lock:
             if server := self._servers.get(key):
                 self._servers.move_to_end(key)
             return server
 
     def _remember(self, key: Hashable, server: Server) -> Server:
-        with self._lock:
+        with self.lock:
             if len(self._servers) >= MAX_REMEMBERED:
-                closed = (old for old, other in self._servers.items() if other not in self._limiter.open)
+                closed = (old for old, other in self._servers.items() if not other.is_open)
                 self._servers.pop(next(closed, None), None)
             return self._servers.setdefault(key, server)
 
 
-async def _take_quota(rate_limits: "dict[Hashable, RateLimit]", entry: ServerEntry, max_wait: float) -> None:
-    from pegboard.servers.rate_limit import RateLimit
+async def _take_quota(rate_limits: "dict[Hashable, RateLimit]", source: EntrySource, max_wait: float) -> None:
+    entry = source.entry
+    if not entry.rate_limit:
+        return
+    if (key := (entry.name, entry.rate_limit)) not in rate_limits:
+        from pegboard.servers.rate_limit import RateLimit
 
-    if entry.name not in rate_limits:
         try:
-            rate_limits[entry.name] = RateLimit(entry)
+            rate_limits[key] = RateLimit(entry)
         except ConfigError as error:
             raise RequestFailed(None, str(error)) from None
-    await rate_limits[entry.name].take(max_wait)
+    await rate_limits[key].take(max_wait)
 
 
 def _notify(pool: "weakref.ref[Pool]") -> None:

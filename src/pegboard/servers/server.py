@@ -1,21 +1,20 @@
-"""One MCP server: starting it, restarting it after a failure, and deciding when a request may be sent again."""
+"""One MCP server, and the requests that a board makes of it."""
 
-import asyncio
 import json
-import time
+import weakref
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 
-from pegboard import tracing
-from pegboard.errors import PegboardError, ServerError
-from pegboard.redaction.secrets import get_logger, redact_keeping_names
+from pegboard.redaction.secrets import redact_keeping_names
+from pegboard.servers import loop
 from pegboard.servers.catalog import Catalog
 from pegboard.servers.connection_limiter import ConnectionLimiter
-from pegboard.servers.loop import detach
-from pegboard.servers.request import NO_LISTENER, Listener, NeedsAction, Reply, RequestFailed, Unreachable
+from pegboard.servers.known_catalog import FirstListing, KnownCatalog
+from pegboard.servers.request import NO_LISTENER, Listener, Reply, RequestFailed
 from pegboard.servers.source import Source
+from pegboard.servers.subscriptions import OnUpdate
+from pegboard.servers.supervisor import Supervisor
 from pegboard.tools.result import ToolResult, with_note
 from pegboard.tools.tool import Json
 
@@ -24,12 +23,15 @@ if TYPE_CHECKING:  # It imports the MCP SDK, which waits until a server is first
 
 T = TypeVar("T")
 
-log = get_logger(__name__)
-
-MAX_TRIES = 3
-FIRST_BACK_OFF_SECONDS = 0.5
 FIRST_PROBED_REVISION = "2026-07-28"
 UNKNOWN = "The outcome is unknown: the call may have taken effect. It was not sent again; check before repeating it."
+
+
+class ListWatcher(Protocol):
+    """Someone who shows a server's resources or prompts."""
+
+    def on_list_changed(self, kind: str) -> None:
+        """Note that the "resources" or the "prompts" have changed. This runs on the private loop."""
 
 
 class Server:
@@ -42,64 +44,73 @@ class Server:
     with the number of seconds that it may wait.
     """
 
+    supervisor_class = Supervisor
+
     def __init__(
         self,
         source: Source,
         limiter: ConnectionLimiter,
         on_catalog_changed: Callable[[], None],
         take_quota: Callable[[float], Awaitable[None]] | None = None,
+        first_listing: FirstListing | None = None,
     ) -> None:
         self.name, self.source = source.name, source
-        self.catalog = source.cache.read() if source.cache else None
-        """What the server last listed, in this process or an earlier one. None if it has never been listed."""
-        source.probe = not self.catalog or self.catalog.protocol >= FIRST_PROBED_REVISION
-        self.on_list_changed: Callable[[str], None] = lambda kind: None
-        """Called on the private loop with "resources" or "prompts", when that list has changed."""
-        self._on_catalog_changed = on_catalog_changed
+        self.list_watchers = weakref.WeakSet[ListWatcher]()
+        self._known = KnownCatalog(source, first_listing, on_catalog_changed, self.on_list_changed)
         self._take_quota = take_quota
+        source.probe = not self.catalog or self.catalog.protocol >= FIRST_PROBED_REVISION
         self.reset(limiter)
 
     def reset(self, limiter: ConnectionLimiter) -> None:
         """Forget any connection without closing it. After a fork, the connection still belongs to the parent."""
-        self._limiter = limiter
         self.source.process = None
-        self.error = self.source.config_error
-        """Why the server last failed to start or could not be reached. None once it has recovered."""
+        self._supervisor = self.supervisor_class(self.source, limiter, self._known, self.on_list_changed)
+        self._listings = 0
         self.overdue = False
-        """Whether a caller has given up waiting for the start that is under way."""
-        self.hung = False
-        """Whether the last start timed out."""
-        self.busy = 0
-        """The number of requests under way, including those that wait for a start or for another write."""
-        self.last_used = time.monotonic()
-        self._tools: dict[str, Json] = {}
-        self._session: Session | None = None
-        # The current session, and earlier ones that have not finished closing.
-        self._sessions: set[Session] = set()
-        self._starting: asyncio.Task[ServerError | None] | None = None
-        self._failed_starts, self._retry_at = 0, 0.0
-        # A request compares this with the count when it began, to learn that the server was closed meanwhile.
-        self._close_count = 0
-        # Whether a session that held state has ended, and no result has told the model so yet.
-        self._state_lost = False
-        self._write_lock = asyncio.Lock()
-        self._watchers: dict[str, list[Callable[[str], None]]] = {}
+        """Whether a caller has given up waiting for the listing that is under way."""
+
+    # State
+
+    @property
+    def catalog(self) -> Catalog | None:
+        """What the server last listed, here or in an earlier process, or else one that stands in until it lists."""
+        return self._known.catalog
 
     @property
     def state(self) -> Literal["idle", "ready", "failed"]:
         """The state is "failed" while there is an `error`, "ready" while connected, and otherwise "idle"."""
-        session = self._session
+        session = self._supervisor.session
         return "failed" if self.error else "ready" if session and session.usable else "idle"
 
     @property
+    def error(self) -> str | None:
+        """Why the server last failed to start or could not be reached. None once it has recovered."""
+        return self._supervisor.error
+
+    @property
     def starting(self) -> bool:
-        """Whether a start is under way."""
-        return self._starting is not None
+        """Whether a start is under way: this server's, or another user's that it waits for to know its tools."""
+        return self._supervisor.starting or self._listings > 0
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has a connection, or is making or ending one."""
+        return self._supervisor.is_open
+
+    @property
+    def hung(self) -> bool:
+        """Whether the last start timed out."""
+        return self._supervisor.hung
+
+    @property
+    def retired(self) -> bool:
+        """Whether `retire` was called. Look the server up again, for another may have taken its place."""
+        return self._supervisor.retired
 
     @property
     def unchecked(self) -> bool:
         """Whether a call has run since the server's tools were last listed, and so may have changed them."""
-        session = self._session
+        session = self._supervisor.session
         return session is not None and session.unchecked
 
     @property
@@ -107,14 +118,7 @@ class Server:
         """The end of what a stdio server last wrote to stderr, with secrets redacted."""
         return self.source.process.stderr if self.source.process else ""
 
-    @property
-    def holds_state(self) -> bool:
-        """Whether closing the connection would lose a subscription, or state left by an earlier call."""
-        return bool(self._watchers or (self._session and self._session.holds_state))
-
-    def share_write_lock(self, other: "Server") -> None:
-        """Take turns at writing with `other`, since two processes of one server may use the same files."""
-        self._write_lock = other._write_lock
+    # Starting and ending
 
     async def start(self) -> Catalog:
         """Start the server if it is not running, and return its current catalog.
@@ -126,18 +130,57 @@ class Server:
             assert self.catalog is not None
             return self.catalog
 
-        return await self._request(current)
+        return await self._supervisor.request(current)
+
+    async def learn_catalog(self) -> None:
+        """Get a catalog for a server that has none. It is started unless another user's listing will do."""
+        self._listings += 1
+        try:
+            if not await self._known.take_first_listing():
+                with self._known.listing():
+                    await self.start()
+        finally:
+            self._listings -= 1
+            self.overdue = False
+
+    def borrow_catalog(self) -> None:
+        """With no catalog, use the one that the same entry has in another folder, until this server is heard from."""
+        self._known.borrow()
 
     async def refresh(self) -> Catalog:
         """Like `start`, but a server that is already running lists its tools again."""
-        if self._session:
-            self._session.invalidate_catalog()
+        if session := self._supervisor.session:
+            session.invalidate_catalog()
         return await self.start()
+
+    async def retry(self) -> Catalog:
+        """Like `refresh`, but it tries even during the back-off, as a person who has just mended something expects."""
+        self._supervisor.end_back_off()
+        return await self.refresh()
 
     async def catch_up(self) -> None:
         """List a running server's tools again, waiting only briefly for the answer."""
-        if self._session:
-            await self._session.catch_up()
+        if session := self._supervisor.session:
+            await session.catch_up()
+
+    async def close(self) -> None:
+        """End the connection, and fail the requests that are under way. A later request starts it again."""
+        await self._supervisor.close()
+
+    def retire(self) -> None:
+        """End the server for good, once it has answered what it was sent. Any thread may call this, and does not wait.
+
+        A request that has not been sent yet fails with the outcome "changed".
+        """
+        self._supervisor.retired = True
+        if loop.has_started():
+            loop.submit(self._supervisor.wind_down())
+
+    # Tools
+
+    def share_write_lock(self, other: "Server") -> None:
+        """Take turns at writing with `other`, since two processes of one server may use the same files."""
+        self._supervisor.write_lock = other._supervisor.write_lock
 
     async def call(
         self,
@@ -158,7 +201,7 @@ class Server:
 
         async def send(session: "Session") -> ToolResult:
             nonlocal take_quota
-            live = self._tools.get(name)
+            live = self._known.live_tools.get(name)
             if live is not definition and live != definition:  # Identity first, as comparing schemas is slow.
                 what = "has changed its" if live else "no longer has the"
                 raise RequestFailed(self.name, f"{what} tool {name!r}, so the call was not sent.", "changed")
@@ -170,24 +213,39 @@ class Server:
             return await session.call(name, arguments, listener, read_only=read_only)
 
         try:
-            return Reply(self._with_restart_note(await self._request(send, listener, read_only=read_only)), "answered")
+            result = await self._supervisor.request(send, listener, read_only=read_only)
         except RequestFailed as failure:
             if failure.outcome == "answered":
                 return Reply(self._with_restart_note(ToolResult.error(str(failure))), "answered")
             unknown = failure.outcome == "unknown" and not read_only
             return Reply(ToolResult.error(f"{failure}\n{UNKNOWN}" if unknown else str(failure)), failure.outcome)
+        return Reply(self._with_restart_note(result), "answered")
 
-    async def list_resources(self) -> list[Json]:
-        """Return all of the server's resources, in wire form."""
-        return await self._fetch(lambda session: session.list_all("resources"))
+    def _with_restart_note(self, result: ToolResult) -> ToolResult:
+        if not self._supervisor.state_lost:
+            return result
+        self._supervisor.state_lost = False
+        note = f"Note: server {self.name!r} was restarted before this call, so any state from earlier calls was lost."
+        return with_note(result, note)
 
-    async def list_resource_templates(self) -> list[Json]:
-        """Return all of the server's resource templates, in wire form."""
-        return await self._fetch(lambda session: session.list_all("resourceTemplates"))
+    # Resources and prompts
 
-    async def list_prompts(self) -> list[Json]:
-        """Return all of the server's prompts, in wire form."""
-        return await self._fetch(lambda session: session.list_all("prompts"))
+    async def list_resources(self, *, stored: bool = False) -> list[Json]:
+        """Return all of the server's resources, in wire form. With `stored`, a stored list spares it a start."""
+        return await self._list("resources", stored)
+
+    async def list_resource_templates(self, *, stored: bool = False) -> list[Json]:
+        """Like `list_resources`, for the resource templates."""
+        return await self._list("resourceTemplates", stored)
+
+    async def list_prompts(self, *, stored: bool = False) -> list[Json]:
+        """Like `list_resources`, for the prompts."""
+        return await self._list("prompts", stored)
+
+    def on_list_changed(self, kind: str) -> None:
+        """Tell the `list_watchers` that the server's "resources" or "prompts" have changed."""
+        for watcher in list(self.list_watchers):
+            watcher.on_list_changed(kind)
 
     async def read_resource(self, uri: str, *, listener: Listener = NO_LISTENER) -> list[Json]:
         """Return the `contents` of a resource, in wire form."""
@@ -205,224 +263,22 @@ class Server:
         """
         return dict((await self._fetch(lambda session: session.complete(ref, argument, context)))["completion"])
 
-    async def subscribe(self, uri: str, on_update: Callable[[str], None]) -> None:
+    async def subscribe(self, uri: str, on_update: OnUpdate) -> None:
         """Call `on_update(uri)` on the private loop whenever a resource changes, even after a restart."""
-        await self._request(lambda session: session.watch(uri))
-        self._watchers.setdefault(uri, []).append(on_update)
+        await self._supervisor.request(lambda session: session.watch(uri))
+        self._supervisor.subscriptions.add(uri, on_update)
 
-    async def unsubscribe(self, uri: str, on_update: Callable[[str], None]) -> None:
+    async def unsubscribe(self, uri: str, on_update: OnUpdate) -> None:
         """Stop calling `on_update` for a resource. The server is told when its last subscriber has gone."""
-        if others := [watcher for watcher in self._watchers.pop(uri, ()) if watcher != on_update]:
-            self._watchers[uri] = others
-        elif self._session:
+        if self._supervisor.subscriptions.remove(uri, on_update) and (session := self._supervisor.session):
             with suppress(RequestFailed):
-                await self._session.unwatch(uri)
+                await session.unwatch(uri)
 
-    async def close(self, *, evicting: bool = False) -> None:
-        """End the connection, and fail the requests that are under way. A later request starts it again.
-
-        With `evicting`, the connection is only being closed for being idle: subscriptions are kept, and a request that
-        arrives meanwhile goes to a new connection.
-        """
-        if not evicting:
-            self._close_count += 1
-            self._watchers.clear()
-        self._forget_session()
-        if not evicting:
-            self._state_lost = False
-        sessions, starting, process = list(self._sessions), self._starting, self.source.process
-        if starting and not starting.cancelling():
-            starting.cancel()
-        await asyncio.gather(*filter(None, [starting]), *(each.close() for each in sessions), return_exceptions=True)
-        if process:
-            await process.stop()
+    async def _list(self, field: str, stored: bool) -> list[Json]:
+        if stored and self.state != "ready" and self.catalog and field in self.catalog.lists:
+            return self.catalog.lists[field]
+        return await self._supervisor.request(lambda session: self._known.fetch(session, field))
 
     async def _fetch(self, send: Callable[["Session"], Awaitable[T]], listener: Listener = NO_LISTENER) -> T:
         """Make a read-only request, and redact secrets from its result."""
-        return redact_keeping_names(await self._request(send, listener), self.source.user)
-
-    async def _request(
-        self, send: Callable[["Session"], Awaitable[T]], listener: Listener = NO_LISTENER, *, read_only: bool = True
-    ) -> T:
-        """Run `send` on a live session. Writes go one at a time, unless the entry allows them in parallel."""
-        close_count = self._close_count
-        self.busy += 1
-        try:
-            if read_only or self.source.parallel:
-                return await self._send_with_retries(send, listener, close_count, read_only=read_only)
-            async with self._write_lock:
-                return await self._send_with_retries(send, listener, close_count, read_only=False)
-        finally:
-            self.busy -= 1
-            self.last_used = time.monotonic()
-            self._limiter.on_request_ended()
-
-    async def _send_with_retries(
-        self, send: Callable[["Session"], Awaitable[T]], listener: Listener, close_count: int, *, read_only: bool
-    ) -> T:
-        """Retry after a transient failure, where that is safe.
-
-        A request that never reached the server is safe to retry. One that may have reached it is sent once more if
-        it is read-only, and never if it is a write.
-        """
-        tries_left = MAX_TRIES
-        resends_left = 1 if read_only else 0
-        while True:
-            try:
-                if close_count != self._close_count:
-                    raise RequestFailed(self.name, "was closed before the call was sent.")
-                answer = await send(await self._live_session(listener))
-            except RequestFailed as failure:
-                if close_count != self._close_count and failure.outcome == "unknown":
-                    raise RequestFailed(self.name, "was closed during the call.", "unknown") from None
-                tries_left -= 1
-                if failure.outcome != "unsent":
-                    resends_left -= 1
-                may_retry = failure.transient and tries_left > 0 and resends_left >= 0
-                if not may_retry:
-                    if isinstance(failure, Unreachable):
-                        self.error = str(failure)
-                    raise
-                tracing.note("resend", server=self.name, reason=str(failure))
-            else:
-                if self._session:
-                    self.error = None
-                return answer
-
-    def _with_restart_note(self, result: ToolResult) -> ToolResult:
-        if not self._state_lost:
-            return result
-        self._state_lost = False
-        note = f"Note: server {self.name!r} was restarted before this call, so any state from earlier calls was lost."
-        return with_note(result, note)
-
-    async def _live_session(self, listener: Listener) -> "Session":
-        """Return a usable session, starting the server if there is none.
-
-        This is also how a server restarts: a failure only ends its session, and the next request comes here.
-        """
-        if (session := self._session) and session.usable:
-            await session.prepare(listener)
-            if session.usable:
-                return session
-        # Another request may have restarted the server while this one was preparing the old session.
-        if self._starting is None and not (self._session and self._session.usable):
-            if self.source.config_error or time.monotonic() < self._retry_at:
-                raise RequestFailed(None, str(self.error))
-            self._forget_session()
-            self._starting = detach(self._start(listener))
-            self._starting.add_done_callback(self._on_start_done)
-            self._limiter.open.add(self)
-        if starting := self._starting:
-            with tracing.step(f"{'reconnect' if self._tools else 'start'} {self.name}", server=self.name):
-                # Unlike a plain await, this does not cancel the start for other callers when this one is cancelled.
-                await asyncio.wait([starting])
-                if starting.cancelled():
-                    raise RequestFailed(self.name, "was closed while it started.")
-                if failure := starting.result():
-                    raise RequestFailed(None, str(failure)) from failure
-        if self._session is None:
-            raise RequestFailed(self.name, "closed the connection.", transient=True)
-        return self._session
-
-    async def _start(self, listener: Listener) -> ServerError | None:
-        """Open a session. A failure is returned, and each request that waits for this start raises it."""
-        source, probe = self.source, self.source.probe
-        try:
-            await self._limiter.admit(self)
-            async with asyncio.timeout(source.startup_timeout):
-                try:
-                    self._session = await self._connect(listener)
-                except RequestFailed as failure:
-                    if not source.process or failure.outcome == "unsent":
-                        raise
-                    # The process read the handshake and then failed. Servers on early SDKs crash when they are
-                    # probed for a newer protocol revision, so try the other kind of handshake.
-                    source.probe = not probe
-                    self._session = await self._connect(listener)
-        except Exception as error:
-            source.probe = probe  # The kind of handshake was not the cause.
-            return self._record_failed_start(error)
-        self.error, self._failed_starts, self.hung = None, 0, False
-        return None
-
-    async def _connect(self, listener: Listener) -> "Session":
-        source, session = self.source, None
-        try:
-            transport = await source.open()
-            from pegboard.servers.session import Session
-
-            roots = source.roots_for(listener) or ()
-            session = Session(source, transport, roots, self._update_catalog, self._on_session_ended)
-            self._sessions.add(session)
-            session.incoming.on_resource_updated = self._on_resource_updated
-            session.incoming.on_list_changed = lambda kind: self.on_list_changed(kind)
-            await session.start()
-            for uri in list(self._watchers):
-                with suppress(RequestFailed):
-                    await session.watch(uri)
-        except BaseException:
-            if source.process:
-                await source.process.stop(0)
-            if session:
-                await session.close()
-            raise
-        return session
-
-    def _on_start_done(self, task: object) -> None:
-        self._starting, self.overdue = None, False
-        self._on_session_ended(None)
-
-    def _record_failed_start(self, error: Exception) -> ServerError:
-        source = self.source
-        self.hung = isinstance(error, TimeoutError)
-        if self.hung:
-            problem = f"did not start within its `startup_timeout_seconds` of {source.startup_timeout:g}."
-            error = RequestFailed(self.name, problem + (source.process.stderr_note if source.process else ""))
-        elif not isinstance(error, RequestFailed):
-            log.debug("Server %s could not start", self.name, exc_info=error)
-            cause = error if isinstance(error, PegboardError) else f"{type(error).__name__}: {error}"
-            error = RequestFailed(self.name, f"could not start: {cause}")
-        self.error = str(error)
-        log.info("%s", error)
-        if not isinstance(error, NeedsAction):
-            back_off = min(FIRST_BACK_OFF_SECONDS * 2 ** min(self._failed_starts, 10), source.max_back_off)
-            self._failed_starts += 1
-            self._retry_at = time.monotonic() + back_off
-        return error
-
-    def _forget_session(self) -> None:
-        self._state_lost |= bool(self._session and self._session.holds_state)
-        self._session = None
-
-    def _on_session_ended(self, session: "Session | None") -> None:
-        """Forget a session, and give the limiter its place back once nothing is open or starting."""
-        if session:
-            self._sessions.discard(session)
-            if session is self._session:
-                self._forget_session()
-        if not self._sessions and not self._starting:
-            self._limiter.release(self)
-
-    def _update_catalog(self, catalog: Catalog) -> None:
-        if catalog != self.catalog:
-            # An unchanged definition stays the same object, with its keys in the same order.
-            known = {tool["name"]: tool for tool in self.catalog.tools} if self.catalog else {}
-            tools = [old if (old := known.get(tool["name"])) == tool and old else tool for tool in catalog.tools]
-            self.catalog = catalog = replace(catalog, tools=tools)
-            if self.source.cache:
-                self.source.cache.write(catalog)
-            self._on_catalog_changed()
-        assert self.catalog is not None
-        self._tools = {tool["name"]: tool for tool in self.catalog.tools}
-
-    def _on_resource_updated(self, uri: str) -> None:
-        for watched, watchers in list(self._watchers.items()):
-            if covers(watched, uri):
-                for watcher in watchers:
-                    watcher(uri)
-
-
-def covers(watched: str, uri: str) -> bool:
-    """Whether a subscription to `watched` includes `uri`, which it does for itself and anything beneath it."""
-    return uri == watched or uri.startswith(watched.rstrip("/") + "/")
+        return redact_keeping_names(await self._supervisor.request(send, listener), self.source.user)

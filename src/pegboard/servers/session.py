@@ -13,7 +13,7 @@ import mcp_types as types
 from mcp import Client
 from mcp.shared.exceptions import MCPError
 
-from pegboard.servers.catalog import Catalog
+from pegboard.servers.catalog import LIST_KINDS, Catalog
 from pegboard.servers.connection import Connection
 from pegboard.servers.incoming import Incoming, to_wire
 from pegboard.servers.loop import detach
@@ -26,18 +26,18 @@ from pegboard.tools.tool import Json
 
 HEALTH_CHECK_SECONDS = 10
 CATCH_UP_SECONDS = 1
-# For each field of a list result: the SDK's method, the capability that offers it, and the key that identifies an item.
+# For each field of a list result: the SDK's method, and the key that identifies an item.
 LISTS = {
-    "resources": (Client.list_resources, "resources", "uri"),
-    "resourceTemplates": (Client.list_resource_templates, "resources", "uriTemplate"),
-    "prompts": (Client.list_prompts, "prompts", "name"),
+    "resources": (Client.list_resources, "uri"),
+    "resourceTemplates": (Client.list_resource_templates, "uriTemplate"),
+    "prompts": (Client.list_prompts, "name"),
 }
 
 
 class Session:
     """Makes MCP requests over one `Connection`, and keeps the server's catalog current.
 
-    Results are in wire form. Nothing is retried here: a failure raises `RequestFailed`, and `Server` decides what
+    Results are in wire form. Nothing is retried here: a failure raises `RequestFailed`, and `Supervisor` decides what
     follows. `publish` is called with each new catalog, and `on_end` once the connection has ended.
     """
 
@@ -58,6 +58,8 @@ class Session:
         self._watches: dict[str, asyncio.Task[None] | None] = {}
         self._timed_out = False
         self._call_count = 0
+        self.called = False
+        """Whether any call has been made, whatever came of it."""
 
     @property
     def _client(self) -> Client:
@@ -139,6 +141,7 @@ class Session:
             return await self._client.call_tool(name, arguments, progress_callback=attempt.progress, meta=meta)
 
         self._call_count += 1
+        self.called = True
         try:
             wire = to_wire(await self._connection.request(send, self._source.timeout, listener))
         except RequestFailed as failure:
@@ -168,7 +171,7 @@ class Session:
 
     async def list_all(self, field: str) -> list[Json]:
         """Return the items of every page of a list. `field` is one of the keys of `LISTS`."""
-        fetch, capability, key = LISTS[field]
+        fetch, key = LISTS[field]
 
         async def read() -> list[Json]:
             try:
@@ -178,7 +181,7 @@ class Session:
                     return []
                 raise
 
-        if getattr(self._client.server_capabilities, capability) is None:
+        if getattr(self._client.server_capabilities, LIST_KINDS[field]) is None:
             return []
         return await self._connection.request(lambda _: read(), self._source.timeout)
 

@@ -3,14 +3,17 @@
 import asyncio
 import importlib
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pegboard.config import dotenv
 from pegboard.config.entry import ServerEntry
+from pegboard.config.environment import matches
+from pegboard.config.folders import logins_folder
 from pegboard.errors import ConfigError
-from pegboard.servers.catalog import CatalogCache, stamp_of
+from pegboard.servers.catalog import CatalogCache, any_folder_cache, stamp_of
 from pegboard.servers.process import Process
 from pegboard.servers.request import Listener
 
@@ -26,11 +29,15 @@ class Source:
 
     name: str
     cache: CatalogCache | None = None
+    any_folder_cache: CatalogCache | None = None
+    """Where its catalog is also kept, for the same entry in a folder that has none yet."""
     process: Process | None = None
     """The latest process of a stdio server."""
     config_error: str | None = None
     """A mistake in the entry, such as an unset variable, that keeps the server from starting at all."""
     user: str | None = None
+    host_roots: tuple[str, ...] = ()
+    """The roots of the gateway hosts that it serves, if it is theirs alone."""
     per_user = False
     """Whether it serves one of many users or gateway hosts, and so counts against the connection limit."""
     timeout: float = 60
@@ -49,6 +56,15 @@ class Source:
         """Return a new transport to the server, starting its process if it has one."""
         raise NotImplementedError
 
+    @property
+    def may_have_login(self) -> bool:
+        """False if `has_login` is sure to be. This needs no import of the MCP SDK."""
+        return False
+
+    async def has_login(self) -> bool:
+        """Whether its user has OAuth tokens for the server."""
+        return False
+
     def roots_for(self, listener: Listener) -> Sequence[str] | None:
         """Return the roots to offer the server for this call, or None to leave them as they are."""
         return None
@@ -61,18 +77,47 @@ class EntrySource(Source):
         self, entry: ServerEntry, user: str | None, variables: Mapping[str, str] | None, roots: tuple[str, ...] = ()
     ) -> None:
         self.per_user = user is not None or bool(roots)
-        self.name, self.user, self.shared, self.parallel = entry.name, user, entry.shared, entry.parallel
-        self.timeout, self.startup_timeout = entry.timeout_seconds, entry.startup_timeout_seconds
+        self.name, self.user, self.shared = entry.name, user, entry.shared
+        self.variables, self.host_roots = variables, roots
         self._roots: tuple[str, ...] = ()
+        self.identity: Hashable = None
+        """Equal for two sources if one connection will do for both. None if there is a `config_error`."""
         try:
-            self.entry = entry.resolve(variables, user)
+            self.use(entry.resolve(variables, user))
         except ConfigError as error:
-            self.entry, self.config_error = entry, str(error)
+            self.use(entry)
+            self.config_error = str(error)
             return
-        self.cache = CatalogCache([entry.fingerprint, user], stamp_of(self.entry))
+        lent_keys = frozenset(item for item in dotenv.supplied.items() if matches(item[0], entry.inherit_env))
+        given_roots = roots if entry.host_roots else ()
+        self.identity = (self.entry.fingerprint, self.entry.oauth, lent_keys, self.shared, user, given_roots)
+        self.stamp = stamp_of(self.entry)
+        self.cache = CatalogCache([entry.fingerprint, user], self.stamp)
+        if entry.command and not self.per_user:
+            self.any_folder_cache = any_folder_cache(entry, self.entry)
         self._roots = roots or tuple(Path(root).as_uri() for root in self.entry.roots)
         if entry.transport != "stdio":
             self.max_back_off = 5  # Another try costs one request, not a process.
+
+    def use(self, entry: ServerEntry) -> None:
+        """Take an entry's timeouts and limits, which can change with no restart."""
+        self.entry, self.parallel = entry, entry.parallel
+        self.timeout, self.startup_timeout = entry.timeout_seconds, entry.startup_timeout_seconds
+
+    @property
+    def may_have_login(self) -> bool:
+        return self.entry.url is not None and logins_folder().exists()
+
+    async def has_login(self) -> bool:
+        if not self.may_have_login:
+            return False
+        await _import_in_thread("http")
+        from pegboard.servers.oauth_client import Credentials
+
+        try:
+            return await Credentials(self.entry, self.user).load()
+        except Exception:
+            return True  # The server is then started, which reports what is wrong.
 
     async def open(self) -> "ServerTransport":
         if self.entry.transport == "stdio":
