@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pegboard._text import shorten
 from pegboard.agent.local.conversation import Exchange
-from pegboard.agent.local.grammar import is_id
+from pegboard.agent.local.grammar import WrittenStep, is_id
 from pegboard.agent.local.grounding import PATH_ARGUMENT, Sources, is_setting, is_size
 from pegboard.agent.local.kinds import Kinds
 from pegboard.agent.local.tool_selection import ToolSelection
@@ -47,10 +47,11 @@ class Checks:
             invented = sources.invented(schema, proposed)
             # Without its filter a read gives more than was asked, but a write might change more.
             settings = {key for key in invented if tool.read_only and is_setting(schema, key)}
-            settings |= self._unasked_sizes(schema, proposed) if tool.read_only else set()
+            filters = {key for key in settings if not is_size(key)}
+            settings |= self._unasked(schema, proposed) if tool.read_only else set()
             arguments = {key: value for key, value in proposed.items() if key not in settings}
             if invented := {key: value for key, value in invented.items() if key not in settings}:
-                self._report_missing(invented)
+                self._report_missing(name, invented)
                 if self._is_retry or not any(map(PATH_ARGUMENT.search, invented)):
                     self.barred.add(name)
                 else:
@@ -60,18 +61,24 @@ class Checks:
                 self._suggest(self._untried(f"{self._question} {thought}"), "Not tried yet")
                 self.barred |= {name} if self._is_retry else set()
             elif not self._is_retry and (doubtful := sources.unfamiliar(schema, arguments)):
-                self._report_missing(doubtful)
+                self._report_missing(name, doubtful)
             elif not self._is_retry and self._results and (figure := sources.doubled(arguments)):
                 self.reason = f"{figure} is given only once. If it is for each of several, multiply it by how many."
             elif not self._is_retry and self._is_other_kind(name, arguments):
                 continue
             else:
                 valid.append((name, arguments))
-                self.dropped += [key for key in proposed if key in settings and not is_size(key)]
+                self.dropped += [key for key in proposed if key in filters]
         self._is_retry = True
         return valid
 
-    def is_grounded_answer(self, answer: str) -> bool:
+    def accepts_ending(self, reply: WrittenStep, *, may_call: bool) -> bool:
+        """Return whether an answer, or an "Unable", may stand. Sets `reason` if not."""
+        if reply.unable and may_call and not self._may_give_up(reply.thought):
+            return False
+        return self._is_grounded(reply.words)
+
+    def _is_grounded(self, answer: str) -> bool:
         """Return whether every figure, id and quotation in an answer has a source. Sets `reason` if not."""
         arguments = [json.dumps(result.arguments, ensure_ascii=False) for result in self._results]
         counts = [str(result.count) for result in self._results if result.count]
@@ -81,7 +88,7 @@ class Checks:
             self.reason = f"No result says {shorten(new[0], 60)}. Get it with a tool, or leave it out."
         return not new
 
-    def may_give_up(self, thought: str) -> bool:
+    def _may_give_up(self, thought: str) -> bool:
         """Return whether to accept "Unable". Unless a call has just failed, it is first reminded of untried tools."""
         if self.reason or (self._results and self._results[-1].failed):
             return True
@@ -99,11 +106,15 @@ class Checks:
         if names:
             self.reason += "\n".join([f" {lead}:", *map(self._selection.describe, names)])
 
-    def _unasked_sizes(self, schema: Json, arguments: Json) -> set[str]:
-        """Return the limits that the question does not give in digits. A limit of 1 for "the first" hides the rest."""
-        asked = re.findall(r"\d+", self._question)
-        sizes = {key for key in arguments if is_setting(schema, key) and is_size(key) and "page" not in key.lower()}
-        return {key for key in sizes if arguments[key] == 1 and "1" not in asked}
+    def _unasked(self, schema: Json, arguments: Json) -> set[str]:
+        """Return the settings that would hide most of a result unasked: a limit of 1 for "the first", or a bare "*"."""
+        asks_for_one = re.search(r"\b(?:1|one)\b", self._question)
+        return {
+            key
+            for key, value in arguments.items()
+            if is_setting(schema, key)
+            if (value == 1 and is_size(key) and not asks_for_one) or not re.search(r"[^\s\[\]'*]", str(value))
+        }
 
     def _is_other_kind(self, name: str, arguments: Json) -> bool:
         """Return whether a value seems to be of the wrong kind, such as an employee's id given as a department's.
@@ -116,12 +127,14 @@ class Checks:
                 self._suggest(better, f"First give {value} to the tool that takes it")
                 return True
             if is_id(argument) and isinstance(value, str) and " " in value.strip():
-                self._report_missing({argument: value})
+                self._report_missing(name, {argument: value})
                 return True
         return False
 
-    def _report_missing(self, arguments: Json) -> None:
+    def _report_missing(self, tool: str, arguments: Json) -> None:
         name, value = next(iter(arguments.items()))
         self.missing = spell_out(name)
         guess = shorten(json.dumps(value, ensure_ascii=False), 60)
         self.reason = f"{name}={guess} is a guess. First call a tool that gives what it needs."
+        if not PATH_ARGUMENT.search(name):
+            self._suggest(self._kinds.sources(tool, name), "It may be one of these")

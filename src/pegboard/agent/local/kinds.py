@@ -63,6 +63,24 @@ class Kinds:
         others.sort(key=lambda pair: promise(*pair), reverse=True)
         return [other.name for other, _ in others[:_MAX_SUGGESTED]]
 
+    def sources(self, name: str, argument: str) -> list[str]:
+        """Return the untried reads that may give a tool's argument, and that take something which is at hand."""
+        fields = re.findall(r'"(\w+)":', " ".join(result.text for result in self._results if not result.failed))
+        at_hand = set(terms(" ".join([self._question, *fields])))
+        tried = {result.tool for result in self._results}
+
+        def promise(tool: Tool) -> int:
+            required = tool.input_schema.get("required", [])
+            if tool.name in tried or argument in required:
+                return 0
+            takes = set[str]().union(_subject(tool.name), *map(_nouns, required))
+            gives = set(terms(f"{tool.name} {tool.description[:160]}"))
+            lacks_an_id = any(is_id(needs) and not _nouns(needs) <= at_hand for needs in required)
+            return 0 if lacks_an_id else bool(takes & at_hand) + bool(_nouns(argument) & gives)
+
+        reads = filter(promise, self._selection.reads_of(self._selection.tools[name].server))
+        return [tool.name for tool in sorted(reads, key=promise, reverse=True)[:_MAX_SUGGESTED]]
+
     def _fits(self, tool: Tool, argument: str, value: Any) -> bool:
         named = _nouns(argument)
         takes = named if named and is_id(argument) else named | _nouns(self._selection.label(tool.name))

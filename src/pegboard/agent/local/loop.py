@@ -155,7 +155,7 @@ class _Step:
                 return self._unfinished("My next step was too long to write.")
             elif not rejected and self._offer(self._tools_before_ending(reply)):
                 continue
-            elif (not (reply.unable and tools) or checks.may_give_up(reply.thought)) and checks.is_grounded_answer(reply.words):
+            elif checks.accepts_ending(reply, may_call=bool(tools)):
                 return self._answer(reply, cut_off=was_cut_off(written))
             self._offer(checks.suggested)
             # With its first choice gone, the model may take any tool that is left.
