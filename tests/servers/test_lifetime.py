@@ -178,7 +178,7 @@ def test_closing_ends_calls_under_way_and_starts_nothing_for_those_in_line(board
     running = threads.submit(board.call_tool, "s__write", {"until": "never", "then": "begun"})
     wait_until((faulty.folder / "begun").exists)
     waiting = threads.submit(board.call_tool, "s__increment")
-    wait_until(lambda: call_path_of(board).registry.server("s")._supervisor.busy == 2)
+    wait_until(lambda: call_path_of(board).registry.server("s").busy == 2)
 
     board.close()
 

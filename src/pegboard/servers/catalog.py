@@ -1,5 +1,6 @@
 """A server's list of tools, and the cache that lets a board show them without starting the server."""
 
+import asyncio
 import hashlib
 import json
 import os
@@ -12,6 +13,7 @@ from typing import Any
 from pegboard.config.entry import ServerEntry
 from pegboard.config.folders import cache_folder, make_private
 from pegboard.redaction.secrets import get_logger
+from pegboard.servers.loop import detach
 from pegboard.tools.schemas import schema_problem
 from pegboard.tools.tool import Json
 
@@ -20,6 +22,8 @@ log = get_logger(__name__)
 LIST_KINDS = {"resources": "resources", "resourceTemplates": "resources", "prompts": "prompts"}
 """The lists that a server may have besides its tools, each with the capability that offers it."""
 SCRIPT_SUFFIXES = {".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh", ".jar"}
+
+_last_write: asyncio.Task[None] | None = None
 
 
 @dataclass(frozen=True)
@@ -88,13 +92,32 @@ class CatalogCache:
             return None
 
     def write(self, catalog: Catalog) -> None:
-        """Replace the cached catalog atomically."""
+        """Replace the cached catalog atomically. Call it on the private loop, which does not wait for the disk."""
+        global _last_write
+
+        async def write_after(earlier: asyncio.Task[None] | None) -> None:
+            await _finished(earlier)
+            await asyncio.to_thread(self._write, catalog)
+
+        _last_write = detach(write_after(_last_write))
+
+    def _write(self, catalog: Catalog) -> None:
         try:
             with tempfile.NamedTemporaryFile("w", dir=make_private(self._path.parent), delete=False) as draft:
                 draft.write(json.dumps({"stamp": self._stamp, "catalog": vars(catalog)}))
             Path(draft.name).replace(self._path)
         except OSError as error:
             log.info("Could not store a catalog: %s", error)
+
+
+async def catalogs_written() -> None:
+    """Wait until every catalog that has been given to a cache is on disk."""
+    await _finished(_last_write)
+
+
+async def _finished(write: asyncio.Task[None] | None) -> None:
+    if write and not write.done() and write.get_loop() is asyncio.get_running_loop():  # A fork has another loop.
+        await asyncio.wait([write])
 
 
 def stamp_of(entry: ServerEntry) -> str:

@@ -6,6 +6,7 @@ import time
 from typing import Protocol
 
 from pegboard.config import settings
+from pegboard.servers.catalog import catalogs_written
 from pegboard.servers.loop import detach
 from pegboard.servers.request import NeedsAction
 from pegboard.servers.source import Source
@@ -22,6 +23,7 @@ class LimitedServer(Protocol):
     source: Source
     busy: int
     retired: bool
+    unwanted: bool
     last_used: float
 
     @property
@@ -86,14 +88,15 @@ class ConnectionLimiter:
             self._timer = None
 
     def on_request_ended(self, server: LimitedServer) -> None:
-        """Close a retired server that has become idle, and wake any server that waits in `admit` for an idle one."""
-        if server.retired and not server.busy and server in self.open and server not in self._evicting:
+        """Close an unwanted server that has become idle, and wake any server that waits in `admit` for an idle one."""
+        if server.unwanted and not server.busy and server in self.open and server not in self._evicting:
             self._evict(server)
         self._changed.set()
 
     async def close(self) -> None:
         """Close every open connection."""
         await asyncio.gather(*(server.close() for server in self.open))
+        await catalogs_written()
 
     def _evict(self, server: LimitedServer) -> None:
         async def close_if_idle() -> None:

@@ -1,5 +1,6 @@
 """OAuth for one user of one server. The SDK implements the protocol, and this module configures it."""
 
+import asyncio
 import shlex
 from base64 import b64encode
 from collections.abc import Awaitable, Callable
@@ -61,8 +62,10 @@ class Credentials:
 
     async def load(self) -> bool:
         """Use the stored tokens, and return whether there are any. With none, requests need not read the store."""
-        if not self.has_own_credentials and self._folder.exists() and await (auth := self._build_auth()).get_tokens():
-            self._auth = auth
+        if not self.has_own_credentials and self._folder.exists():
+            auth = await self._build_auth()
+            if await auth.get_tokens():
+                self._auth = auth
         return self._auth is not None
 
     async def send(
@@ -76,7 +79,8 @@ class Credentials:
             await response.aclose()
             if self._uses_client_credentials:
                 await self._pin_issuer(challenge)
-            self._auth = self._build_auth()
+            auth = await self._build_auth()
+            self._auth = self._auth or auth  # Another request may have been challenged meanwhile.
         response = await send(request, **options, auth=self._auth)
         if (header := request.headers.get("authorization", "")) != self._header:
             self._header = header
@@ -109,7 +113,7 @@ class Credentials:
         """Get and store tokens: in a browser, or directly with the client credentials grant."""
         if self._oauth.issuer and (problem := url_problem(self._oauth.issuer)):
             raise ConfigError(f"Server {self._name!r} has an `issuer` under `oauth` that {problem}.")
-        auth, challenge = self._build_auth(), await self.challenge()
+        auth, challenge = await self._build_auth(), await self.challenge()
         await self._put("challenge", None)
         await self._pin_issuer(challenge)
         await (
@@ -127,14 +131,14 @@ class Credentials:
 
     async def log_out(self) -> bool:
         """Revoke and delete the stored tokens, and return whether there were any."""
-        auth = self._build_auth()
+        auth = await self._build_auth()
         had_tokens = await auth.get_tokens() is not None
         await auth.delete_tokens()
         await self._put("issuer", None)
         return had_tokens
 
-    def _build_auth(self) -> UserAuth:
-        make_private(self._folder)
+    async def _build_auth(self) -> UserAuth:
+        await asyncio.to_thread(make_private, self._folder)
         try:
             app = OAuthApp(
                 "Pegboard",
@@ -171,7 +175,7 @@ class Credentials:
         )
 
     async def _get(self, kind: str) -> str | None:
-        make_private(self._folder)
+        await asyncio.to_thread(make_private, self._folder)
         return await self._store.get(self._key(kind))
 
     async def _put(self, kind: str, value: str | None) -> None:

@@ -85,20 +85,21 @@ class Pool:
 
         The others keep running, with any new timeouts and limits.
         """
-
-        def still_fits(source: EntrySource) -> bool:
-            if not (entry := entries.get(source.name)):
-                return False
-            now = EntrySource(entry, source.user, source.variables, source.host_roots)
-            if now.identity == source.identity:
-                source.use(now.entry)
-            return now.identity == source.identity
-
-        self._keep_only(still_fits)
-
-    def release_roots(self, roots: tuple[str, ...], user: str | None) -> None:
-        """Retire this user's servers for a set of roots that no host has any more."""
-        self._keep_only(lambda source: (source.host_roots, source.user) != (roots, user))
+        with self.lock:
+            # Only a resolved entry's key is kept, since what the other keys resolve to may have changed.
+            kept: OrderedDict[Hashable, Server] = OrderedDict()
+            for server, key in {server: key for key, server in self._servers.items()}.items():
+                if not isinstance(old := server.source, EntrySource):
+                    kept[key] = server
+                    continue
+                entry = entries.get(old.name)
+                new = entry and EntrySource(entry, old.user, old.variables, old.host_roots)
+                if new and new.identity == old.identity:
+                    old.use(new.entry)
+                    kept[old.identity] = server
+                else:
+                    server.retire()
+            self._servers = kept
 
     def toolkit(self, spec: str, load: Callable[[], object], stamp: str) -> Server:
         """Return a toolkit's in-process server, which all users share.
@@ -122,19 +123,6 @@ class Pool:
             first = self._first_listings[key] = self._first_listings.get(key) or FirstListing(*key)
         quota = partial(_take_quota, self._rate_limits, source)
         return self.make_server(source, self._limiter, self._on_catalog_changed, quota, first)
-
-    def _keep_only(self, keeps: Callable[[EntrySource], bool]) -> None:
-        """Retire the other entries' servers, and forget every key but each server's own."""
-        with self.lock:
-            kept: OrderedDict[Hashable, Server] = OrderedDict()
-            for key, server in {server: (key, server) for key, server in self._servers.items()}.values():
-                if not isinstance(source := server.source, EntrySource):
-                    kept[key] = server
-                elif keeps(source):
-                    kept[source.identity] = server
-                else:
-                    server.retire()
-            self._servers = kept
 
     def _reset(self) -> None:
         self.lock = threading.RLock()

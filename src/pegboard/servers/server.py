@@ -93,6 +93,11 @@ class Server:
         return self._supervisor.starting or self._listings > 0
 
     @property
+    def busy(self) -> int:
+        """The number of requests under way, including those that wait for a start or for another write."""
+        return self._supervisor.busy
+
+    @property
     def is_open(self) -> bool:
         """Whether it has a connection, or is making or ending one."""
         return self._supervisor.is_open
@@ -166,6 +171,10 @@ class Server:
     async def close(self) -> None:
         """End the connection, and fail the requests that are under way. A later request starts it again."""
         await self._supervisor.close()
+
+    def close_when_idle(self) -> None:
+        """On the private loop, have the connection closed once its requests end, unless another comes first."""
+        self._supervisor.close_when_idle()
 
     def retire(self) -> None:
         """End the server for good, once it has answered what it was sent. Any thread may call this, and does not wait.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from pegboard import tracing
 from pegboard.errors import PegboardError, ServerError
 from pegboard.redaction.secrets import get_logger
-from pegboard.servers.catalog import Catalog
+from pegboard.servers.catalog import Catalog, catalogs_written
 from pegboard.servers.connection_limiter import ConnectionLimiter
 from pegboard.servers.known_catalog import KnownCatalog
 from pegboard.servers.loop import detach
@@ -42,8 +42,9 @@ class Supervisor:
         self.error = source.config_error
         self.hung = False
         self.retired = False
+        self.unwanted = False
+        """Whether the connection is to be closed as soon as it is idle."""
         self.busy = 0
-        """The number of requests under way, including those that wait for a start or for another write."""
         self.last_used = time.monotonic()
         self.session: Session | None = None
         self.state_lost = False
@@ -76,11 +77,16 @@ class Supervisor:
         """Let the next request start the server at once, however often it has failed."""
         self._failed_starts, self._retry_at = 0, 0.0
 
+    def close_when_idle(self) -> None:
+        """Close the connection once its requests have ended, unless another comes first."""
+        self.unwanted = True
+        self._limiter.on_request_ended(self)
+
     async def wind_down(self) -> None:
         """Give up a retired server's start, and close it once the requests that it has been sent have ended."""
         if self._starting and not self._starting.cancelling():
             self._starting.cancel()
-        self._limiter.on_request_ended(self)
+        self.close_when_idle()
 
     async def close(self, *, evicting: bool = False) -> None:
         """End the connection, and fail the requests that are under way. A later request starts it again.
@@ -107,6 +113,7 @@ class Supervisor:
         """Run `send` on a live session. Writes go one at a time, unless the entry allows them in parallel."""
         close_count = self._close_count
         self.busy += 1
+        self.unwanted = self.retired
         try:
             if read_only or self.source.parallel:
                 return await self._send_with_retries(send, listener, close_count, read_only=read_only)
@@ -204,6 +211,7 @@ class Supervisor:
             source.probe = probe  # The kind of handshake was not the cause.
             return self._record_failed_start(error)
         self.error, self._failed_starts, self.hung = None, 0, False
+        await catalogs_written()
         return None
 
     async def _connect(self, listener: Listener) -> "Session":
