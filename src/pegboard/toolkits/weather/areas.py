@@ -1,11 +1,15 @@
 """Countries, states and provinces, by the names that people and services use for them."""
 
+import csv
 import re
 import unicodedata
 from collections import defaultdict
 from functools import cache
+from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
+_TABLE = Path(__file__).with_name("areas.csv")  # scripts/areas.py writes it.
 _LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", ".": "", "'": "", "’": ""})
 _COUNTRY_NAMES = {
     "GB": ["uk", "britain", "great britain"],
@@ -21,8 +25,6 @@ _COUNTRY_NAMES = {
 _STATE_NAMES = """AL Ala, AZ Ariz, AR Ark, CA Calif, CO Colo, CT Conn, DE Del, DC Washington DC, FL Fla, IL Ill,
     IN Ind, KS Kan, MA Mass, MI Mich, MN Minn, MS Miss, MT Mont, NE Neb, NV Nev, OK Okla, OR Ore, PA Penn, TN Tenn,
     TX Tex, WA Wash, WV WVa, WI Wis, WY Wyo"""
-# ISO adds other languages and titles: "Wales [Cymru GB-CYM]", "Edinburgh, City of".
-_ISO_EXTRAS = re.compile(r" \[.*|, .* of$")
 
 
 class Areas(NamedTuple):
@@ -71,22 +73,18 @@ def region_codes(name: str) -> set[str]:
 @cache
 def load() -> Areas:
     """Build the lookup tables, the first time that they are needed."""
-    import pycountry
-
     countries = {name: code for code, names in _COUNTRY_NAMES.items() for name in names}
-    for country in pycountry.countries:
-        for field in ("alpha_2", "alpha_3", "name", "official_name", "common_name"):
-            if name := getattr(country, field, None):
-                countries[fold(name)] = country.alpha_2
-    by_name, parents = defaultdict(list), defaultdict(set)
-    for region in pycountry.subdivisions:
-        name = fold(_ISO_EXTRAS.sub("", region.name))
-        if region.parent_code:
-            parents[name].add(region.parent_code)
-        else:
-            for key in (name, region.code[3:].lower()):
-                by_name[key].append((region.code, name))
+    names, by_name, parents = {}, defaultdict(list), defaultdict(set)
+    with _TABLE.open(encoding="utf-8", newline="") as file:
+        for code, parent, name, *other_names in islice(csv.reader(file), 1, None):
+            if "-" not in code:
+                names[code] = name
+                countries |= dict.fromkeys(map(fold, (code, name, *other_names)), code)
+            elif parent:
+                parents[fold(name)].add(parent)
+            else:
+                for key in (fold(name), code[3:].lower()):
+                    by_name[key].append((code, fold(name)))
     for code, name in (each.split(maxsplit=1) for each in _STATE_NAMES.split(",")):
         by_name[fold(name)] += [region for region in by_name[code.lower()] if region[0] == f"US-{code}"]
-    names = {each.alpha_2: getattr(each, "common_name", each.name) for each in pycountry.countries}
     return Areas(countries, names, dict(by_name), dict(parents))
