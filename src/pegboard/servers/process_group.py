@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 if sys.platform == "win32":
@@ -36,7 +35,7 @@ else:
     SPAWN_OPTIONS: dict[str, Any] = {"start_new_session": True}
 
     # After its name in brackets, a process's `stat` has its state, parent, group and session.
-    WATCHER_SCRIPT = """read _
+    WATCHER_SCRIPT = """cd /; read _
         family=-$1
         for pid in $(cd /proc && echo [0-9]*); do
             read -r line < "/proc/$pid/stat" && set -- "$1" ${line##*) } && [ "$5" = "$1" ] && family="$family $pid"
@@ -56,16 +55,14 @@ else:
             self._leader = pid
             read_end, self._watcher_pipe = os.pipe()
             _watcher_pipes.add(self._watcher_pipe)
-            self._watcher: subprocess.Popen[bytes] | None = None
+            self._watcher: int | None = None
+            command = ["/bin/sh", "-c", WATCHER_SCRIPT, "pegboard-watcher", str(pid)]
+            no_output = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
+            streams: list[Any] = [(os.POSIX_SPAWN_DUP2, read_end, 0), *no_output]
             with suppress(OSError):  # A container may have no shell, but its processes all end when PID 1 does.
-                self._watcher = subprocess.Popen(
-                    ["/bin/sh", "-c", WATCHER_SCRIPT, "pegboard-watcher", str(pid)],
-                    stdin=read_end,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    env={"PATH": os.defpath},
-                    cwd="/",
-                    start_new_session=True,
+                # Not `Popen`, which blocks on a pipe: `langgraph dev` refuses that on any event loop.
+                self._watcher = os.posix_spawn(
+                    command[0], command, {"PATH": os.defpath}, file_actions=streams, setsid=True
                 )
             os.close(read_end)
 
@@ -79,17 +76,21 @@ else:
             if _signal(groups, signal.SIGKILL):
                 await asyncio.sleep(0.02)
             if self._watcher:
-                self._watcher.kill()
-                self._watcher.wait()
+                with suppress(ChildProcessError):  # The program has reaped it, so its id may be another's by now.
+                    if os.waitpid(self._watcher, os.WNOHANG) == (0, 0):
+                        os.kill(self._watcher, signal.SIGKILL)
+                        os.waitpid(self._watcher, 0)
             _watcher_pipes.discard(self._watcher_pipe)
             os.close(self._watcher_pipe)
 
         def _groups(self) -> set[int]:
             groups = {self._leader}
-            for process in Path("/proc").glob("[0-9]*"):
+            # Not `Path.glob`, which `langgraph dev` refuses on any event loop.
+            names = os.listdir("/proc") if sys.platform == "linux" else []  # noqa: PTH208
+            for pid in map(int, filter(str.isdigit, names)):
                 with suppress(OSError):
-                    if os.getsid(int(process.name)) == self._leader:
-                        groups.add(os.getpgid(int(process.name)))
+                    if os.getsid(pid) == self._leader:
+                        groups.add(os.getpgid(pid))
             return groups
 
     def _signal(groups: set[int], number: int) -> set[int]:

@@ -121,6 +121,8 @@ def _matches_in_some_dialect(pattern: str, text: str) -> bool:
     """
     from pydantic_core import SchemaError, SchemaValidator, core_schema
 
+    # Older releases of jsonschema-rs, such as the one that `langgraph dev` needs, report these classes spelled out.
+    pattern = pattern.replace("[A-Za-z0-9_]", r"\w").replace("[0-9]", r"\d")
     try:
         lenient = SchemaValidator(core_schema.str_schema(pattern=f"(?is){pattern}"))  # It runs in linear time.
     except SchemaError:

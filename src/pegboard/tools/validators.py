@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from pegboard.tools.derived import per_tool, portable_form
 from pegboard.tools.keywords import SCHEMA_LIST
@@ -63,9 +63,13 @@ def _compile(schema: Json, *, backtrack: bool = False) -> "Validator | None":
         return None
     patterns = FancyRegexOptions(backtrack_limit=20_000) if backtrack else RegexOptions()
     try:
-        return validator_for(schema, validate_formats=False, offline=True, pattern_options=patterns)
+        return validator_for(schema, validate_formats=False, retriever=_refuse_to_fetch, pattern_options=patterns)
     except (ValueError, ReferencingError):
         return None
+
+
+def _refuse_to_fetch(uri: str) -> NoReturn:
+    raise ValueError(f"A schema may not refer to {uri}.")
 
 
 def _loosened(schema: Any) -> Any:
