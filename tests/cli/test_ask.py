@@ -43,7 +43,7 @@ def test_a_thread_goes_on_after_a_restart_and_can_be_deleted(provider):
     first = json.loads(pegboard("ask", "--json", "Reverse ab").stdout)
     pegboard("ask", "-c", "Again")
 
-    assert first.keys() == {"answer", "run_id", "thread_id", "tool_calls"}
+    assert first.keys() == {"answer", "run_id", "thread_id", "tool_calls", "usage"}
     assert (first["answer"], first["tool_calls"]) == (
         "ba",
         [{"name": "reverse", "arguments": {"text": "ab"}, "is_error": False}],

@@ -53,6 +53,7 @@ def make_agent(
     temperature: float | None,
     max_tokens: int | None,
     max_steps: int,
+    max_cost: float | None,
     *,
     pause: bool | None = None,
     model_options: dict[str, Any] | None = None,
@@ -64,6 +65,10 @@ def make_agent(
     """
     from pegboard.agent import create_agent
 
+    if max_cost is not None and model.partition(":")[0] == "local":  # Refuse before the model is downloaded.
+        raise typer.BadParameter(
+            "A local model has no price. Use --max-steps, or name another with -m.", param_hint="--max-cost"
+        )
     return create_agent(
         model,
         board,
@@ -72,6 +77,7 @@ def make_agent(
         max_tokens=max_tokens,
         model_options=model_options,
         max_steps=max_steps,
+        max_cost=max_cost,
         checkpointer=True,
         pause=can_prompt() if pause is None else pause,
     )

@@ -26,6 +26,7 @@ ModelOptions = Annotated[
     list[str] | None, Option("--option", metavar="KEY=VALUE", help="A model's setting, such as reasoning_effort=low.")
 ]
 MaxSteps = Annotated[int, Option("--max-steps", min=1, metavar="N", help="The most model requests in a run.")]
+MaxCost = Annotated[float | None, Option("--max-cost", metavar="USD", help="Stop a run once it has cost this much.")]
 Allow = Annotated[list[str] | None, Option("--allow", metavar="PATTERN", help="Writes that run without asking.")]
 Yes = Annotated[bool, Option("--yes", help="Run every write without asking, unless it may be a repeat.")]
 Continue = Annotated[bool, Option("-c", "--continue", help="Go on with the latest thread.")]

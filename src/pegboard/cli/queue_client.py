@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Queued = Annotated[bool, typer.Option("--queue", help="Have workers answer, with their board and model.")]
 
 _WORKER_OPTIONS = (
-    *("model", "system", "temperature", "max_tokens", "option", "max_steps"),
+    *("model", "system", "temperature", "max_tokens", "option", "max_steps", "max_cost"),
     *("allow", "yes", "config", "server", "toolkit"),
 )
 

@@ -25,6 +25,7 @@ def ask(
     max_tokens: options.MaxTokens = None,
     option: options.ModelOptions = None,
     max_steps: options.MaxSteps = 100,
+    max_cost: options.MaxCost = None,
     latest: options.Continue = False,
     thread: options.Thread = None,
     allow: options.Allow = None,
@@ -58,13 +59,16 @@ def ask(
                 # Say so, since the id may be mistyped, or be that of a thread in the workers' store.
                 print_note(f"Thread {thread!r} is new.")
             thread = choose_thread(board, thread, latest)
-            agent = make_agent(board, model, system, temperature, max_tokens, max_steps, model_options=settings)
+            agent = make_agent(
+                board, model, system, temperature, max_tokens, max_steps, max_cost, model_options=settings
+            )
         _finish(Conversation(agent, board, thread, runner, quiet=as_json).turn(question or None), as_json)
 
 
 def _finish(outcome: "Outcome", as_json: bool) -> NoReturn:
     if as_json:
-        print_json({field: getattr(outcome, field) for field in ("answer", "run_id", "thread_id", "tool_calls")})
+        fields = {field: getattr(outcome, field) for field in ("answer", "run_id", "thread_id", "tool_calls")}
+        print_json({**fields, "usage": vars(outcome.usage)})
     raise typer.Exit(1 if outcome.limit else 0)
 
 

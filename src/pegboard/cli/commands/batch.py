@@ -38,6 +38,7 @@ def batch(
     max_tokens: options.MaxTokens = None,
     option: options.ModelOptions = None,
     max_steps: options.MaxSteps = 100,
+    max_cost: options.MaxCost = None,
     allow: options.Allow = None,
     yes: options.Yes = False,
     config: options.Configs = None,
@@ -84,7 +85,7 @@ def batch(
             from pegboard.workers.runner import Runner  # Imported here, since --queue needs no LangChain.
 
             agent = make_agent(
-                board, model, system, temperature, max_tokens, max_steps, model_options=settings, pause=False
+                board, model, system, temperature, max_tokens, max_steps, max_cost, model_options=settings, pause=False
             )
             run = Runner(agent).run
             with watch_servers(board):

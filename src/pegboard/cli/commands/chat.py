@@ -27,6 +27,7 @@ def chat(
     max_tokens: options.MaxTokens = None,
     option: options.ModelOptions = None,
     max_steps: options.MaxSteps = 100,
+    max_cost: options.MaxCost = None,
     latest: options.Continue = False,
     thread: options.Thread = None,
     allow: options.Allow = None,
@@ -45,7 +46,7 @@ def chat(
     failed = False
     with open_board(config, server, toolkit, **board_options(allow, yes)) as board, asyncio.Runner() as runner:
         thread = choose_thread(board, thread, latest)
-        agent = make_agent(board, model, system, temperature, max_tokens, max_steps, model_options=settings)
+        agent = make_agent(board, model, system, temperature, max_tokens, max_steps, max_cost, model_options=settings)
         conversation = Conversation(agent, board, thread, runner, quiet=False)
         print_note(f"Thread {thread}, with {model}. /help lists the commands.")
         for line in filter(None, map(str.strip, _typed_lines() if sys.stdin.isatty() else sys.stdin)):

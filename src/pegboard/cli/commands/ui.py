@@ -24,6 +24,7 @@ def ui(
     max_tokens: options.MaxTokens = None,
     option: options.ModelOptions = None,
     max_steps: options.MaxSteps = 100,
+    max_cost: options.MaxCost = None,
     allow: options.Allow = None,
     config: options.Configs = None,
     server: options.Servers = None,
@@ -42,8 +43,19 @@ def ui(
         listen(port) as listener,
     ):
         agent = partial(
-            make_agent, board, model, system, temperature, max_tokens, max_steps, model_options=settings, pause=True
+            make_agent,
+            board,
+            model,
+            system,
+            temperature,
+            max_tokens,
+            max_steps,
+            max_cost,
+            model_options=settings,
+            pause=True,
         )
+        if max_cost is not None:
+            agent()  # Refuse a model with no price now, and not at the first question.
         app = make_app(board, questions, token, model, agent)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         with suppress(KeyboardInterrupt), _open_in_browser(address) if browser else nullcontext():

@@ -25,6 +25,7 @@ def worker(
     max_tokens: options.MaxTokens = None,
     option: options.ModelOptions = None,
     max_steps: options.MaxSteps = 100,
+    max_cost: options.MaxCost = None,
     allow: options.Allow = None,
     yes: options.Yes = False,
     config: options.Configs = None,
@@ -49,7 +50,9 @@ def worker(
                 "The store is a file on this machine. For workers on several, set PEGBOARD_DATABASE_URL.", fg="yellow"
             )
 
-        agent = make_agent(board, model, system, temperature, max_tokens, max_steps, model_options=settings, pause=True)
+        agent = make_agent(
+            board, model, system, temperature, max_tokens, max_steps, max_cost, model_options=settings, pause=True
+        )
         with watch_servers(board):
             board.list_tools()
 
