@@ -57,6 +57,10 @@ def _aws_frame(event):
     return frame + struct.pack(">I", zlib.crc32(frame))
 
 
+def _cache_details(bill):
+    return {"cached_tokens": bill.read} | ({"cache_write_tokens": bill.written} if bill.written else {})
+
+
 def _chat(kind, body, turn, ids, signature):
     def detail(text, **more):
         return {"type": "reasoning.text", "format": "anthropic-claude-v1", "index": 0, "text": text, **more}
@@ -83,8 +87,9 @@ def _chat(kind, body, turn, ids, signature):
             deltas.append({"tool_calls": [{"index": index, "function": {"arguments": text[3:]}}]})
     finish = turn.finish or ("tool_calls" if ids else "stop")
     head = {"id": f"chatcmpl-{next(_replies)}", "created": 1, "model": body["model"], "object": "chat.completion"}
-    usage = {"prompt_tokens": 20, "completion_tokens": 5, "total_tokens": 25}
-    usage["prompt_tokens_details"] = {"cached_tokens": 8}
+    bill = turn.bill
+    usage = {"prompt_tokens": bill.input, "completion_tokens": bill.output, "total_tokens": bill.input + bill.output}
+    usage["prompt_tokens_details"] = _cache_details(bill)
     whole = head | {"choices": [{"index": 0, "message": message, "finish_reason": finish}], "usage": usage}
     head["object"] = "chat.completion.chunk"
     choices = [{"delta": {"role": "assistant"} | delta, "finish_reason": None} for delta in deltas]
@@ -115,8 +120,9 @@ def _responses(kind, body, turn, ids, signature):
         item = {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": name, "arguments": _json(arguments)}
         deltas = [{"type": "response.function_call_arguments.delta", "delta": item["arguments"]}]
         items.append((item | {"status": "completed"}, {"arguments": ""}, deltas))
-    usage = {"input_tokens": 20, "output_tokens": 5, "total_tokens": 25}
-    usage |= {"input_tokens_details": {"cached_tokens": 8}, "output_tokens_details": {"reasoning_tokens": 2}}
+    bill = turn.bill
+    usage = {"input_tokens": bill.input, "output_tokens": bill.output, "total_tokens": bill.input + bill.output}
+    usage |= {"input_tokens_details": _cache_details(bill), "output_tokens_details": {"reasoning_tokens": 2}}
     head = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": body["model"], "error": None}
     whole = head | {"status": "completed", "output": [item for item, _, _ in items], "usage": usage}
     if turn.finish:
@@ -151,7 +157,11 @@ def _anthropic(kind, body, turn, ids, signature):
     for id, (name, arguments) in zip(ids, turn.calls, strict=True):
         deltas = [{"type": "input_json_delta", "partial_json": _json(arguments)}]
         blocks.append(({"type": "tool_use", "id": id, "name": name, "input": arguments}, {"input": {}}, deltas))
-    usage = {"input_tokens": 12, "output_tokens": 5, "cache_read_input_tokens": 8}
+    bill = turn.bill
+    usage = {"input_tokens": bill.fresh, "output_tokens": bill.output, "cache_read_input_tokens": bill.read}
+    written = {"ephemeral_5m_input_tokens": bill.written, "ephemeral_1h_input_tokens": bill.written_for_an_hour}
+    if any(written.values()):
+        usage |= {"cache_creation_input_tokens": sum(written.values()), "cache_creation": written}
     head = {"id": f"msg_{next(_replies)}", "type": "message", "role": "assistant", "model": body["model"]}
     head["usage"] = usage
     stop = {"stop_reason": turn.finish or ("tool_use" if ids else "end_turn"), "stop_sequence": None}
@@ -160,7 +170,8 @@ def _anthropic(kind, body, turn, ids, signature):
         events.append({"type": "content_block_start", "index": index, "content_block": block | empty})
         events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
         events.append({"type": "content_block_stop", "index": index})
-    events += [{"type": "message_delta", "delta": stop, "usage": usage}, {"type": "message_stop"}]
+    totals = {key: count for key, count in usage.items() if key != "cache_creation"}  # Only the start splits them.
+    events += [{"type": "message_delta", "delta": stop, "usage": totals}, {"type": "message_stop"}]
     return head | stop | {"content": [block for block, _, _ in blocks]}, events
 
 

@@ -41,12 +41,28 @@ _AWS_ERRORS = {400: "Validation", 403: "AccessDenied", 404: "ResourceNotFound", 
 
 
 @dataclass(frozen=True)
+class Bill:
+    """The tokens that Chat Completions, Responses or Anthropic reports. No token is in two of these."""
+
+    fresh: int = 12
+    read: int = 8
+    written: int = 0
+    written_for_an_hour: int = 0
+    output: int = 5
+
+    @property
+    def input(self):
+        return self.fresh + self.read + self.written + self.written_for_an_hour
+
+
+@dataclass(frozen=True)
 class Turn:
     text: str = ""
     calls: tuple = ()
     """Pairs of a name and arguments. A string of arguments is sent as it is, so it may be broken JSON."""
     reasoning: str = ""
     finish: str | None = None
+    bill: Bill = Bill()
     status: int = 200
     error: dict | None = None
     headers: dict = field(default_factory=dict)

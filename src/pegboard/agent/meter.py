@@ -6,6 +6,12 @@ from typing import Any, NamedTuple
 
 from pegboard.agent.events import Usage
 from pegboard.agent.limits import Limits, require_price
+from pegboard.errors import ConfigError
+
+_UNPRICED = (
+    "max_cost cannot be kept: this run has used a model with no known price, in middleware or before a pause. "
+    "Limit it with max_run_tokens instead."
+)
 
 
 class Spend(NamedTuple):
@@ -89,6 +95,8 @@ class Meter:
             meter._limits.check_spending(tokens, total.cost + total.estimated_cost)
             if meter._limits.max_cost:
                 require_price(provider, model)
+                if total.unpriced:
+                    raise ConfigError(_UNPRICED)
 
     def _chain(self) -> Iterator["Meter"]:
         yield self

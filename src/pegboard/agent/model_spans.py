@@ -98,7 +98,7 @@ class RecordedRequest:
         """Return the spend of a request that has no usage. Counting tokens is slow, so it is done only for a limit."""
         tokens = Tokens(size_of(self._messages), size_of([reply])) if self._meter.has_limit else Tokens()
         cost = price_of(*self.model, tokens, self._started)
-        return Spend(1, unreported=1, estimated_tokens=tokens.input + tokens.output, estimated_cost=cost or 0.0)
+        return Spend(1, unpriced=int(cost is None), unreported=1, estimated_tokens=sum(tokens), estimated_cost=cost or 0.0)
 
 
 def reasoning_of(reply: AIMessage) -> str:
