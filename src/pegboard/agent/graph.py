@@ -123,6 +123,7 @@ def create_agent(
     if max_cost is not None:
         require_price(*ModelId.of(model))
     board_middleware.suggests = not is_small(model)
+    board_middleware.steps.limits_silence = False
     if checkpointer is True:
         from pegboard.store import checkpoints
 

@@ -72,7 +72,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
             raise ConfigError(f"Expected a Board, not a {type(board).__name__}. Other tools go in tools=[...].")
         self.board = board
         self.runs = Runs(Limits(max_steps, max_tool_calls, max_run_tokens, max_cost))
-        self._steps = StepRunner(self.runs.limits, summarize=summarize, pause=pause)
+        self.steps = StepRunner(self.runs.limits, summarize=summarize, pause=pause)
         self.order = WriteOrder(board)
         self.suggests = True
         """Whether to suggest tools for each message. A local model's own loop chooses its tools instead."""
@@ -152,7 +152,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         node = self._node_context(request.state, request.runtime.context)
         with self._join(node) as run, run.span.as_current():
             run.span.set(previous_run=node.run.get("previous"))
-            return await self._steps.run(request, handler, node, run, caller)
+            return await self.steps.run(request, handler, node, run, caller)
 
     async def _approve(self, state: BoardState, runtime: Runtime[Any], caller: Caller) -> Json | None:
         """Pause once for all of the reply's calls that need approval, before any call starts.

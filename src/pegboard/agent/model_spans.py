@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from pegboard.agent.meter import Meter, Spend
 from pegboard.agent.models.identity import name_of, provider_of
-from pegboard.agent.token_counts import size_of
+from pegboard.agent.token_counts import size_of, size_of_tools
 from pegboard.store.prices import Tokens, price_of
 from pegboard.tools import Json, ToolResult
 from pegboard.tracing import ModelSpan, Span, Tracer
@@ -45,6 +45,8 @@ class RecordedRequest:
             )
         self._is_counted = False
         self._usage: Json = {}
+        self.tools: Sequence[Any] = ()
+        """The tools that the request offers, which an estimate of its size includes."""
         self._started = time.time()
         self._streamed: list[str] = []
 
@@ -96,9 +98,13 @@ class RecordedRequest:
 
     def _estimate(self, reply: AIMessage) -> Spend:
         """Return the spend of a request that has no usage. Counting tokens is slow, so it is done only for a limit."""
-        tokens = Tokens(size_of(self._messages), size_of([reply])) if self._meter.has_limit else Tokens()
+        tokens = Tokens()
+        if self._meter.has_limit:
+            tokens = Tokens(size_of(self._messages) + size_of_tools(self.tools), size_of([reply]))
         cost = price_of(*self.model, tokens, self._started)
-        return Spend(1, unpriced=int(cost is None), unreported=1, estimated_tokens=sum(tokens), estimated_cost=cost or 0.0)
+        return Spend(
+            1, unpriced=int(cost is None), unreported=1, estimated_tokens=sum(tokens), estimated_cost=cost or 0.0
+        )
 
 
 def reasoning_of(reply: AIMessage) -> str:

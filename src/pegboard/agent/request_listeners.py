@@ -106,7 +106,7 @@ class ExchangeListener(RequestListener):
         meter.check(*model)
         self.request = RecordedRequest(model, [*system, *request.messages], meter, tracer, run)
         """The latest try. Its span stays open, so that it can show the reply as the agent took it."""
-        self._was_sent = False
+        self._was_sent, self._tools = False, request.tools
 
     def finish(self, reply: AIMessage) -> None:
         """Record the reply that the agent goes on with. It is free if middleware gave it, and asked no model."""
@@ -121,7 +121,7 @@ class ExchangeListener(RequestListener):
             self.request = RecordedRequest(self.request.model, messages, self.meter, self._tracer, self._run)
         if not self._is_same(model):
             self.request.went_to(model)
-        self._was_sent = True
+        self._was_sent, self.request.tools = True, self._tools
         return self.request
 
     def _is_same(self, model: ModelId) -> bool:

@@ -20,6 +20,7 @@ from pegboard.agent.messages import error_result, last_turn, unanswered_calls
 from pegboard.agent.models import is_small, silence, wire
 from pegboard.agent.models.chat_openai import with_reasoning_fields
 from pegboard.agent.models.handlers import AsyncHandler, Handler
+from pegboard.agent.models.supervision import atimed, needs_supervision, timed
 from pegboard.agent.node_context import NodeContext
 from pegboard.agent.refusals import AdjustmentCache, adjustments_after
 from pegboard.agent.replies import ToolNames, answer_of, normalize_reply, sent_for
@@ -43,6 +44,8 @@ class StepRunner:
         self._limits, self._summarize, self._pause = limits, summarize, pause
         self._exported: requests.ExportedOffer | None = None
         self._adjustments = AdjustmentCache()
+        self.limits_silence = True
+        """Whether to limit a model's silence here. Pegboard's own agent does that next to the model."""
 
     async def run(
         self, request: ModelRequest[Any], handler: Handler | AsyncHandler, node: NodeContext, run: Run, caller: Caller
@@ -116,7 +119,7 @@ class StepRunner:
         """Return the model's response, with its reply normalised and a result for each call that cannot be run."""
         node = builder.node
         with recorded(request, builder.run.meter, node.board.tracer, builder.run.span) as exchange:
-            response: ModelResponse[Any] = await call_handler(handler, with_reasoning_fields(request), builder.caller)
+            response = await self._send(with_reasoning_fields(request), handler, builder.caller)
             reply, after = last_turn(response.result)
             if reply is None:
                 exchange.finish(AIMessage(""))
@@ -134,6 +137,15 @@ class StepRunner:
             exchange.finish(reply.model_copy(update={"tool_calls": calls}) if as_sent else reply)
         _record_unrun(reply, mistakes, builder)
         return replace(response, result=[*before, reply, *after, *mistakes])
+
+    async def _send(self, request: ModelRequest[Any], handler: Any, caller: Caller) -> ModelResponse[Any]:
+        response: ModelResponse[Any]
+        if self.limits_silence and needs_supervision(model := request.model):
+            send = partial(handler, request)
+            response = await atimed(model, send) if caller.is_async else timed(model, send)
+        else:
+            response = await call_handler(handler, request, caller)
+        return response
 
     async def _plan_calls(
         self, response: ModelResponse[Any], builder: requests.RequestBuilder, names: ToolNames

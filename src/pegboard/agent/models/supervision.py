@@ -66,6 +66,18 @@ async def asupervised(model: BaseChatModel, send: Callable[[], Awaitable[T]]) ->
         return await _timer_for(model).arun(send_with_retry)
 
 
+def timed(model: BaseChatModel, send: Callable[[], T]) -> T:
+    """Call `send` with only the limit on silence, so that its errors stay the provider's own."""
+    with _listening():
+        return _timer_for(model).run(send)
+
+
+async def atimed(model: BaseChatModel, send: Callable[[], Awaitable[T]]) -> T:
+    """The async version of `timed`."""
+    with _listening():
+        return await _timer_for(model).arun(send)
+
+
 async def _retry_stale_connections(send: Callable[[], Awaitable[T]]) -> T:
     """Call `send` again for as long as it fails on a connection from a closed event loop.
 
