@@ -25,7 +25,7 @@ class Offer:
 
     tools: tuple[Tool, ...]
     searching: bool
-    """Whether the board is too large to show, so that `tools` holds the search tools in place of the board's own."""
+    """Whether the board is too large to show, so that `tools` holds the search tools and the pinned ones."""
     instructions: str
     """The servers' instructions. When searching, they come with their tools instead."""
     snapshot: Snapshot = field(repr=False)
@@ -37,7 +37,9 @@ class Offer:
 
     def as_search(self) -> "Offer":
         """The same board behind the search tools, for a model whose context window cannot hold this offer."""
-        return offer_for(self.snapshot, OfferOptions(0, 0, RUN_CODE in self.tools))
+        offer = offer_for(self.snapshot, OfferOptions(0, 0, RUN_CODE in self.tools))
+        # The pinned tools may be the very ones that do not fit.
+        return replace(offer, tools=tuple(tool for tool in offer.tools if tool.server is None))
 
     def with_starting_servers(self, servers: Sequence[str]) -> Self:
         """This offer, with a note on the servers that are still starting and a way to wait for them."""
@@ -69,5 +71,8 @@ def _make_offer(snapshot: Snapshot, options: OfferOptions) -> Offer:
     ]
     extras = [tool for tool, needed in wanted if needed and tool.name not in snapshot.by_name]
     if searching:
-        return Offer((SEARCH_TOOLS, CALL_TOOL, *extras), True, "", snapshot)
+        pinned = [
+            each.tool for each in snapshot.by_name.values() if each.entry and each.entry.pins(each.tool.remote_name)
+        ]
+        return Offer((SEARCH_TOOLS, CALL_TOOL, *extras, *pinned), True, "", snapshot)
     return Offer((*snapshot.tools, *extras), False, instructions, snapshot)

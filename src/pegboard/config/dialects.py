@@ -12,7 +12,7 @@ Dialect = Literal["claude", "codex", "gemini", "opencode", "zed"]
 
 OWN_KEYS = (
     *("command", "args", "env", "cwd", "url", "headers", "type", "oauth", "env_file", "disabled"),
-    *("read_only", "allow", "deny", "only", "timeout_seconds", "startup_timeout_seconds", "parallel", "roots"),
+    *("read_only", "allow", "deny", "only", "pin", "timeout_seconds", "startup_timeout_seconds", "parallel", "roots"),
     *("inherit_env", "rate_limit", "shared", "host_roots", "keep_alive"),
 )
 
@@ -71,6 +71,7 @@ LOOKALIKES = {
     **dict.fromkeys(("denied", "denylist", "denied_tools", "exclude", "forbid", "forbidden", "disallow"), "deny"),
     **dict.fromkeys(("block", "blocklist", "blacklist", "blocked_tools", "disallowed_tools"), "deny"),
     **dict.fromkeys(("include", "whitelist", "allowlist", "allowed_tools"), "only"),
+    "pinned": "pin",
     "environment": "env",
     "arguments": "args",
     "cmd": "command",

@@ -61,6 +61,7 @@ class ServerEntry:
     deny: tuple[str, ...] = ()
     only: tuple[str, ...] | None = None
     """When set, every other tool is denied."""
+    pin: tuple[str, ...] = ()
     timeout_seconds: float = 60
     startup_timeout_seconds: float = 60
     parallel: bool = False
@@ -102,10 +103,14 @@ class ServerEntry:
         """Whether `read_only` names this tool."""
         return self._matches(remote_name, self.read_only)
 
+    def pins(self, remote_name: str) -> bool:
+        """Whether `pin` keeps this tool listed on a board that is otherwise searched."""
+        return self._matches(remote_name, self.pin)
+
     def unmatched(self, remote_names: list[str]) -> dict[str, list[str]]:
         """Return the patterns that match none of these tools, by key, so that a misspelt rule can be reported."""
         found: dict[str, list[str]] = {}
-        for key in ("deny", "only", "allow", "read_only"):
+        for key in ("deny", "only", "allow", "read_only", "pin"):
             for pattern in getattr(self, key) or ():
                 if not any(self._matches(name, (pattern,)) for name in remote_names):
                     found.setdefault(key, []).append(pattern)

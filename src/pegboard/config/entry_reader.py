@@ -18,7 +18,7 @@ log = get_logger(__name__)
 
 _RATE = re.compile(r"([1-9]\d*) *(?:/|per) *([1-9]\d*)? *(s|sec|second|m|min|minute|h|hr|hour|d|day)s?", re.IGNORECASE)
 _PERIODS = {"s": "second", "m": "minute", "h": "hour", "d": "day"}
-_LISTS = ("read_only", "allow", "deny", "only", "inherit_env")
+_LISTS = ("read_only", "allow", "deny", "only", "pin", "inherit_env")
 
 
 class EntryReader:

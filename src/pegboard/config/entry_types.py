@@ -47,6 +47,7 @@ class ServerConfig(TypedDict, total=False):
     allow: Sequence[str] | bool
     deny: Sequence[str] | bool
     only: Sequence[str]
+    pin: Sequence[str] | bool
 
     # The connection
     type: Literal["stdio", "http", "sse"]

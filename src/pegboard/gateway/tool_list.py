@@ -8,10 +8,7 @@ from pydantic import ValidationError
 from pegboard.board import HostToolset
 from pegboard.tools import Tool
 from pegboard.tools.formats import export
-from pegboard.tools.names import assign_names
-
-NAME_LIMIT = 48
-"""Providers allow 64 characters in a name, and hosts add a prefix that is as long as `mcp__pegboard__` at most."""
+from pegboard.tools.names import HOST_NAME_LIMIT, assign_names
 
 
 class ToolList:
@@ -27,11 +24,11 @@ class ToolList:
         def preferred_name(tool: Tool) -> tuple[str | None, str]:
             if not prefix and toolset.can_drop_prefix(tool):
                 return None, tool.remote_name
-            if len(tool.name) <= NAME_LIMIT:
+            if len(tool.name) <= HOST_NAME_LIMIT:
                 return None, tool.name
             return tool.server, tool.remote_name  # From these two, `assign_names` makes a shorter name.
 
-        names = assign_names([preferred_name(tool) for tool in offer.tools], NAME_LIMIT)
+        names = assign_names([preferred_name(tool) for tool in offer.tools], HOST_NAME_LIMIT)
         self.tools = dict(zip(names, offer.tools, strict=True))
         self.definitions = [_definition(name, tool) for name, tool in self.tools.items()]
 

@@ -6,6 +6,9 @@ import secrets
 import unicodedata
 from collections.abc import Sequence
 
+HOST_NAME_LIMIT = 48
+"""The longest name that the gateway shows. Providers allow 64, and a host adds a prefix such as `mcp__pegboard__`."""
+
 _SAFE = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]*")
 
 
