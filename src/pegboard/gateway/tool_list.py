@@ -10,6 +10,8 @@ from pegboard.tools import Tool
 from pegboard.tools.formats import export
 from pegboard.tools.names import HOST_NAME_LIMIT, assign_names
 
+NAME_LIMIT = HOST_NAME_LIMIT
+
 
 class ToolList:
     """The tools and instructions that a host is shown at one moment.
