@@ -19,6 +19,15 @@ _VARIABLE = re.compile(
 )
 
 
+HEADER_PREFIX = "Pegboard-Var-"
+"""At an HTTP gateway, the request headers that start with this fill `${user:...}`."""
+
+
+def header_variable(name: str) -> str:
+    """Spell a variable's name as a header gives it. A header's name has no letter case, and proxies drop `_` in it."""
+    return re.sub(r"[^A-Z0-9]", "_", name.upper())
+
+
 def literal(text: str) -> str:
     """Escape text so that `Variables.fill` returns it unchanged."""
     return text.replace("${", "$${")
@@ -96,10 +105,15 @@ class Variables:
         return value
 
     def _user_value(self, name: str, default: str | None, uses: str) -> str:
-        value = (self.user or {}).get(name)
+        given = self.user or {}
+        value = given.get(name, given.get(header_variable(name)))
         if value is None or value == "":
             if default is None:
-                raise ConfigError(f"{uses}, which is not set. Pass it: board.for_user(id, {{{name!r}: ...}}).")
+                header = HEADER_PREFIX + header_variable(name).replace("_", "-").title()
+                raise ConfigError(
+                    f"{uses}, which is not set. At a gateway, send the header {header} with a token of your own. "
+                    f"In Python, pass it: board.for_user(id, {{{name!r}: ...}})."
+                )
             return default
         return str(value)
 

@@ -14,6 +14,7 @@ from mcp.shared.exceptions import MCPError
 from mcp.shared.message import ServerMessageMetadata
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import TypeAdapter, ValidationError
+from starlette.requests import Request
 
 from pegboard.redaction.secrets import get_logger
 from pegboard.servers.incoming import to_wire
@@ -42,6 +43,9 @@ class Host:
 
     def __init__(self, ctx: Context) -> None:
         self.is_modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+        said = ctx.session.client_params
+        self.name = (said and said.client_info.name) or (ctx.request and http_client_name(ctx.request))
+        """What the host calls itself. Nothing checks it."""
         declared = ctx.session.client_capabilities
         wire = to_wire(declared) if declared else {}
         self.capabilities: Json = {name: wire[name] for name in ("elicitation", "roots", "sampling") if name in wire}
@@ -103,6 +107,12 @@ class Host:
         """Drop the cached roots, because the host has reported that they changed."""
         async with self._roots_lock:
             self._roots = None
+
+
+def http_client_name(request: Request) -> str | None:
+    """Name a host that has not named itself: by the OAuth client that its token is for, or else by its User-Agent."""
+    user = request.scope.get("user")
+    return (user and user.access_token.client_id) or request.headers.get("user-agent")
 
 
 def root_uris(roots: Iterable[Json]) -> tuple[str, ...]:
