@@ -30,10 +30,12 @@ CREATE TEMP TABLE r AS SELECT pegboard_runs.*, new, age FROM copies JOIN pegboar
 CREATE TEMP TABLE s AS SELECT pegboard_spans.*, new, age FROM copies JOIN pegboard_spans ON run_id = old;
 INSERT INTO pegboard_runs
     SELECT new, status, thread || '-' || age, user, model, trace_id, started - age, ended - age, changed - age, host,
-        pid, seen, size, words, question, answer, error FROM r;
+        pid, seen, size, words, question, answer, error, "limit", waiting_for FROM r;
+INSERT INTO pegboard_run_trigrams (run_id, trigrams)
+    SELECT new, trigrams FROM copies JOIN pegboard_run_trigrams ON run_id = old;
 INSERT INTO pegboard_spans
     SELECT new, id, parent_id, name, kind, status, started - age, ended - age, tool, provider, model, input_tokens,
-        output_tokens, cached_tokens, cache_write_tokens, detail FROM s;
+        output_tokens, cached_tokens, cache_write_tokens, detail, cost FROM s;
 INSERT INTO pegboard_threads (id, title, created, updated)
     SELECT thread, 'A question', min(started), max(ended) FROM pegboard_runs GROUP BY thread;
 COMMIT;
@@ -91,7 +93,8 @@ def main():
         ("a thread", lambda _: "/?thread=thread-7", "5 runs", 2),
         ("a search for a common word", lambda _: "/?search=broadway", "Broadway", 2),
         ("a run", lambda ids: f"/runs/{ids[len(ids) // 3]}", "get_precinct_info", 2),
-        ("a search that finds nothing", lambda _: "/?search=zebra", "No run matches", None),
+        ("a search that finds nothing", lambda _: "/?search=zebra", "No run matches", 2),
+        ("spend, of all runs", lambda _: "/spend", "gpt-4o", None),
         ("the tools, their figures kept", lambda _: "/tools", "math", None),
         ("a chat", lambda _: "/chat?thread=thread-7", "A question", None),
     ]

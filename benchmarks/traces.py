@@ -56,7 +56,8 @@ def fill(store, count):
                 span = {"run_id": id, "id": str(place), "parent_id": "0" if place else None, "name": tool or kind}
                 span |= {"kind": kind, "status": status, "tool": tool, "provider": "openai", "model": "gpt-4o"}
                 span |= {"input_tokens": tokens, "output_tokens": tokens, "detail": DETAIL}
-                span |= {"cached_tokens": None, "cache_write_tokens": None}
+                span |= {"cached_tokens": None, "cache_write_tokens": None, "cost": tokens and tokens * 12.5e-6}
+                span |= {"words": [tool]}
                 spans.append(span | times)
         log.save(runs, spans)
     return ids
@@ -75,7 +76,11 @@ def reading(folder, options):
         ("a look for changes", lambda traces, _: traces.list(changed_after=now), 0, 2),
         ("a run, by the start of its id", lambda traces, ids: traces.get(random.choice(ids)[:12]).spans, 5, 2),
         ("a search for a common word", lambda traces, _: traces.list(search="broadway"), 50, 2),
-        ("a search that finds nothing", lambda traces, _: traces.list(search="zebra"), 0, None),
+        ("a search that finds nothing", lambda traces, _: traces.list(search="zebra"), 0, 2),
+        ("a search for one old run", lambda traces, ids: traces.list(search=ids[0]), 1, None),
+        ("a tool that was never called", lambda traces, _: traces.list(tool="zebra"), 0, 2),
+        ("runs with a failed call", lambda traces, _: traces.list(failed_call=True), 50, None),
+        ("spend, of all runs", lambda traces, _: traces.totals_by("day", "model", "user"), 3, None),
         ("each tool's use", lambda traces, _: traces.tool_use(), 3, None),
     ]
     held = True

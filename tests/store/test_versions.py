@@ -45,11 +45,15 @@ def old(request, location, tmp_path, monkeypatch):
     return location
 
 
+def differences(connection):
+    """How the tables differ from the schema, which does not describe the search index."""
+    options = {"include_name": lambda name, *_: not (name or "").startswith("pegboard_search")}
+    return compare_metadata(MigrationContext.configure(connection, opts=options), schema.metadata)
+
+
 def test_a_store_from_any_release_opens_whole(old):
     with Store(old) as store:
-        assert (
-            store.database.read(lambda link: compare_metadata(MigrationContext.configure(link), schema.metadata)) == []
-        )
+        assert store.database.read(differences) == []
         assert [(each.id, each.user, each.title) for each in store.threads.list()] == [
             *((name, "ann", name) for name in ("wei", "large", "always", "waiting", "unknown")),
             ("paused", None, "Go"),
@@ -63,6 +67,7 @@ def test_a_store_from_any_release_opens_whole(old):
         stored = {row.thread: store.results.get(row.id, user=row.user) for row in contents(store)["pegboard_results"]}
         assert (stored["paused"].text, stored["large"].text) == ("a\0b" * 1000, LARGE)
         assert [run.answer for run in store.traces.list(thread="always")] == ["Noted."]
+        assert store.traces.totals(search="héllo FORECAST gpt-4o ann").runs == 1
         run = store.traces.get("first")
         assert (run.question, run.answer, run.input_tokens) == ("Héllo", "Sunny.", 1000)
         assert run.spans[-1].attributes["gen_ai.tool.call.arguments"] == {"city": "Oslo"}

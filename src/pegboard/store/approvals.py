@@ -40,6 +40,10 @@ class Approvals:
         ids = [_id(each.fingerprint, each.user) for each in self.list(user) if fnmatchcase(each.tool, tool_pattern)]
         return self._database.change(approvals.delete().where(approvals.c.id.in_(ids))) if ids else 0
 
+    def remove(self, fingerprint: str, *, user: str | None) -> None:
+        """Revoke one approval, if it exists."""
+        self._database.change(approvals.delete().where(approvals.c.id == _id(fingerprint, user)))
+
     def list(self, user: UserFilter = ANYONE) -> list[Approval]:
         """Return a user's approvals, or by default everyone's, ordered by the tool's name."""
         query = sa.select(*approvals.c["fingerprint", "user", "tool", "server", "created"])

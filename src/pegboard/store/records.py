@@ -1,9 +1,9 @@
 """The records that the store returns. Times are seconds since the epoch, and durations are seconds."""
 
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from enum import Enum
-from typing import Final
+from typing import Any, Final
 
 from pegboard.tools.result import ToolResult
 from pegboard.tools.tool import Json
@@ -80,6 +80,8 @@ class Thread:
     updated: float
     waiting: list[Json] | None
     """The approval requests that the thread is paused on, or None if it is not paused."""
+    has_messages: bool = True
+    """False if the store has none of its messages. The application keeps those of a `Toolset`'s thread."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class RunRecord:
 
     id: str
     status: str
-    """`running`, `ok`, `error`, `waiting`, `resumed`, `cancelled` or `interrupted`."""
+    """`running`, `ok`, `error`, `stopped`, `waiting`, `resumed`, `abandoned`, `cancelled` or `interrupted`."""
     question: str
     answer: str | None
     error: str | None
@@ -128,7 +130,13 @@ class RunRecord:
     output_tokens: int = 0
     cached_tokens: int = 0
     cost: float | None = None
-    """In US dollars. None unless the price of every request is known."""
+    """In US dollars. None if a request has no known price."""
+    partial: bool = False
+    """Whether some request's usage is unknown. The tokens and the cost are then those of the others."""
+    limit: str | None = None
+    """The name of the limit that ended a `stopped` run."""
+    waiting_for: list[str] = field(default_factory=list)
+    """The tools whose calls a `waiting` run is paused on, or an `abandoned` one was."""
     tools: list[str] = field(default_factory=list)
     """The tool of each call, in order."""
     failed_calls: int = 0
@@ -139,6 +147,42 @@ class RunRecord:
     def duration(self) -> float | None:
         """How many seconds the run took, or None if it has not ended."""
         return None if self.ended is None else self.ended - self.started
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What a set of runs has used."""
+
+    runs: int = 0
+    requests: int = 0
+    """The number of requests to models."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float | None = None
+    """In US dollars, for the requests that have a price. None if none has."""
+    uncounted: int = 0
+    """The number of requests whose usage is unknown, and which are in neither the tokens nor the cost."""
+    unpriced: int = 0
+    """The number of requests whose model has no known price, and which are in the tokens but not the cost."""
+
+    def __add__(self, other: "Totals") -> "Totals":
+        """Return the totals of two sets that have no run in common."""
+        pairs: list[tuple[Any, Any]] = list(zip(astuple(self), astuple(other), strict=True))
+        return Totals(*(ours if theirs is None else (ours or 0) + theirs for ours, theirs in pairs))
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """An image, a file or a long text that a traced call returned. `store.attachments.read` gives its content."""
+
+    run_id: str
+    span_id: str
+    position: int
+    call_id: str | None
+    media_type: str
+    size: int
+    """In bytes."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The tables, as this release has them. A change here needs a step in `migrations.py`."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, literal_column
 
 from pegboard.store.columns import RedactedJson, RedactedText, Text
 
@@ -158,6 +158,8 @@ runs = Table(
     Column("question", Text, nullable=False),
     Column("answer", Text),
     Column("error", Text),
+    Column("limit", Text),
+    Column("waiting_for", RedactedJson),
     Index("pegboard_runs_by_time", "started", "id"),
     Index("pegboard_runs_by_status", "status", "started", "id"),
     Index("pegboard_runs_by_thread", "thread", "started", "id"),
@@ -184,6 +186,7 @@ spans = Table(
     Column("cached_tokens", BigInteger),
     Column("cache_write_tokens", BigInteger),
     Column("detail", Text, nullable=False),
+    Column("cost", Double),
 )
 Index(
     "pegboard_spans_by_tool",
@@ -191,3 +194,37 @@ Index(
     sqlite_where=spans.c.tool.is_not(None),
     postgresql_where=spans.c.tool.is_not(None),
 )
+Index(
+    "pegboard_spans_by_model",
+    *spans.c["model", "run_id"],
+    sqlite_where=spans.c.model.is_not(None),
+    postgresql_where=spans.c.model.is_not(None),
+)
+# A planner uses a partial index only if the query has the same constant, and not a parameter.
+IS_FAILED_CALL = spans.c.tool.is_not(None) & (spans.c.status == literal_column("'error'"))
+Index("pegboard_failed_calls", spans.c.run_id, sqlite_where=IS_FAILED_CALL, postgresql_where=IS_FAILED_CALL)
+
+attachments = Table(
+    "pegboard_attachments",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("span_id", Text, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("call_id", Text),
+    Column("created", Double, nullable=False),
+    Column("media_type", Text, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("content", LargeBinary, nullable=False),
+)
+
+# `run_search.py` makes the trigrams, and their index.
+run_trigrams = Table(
+    "pegboard_run_trigrams",
+    metadata,
+    Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("run_id", Text, nullable=False, unique=True),
+    Column("trigrams", Text, nullable=False),
+)
+
+RUN_PARTS = (spans, attachments, run_trigrams)
+"""The tables whose rows belong to the run that their `run_id` names, and are deleted with it."""

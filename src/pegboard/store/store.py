@@ -12,6 +12,7 @@ from pegboard.store.location import Location
 
 if TYPE_CHECKING:
     from pegboard.store.approvals import Approvals
+    from pegboard.store.attachments import Attachments
     from pegboard.store.database import Database
     from pegboard.store.journal import Journal
     from pegboard.store.leases import Leases
@@ -105,6 +106,13 @@ class Store:
         from pegboard.store.traces import Traces
 
         return Traces(self.database)
+
+    @cached_property
+    def attachments(self) -> Attachments:
+        """The images, files and long texts that traced calls returned."""
+        from pegboard.store.attachments import Attachments
+
+        return Attachments(self.database)
 
     def close(self) -> None:
         """Close the database connections. A store that is used again reopens them."""

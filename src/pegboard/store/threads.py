@@ -10,6 +10,7 @@ from pegboard.redaction.secrets import redact
 from pegboard.store.database import Database, owned_by
 from pegboard.store.records import ANYONE, Thread, UserFilter
 from pegboard.store.schema import (
+    RUN_PARTS,
     checkpoints,
     journal,
     leases,
@@ -17,7 +18,6 @@ from pegboard.store.schema import (
     requests,
     results,
     runs,
-    spans,
     threads,
     writes,
 )
@@ -25,6 +25,7 @@ from pegboard.tools.tool import Json
 
 MAX_ID_LENGTH = 255
 TITLE_LENGTH = 200
+_HAS_MESSAGES = sa.exists().where(checkpoints.c.thread == threads.c.id)
 
 
 class Threads:
@@ -70,7 +71,7 @@ class Threads:
         """
         where = owned_by(threads, user)
         if resumable:
-            where &= sa.exists().where(checkpoints.c.thread == threads.c.id) | threads.c.waiting.is_not(None)
+            where &= _HAS_MESSAGES | threads.c.waiting.is_not(None)
         return next(iter(self._find(where, limit=1)), None)
 
     def set_waiting(self, id: str, requests: builtins.list[Json] | None) -> None:
@@ -85,12 +86,13 @@ class Threads:
     def delete(self, id: str) -> bool:
         """Delete a thread with its checkpoints, journal, results and runs. Return whether there was anything."""
         id = str(id)
+        its_runs = sa.select(runs.c.id).where(runs.c.thread == id)
         return (
             self._database.change(
                 # Without its lease, a turn that is still running cannot save the thread again.
                 leases.delete().where(leases.c.thread == id),
                 threads.delete().where(threads.c.id == id),
-                spans.delete().where(spans.c.run_id.in_(sa.select(runs.c.id).where(runs.c.thread == id))),
+                *(table.delete().where(table.c.run_id.in_(its_runs)) for table in RUN_PARTS),
                 *(
                     table.delete().where(table.c.thread == id)
                     for table in (checkpoints, messages, writes, journal, requests, results, runs)
@@ -100,5 +102,5 @@ class Threads:
         )
 
     def _find(self, where: sa.ColumnElement[bool], limit: int | None = None, offset: int = 0) -> builtins.list[Thread]:
-        query = threads.select().where(where).order_by(threads.c.updated.desc()).limit(limit).offset(offset)
-        return [Thread(*row) for row in self._database.rows(query)]
+        query = sa.select(threads, _HAS_MESSAGES).where(where).order_by(threads.c.updated.desc())
+        return [Thread(*row) for row in self._database.rows(query.limit(limit).offset(offset))]

@@ -12,7 +12,8 @@ from pegboard.redaction.secrets import get_logger
 from pegboard.tracing.spans import Span
 
 MAX_WAITING = 20_000
-IDLE_SECONDS = 10.0
+IDLE_SECONDS = 1.0
+"""The time between heartbeats, which is also how closely the end of a killed run is known."""
 
 log = get_logger(__name__)
 _exporters: "weakref.WeakSet[BackgroundExporter]" = weakref.WeakSet()

@@ -9,7 +9,7 @@ from contextvars import ContextVar, Token
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from pegboard.tools.result import ToolResult
+from pegboard.tools.result import ToolResult, binary_blocks
 from pegboard.tools.tool import Json
 from pegboard.tracing.content import snapshot
 from pegboard.tracing.messages import output_message
@@ -137,6 +137,8 @@ class ToolSpan(Span):
     """The span of one tool call."""
 
     kind = "tool"
+    whole_result: tuple[str, list[Json]] | None = None
+    """The result's text and its binary blocks, which the store keeps beside the span."""
 
     def identify(self, name: str, server: str | None) -> None:
         """Record the tool that the call resolved to. Until then, the span has only the name that the caller gave."""
@@ -144,10 +146,19 @@ class ToolSpan(Span):
             self.name = f"execute_tool {name}"
             self._add(tool_attributes(name, server))
 
-    def finish(self, result: ToolResult) -> None:
-        """Record the call's result. An error result marks the span as failed."""
+    def sending_write(self) -> None:
+        """Record that a write is being sent, so that its outcome shows as unknown if the span never gets a result."""
+        if self.recording and self.report:
+            self.set(outcome="unknown")
+            self.report(self)
+
+    def finish(self, result: ToolResult, whole: ToolResult | None = None) -> None:
+        """Record the result that the caller got, and the `whole` that it was cut from. An error fails the span."""
         if self.recording:
             self._add({"gen_ai.tool.call.result": result.text})
+            data_adds_to_text = whole is not None and whole.model_text != whole.text
+            whole = whole or result
+            self.whole_result = whole.model_text if data_adds_to_text else whole.body, binary_blocks(whole)
             if result.is_error:
                 self.fail(result.text, "tool_error")
 

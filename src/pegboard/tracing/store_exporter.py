@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import weakref
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,14 +12,16 @@ from pegboard.config import settings
 from pegboard.redaction.secrets import redact_json
 from pegboard.store import Store
 from pegboard.tools.tool import Json
+from pegboard.tracing.attachments import files_of
 from pegboard.tracing.background import BackgroundExporter
-from pegboard.tracing.content import clean, clean_all, fit
-from pegboard.tracing.spans import RunSpan, Span
+from pegboard.tracing.content import MAX_CHARACTERS, clean, clean_all, fit
+from pegboard.tracing.spans import RunSpan, Span, ToolSpan
 
 if TYPE_CHECKING:
     from pegboard.store.trace_writer import TraceWriter
 
 FLUSH_SECONDS = 20
+_SEARCHED = ("gen_ai.tool.name", "gen_ai.request.model", "pegboard.client")
 
 
 class StoreExporter(BackgroundExporter):
@@ -52,7 +55,8 @@ class StoreExporter(BackgroundExporter):
         # A child span, such as a server's start, can end after its root has. The run may have been resumed by then, and
         # writing the old root again would overwrite the newer status.
         roots = {span.run_id: span.root for span in spans if span.root is span or span.root.ended is None}
-        self._log.save([_run_row(root) for root in roots.values()], [_span_row(span) for span in spans])
+        files = [row for span in spans if isinstance(span, ToolSpan) for row in _attachment_rows(span)]
+        self._log.save([_run_row(root) for root in roots.values()], [_span_row(span) for span in spans], files)
         self._open_runs.update(root for root in roots.values() if root.ended is None)
         self._log.prune_if_due()
 
@@ -72,6 +76,7 @@ def _run_row(root: Span) -> Json:
     # Another thread may be ending the span. Read `ended` first: once it is set, the other fields are final.
     ended = root.ended
     attributes, user = root.attributes, root.user
+    waiting = attributes.get("pegboard.waiting_for") or ()
     if isinstance(root, RunSpan):
         question, answer = clean(root.question, user), root.answer
     elif root.kind == "tool":
@@ -80,7 +85,7 @@ def _run_row(root: Span) -> Json:
         answer = None if root.error else attributes.get("gen_ai.tool.call.result")
     else:
         question, answer = fit(root.name), None
-    return {
+    row = {
         "id": root.run_id,
         "status": "running" if ended is None else root.status,
         "thread": attributes.get("gen_ai.conversation.id"),
@@ -92,7 +97,12 @@ def _run_row(root: Span) -> Json:
         "question": question,
         "answer": clean(answer, user),
         "error": clean(root.error, user),
+        "limit": attributes.get("pegboard.limit"),
+        "waiting_for": [each["name"] for each in waiting if isinstance(each, dict)] or None,
     }
+    previous = attributes.get("pegboard.previous_run")
+    took_its_thread_further = isinstance(root, RunSpan) and ended and not attributes.get("pegboard.unsent")
+    return {**row, "previous_run": previous} if previous or took_its_thread_further else row
 
 
 def _span_row(span: Span) -> Json:
@@ -119,5 +129,19 @@ def _span_row(span: Span) -> Json:
         "output_tokens": attributes.get("gen_ai.usage.output_tokens"),
         "cached_tokens": attributes.get("gen_ai.usage.cache_read.input_tokens"),
         "cache_write_tokens": attributes.get("gen_ai.usage.cache_creation.input_tokens"),
+        "cost": attributes.get("pegboard.cost"),
         "detail": json.dumps(detail, ensure_ascii=False),
+        "words": [*(str(attributes.get(key, "")) for key in _SEARCHED), detail["error"]],
     }
+
+
+def _attachment_rows(span: ToolSpan) -> Iterator[Json]:
+    if span.ended is None or span.whole_result is None:
+        return
+    text, blocks = span.whole_result
+    span.whole_result = None  # The span may live as long as its run, and the result may be large.
+    shown = min(len(span.attributes["gen_ai.tool.call.result"]), MAX_CHARACTERS)
+    about = {"run_id": span.run_id, "span_id": span.context.span_id, "created": span.ended}
+    about["call_id"] = span.attributes.get("gen_ai.tool.call.id")
+    for position, (media_type, content) in enumerate(files_of(text, blocks, shown=shown, user=span.user)):
+        yield {**about, "position": position, "media_type": media_type, "size": len(content), "content": content}

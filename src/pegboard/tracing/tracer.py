@@ -76,6 +76,7 @@ class Tracer:
         *,
         server: str | None = None,
         call_id: str | None = None,
+        thread: str | None = None,
         user: str | None = None,
         parent: Span | None = None,
     ) -> ToolSpan:
@@ -91,6 +92,7 @@ class Tracer:
             "gen_ai.operation.name": "execute_tool",
             **tool_attributes(name, server),
             "gen_ai.tool.call.id": call_id,
+            "gen_ai.conversation.id": thread,
             "gen_ai.tool.call.arguments": snapshot(arguments),
             "user.id": user,
         }
