@@ -27,6 +27,8 @@ async def test_tools_are_listed_with_their_annotations_and_room_for_a_prefix(gat
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
 async def test_the_handshake_has_the_instructions_of_servers(gateway, mode):
+    async with gateway.host(mode) as first:
+        await first.list_tools()  # A handshake waits for no server, so it has only what is known by then.
     async with gateway.host(mode) as host:
         assert "Be old." in host.instructions and "Be modern." in host.instructions
 

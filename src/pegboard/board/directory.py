@@ -1,9 +1,10 @@
 """A board's servers and what is known of their tools, for the command line, the pages and the gateway."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from copy import copy
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from pegboard.board import resources
 from pegboard.board.board import Board, call_path_of
@@ -11,6 +12,9 @@ from pegboard.board.sync_async import run_async, run_sync
 from pegboard.config.entry import ServerEntry
 from pegboard.servers import Catalog, Server
 from pegboard.tools import Json, Tool
+
+if TYPE_CHECKING:
+    from pegboard.config.live import LiveConfig
 
 
 class ServerDirectory:
@@ -53,12 +57,42 @@ class ServerDirectory:
         return self._registry.known.offering(capability)
 
     def drop(self, name: str) -> None:
-        """Take a server off the board, for all of its users. Its connection is left open."""
+        """Take a server off the board, for all of its users, until its entry is changed."""
         self._registry.sources.drop(name)
 
     def on_change(self, callback: Callable[[], object]) -> None:
         """Set the one function that is called, from any thread, when the board's servers or tools may have changed."""
         self._registry.sources.on_change = callback
+
+    # Changing the servers
+
+    @property
+    def configured(self) -> Mapping[str, ServerEntry]:
+        """The whole board's entries, with any that were dropped. This is a new object after each change."""
+        return self._registry.sources.configured
+
+    def replace_entries(self, entries: Mapping[str, ServerEntry]) -> None:
+        """Give the board and all its views these entries. Changed and removed servers end once their calls have."""
+        self._registry.sources.replace(entries)
+
+    def follow(self, config: "LiveConfig") -> None:
+        """Have each call, each listing and `reload` take the changes in these files first."""
+        self._registry.sources.config = config
+
+    def reload(self) -> None:
+        """Take any change in the files that the board follows. This blocks until a save that is under way ends."""
+        self._registry.sources.reload()
+
+    async def areload(self) -> None:
+        """Take any change in the files that the board follows. This is the async form of `reload`."""
+        if (config := self._registry.sources.config) and config.stale:
+            await asyncio.to_thread(self.reload)
+
+    @property
+    def config_problems(self) -> list[str]:
+        """Why the files that the board follows are not all in use as they are now."""
+        config = self._registry.sources.config
+        return config.problems if config else []
 
     # Tools
 

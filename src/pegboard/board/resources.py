@@ -15,11 +15,11 @@ log = get_logger(__name__)
 Fetch = Callable[[Server], Awaitable[list[Json]]]
 
 
-async def list_resources(registry: Registry, server: str | None, caller: Caller) -> list[Json]:
-    """The resources and resource templates of one server, or of all."""
+async def list_resources(registry: Registry, server: str | None, caller: Caller, *, stored: bool = False) -> list[Json]:
+    """The resources and resource templates of one server, or of all. With `stored`, a stored list spares a start."""
 
     async def fetch(server: Server) -> list[Json]:
-        return [*await server.list_resources(), *await server.list_resource_templates()]
+        return [*await server.list_resources(stored=stored), *await server.list_resource_templates(stored=stored)]
 
     return await _gather(registry, "resources", server, fetch, caller)
 
@@ -44,7 +44,11 @@ async def owner(registry: Registry, uri: str, caller: Caller) -> str:
 
     offering = await _offering(registry, "resources", caller)
     if len(offering) != 1:
-        offering = [item["server"] for item in await list_resources(registry, None, caller) if matches(item)]
+        for stored in (True, False):  # Servers are started to be asked only if the stored lists do not settle it.
+            listed = await list_resources(registry, None, caller, stored=stored)
+            offering = [item["server"] for item in listed if matches(item)]
+            if len(set(offering)) == 1:
+                break
     return _only(offering, f"the resource {uri!r}")
 
 

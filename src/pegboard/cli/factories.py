@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,34 +15,44 @@ from pegboard.errors import ConfigError
 if TYPE_CHECKING:
     from pegboard.agent.graph import Agent
     from pegboard.board import Board
-    from pegboard.config.entry import ServerEntry
+    from pegboard.config.live import LiveConfig
 
 
 @contextmanager
 def open_board(
-    configs: list[Path] | None, servers: list[str] | None, toolkits: list[str] | None, **options: Any
+    configs: list[Path] | None,
+    servers: list[str] | None,
+    toolkits: list[str] | None,
+    *,
+    follow: bool = False,
+    **options: Any,
 ) -> "Iterator[Board]":
     """Open a board with exactly these config files, servers and toolkits, and close it afterwards.
 
-    With none of them, the board has the built-in toolkits and the user's `mcp.json`. `options` go to `Board`.
+    With none of them, the board has the built-in toolkits and the user's `mcp.json`. With `follow`, it takes each
+    change in those files and in `.env`. `options` go to `Board`.
     """
     from pegboard import toolkits as built_in
-    from pegboard.board import Board
+    from pegboard.board import Board, ServerDirectory
     from pegboard.config.folders import config_folder
+    from pegboard.config.watch import polling
 
     if configs or servers or toolkits:
-        entries = _read_entries(configs or [], servers or [])
+        config = _read_config(configs or [], servers or [])
         try:
             toolkits = [built_in.absolute_spec(spec) for spec in toolkits or []]
         except ConfigError as error:
             raise typer.BadParameter(str(error), param_hint="--toolkit") from error
     else:
-        user_config = config_folder() / "mcp.json"
-        entries = _read_entries([user_config] if user_config.exists() else [], [])
-        toolkits = [name for name in built_in.DEFAULT if name not in entries]
+        config = _read_config([config_folder() / "mcp.json"], [], optional=True)
+        toolkits = [name for name in built_in.DEFAULT if name not in config.entries]
     # Make SIGTERM close the board and save its traces, as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    with Board(entries, toolkits=toolkits, **options) as board:
+    with Board(config.entries, toolkits=toolkits, **options) as board, ExitStack() as stack:
+        if follow:
+            directory = ServerDirectory(board)
+            directory.follow(config)
+            stack.enter_context(polling(directory.reload))
         yield board
 
 
@@ -83,22 +93,16 @@ def make_agent(
     )
 
 
-def _read_entries(configs: list[Path], servers: list[str]) -> "dict[str, ServerEntry]":
+def _read_config(paths: list[Path], servers: list[str], *, optional: bool = False) -> "LiveConfig":
     """Read the entries from `--config` and `--server`, and refuse two different servers with one name."""
     from pegboard.config.entries import parse_server_option
-    from pegboard.config.files import read_entries
+    from pegboard.config.live import LiveConfig, NameClash
 
-    found = [(entry, str(path)) for path in configs for entry in read_entries(path).values()]
     try:
-        found += [(parse_server_option(text), "--server") for text in servers]
+        fixed = [parse_server_option(text) for text in servers]
     except ConfigError as error:
         raise typer.BadParameter(str(error), param_hint="--server") from error
-    first: dict[str, tuple[ServerEntry, str]] = {}
-    for entry, origin in found:
-        other, other_origin = first.setdefault(entry.name, (entry, origin))
-        if other != entry:
-            raise typer.BadParameter(
-                f"Two servers are named {entry.name!r}, from {other_origin} and {origin}. "
-                "Rename one; with --server, write 'NAME=COMMAND'."
-            )
-    return {name: entry for name, (entry, _) in first.items()}
+    try:
+        return LiveConfig(paths, fixed, optional=optional)
+    except NameClash as error:
+        raise typer.BadParameter(str(error)) from error

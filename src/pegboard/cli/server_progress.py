@@ -23,8 +23,9 @@ def watch_servers(board: "Board", *, failures: bool = True) -> Iterator[None]:
     done, reported = threading.Event(), set[str]()
 
     def report(final: bool = False) -> None:
-        for name in directory.entries:
-            server = directory.server(name)
+        for name, server in directory.servers().items():
+            if name not in directory.entries:
+                continue
             unlisted_error = server.error if server.catalog is None else None
             if server.starting and not final and name not in reported:
                 reported.add(name)

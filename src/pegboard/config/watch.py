@@ -4,6 +4,7 @@ The path is polled with `stat`. That sees every way of saving (in place, by a re
 and works on network drives and in containers, where file events do not arrive.
 """
 
+import codecs
 import stat
 import threading
 import time
@@ -24,6 +25,7 @@ QUIET_SECONDS = 0.25
 """How long a file must stay the same before it is read. Half of a TOML or `.env` file can be valid."""
 MAX_WAIT_SECONDS = 1
 """How long to wait for a file that keeps changing, or that an editor has emptied or moved away to save it."""
+MAX_BLANK_BYTES = 64
 
 
 class _Stamp(NamedTuple):
@@ -43,7 +45,7 @@ class WatchedFile(Generic[T]):
         self.path, self._read = path, read
         self._lock = threading.Lock()
         self._stamp = _stamp(path)
-        self._had_text = _has_text(self._stamp)
+        self._had_text = self._has_text(self._stamp)
         self.value = read(path)
         self.problem: str | None = None
         """Why the file as it is now is not in use. Each problem is logged once."""
@@ -59,7 +61,7 @@ class WatchedFile(Generic[T]):
             deadline = time.monotonic() + MAX_WAIT_SECONDS
             while (stamp := _stamp(self.path)) != self._stamp and time.monotonic() < deadline:
                 time.sleep(QUIET_SECONDS)
-                may_come_back = not _has_text(stamp) and time.monotonic() < deadline
+                may_come_back = not self._has_text(stamp) and time.monotonic() < deadline
                 if may_come_back or stamp != _stamp(self.path):
                     continue
                 try:
@@ -70,15 +72,23 @@ class WatchedFile(Generic[T]):
                     return False
                 if stamp == _stamp(self.path):  # Or else another save began during the reading.
                     self.value, self.problem = value, None
-                    self._stamp, self._had_text = stamp, _has_text(stamp)
+                    self._stamp, self._had_text = stamp, self._has_text(stamp)
                     return True
             return False
 
     def _read_whole(self, stamp: _Stamp | None) -> T:
         # An empty file is valid, but it is also what a save that failed or is not over leaves behind.
-        if self._had_text and not _has_text(stamp):
+        if self._had_text and not self._has_text(stamp):
             raise ConfigError(f"{self.path} is {'empty' if stamp else 'gone'}.")
         return self._read(self.path)
+
+    def _has_text(self, stamp: _Stamp | None) -> bool:
+        if stamp is None or stamp.size > MAX_BLANK_BYTES:
+            return stamp is not None
+        try:
+            return bool(self.path.read_bytes().removeprefix(codecs.BOM_UTF8).strip())
+        except OSError:
+            return True  # Reading it in earnest will say why it cannot be.
 
     def _report(self, problem: str) -> None:
         if problem != self.problem:
@@ -116,7 +126,3 @@ def _stamp(path: Path) -> _Stamp | None:
         return None
     # The time of the last change counts too, since a copy or a restore may keep the size and the modified time.
     return _Stamp(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-
-
-def _has_text(stamp: _Stamp | None) -> bool:
-    return stamp is not None and stamp.size > 0

@@ -2,20 +2,21 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+import weakref
 
 from pegboard.board import Board, HostToolset
 from pegboard.gateway import cycles
 from pegboard.gateway.options import Options
 from pegboard.gateway.tool_list import ToolList
 from pegboard.redaction.secrets import get_logger
+from pegboard.servers import Server
 from pegboard.servers.loop import detach
+from pegboard.servers.parallel_start import failure_of
 
 log = get_logger(__name__)
 
-# How long a handshake and a list request wait for slow servers. Some hosts give up on a handshake after 10 s.
-HANDSHAKE_SECONDS = 5
 LISTING_SECONDS = 20
+"""How long after a server's start a list request still waits for it."""
 
 
 class BoardView:
@@ -26,20 +27,23 @@ class BoardView:
 
     def __init__(self, board: Board, options: Options) -> None:
         self._options = options
-        self.use(board)
-        self.on_change: Callable[[], None] = lambda: None
-        """Called on the board's loop whenever the servers or their tools may have changed."""
-        self._board_id = cycles.board_id(self.directory.entries)
         self._tool_list: ToolList | None = None
         self._listed_version: object = None
-        self._started_at = time.monotonic()
-        self._first_listing = detach(_list_servers(board))
+        # Every id that the board has had, since a cycle may have been listed before the config last changed.
+        self._board_ids: set[str] = set()
+        self._met = weakref.WeakSet[Server]()
+        self._deadlines: dict[asyncio.Task[None], float] = {}
+        self._reported: set[str] = set()
         self._retry: asyncio.Task[None] | None = None
+        self.use(board)
+        self.list_new_servers()
 
     def use(self, board: Board) -> None:
         """Show this board from now on."""
         self.toolset = HostToolset(board, all_tools=self._options.all_tools, reads_only=self._options.reads_only)
         self.directory = self.toolset.directory
+        self.user = board.user
+        self._configured: object = None
 
     @property
     def tool_list(self) -> ToolList:
@@ -56,29 +60,49 @@ class BoardView:
         if not self.directory.entries:
             return []  # All boards without servers have the same id, and none of them can be part of a cycle.
         behind = {board for catalog in self.directory.catalogs.values() for board in cycles.boards_behind(catalog)}
-        return [self._board_id, *sorted(behind)]
+        return [cycles.board_id(self.directory.configured), *sorted(behind)]
 
-    async def wait_for_servers(self, seconds: float) -> None:
-        """Wait for the servers' first listing, but no longer than `seconds` after the gateway started.
+    @property
+    def has_servers_to_list(self) -> bool:
+        """Whether there is a server with no catalog that `list_new_servers` has not met."""
+        return any(server.catalog is None and server not in self._met for server in self.directory.servers().values())
 
-        Hosts learn of a slower server's tools from a notification. Once the first listing is over, this does not
-        wait: it tries any failed servers again in the background.
+    def list_new_servers(self) -> None:
+        """Begin listing the servers that are new here and have no catalog, not even in another folder."""
+        if self._configured is self.directory.configured:
+            return
+        self._configured = configured = self.directory.configured
+        self._board_ids.add(cycles.board_id(configured))
+        for server in self.directory.servers().values():
+            server.borrow_catalog()
+            if server.catalog is None and server not in self._met:
+                self._met.add(server)
+                listing = detach(self._list(server))
+                self._deadlines[listing] = time.monotonic() + LISTING_SECONDS
+                listing.add_done_callback(self._deadlines.pop)
+
+    async def wait_for_servers(self) -> None:
+        """Wait for the servers that are being listed for the first time, but for none past `LISTING_SECONDS`.
+
+        Hosts learn of a slower server's tools from a notification. With nothing to wait for, this tries any failed
+        servers again in the background.
         """
-        if not self._first_listing.done():
-            remaining = max(self._started_at + seconds - time.monotonic(), 0)
-            await asyncio.wait([self._first_listing], timeout=remaining)
-        elif self._retry is None or self._retry.done():
+        await self.directory.areload()
+        self.list_new_servers()
+        if not self._deadlines and (self._retry is None or self._retry.done()):
             self._retry = detach(self.toolset.list_missing_servers())
+        for listing, deadline in list(self._deadlines.items()):
+            await asyncio.wait([listing], timeout=max(deadline - time.monotonic(), 0))
+        if self._configured is not self.directory.configured:
+            await self.wait_for_servers()
+
+    async def _list(self, server: Server) -> None:
+        error = await failure_of(server.learn_catalog())
+        if error and not server.retired and str(error) not in self._reported:
+            self._reported.add(str(error))
+            log.warning("%s", error)
 
     def _drop_cycles(self) -> None:
         for name, catalog in self.directory.catalogs.items():
-            if self._board_id in cycles.boards_behind(catalog):
-                detach(self.directory.server(name).close())
+            if self._board_ids.intersection(cycles.boards_behind(catalog)):
                 cycles.leave_out(self.directory, name)
-
-
-async def _list_servers(board: Board) -> None:
-    await board.alist_tools()
-    for status in board.status().values():
-        if status.error:
-            log.warning("%s", status.error)

@@ -26,6 +26,7 @@ from pegboard.board import HostToolset
 from pegboard.gateway.host_request import Handler, HostRequest
 from pegboard.gateway.hosts import Context, Host, root_uris
 from pegboard.gateway.options import Options
+from pegboard.gateway.root_holds import RootHolds
 from pegboard.redaction.secrets import redact_json
 from pegboard.servers import Relay
 from pegboard.servers.incoming import to_wire
@@ -95,10 +96,10 @@ class InputRelay:
 
         if takes_roots and "roots" in host.capabilities:
             if not host.is_modern:
-                self._use_roots(request, await host.roots(ctx))
+                self._use_roots(ctx, request, await host.roots(ctx))
             elif response := answers.get("inputResponses", {}).get(ROOTS_KEY):
                 roots = to_wire(types.ListRootsResult.model_validate(response))["roots"]
-                self._use_roots(request, root_uris(roots))
+                self._use_roots(ctx, request, root_uris(roots))
             else:
                 return _input_required({"inputRequests": {ROOTS_KEY: {"method": "roots/list"}}})
         return await self._wait(request, _attempt(request, handler))
@@ -126,12 +127,15 @@ class InputRelay:
         # another machine, and its roots would then name folders on this one.
         return any(not entry.roots and (entry.host_roots or not self._many_hosts) for entry in reachable)
 
-    def _use_roots(self, request: HostRequest, roots: tuple[str, ...]) -> None:
+    def _use_roots(self, ctx: Context, request: HostRequest, roots: tuple[str, ...]) -> None:
         if not self._many_hosts:
             request.roots = roots
-        elif roots:
+            return
+        if roots:
             # A legacy server ties roots to a connection, so hosts with different roots cannot share one.
             request.toolset = self._toolset_for_roots(roots)
+        servers = request.toolset.directory.servers().values()
+        RootHolds.of(ctx).hold(ctx, [server for server in servers if server.source.host_roots])
 
     async def _wait(self, request: HostRequest, work: Coroutine[Any, Any, Json]) -> Json:
         # Be ready to park any call, since a stored catalog can be wrong about a tool's server or its revision.

@@ -45,9 +45,8 @@ class Notifications:
         self._watch_lock = asyncio.Lock()
         self._tool_list = view.tool_list
         self._offering = self._servers_by_list()
-        view.on_change = self._publish_changes
-        for server in view.directory.servers().values():
-            server.list_watchers.add(self)
+        self._configured = view.directory.configured
+        self._watch_lists()
 
     def on_list_changed(self, kind: str) -> None:
         """Notify hosts that a server's "resources" or "prompts" have changed."""
@@ -55,7 +54,7 @@ class Notifications:
 
     def publish_all(self) -> None:
         """Notify hosts that the user's access has changed. Whether that changed their prompts is not known here."""
-        self._publish_changes()
+        self.publish_changes()
         for event in LIST_CHANGED.values():
             self._publish(event)
 
@@ -129,18 +128,45 @@ class Notifications:
         else:
             session.uris.add(uri)
 
-    def _publish_changes(self) -> None:
+    def publish_changes(self) -> None:
         """Notify hosts of each list that differs from the last time that the board changed."""
-        old_tools, self._tool_list = self._tool_list, self._view.tool_list
-        if old_tools.definitions != self._tool_list.definitions:
+        view = self._view
+        if view.user is None:
+            view.list_new_servers()
+        # A user's own servers are started only if their host asks, or an edit would start one for everybody at once.
+        may_have_more = self._configured is not view.directory.configured and view.has_servers_to_list
+        self._configured = view.directory.configured
+        old_tools, self._tool_list = self._tool_list, view.tool_list
+        if may_have_more or old_tools.definitions != self._tool_list.definitions:
             self._publish(ToolsListChanged())
         old_offering, self._offering = self._offering, self._servers_by_list()
+        if old_offering != self._offering:
+            self._resources.forget_prompts()
+            self._watch_lists()
+            detach(self._move_subscriptions())
         for kind, event in LIST_CHANGED.items():
             if old_offering[kind] != self._offering[kind]:
                 self._publish(event)
 
-    def _servers_by_list(self) -> dict[str, list[str]]:
-        return {kind: self._view.directory.offering(kind) for kind in LIST_CHANGED}
+    def _servers_by_list(self) -> dict[str, list[Server]]:
+        directory = self._view.directory
+        servers = directory.servers()
+        return {kind: [servers[name] for name in directory.offering(kind) if name in servers] for kind in LIST_CHANGED}
+
+    def _watch_lists(self) -> None:
+        for servers in self._offering.values():
+            for server in servers:
+                server.list_watchers.add(self)
+
+    async def _move_subscriptions(self) -> None:
+        """Subscribe again at each server that has taken the place of one with subscriptions."""
+        async with self._watch_lock:
+            for uri, old in self._watched.items():
+                if old.retired and (new := self._view.directory.servers().get(old.name)):
+                    with suppress(ServerError):
+                        await new.subscribe(uri, self._on_resource_updated)
+                        self._watched[uri] = new
+                        self._on_resource_updated(uri)
 
     def _publish(self, event: ServerEvent) -> None:
         detach(self._bus.publish(event))

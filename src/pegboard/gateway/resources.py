@@ -59,12 +59,12 @@ class Resources:
 
     async def list_resources(self, ctx: Context, _: object) -> types.ListResourcesResult:
         """Handle `resources/list`, with the resources of every server."""
-        found = await self._collect("resources", Server.list_resources)
+        found = await self._collect("resources", partial(Server.list_resources, stored=True))
         return types.ListResourcesResult.model_validate({"resources": found})
 
     async def list_templates(self, ctx: Context, _: object) -> types.ListResourceTemplatesResult:
         """Handle `resources/templates/list`, with the templates of every server."""
-        found = await self._collect("resources", Server.list_resource_templates)
+        found = await self._collect("resources", partial(Server.list_resource_templates, stored=True))
         return types.ListResourceTemplatesResult.model_validate({"resourceTemplates": found})
 
     async def read_resource(self, ctx: Context, params: types.ReadResourceRequestParams) -> Json:
@@ -129,7 +129,7 @@ class Resources:
 
         directory = self._view.directory
         deadline = time.monotonic() + LISTING_SECONDS
-        await self._view.wait_for_servers(LISTING_SECONDS)
+        await self._view.wait_for_servers()
         fetches = {
             directory.server(name): detach(directory.afetch_items(name, kind, fetch))
             for name in directory.offering(kind)
@@ -144,11 +144,11 @@ class Resources:
                 found += await fetching
         return found
 
-    async def _refresh_prompts(self) -> None:
+    async def _refresh_prompts(self, *, stored: bool = True) -> None:
         directory = None
         while directory is not self._view.directory:  # Again, if the user's access changes meanwhile.
             directory = self._view.directory
-            found = await self._collect("prompts", Server.list_prompts)
+            found = await self._collect("prompts", partial(Server.list_prompts, stored=stored))
         name_counts = Counter(prompt["name"] for prompt in found)
 
         def preferred_name(prompt: Json) -> tuple[str | None, str]:
@@ -160,13 +160,14 @@ class Resources:
 
     async def _find_prompt(self, name: str) -> Json:
         """Return the prompt with this name, or the only one whose server knows it by this name."""
-        if name not in self._prompts:
-            await self._refresh_prompts()
-        if name in self._prompts:
-            return self._prompts[name]
-        matches = [prompt for prompt in self._prompts.values() if prompt["name"] == name]
-        if len(matches) == 1:
-            return matches[0]
+        for stored in (True, False):  # Servers are started to be asked only if no stored list has it.
+            if name not in self._prompts:
+                await self._refresh_prompts(stored=stored)
+            if name in self._prompts:
+                return self._prompts[name]
+            matches = [prompt for prompt in self._prompts.values() if prompt["name"] == name]
+            if len(matches) == 1:
+                return matches[0]
         raise MCPError(types.INVALID_PARAMS, f"There is no prompt named {name!r}. List the prompts for their names.")
 
 

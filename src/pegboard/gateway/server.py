@@ -19,10 +19,10 @@ from starlette.types import Scope
 from pegboard import __version__
 from pegboard.board import Board, ServerDirectory
 from pegboard.gateway import cycles
-from pegboard.gateway.board_view import HANDSHAKE_SECONDS
 from pegboard.gateway.hosts import Context, Host, connection_of
 from pegboard.gateway.input_relay import InputRelay
 from pegboard.gateway.options import Options
+from pegboard.gateway.root_holds import RootHolds
 from pegboard.gateway.service import Service, failure
 from pegboard.tools import Json
 from pegboard.tools.coercion import decoded_arguments
@@ -47,6 +47,7 @@ class Gateway(Server[Any]):
         self._board = board
         self._services = weakref.WeakSet[Service]()
         self._in_flight: set[anyio.CancelScope] = set()
+        self._root_holds = RootHolds()
         self._parking: set[InputRelay] = set()
         loop = asyncio.get_running_loop()
         ServerDirectory(board).on_change(lambda: loop.call_soon_threadsafe(self._on_board_changed))
@@ -89,6 +90,7 @@ class Gateway(Server[Any]):
         """Have this service handle an HTTP request. Call it in the request's task."""
         scope[_SERVICE_KEY] = service
         _http_service.set(service)
+        self._root_holds.watch(scope)
 
     def get_capabilities(self, *_: Any, protocol_version: str | None = None, **__: Any) -> types.ServerCapabilities:
         """Return what every handshake declares."""
@@ -127,7 +129,7 @@ class Gateway(Server[Any]):
 
     def _on_board_changed(self) -> None:
         for service in list(self._services):
-            service.view.on_change()
+            service.notifications.publish_changes()
 
     async def _admit(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         """Server middleware: complete a handshake for its user, and count or refuse each call."""
@@ -145,6 +147,7 @@ class Gateway(Server[Any]):
         with anyio.CancelScope() as scope:
             self._in_flight.add(scope)
             try:
+                await service.view.directory.areload()
                 return await call_next(ctx)
             finally:
                 self._in_flight.remove(scope)
@@ -168,7 +171,7 @@ class Gateway(Server[Any]):
 
 async def _handshake(service: Service, ctx: Context, call_next: CallNext) -> HandlerResult:
     """Add this user's instructions to the SDK's answer, and the board ids by which other gateways detect a cycle."""
-    await service.view.wait_for_servers(HANDSHAKE_SECONDS)
+    # It waits for no server: Codex gives up after a second, and Gemini CLI shows a slow gateway as disconnected.
     answer = await call_next(ctx)
     assert isinstance(answer, dict)
     answer["capabilities"]["experimental"] = {cycles.CAPABILITY: {"boards": service.view.board_ids()}}

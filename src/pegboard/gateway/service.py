@@ -4,7 +4,7 @@ import mcp_types as types
 from mcp.shared.exceptions import MCPError
 
 from pegboard.board import Board, Call
-from pegboard.gateway.board_view import LISTING_SECONDS, BoardView
+from pegboard.gateway.board_view import BoardView
 from pegboard.gateway.host_request import HostRequest
 from pegboard.gateway.hosts import Context, Host
 from pegboard.gateway.input_relay import EVERY_SERVER, InputRelay
@@ -47,7 +47,7 @@ class Service:
 
     async def list_tools(self, ctx: Context, _: object) -> types.ListToolsResult:
         """Handle `tools/list`."""
-        await self.view.wait_for_servers(LISTING_SECONDS)
+        await self.view.wait_for_servers()
         tool_list = self.view.tool_list
         if tool_list.searching and self._indexed is not tool_list:
             self._indexed = tool_list
@@ -59,7 +59,7 @@ class Service:
         call = self._make_call(params)
         is_known = self.view.directory.find_tool(call.name) is not None or call.name in self.view.tool_list.tools
         if not is_known:  # Its server may still be starting.
-            await self.view.wait_for_servers(LISTING_SECONDS)
+            await self.view.wait_for_servers()
             call = self._make_call(params)
         tool = self.view.directory.find_tool(call.name)
         if tool and not tool.read_only and self._options.reads_only:

@@ -17,6 +17,11 @@ STATEFUL_IDLE_FACTOR = 12
 """A per-user connection that may hold state can stay idle this many times as long: an hour, by default."""
 
 
+def idle_seconds() -> float:
+    """Return how long a connection that holds no state may stay idle."""
+    return settings.amount("PEGBOARD_IDLE_SECONDS", IDLE_SECONDS)
+
+
 class LimitedServer(Protocol):
     """The part of a `Supervisor` that the limiter uses."""
 
@@ -40,7 +45,7 @@ class ConnectionLimiter:
     def __init__(self) -> None:
         self.open: set[LimitedServer] = set()
         """The servers that are connected or starting."""
-        self._idle_seconds = settings.amount("PEGBOARD_IDLE_SECONDS", IDLE_SECONDS)
+        self._idle_seconds = idle_seconds()
         self._max_connections = settings.whole_number("PEGBOARD_MAX_CONNECTIONS") or MAX_CONNECTIONS
         self._admitted: set[LimitedServer] = set()
         self._evicting: set[LimitedServer] = set()

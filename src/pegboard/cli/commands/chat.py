@@ -44,7 +44,10 @@ def chat(
 
     settings = options.model_options(option)
     failed = False
-    with open_board(config, server, toolkit, **board_options(allow, yes)) as board, asyncio.Runner() as runner:
+    with (
+        open_board(config, server, toolkit, follow=True, **board_options(allow, yes)) as board,
+        asyncio.Runner() as runner,
+    ):
         thread = choose_thread(board, thread, latest)
         agent = make_agent(board, model, system, temperature, max_tokens, max_steps, max_cost, model_options=settings)
         conversation = Conversation(agent, board, thread, runner, quiet=False)

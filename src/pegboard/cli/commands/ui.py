@@ -39,7 +39,9 @@ def ui(
     settings = options.model_options(option)
     token, questions = secrets.token_urlsafe(24), Questions()
     with (
-        open_board(config, server, toolkit, trace=True, allow=allow or [], on_question=questions.ask) as board,
+        open_board(
+            config, server, toolkit, follow=True, trace=True, allow=allow or [], on_question=questions.ask
+        ) as board,
         listen(port) as listener,
     ):
         agent = partial(
