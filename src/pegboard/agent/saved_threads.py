@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
@@ -77,10 +77,8 @@ class ThreadReader(NamedTuple):
                 interrupts += [each for each in task.interrupts if each.id not in answered]
         values = latest.checkpoint["channel_values"]
         messages = values.get("messages")  # It is not a list if the user's state schema saves only deltas.
-        run = values.get(RUN, {})
-        since = [Spend(**value) for _, channel, value in latest.pending_writes or () if channel == SPENT]
-        spent = max([Spend.saved_in(run), *since], key=lambda each: each.requests)
-        return SavedThread(messages if isinstance(messages, list) else [], interrupts, run.get("id"), spent)
+        messages = messages if isinstance(messages, list) else []
+        return SavedThread(messages, interrupts, values.get(RUN, {}).get("id"), _spent(latest, messages))
 
     async def _answered_inside(self, task: PregelTask, caller: Caller) -> set[str]:
         """Return the ids of the interrupts that a subgraph or a sub-agent in this task has already gone past.
@@ -131,6 +129,16 @@ class _HistoryEntry(NamedTuple):
     @classmethod
     def of(cls, saved: CheckpointTuple) -> "_HistoryEntry":
         return cls(saved.checkpoint["id"], _recorded_owner(saved), saved.metadata.get("source") != "update")
+
+
+def _spent(latest: CheckpointTuple, messages: Sequence[BaseMessage]) -> Spend:
+    """Return what has been spent on the thread's last question."""
+    values, last = latest.checkpoint["channel_values"], messages[-1] if messages else None
+    is_new = isinstance(last, HumanMessage) and last.id != values.get(THREAD, {}).get("question")
+    # A question is saved before its run starts. Until then, the state is that of the run before.
+    saved = Spend() if is_new or latest.metadata.get("source") == "input" else Spend.saved_in(values.get(RUN, {}))
+    since = [Spend(**value) for _, channel, value in latest.pending_writes or () if channel == SPENT]
+    return max([saved, *since], key=lambda each: each.requests)
 
 
 def _recorded_owner(checkpoint: CheckpointTuple) -> str | None:

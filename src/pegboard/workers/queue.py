@@ -59,7 +59,8 @@ class Ticket:
                 result = await self._handle.result()
         except WorkflowFailureError as failure:
             raise self._to_error(failure.cause) from None
-        return Outcome(**result | {"usage": Usage(**result.get("usage", {}))})
+        usage = Usage(**result.pop("usage", {}))
+        return Outcome(**result, usage=usage)
 
     async def cancel(self) -> None:
         """Ask the worker to stop the turn. It learns of this within a few seconds."""
