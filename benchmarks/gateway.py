@@ -83,7 +83,10 @@ async def listening(command):
     """Run a gateway whose command line ends with its port."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with subprocess.Popen([*command, str(port)], stdout=subprocess.DEVNULL) as process:
+    with (
+        tempfile.TemporaryFile("w+") as log,  # Pegboard writes a line for each call.
+        subprocess.Popen([*command, str(port)], stdout=subprocess.DEVNULL, stderr=log) as process,
+    ):
         try:
             while True:
                 assert process.poll() is None, f"{command} has ended"
@@ -93,6 +96,9 @@ async def listening(command):
             yield f"http://127.0.0.1:{port}/mcp", psutil.Process(process.pid)
         finally:
             process.terminate()
+            process.wait()
+            log.seek(0)
+            sys.stderr.writelines(line for line in log if not line.startswith("{"))
 
 
 @asynccontextmanager

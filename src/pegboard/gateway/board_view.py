@@ -40,6 +40,7 @@ class BoardView:
 
     def use(self, board: Board) -> None:
         """Show this board from now on."""
+        self.board = board
         self.toolset = HostToolset(board, all_tools=self._options.all_tools, reads_only=self._options.reads_only)
         self.directory = self.toolset.directory
         self.user = board.user

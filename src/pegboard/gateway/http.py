@@ -1,27 +1,32 @@
-"""The gateway over streamable HTTP: listening, authentication, and an orderly shutdown."""
+"""The gateway over streamable HTTP: deciding who may connect, listening, and an orderly shutdown."""
 
 import asyncio
-import hmac
 import os
 import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import uvicorn
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from sse_starlette.sse import AppStatus
-from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
-from starlette.types import Receive, Scope, Send
 
 from pegboard.board import Board, ServerDirectory
+from pegboard.config.watch import WatchedFile
 from pegboard.errors import ConfigError
 from pegboard.gateway import cycles
+from pegboard.gateway.access import read_access
+from pegboard.gateway.audit import AuditLog, HttpRefusals
+from pegboard.gateway.discovery import Discovery
+from pegboard.gateway.http_app import App
 from pegboard.gateway.http_connections import ReleasingH11Protocol
+from pegboard.gateway.identity import Authenticator
+from pegboard.gateway.issuer import Issuer
 from pegboard.gateway.options import Options
 from pegboard.gateway.server import Gateway
 from pegboard.gateway.signals import run_until_stopped, wait_for_stop
+from pegboard.gateway.users import Users
 from pegboard.redaction.secrets import remember
 from pegboard.servers.relay import enable_relay
 
@@ -30,7 +35,8 @@ FLUSH_SECONDS = 3
 # Longer than clients and proxies keep an idle connection, so that none sends a call just as the gateway closes it.
 KEEP_ALIVE_SECONDS = 650
 NEEDS_TOKEN = (
-    "Set PEGBOARD_TOKEN to a long random secret, which clients send as `Authorization: Bearer ...`. "
+    "Set PEGBOARD_TOKEN to a long random secret, which clients send as `Authorization: Bearer ...`, "
+    "or give each person a token with `pegboard tokens add USER`. "
     "If the platform in front checks every caller, pass --trust-platform."
 )
 
@@ -53,15 +59,36 @@ class Address:
         return f"[{self.host}]" if ":" in self.host else self.host
 
 
-def serve_http(board: Board, options: Options, address: Address, ready: Callable[[str], None]) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Team:
+    """Whose JWTs an HTTP gateway takes besides its own tokens, and the file that says what each group may use."""
+
+    issuer: str | None = None
+    audience: str = ""
+    login_scopes: Sequence[str] = ()
+    access: Path | None = None
+
+
+_NO_TEAM = Team()
+
+
+def serve_http(
+    board: Board, options: Options, address: Address, ready: Callable[[str], None], team: Team = _NO_TEAM
+) -> None:
     """Serve the board until SIGTERM or Ctrl-C. `ready` is called with the URL once connections are accepted.
 
     Raises `ConfigError`, before listening, if other machines could connect without a token, or if programs on this
     machine could write without one.
     """
     enable_relay()
-    token = _read_token()
-    open_to_all = not (token or address.trust_platform)
+    token, store = _read_token(), board.durable_store()
+    issuer = None if team.issuer is None else Issuer(team.issuer, team.audience)
+    access = WatchedFile(team.access.absolute(), read_access) if team.access else None
+    # Revoked tokens count, or revoking the last one would open the gateway at its next start.
+    needs_token = bool(
+        token or issuer or access or (not address.trust_platform and store.tokens.list(with_revoked=True))
+    )
+    open_to_all = not (needs_token or address.trust_platform)
     if open_to_all and not cycles.is_loopback(address.host):
         raise ConfigError(f"Other machines could use the tools on {address.host}. {NEEDS_TOKEN}")
     directory = ServerDirectory(board)
@@ -71,13 +98,27 @@ def serve_http(board: Board, options: Options, address: Address, ready: Callable
     if open_to_all:
         _check_no_writes(board)
     options = replace(options, many_hosts=True, reads_only=open_to_all)
+    board.tracer.further_exporters.append(audit_log := AuditLog())
 
     async def serve(stop: asyncio.Event) -> None:
         gateway = Gateway(board, options)
         sessions = StreamableHTTPSessionManager(
             gateway, stateless=options.stateless, max_request_body_size=address.max_body_bytes
         )
-        app = _App(gateway, sessions, token, address)
+        app = App(
+            board,
+            gateway,
+            sessions,
+            _host_check(address, team.audience),
+            Authenticator(store, token, issuer, needs_token=needs_token),
+            Discovery(issuer, team.login_scopes),
+            Users(board, gateway, access),
+            HttpRefusals(board.tracer, audit_log),
+        )
+        if issuer:
+            issuer.refresh()  # So that a wrong address is reported now, and not at the first login.
+        if token or not needs_token:
+            _ = gateway.own_service  # This lists the servers ahead of the first request.
         config = uvicorn.Config(
             app,
             interface="asgi3",
@@ -94,73 +135,43 @@ def serve_http(board: Board, options: Options, address: Address, ready: Callable
         server = uvicorn.Server(config)
         async with sessions.run():
             serving = asyncio.create_task(server.serve([listener]))
+            rechecking = asyncio.create_task(app.recheck_forever())
             ready(f"http://{address.url_host}:{listener.getsockname()[1]}/mcp")
             await wait_for_stop(serving, stop)
             # Keep listening while calls drain, because one may be waiting for its host to answer a question.
             await gateway.drain(options.grace_seconds)
-            await app.wait_for_responses()
+            await _wait_for_responses(app)
             AppStatus.should_exit = True  # Ends the sessions' event streams, which Uvicorn would wait for.
             server.should_exit = True
             await serving
+            rechecking.cancel()
 
     with _listen(address) as listener:
         run_until_stopped(serve)
 
 
-class _App:
-    """The ASGI application. It checks each request, and passes those for `/mcp` to the SDK."""
-
-    def __init__(self, gateway: Gateway, sessions: StreamableHTTPSessionManager, token: bytes, address: Address):
-        self._gateway, self._sessions, self._token = gateway, sessions, token
-        self._service = gateway.own_service
-        self._open_posts = 0
-        local = cycles.is_loopback(address.host)
-        names = [*address.names, "localhost", "127.0.0.1", "[::1]", address.url_host]
-        hosts = [form for name in names for form in (name, f"{name}:*")]
-        self._security = TransportSecurityMiddleware(
-            TransportSecuritySettings(
-                allowed_hosts=hosts,
-                allowed_origins=[f"{scheme}://{host}" for host in hosts for scheme in ("http", "https")],
-                # Behind a platform the Host header cannot be known in advance, so it is checked only on loopback or
-                # if names were given. A web page that rebinds a name to this address is still caught by its Origin.
-                validate_host=local or bool(address.names),
-            )
+def _host_check(address: Address, audience: str) -> TransportSecurityMiddleware:
+    names = [*address.names, "localhost", "127.0.0.1", "[::1]", address.url_host]
+    if audience.startswith(("https://", "http://")):
+        names.append(audience.split("/")[2])
+    hosts = [form for name in names for form in (name, f"{name}:*")]
+    return TransportSecurityMiddleware(
+        TransportSecuritySettings(
+            allowed_hosts=hosts,
+            allowed_origins=[f"{scheme}://{host}" for host in hosts for scheme in ("http", "https")],
+            # Behind a platform the Host header cannot be known in advance, so it is checked only on loopback or
+            # if names were given. A web page that rebinds a name to this address is still caught by its Origin.
+            validate_host=cycles.is_loopback(address.host) or bool(address.names),
         )
+    )
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if response := await self._intercept(Request(scope)):
-            return await response(scope, receive, send)
-        self._gateway.route(scope, self._service)
-        is_post = scope["method"] == "POST"
-        self._open_posts += is_post
-        try:
-            await self._sessions.handle_request(scope, receive, send)
-        finally:
-            self._open_posts -= is_post
 
-    async def wait_for_responses(self) -> None:
-        """Wait a few seconds at most for the responses to finished calls to be written."""
-        for _ in range(FLUSH_SECONDS * 50):
-            if not self._open_posts:
-                return
-            await asyncio.sleep(0.02)
-
-    async def _intercept(self, request: Request) -> Response | None:
-        """Return the response to a health check or to a refused request, or None to pass the request on."""
-        path = request.scope["path"].rstrip("/")
-        if path == "/health":  # Health checks send no token, and may use any host name.
-            closing = self._gateway.closing
-            return JSONResponse({"status": "stopping" if closing else "ok"}, 503 if closing else 200)
-        if refusal := await self._security.validate_request(request):
-            return refusal
-        if path != "/mcp":
-            return PlainTextResponse("The MCP server is at /mcp.", 404)
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        has_token = scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode("latin-1"), self._token)
-        if has_token or not self._token:
-            return None
-        advice = "Send the gateway's PEGBOARD_TOKEN as `Authorization: Bearer ...`."
-        return PlainTextResponse(advice, 401, {"WWW-Authenticate": "Bearer"})
+async def _wait_for_responses(app: App) -> None:
+    """Wait a few seconds at most for the responses to finished calls to be written."""
+    for _ in range(FLUSH_SECONDS * 50):
+        if not app.is_answering:
+            return
+        await asyncio.sleep(0.02)
 
 
 def _check_no_writes(board: Board) -> None:
@@ -173,12 +184,12 @@ def _check_no_writes(board: Board) -> None:
         )
 
 
-def _read_token() -> bytes:
+def _read_token() -> str:
     token = os.environ.get("PEGBOARD_TOKEN", "").strip()  # A secret stored with `echo` ends in a newline.
     if not (token.isascii() and token.isprintable()):
         raise ConfigError("PEGBOARD_TOKEN has a character that a header cannot carry. Use ASCII letters and digits.")
     remember(token)
-    return token.encode()
+    return token
 
 
 def _listen(address: Address) -> socket.socket:

@@ -18,7 +18,7 @@ from starlette.types import Scope
 
 from pegboard import __version__
 from pegboard.board import Board, ServerDirectory
-from pegboard.gateway import cycles
+from pegboard.gateway import audit, cycles
 from pegboard.gateway.hosts import Context, Host, connection_of
 from pegboard.gateway.input_relay import InputRelay
 from pegboard.gateway.options import Options
@@ -30,8 +30,7 @@ from pegboard.tools.coercion import decoded_arguments
 # The requests that count against `max_calls`, and that a shutdown waits for.
 CALL_METHODS = ("tools/call", "resources/read", "prompts/get")
 CUT_OFF = (
-    "The gateway shut down before this request had ended. "
-    "The outcome is unknown: it may have taken effect, so check before repeating it."
+    "{} before this request had ended. The outcome is unknown: it may have taken effect, so check before repeating it."
 )
 _SERVICE_KEY = "pegboard.service"
 # The SDK asks for a tool's schema without saying for which request, but in the task of that HTTP request.
@@ -46,14 +45,14 @@ class Gateway(Server[Any]):
         self.closing = False
         self._board = board
         self._services = weakref.WeakSet[Service]()
-        self._in_flight: set[anyio.CancelScope] = set()
+        self._in_flight: dict[anyio.CancelScope, Context] = {}
         self._root_holds = RootHolds()
         self._parking: set[InputRelay] = set()
         loop = asyncio.get_running_loop()
         ServerDirectory(board).on_change(lambda: loop.call_soon_threadsafe(self._on_board_changed))
         super().__init__("pegboard", version=__version__, get_tool_input_schema=self._input_schema)
         # This replaces the SDK's default middleware, whose spans would duplicate those of the board's call path.
-        self.middleware = [self._admit]
+        self.middleware = [self._record, self._admit]
         page = types.PaginatedRequestParams
         handlers: dict[str, tuple[Any, str]] = {
             "tools/list": (page, "list_tools"),
@@ -111,6 +110,12 @@ class Gateway(Server[Any]):
             service.relay.cancel_parked()
             service.notifications.streams.close()
 
+    def cancel_call(self, http_scope: Scope) -> None:
+        """End the call that an HTTP request made, because its token has been revoked."""
+        for scope, ctx in self._in_flight.items():
+            if ctx.request and ctx.request.scope is http_scope:
+                scope.cancel()
+
     def _service_of(self, ctx: Context) -> Service:
         service: Service = self.own_service if ctx.request is None else ctx.request.scope[_SERVICE_KEY]
         return service
@@ -131,6 +136,11 @@ class Gateway(Server[Any]):
         for service in list(self._services):
             service.notifications.publish_changes()
 
+    async def _record(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        """Server middleware: record the reads and refusals that do not go through the board's call path."""
+        with audit.recording(self._service_of(ctx).view.board, ctx):
+            return await call_next(ctx)
+
     async def _admit(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         """Server middleware: complete a handshake for its user, and count or refuse each call."""
         service = connection_of(ctx).state["service"] = self._service_of(ctx)  # A session keeps its service alive.
@@ -143,17 +153,18 @@ class Gateway(Server[Any]):
             # Some hosts pass on a model's arguments as a JSON string, which the SDK would refuse.
             ctx = replace(ctx, params={**ctx.params, "arguments": decoded_arguments(ctx.params["arguments"])})
         if reason := self._reason_to_refuse(service, ctx.params or {}):
-            return failure(reason, ctx)
+            return service.refuse(reason, ctx)
         with anyio.CancelScope() as scope:
-            self._in_flight.add(scope)
+            self._in_flight[scope] = ctx
             try:
                 await service.view.directory.areload()
                 return await call_next(ctx)
             finally:
-                self._in_flight.remove(scope)
+                del self._in_flight[scope]
                 if service.relay.parked:
                     self._parking.add(service.relay)
-        return failure(CUT_OFF, ctx)  # Reached only if `drain` cancelled the scope.
+        # This is reached only if `drain` or `cancel_call` cancelled the scope.
+        return failure(CUT_OFF.format("The gateway shut down" if self.closing else "The token was revoked"), ctx)
 
     def _reason_to_refuse(self, service: Service, params: Mapping[str, Any]) -> str | None:
         if str(params.get("requestState")) in service.relay.parked:

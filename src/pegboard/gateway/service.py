@@ -4,6 +4,7 @@ import mcp_types as types
 from mcp.shared.exceptions import MCPError
 
 from pegboard.board import Board, Call
+from pegboard.gateway import audit
 from pegboard.gateway.board_view import BoardView
 from pegboard.gateway.host_request import HostRequest
 from pegboard.gateway.hosts import Context, Host
@@ -40,6 +41,11 @@ class Service:
         self.resources.forget_prompts()
         self.notifications.publish_all()
 
+    def refuse(self, reason: str, ctx: Context) -> Json:
+        """Record that a request is not passed on, and answer it with the reason."""
+        audit.mark_refused(self.view.board, ctx, reason)
+        return failure(reason, ctx)
+
     def input_schema(self, name: str) -> Json | None:
         """Return the input schema of a listed tool, or None."""
         tool = self.view.tool_list.tools.get(name)
@@ -64,7 +70,7 @@ class Service:
         tool = self.view.directory.find_tool(call.name)
         if tool and not tool.read_only and self._options.reads_only:
             refusal = f"{tool.name} was not run: it may change things, and this gateway has no PEGBOARD_TOKEN."
-            return failure(refusal, ctx)
+            return self.refuse(refusal, ctx)
         server = tool.server if tool else None
         if tool is None and self.view.toolset.is_script(call):
             server = EVERY_SERVER

@@ -8,6 +8,7 @@ from typing import Any
 from pegboard.store import Store
 from pegboard.store.records import new_run_id
 from pegboard.tools.tool import Json
+from pegboard.tracing.background import BackgroundExporter
 from pegboard.tracing.collector import CollectorExporter
 from pegboard.tracing.content import snapshot
 from pegboard.tracing.messages import new_messages
@@ -27,6 +28,8 @@ class Tracer:
     def __init__(self, store: Store | None) -> None:
         self._store_exporter = StoreExporter(store) if store else None
         self._collector = CollectorExporter.from_environment(content=_captures_content(default=True))
+        self.further_exporters: list[BackgroundExporter] = []
+        """These get each span that has ended, while tracing is on."""
         # An application may have a provider only to trace its web requests. By default that provider gets users'
         # messages only if Pegboard's own tracing is on too.
         self._provider_gets_content = _captures_content(default=store is not None)
@@ -136,7 +139,7 @@ class Tracer:
 
         A collector is waited for only as long as it keeps answering.
         """
-        for exporter in (self._store_exporter, self._collector):
+        for exporter in (*self.further_exporters, self._store_exporter, self._collector):
             if exporter:
                 exporter.flush()
 
@@ -152,6 +155,8 @@ class Tracer:
             self._store_exporter.add(span)
         if span.ended is None:
             return
+        for exporter in self.further_exporters:
+            exporter.add(span)
         # The application's provider reads the same variables as our exporter, so using both would send the collector
         # each span twice.
         if span.context.uses_provider:
