@@ -2,10 +2,13 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from datetime import date
 
 import pytest
+from pydantic import BaseModel
 
 from pegboard import Board, create_agent
+from pegboard.agent.turns import Usage
 from pegboard.board import Decision
 from pegboard.errors import ArgumentError, ConfigError, ModelError, RateLimitError, ThreadError, UnusableModelError
 from pegboard.testing import ScriptedModel, call, say
@@ -230,3 +233,20 @@ async def test_an_outage_is_one_line_however_many_calls_wait(caplog, capfd):
 
     assert caplog.messages == ["Calls to Temporal are failing, and are being tried again."]
     assert capfd.readouterr() == ("", "")
+
+
+async def test_usage_and_a_structured_value_come_back_from_a_worker(queue, board):
+    class Ticket(BaseModel):
+        """A support ticket."""
+
+        due: date
+
+    reply = call("Ticket", due="2030-01-02")
+    reply.usage_metadata = {"input_tokens": 20, "output_tokens": 5, "total_tokens": 25}
+
+    async with make_worker(
+        queue, create_agent(ScriptedModel([reply]), board, response_format=Ticket, checkpointer=True)
+    ):
+        outcome = await queue.ask("File it")
+
+    assert (outcome.usage, outcome.structured) == (Usage(20, 5), {"due": "2030-01-02"})
