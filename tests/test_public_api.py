@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 EXPORTS = {
     "pegboard": """
         Agent ApprovalRequest Board BoardMiddleware ConfigError Decision PegboardError Question ServerConfig
-        ServerStatus Tool ToolFormat ToolResult Toolset UnknownToolError create_agent guard""",
+        ServerStatus Tool ToolContext ToolFormat ToolResult Toolset UnknownToolError create_agent guard""",
     "pegboard.errors": """
         ArgumentError ConfigError MissingExtraError ModelError PegboardError RateLimitError ServerError StoreError
         ThreadBusyError ThreadError UnknownToolError UnusableModelError""",

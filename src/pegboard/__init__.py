@@ -17,6 +17,7 @@ __all__ = [
     "ServerConfig",
     "ServerStatus",
     "Tool",
+    "ToolContext",
     "ToolFormat",
     "ToolResult",
     "Toolset",
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from pegboard.board import ApprovalRequest, Board, Decision, Question, ServerStatus, Toolset
     from pegboard.config.entry_types import ServerConfig
     from pegboard.errors import ConfigError, PegboardError, UnknownToolError
-    from pegboard.tools import Tool, ToolFormat, ToolResult
+    from pegboard.tools import Tool, ToolContext, ToolFormat, ToolResult
 else:
     # Hidden from type checkers, which accept any name from a module that has a `__getattr__`.
     def __getattr__(name):

@@ -5,7 +5,7 @@ import socket
 from typing import Annotated, Literal
 
 import pytest
-from langchain.tools import ToolRuntime
+from langchain.tools import InjectedState
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException
 from langchain_core.tools import Tool as SimpleTool
@@ -152,14 +152,14 @@ def test_a_developers_mistake_is_explained():
     def unknown_type(a: "Missing"): ...  # noqa: F821
 
     @langchain_tool
-    def needs_graph(runtime: ToolRuntime):
+    def needs_graph(state: Annotated[dict, InjectedState]):
         """Read the state."""
 
     for fn, options, cause in [
         (needs_socket, {}, "functools.partial"),
         (unknown_type, {}, "type of 'a'"),
         (needs_socket, {"args_schema": Place}, "does not take the fields of Place"),
-        (needs_graph, {}, "needs runtime from a graph"),
+        (needs_graph, {}, "needs state from a graph"),
         (lambda: 1, {}, "lambda has no name"),
         ("text", {}, "not str"),
     ]:
@@ -217,7 +217,7 @@ async def test_an_exported_tool_passes_every_argument_and_reports_errors():
 
     board = Board()
     board.add_tool(echo, "t")
-    [exported] = board.list_tools("langchain")
+    exported, _ = board.list_tools("langchain")
     call = {"type": "tool_call", "id": "1", "name": "t", "args": arguments}
 
     for message in (exported.invoke(call), await exported.ainvoke(call)):

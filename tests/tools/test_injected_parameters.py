@@ -38,7 +38,7 @@ class Filter:
     "hint",
     [
         *(UserId, UserId | None, list[UserId], Annotated[str, InjectedToolArg()], Annotated[str, InjectedToolCallId]),
-        *(Annotated[str, InjectedState("user")], Annotated[dict, InjectedStore()], ToolRuntime, Runtime[dict]),
+        *(Annotated[str, InjectedState("user")], Annotated[dict, InjectedStore()], list[ToolRuntime], Runtime[dict]),
         *(OwnQuery, Filter, Context, list[RunnableConfig], "UserId"),
     ],
 )

@@ -29,18 +29,22 @@ class _Action(TypedDict):
     args: Json
 
 
-class _Approve(TypedDict):
+class _Answer(TypedDict):
+    by: NotRequired[str | None]
+
+
+class _Approve(_Answer):
     type: Literal["approve"]
     always: NotRequired[bool]
 
 
-class _Edit(TypedDict):
+class _Edit(_Answer):
     type: Literal["edit"]
     edited_action: _Action
     always: NotRequired[bool]
 
 
-class _Reject(TypedDict):
+class _Reject(_Answer):
     type: Literal["reject"]
     message: NotRequired[str | None]
 
@@ -112,16 +116,19 @@ def from_answer(answer: Json, arguments: Json) -> Decision:
         arguments=arguments if answer["type"] == "edit" else None,
         reason=answer.get("message"),
         always=answer.get("always", False),
+        by=answer.get("by"),
     )
 
 
 def to_answer(decision: Decision, name: str) -> Json:
     """Convert a `Decision` about the tool `name` to the form that an interrupt takes."""
+    by = {} if decision.by is None else {"by": decision.by}
     if not decision.approved:
-        return {"type": "reject", "message": decision.reason}
+        return {"type": "reject", "message": decision.reason, **by}
     if decision.arguments is not None:
-        return {"type": "edit", "edited_action": {"name": name, "args": decision.arguments}, "always": decision.always}
-    return {"type": "approve", "always": decision.always}
+        edited = {"name": name, "args": decision.arguments}
+        return {"type": "edit", "edited_action": edited, "always": decision.always, **by}
+    return {"type": "approve", "always": decision.always, **by}
 
 
 def waiting_requests(interrupts: Iterable[Interrupt]) -> list[Json]:

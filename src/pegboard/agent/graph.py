@@ -128,18 +128,10 @@ def create_agent(
         from pegboard.store import checkpoints
 
         checkpointer = checkpoints.checkpointer(board.durable_store())
-    if any(map(_wraps_tool_calls, middleware)):
-        # Outermost, so that a write also waits for an earlier one that the user's middleware is holding up.
-        middleware = [board_middleware.order, *middleware]
     for_model = model_middleware(model, board, middleware)
     graph = agents.create_agent(
-        model, middleware=[*middleware, board_middleware, *for_model], checkpointer=checkpointer, **options
+        model, middleware=[*board_middleware.around(*middleware), *for_model], checkpointer=checkpointer, **options
     )
     agent = Agent(**vars(without_bookkeeping(graph)))
     agent.board, agent.runs, agent._model = board, board_middleware.runs, model
     return agent
-
-
-def _wraps_tool_calls(middleware: AgentMiddleware[Any, Any, Any]) -> bool:
-    hooks = ("wrap_tool_call", "awrap_tool_call")
-    return any(getattr(type(middleware), hook) is not getattr(AgentMiddleware, hook) for hook in hooks)

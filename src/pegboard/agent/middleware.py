@@ -22,17 +22,18 @@ from langgraph.prebuilt import ToolNode
 from langgraph.runtime import Runtime
 
 from pegboard.agent import approvals
-from pegboard.agent.limits import LimitReached, Limits
-from pegboard.agent.messages import error_result, last_turn, since_question, unanswered_calls
+from pegboard.agent.limits import Limits
+from pegboard.agent.messages import last_turn, since_question, unanswered_calls
 from pegboard.agent.models.handlers import AsyncHandler, Handler
 from pegboard.agent.node_context import NodeContext
+from pegboard.agent.outer_middleware import OutermostCalls
 from pegboard.agent.request_listeners import RequestListener
 from pegboard.agent.run_config import as_mapping, board_for
 from pegboard.agent.runs import Run, Runs
 from pegboard.agent.state import RUN, THREAD, BoardState, check_owner, new_run, new_thread
 from pegboard.agent.steps import StepRunner
-from pegboard.agent.tool_calls import run_call
-from pegboard.agent.write_order import ToolOutput, WriteOrder
+from pegboard.agent.tool_calls import CallRunner
+from pegboard.agent.write_order import ToolOutput
 from pegboard.board import Board
 from pegboard.board.langchain.langgraph_internals import require_guard
 from pegboard.board.sync_async import Caller, run_async, run_sync
@@ -73,9 +74,19 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         self.board = board
         self.runs = Runs(Limits(max_steps, max_tool_calls, max_run_tokens, max_cost))
         self.steps = StepRunner(self.runs.limits, summarize=summarize, pause=pause)
-        self.order = WriteOrder(board)
+        self._calls = CallRunner(board, self.runs)
         self.suggests = True
         """Whether to suggest tools for each message. A local model's own loop chooses its tools instead."""
+
+    def around(self, *middleware: AgentMiddleware[Any, Any, Any]) -> list[AgentMiddleware[Any, Any, Any]]:
+        """Return this middleware and yours as a list for LangChain's `create_agent`, as Pegboard's agent has them.
+
+        Yours then sees all of the board's tools in `request.tools`, and its functions' exceptions.
+        """
+        outer: list[AgentMiddleware[Any, Any, Any]] = []
+        if _has_hook(middleware, "wrap_tool_call"):
+            outer.append(OutermostCalls(self._calls))
+        return [*outer, *middleware, self]
 
     def tool_node(self, tools: Sequence[BaseTool] = ()) -> ToolNode:
         """Return a tool node for a graph of your own. It runs `tools` and the board's tools, with writes in order."""
@@ -192,11 +203,8 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         node = self._node_context(request.state, request.runtime.context)
         with self._join(node) as run:
             listener = RequestListener(run.meter, node.board.tracer, run.span, enforces=True)
-            try:
-                with closing(listener), listener.listening():
-                    return await run_call(request, handler, node, run, self.order, caller)
-            except LimitReached as reached:  # The tool asked a model. The run ends at its next step.
-                return error_result(request.tool_call, str(reached))
+            with closing(listener), listener.listening():
+                return await self._calls.run(request, handler, node, run, caller)
 
     def _node_context(self, state: Any, context: Any) -> NodeContext:
         """Check the thread's owner and gather the node's context. Every node does, as a run may resume at any one."""
@@ -210,3 +218,8 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
 
     def _join(self, node: NodeContext) -> AbstractContextManager[Run]:
         return self.runs.join(node.run, node.configurable, node.board, node.messages)
+
+
+def _has_hook(middleware: Sequence[AgentMiddleware[Any, Any, Any]], hook: str) -> bool:
+    forms = (hook, f"a{hook}")
+    return any(getattr(type(each), name) is not getattr(AgentMiddleware, name) for each in middleware for name in forms)

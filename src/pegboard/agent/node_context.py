@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any
 
 from langchain.agents.middleware.types import ToolCallRequest
@@ -11,15 +11,16 @@ from langchain_core.tools import BaseTool
 
 from pegboard.agent.approvals import describe, from_answer
 from pegboard.agent.call_as_tool import CallAsTool
-from pegboard.agent.events import Progress
+from pegboard.agent.call_events import CallStreams
 from pegboard.agent.messages import error_result, open_calls
 from pegboard.agent.state import RunState, ThreadState
 from pegboard.board import Board, Call, ToolsetCore, toolset_core
 from pegboard.board.addresses import hosts_named_in
 from pegboard.board.cancellation import Stop
 from pegboard.board.langchain.conversation import Conversation, labelled
+from pegboard.board.langchain.graph_call import GraphCall
 from pegboard.board.langchain.langgraph_internals import Checkpointing, stops_of
-from pegboard.board.sync_async import Caller, run_async, run_sync
+from pegboard.board.sync_async import Caller
 from pegboard.servers import Listener
 from pegboard.tools import Json, ToolResult
 from pegboard.tools.formats import export
@@ -130,6 +131,7 @@ class NodeContext:
         """Return a tool that runs this one call, so that other middleware and callbacks see an ordinary tool run."""
         asked = request.tool_call
         id, name = str(asked["id"]), asked["name"]
+        streams = CallStreams.here(request.runtime.stream_writer)
 
         def prepare(arguments: Json) -> Call:
             call = self.call_for({**asked, "args": arguments}, reply)
@@ -138,16 +140,15 @@ class NodeContext:
             if answer and answer["for"] == [reply.id, name]:
                 call.decision, call.decided_for = from_answer(answer, arguments), answer["fingerprint"]
                 call.decided_repeat = answer.get("repeat", False)
+            call.context, call.runtime = request.runtime.context, request.runtime
             return replace(call, parent=run if run.recording else None, listener=Listener(progress=report))
 
         async def report(progress: float, total: float | None, message: str | None) -> None:
-            request.runtime.stream_writer(Progress(id, name, progress, total, message))
+            streams.progress(id, name, progress, total, message)
 
-        def run_call(arguments: Json) -> ToolMessage:
-            return self.message_for(call := prepare(arguments), run_sync(partial(self.toolset.run, call)))
-
-        async def arun_call(arguments: Json) -> ToolMessage:
-            return self.message_for(call := prepare(arguments), await run_async(partial(self.toolset.run, call)))
+        async def run_call(arguments: Json, caller: Caller) -> Any:
+            attempt = GraphCall(self.toolset, prepare(arguments), self.configurable, can_recover=True)
+            return attempt.output(self.message_for(attempt.call, await attempt.run(caller)))
 
         tool = self.toolset.find_tool(name)
         shown = export(tool, "openai")["function"] if tool else {}
@@ -156,7 +157,6 @@ class NodeContext:
             description=shown.get("description", ""),
             args_schema=shown.get("parameters", {"type": "object", "properties": {}}),
             run_call=run_call,
-            arun_call=arun_call,
         )
 
 

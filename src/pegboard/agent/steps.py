@@ -30,6 +30,7 @@ from pegboard.agent.state import RUN, THREAD
 from pegboard.agent.tool_calls import call_handler
 from pegboard.board import Offer
 from pegboard.board.langchain.conversation import delivered_in
+from pegboard.board.langchain.graph_call import failed_writes
 from pegboard.board.sync_async import Caller
 from pegboard.store.records import new_run_id
 from pegboard.tools import ToolResult
@@ -54,8 +55,9 @@ class StepRunner:
         saved = node.thread
         node.run = {**node.run, "asking": {}, "decisions": {}}
         node.record_prompt_hosts(request.system_message)
-        if delivered := delivered_in(last_turn(node.messages)[1]):
-            node.thread = {**saved, "delivered": [*saved["delivered"], *delivered]}
+        _, results = last_turn(node.messages)
+        if delivered := {*delivered_in(results), *failed_writes(results, node.configurable)}:
+            node.thread = {**saved, "delivered": [*saved["delivered"], *sorted(delivered)]}
         repeats = repeated_writes.repeats(node.messages, node.toolset)
         if repeats >= repeated_writes.WARN_AFTER and (id := node.messages[-1].id):
             notes = {**node.thread["suggestions"], id: repeated_writes.NOTE.format(count=repeats)}

@@ -6,19 +6,18 @@ import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
-from langchain.agents.middleware.types import AgentMiddleware, ToolCallRequest, TracePolicy, omit_payload
+from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
 from pegboard.agent.messages import error_result, last_turn, unanswered_calls
 from pegboard.agent.run_config import as_mapping, board_for
-from pegboard.agent.tool_redaction import redact_output
 from pegboard.board import Board, toolset_core
-from pegboard.board.sync_async import Caller, run_async, run_sync
+from pegboard.board.langchain.graph_call import failure_of
+from pegboard.board.sync_async import Caller
 
 ToolOutput = ToolMessage | Command[Any]
 
@@ -46,37 +45,13 @@ class _Slot:
     """Whether a later write gave up waiting for this call to arrive."""
 
 
-class WriteOrder(AgentMiddleware[Any, Any, Any]):
-    """Makes each write wait for the earlier writes of its reply that go to the same server.
-
-    `BoardMiddleware` passes its calls through `run`. When this is also listed as the outermost middleware, a write
-    waits for an earlier one that other middleware is holding up.
-    """
-
-    trace_policy = TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
+class WriteOrder:
+    """Makes each write wait for the earlier writes of its reply that go to the same server."""
 
     def __init__(self, board: Board) -> None:
         self._board = board
         self._lock = threading.RLock()
         self._turns: dict[tuple[int, str | None], dict[str | None, _Slot]] = {}
-
-    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolOutput]) -> ToolOutput:
-        """Run the inner middleware and the call, once the earlier writes have finished."""
-
-        async def work() -> ToolOutput:
-            return handler(request)
-
-        return self._redacted(run_sync(partial(self.run, request, work)), request)
-
-    async def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolOutput]]
-    ) -> ToolOutput:
-        """The async form of `wrap_tool_call`."""
-        return self._redacted(await run_async(partial(self.run, request, partial(handler, request))), request)
-
-    def _redacted(self, output: ToolOutput, request: ToolCallRequest) -> ToolOutput:
-        """Remove secrets again, since inner middleware may have turned a tool's exception into a message."""
-        return redact_output(output, board_for(request.runtime.context, self._board).user)
 
     async def run(
         self, request: ToolCallRequest, work: Callable[[], Awaitable[ToolOutput]], caller: Caller
@@ -91,8 +66,7 @@ class WriteOrder(AgentMiddleware[Any, Any, Any]):
 
         slots = self._slots(reply, request)
         slot = slots[call["id"]]
-        if not self._arrive(slot):
-            return await work()
+        self._arrive(slot)
         raised = None
         try:
             if slot.overtaken:
@@ -104,10 +78,13 @@ class WriteOrder(AgentMiddleware[Any, Any, Any]):
                 await self._wait_for_earlier(in_lane, caller)
             return await work()
         except BaseException as error:
-            raised = error
+            # A function that failed has run, and outer middleware will answer for it.
+            raised = None if failure_of(error, request.runtime.config["configurable"]) else error
             raise
         finally:
-            slot.finished.set_result(raised)
+            with self._lock:
+                if not slot.finished.done():  # Outer middleware may run one call twice at once.
+                    slot.finished.set_result(raised)
 
     def _slots(self, reply: AIMessage, request: ToolCallRequest) -> dict[str | None, _Slot]:
         # The message object is the one thing that a turn's tasks share, and it lasts as long as they do.
@@ -119,16 +96,12 @@ class WriteOrder(AgentMiddleware[Any, Any, Any]):
                 weakref.finalize(reply, self._turns.pop, key)
             return self._turns[key]
 
-    def _arrive(self, slot: _Slot) -> bool:
-        """Mark a call as arrived. Return False if the outer `wrap_tool_call` has already, and so is ordering it."""
+    def _arrive(self, slot: _Slot) -> None:
         with self._lock:
             if not slot.arrived.done():
                 slot.arrived.set_result(None)
-            elif slot.finished.done():  # Retry middleware is running the call again.
+            elif slot.finished.done():  # Outer middleware is running the call again.
                 slot.finished = Future()
-            else:
-                return False
-            return True
 
     async def _wait_for_earlier(self, earlier: Sequence[_Slot], caller: Caller) -> None:
         await _wait(caller, [slot.arrived for slot in earlier if not slot.overtaken], ARRIVAL_SECONDS)

@@ -15,7 +15,7 @@ from pegboard.board.core import ToolsetCore
 from pegboard.board.execution import OnQuestion
 from pegboard.board.journal import Journal
 from pegboard.board.large_results import LargeResults
-from pegboard.board.meta_tools import RESERVED
+from pegboard.board.meta_tools import READ_RESULT, RESERVED
 from pegboard.board.offer import OfferOptions
 from pegboard.board.policy import Approve, Policy
 from pegboard.board.provider_messages import MessageFormat
@@ -33,7 +33,7 @@ from pegboard.servers import Listener
 from pegboard.store import Store
 from pegboard.tools import Json, Tool, ToolFormat, ToolResult
 from pegboard.tools.formats import export
-from pegboard.tools.functions import wrap_function
+from pegboard.tools.functions import Ask, Function, wrap_function
 from pegboard.tracing import Tracer
 
 if TYPE_CHECKING:
@@ -69,6 +69,8 @@ class ToolOptions(TypedDict, total=False):
     read_only: bool
     description: str | None
     args_schema: "type[BaseModel] | None"
+    ask: Ask
+    timeout_seconds: float | None
 
 
 @dataclass(frozen=True)
@@ -161,17 +163,34 @@ class Board:
         read_only: bool = False,
         description: str | None = None,
         args_schema: "type[BaseModel] | None" = None,
+        ask: Ask = False,
+        timeout_seconds: float | None = None,
     ) -> Tool:
         """Add a function, sync or async, or a LangChain tool.
 
         A function's name, docstring and type hints describe it, unless `name`, `description` or `args_schema` is
         given. `read_only` says that it changes nothing, so that it may overlap other calls and run in a script.
+        `ask` is True, or a function of the arguments' dict that says whether a model's call needs a yes; a function
+        that may ask counts as a write. After `timeout_seconds`, a call gets an error result.
+
+        A new definition of a function that the board has, as when a notebook's cell is run again, takes its place.
         """
-        function = wrap_function(fn, name, read_only=read_only, description=description, args_schema=args_schema)
+        function = wrap_function(
+            fn,
+            name,
+            read_only=read_only,
+            description=description,
+            args_schema=args_schema,
+            ask=ask,
+            timeout_seconds=timeout_seconds,
+        )
+        return self._add(function, is_definition=False)
+
+    def _add(self, function: Function, *, is_definition: bool) -> Tool:
         name = function.tool.name
         if name in RESERVED:
             raise ConfigError(f"The board has a tool of its own named {name!r}. Give yours another name with name=.")
-        if self._path.registry.function(name):
+        if (earlier := self._path.registry.function(name)) and not function.redefines(earlier, is_definition):
             raise ConfigError(f"The board already has a function named {name!r}. Pass name=, or remove_tool({name!r}).")
         if not all(each.has_tool(function.tool) for each in self._path.registry.restrictions):
             raise ConfigError(f"This view's patterns leave out {name!r}. Name it in restrict(), or add it elsewhere.")
@@ -186,7 +205,7 @@ class Board:
         """`add_tool` as a decorator, bare or with its options. The function stays as it was."""
         if fn is None or isinstance(fn, str):
             return partial(self.tool, **({"name": fn} | options))
-        self.add_tool(fn, **options)
+        self._add(wrap_function(fn, **options), is_definition=True)
         return fn
 
     def remove_tool(self, name: str) -> None:
@@ -335,7 +354,9 @@ class Board:
         if format is None:
             return list(tools)
         if format == ToolFormat.LANGCHAIN:
-            return [self._for_langchain(tool) for tool in tools]
+            # The preview of a large result tells the model to call `read_result`.
+            needs_reader = tools and all(tool.name != READ_RESULT.name for tool in tools)
+            return [self._for_langchain(tool) for tool in (*tools, *([READ_RESULT] if needs_reader else []))]
         return [deepcopy(export(tool, format)) for tool in tools]
 
     def _for_langchain(self, tool: Tool) -> "BaseTool":

@@ -8,7 +8,7 @@ from pegboard.board.exfiltration import Exposure
 from pegboard.board.sync_async import Caller
 from pegboard.board.transcript import History
 from pegboard.servers import Listener
-from pegboard.tools import Json, Tool
+from pegboard.tools import Json, Tool, ToolResult
 
 OnProgress = Callable[[float, float | None, str | None], Any]
 """Takes how far a call has got, the total if that is known, and a message."""
@@ -48,6 +48,8 @@ class Decision:
     """Why the call is refused, for the model to read."""
     always: bool = False
     """Do not ask again until the tool or its server's entry changes. For a read, this covers only its `hosts`."""
+    by: str | None = None
+    """Who answered, for the trace. It need not be the thread's user."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,26 @@ class SentMarks(Protocol):
         """Whether any process has sent this write."""
 
 
+COMMAND = "pegboard/command"
+"""In the `meta` of a function's recorded result, the LangGraph command that came with it."""
+
+
+class CallingGraph(Protocol):
+    """The graph that makes a call. It takes what a function gives that is not a result."""
+
+    was_approved: bool
+    """The call path sets this when the call runs on a person's yes."""
+
+    def take_command(self, command: Any) -> ToolResult:
+        """Keep the `Command` that the function returned, and return the result for the journal."""
+
+    def take_error(self, error: Exception) -> ToolResult:
+        """Keep the function's exception, and return the result for the journal."""
+
+    def restore(self, result: ToolResult) -> ToolResult:
+        """Return the call's own result, given the one for the journal or from it."""
+
+
 Recovery = Literal["none", "memory", "durable"]
 """When the same call may be replayed: never ("none"), in this process ("memory"), or after a crash too ("durable")."""
 
@@ -95,6 +117,13 @@ class Call:
     """The provider's id for the call. Traces show it, and an `ApprovalRequest` goes by it."""
     thread: str | None = None
     """The conversation under which the journal and the stored results keep this call."""
+    thread_id: str | None = None
+    """The application's id for that conversation, for a function's `ToolContext`."""
+    context: Any = None
+    """The application's own object, for a function's `ToolContext`."""
+    runtime: Any = None
+    """LangChain's `ToolRuntime`, if a graph makes the call or the script that it is in."""
+    graph: CallingGraph | None = None
     key: str | None = None
     """The identity of a write in the journal. It is the same on every replay, which a provider's id need not be."""
     recovery: Recovery = "none"

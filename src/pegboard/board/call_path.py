@@ -9,7 +9,8 @@ from pegboard import tracing
 from pegboard.board import cancellation, exfiltration
 from pegboard.board.addresses import addresses_sent_in, host_of
 from pegboard.board.call import ApprovalRequest, Call, Decision
-from pegboard.board.execution import OnQuestion, run_function, run_remote
+from pegboard.board.execution import OnQuestion, run_remote
+from pegboard.board.function_calls import run_function
 from pegboard.board.journal import DELIVERS, Journal
 from pegboard.board.large_results import LargeResults, lost_secret, without_secrets
 from pegboard.board.meta_tool_handlers import MetaToolHandlers
@@ -88,7 +89,8 @@ class CallPath:
                 if call.origin == "program" and isinstance(error, UnknownToolError):
                     raise
                 reply = Reply(ToolResult.error(f"{name} was not run. {error}" if known else str(error)), "unsent")
-            result = _with_marks(await self._for_caller(reply.result, call, caller), reply, call)
+            own = call.graph.restore(reply.result) if call.graph else reply.result
+            result = _with_marks(await self._for_caller(own, call, caller), reply, call)
             span.finish(result)
             return result
 
@@ -165,6 +167,9 @@ class CallPath:
             hosts = {*map(host_of, addresses_sent_in(arguments))}.intersection(request.hosts if request else ())
             await caller.block(self.policy.remember, registered, sorted(hosts), user)
 
+        if decision and call.graph:
+            call.graph.was_approved = True
+
         _check_not_stopped(call)
         send = partial(self._send, call, registered, arguments, caller)
         if tool.read_only or call.origin != "model":
@@ -194,11 +199,13 @@ class CallPath:
                     "The same call was sent before and may have taken effect, which the user did not know when they "
                     "said yes. Check what happened, or call it again to ask anew."
                 )
-        if request and call.origin == "model":
+        if (request or decision) and call.origin != "script":
             _check_not_stopped(call)
-            with tracing.step("approval", repeat=request.repeat):
-                decision = decision or await self.policy.decide(request, caller)
-                tracing.note("decision", approved=bool(decision and decision.approved))
+            with tracing.step("approval", repeat=bool(request and request.repeat)):
+                if request and decision is None:
+                    decision = await self.policy.decide(request, caller)
+                by = {"by": decision.by} if decision and decision.by is not None else {}
+                tracing.note("decision", approved=bool(decision and decision.approved), **by)
         return decision
 
     async def _replay(self, call: Call, caller: Caller) -> Reply | None:
@@ -227,19 +234,22 @@ class CallPath:
             hosts = await self.policy.hosts_to_ask_about(call, registered, arguments, user, caller)
             return (make_request(hosts=hosts) if hosts else None), []
         if call.origin != "model":
-            return None, []
+            # A host asks its own user, who is no stand-in for an `approve` that a function has asked for.
+            asks = call.origin == "host" and registered.function and self.policy.approve
+            needs_yes = asks and await self.policy.needs_yes(call, registered, user, caller, arguments)
+            return (make_request() if needs_yes else None), []
         unconfirmed = await self.journal.unconfirmed_writes(call, user, registered.tool, arguments, caller)
         repeat = bool(unconfirmed)
         if call.history and not repeat:  # The conversation may have come from a process with another journal.
             repeat = call.history().leaves_unknown(call.name, call.arguments, user)
-        if repeat or await self.policy.needs_yes(call, registered, user, caller):
+        if repeat or await self.policy.needs_yes(call, registered, user, caller, arguments):
             return make_request(repeat=repeat), unconfirmed
         return None, []
 
     async def _send(self, call: Call, registered: Registered, arguments: Json, caller: Caller) -> Reply:
         if registered.function:
             with exfiltration.within(registered.tool.name, arguments, call.exposure):
-                return await run_function(registered.function, arguments, caller)
+                return await run_function(registered.function, arguments, call, self.registry.user, caller)
         assert registered.tool.server is not None
         server = self.registry.server(registered.tool.server)
         return await run_remote(server, registered.tool, arguments, call, self.registry.user, self.on_question, caller)

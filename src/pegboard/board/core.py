@@ -145,6 +145,10 @@ class ToolsetCore:
         """What is known of a write that an earlier run left open, or None if it was never sent. Nothing is run."""
         return await self._path.recall(call, caller)
 
+    async def forget(self, call: Call, caller: Caller) -> None:
+        """Remove the record of a function's write that failed, because the user's middleware is trying it again."""
+        await self._path.journal.forget(call, caller)
+
     def expect(self, key: str) -> None:
         """Announce a write of a run that nothing saves, so that `recall` can tell later that it was never sent."""
         self._path.journal.expect(key)

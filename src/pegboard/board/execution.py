@@ -1,4 +1,4 @@
-"""The step that runs a tool: a function in the caller's context, a server's tool on the private loop."""
+"""Running a server's tool on the private loop. `function_calls` runs a function."""
 
 import sys
 from collections.abc import Awaitable, Callable, Mapping
@@ -8,29 +8,11 @@ from typing import Any
 from pegboard.board.call import Call, Question
 from pegboard.board.sync_async import Caller
 from pegboard.errors import ConfigError
-from pegboard.redaction.secrets import get_logger
 from pegboard.servers import Listener, Reply, Server
-from pegboard.tools import Json, Tool, ToolResult
-from pegboard.tools.functions import Function
-from pegboard.tools.result import to_result
+from pegboard.tools import Json, Tool
 
 Answer = Mapping[str, Any] | bool | None
 OnQuestion = Callable[[Question], Answer | Awaitable[Answer]]
-
-log = get_logger(__name__)
-
-
-async def run_function(function: Function, arguments: Json, caller: Caller) -> Reply:
-    """Run one of the user's functions. An exception becomes an error result, unless it is LangGraph's own."""
-    implementation = (function.acall or function.call) if caller.is_async else (function.call or function.acall)
-    assert implementation is not None
-    try:
-        return Reply(to_result(await caller.invoke(implementation, arguments)), "answered")
-    except Exception as error:
-        if is_interrupt(error):
-            raise
-        log.debug("%s raised", function.tool.name, exc_info=True)
-        return Reply(ToolResult.error(f"{function.tool.name} failed: {type(error).__name__}: {error}"), "answered")
 
 
 async def run_remote(

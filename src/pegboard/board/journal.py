@@ -117,6 +117,13 @@ class Journal:
         reply = await self.replay(call, caller)
         return reply or (None if call.recovery != "none" or call.key in self._unsent else _unknown(call))
 
+    async def forget(self, call: Call, caller: Caller) -> None:
+        """Remove a write's record, so that the same call runs again instead of being replayed."""
+        if call.key and call.sent_marks:
+            await call.sent_marks.note(call.key, caller, sent=False)
+        if call.key and (store := self._stores.existing(durable=call.durable)):
+            await _best_effort(caller, store.journal.forget, call.key)
+
     async def unconfirmed_writes(
         self, call: Call, user: str | None, tool: Tool, arguments: Json, caller: Caller
     ) -> list[str]:

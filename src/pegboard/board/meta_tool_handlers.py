@@ -112,7 +112,8 @@ class MetaToolHandlers:
         exposure = await caller.block(call.exposure) if call.exposure else None
         private: set[str] = set()
         listener = Listener(roots=call.listener.roots, host=call.listener.host)
-        inner = Call("", origin="script", reads_only=True, recovery=call.recovery, listener=listener)
+        inner = Call("", origin="script", id=call.id, reads_only=True, recovery=call.recovery, listener=listener)
+        inner.thread_id, inner.context, inner.runtime = call.thread_id, call.context, call.runtime
         inner.exposure = (lambda: exposure) if exposure else None
 
         def call_tool(name: str, arguments: Json) -> ToolResult:

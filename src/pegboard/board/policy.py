@@ -1,6 +1,7 @@
 """Which calls need a yes, and what a yes or a no then means."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -12,7 +13,11 @@ from pegboard.board.snapshot import Registered
 from pegboard.board.store_choice import StoreChoice
 from pegboard.board.sync_async import Caller
 from pegboard.errors import ConfigError
+from pegboard.redaction.secrets import get_logger
 from pegboard.tools import Json, Tool
+from pegboard.tools.functions import Function
+
+log = get_logger(__name__)
 
 Approve = Callable[[ApprovalRequest], bool | Decision | Awaitable[bool | Decision]]
 """Decides on a model's call, sync or async. `True` and `False` stand for a plain yes and no."""
@@ -27,12 +32,20 @@ class Policy:
     stores: StoreChoice
 
     def allows(self, registered: Registered) -> bool:
-        """Whether the user's settings let a model call this tool unasked."""
-        return registered.tool.read_only or registered.function is not None or self._is_allowed_by_name(registered)
+        """Whether the user's settings let a model call this tool unasked, whatever the arguments."""
+        never_asks = registered.function is not None and not registered.function.ask
+        return registered.tool.read_only or never_asks or self._is_allowed_by_name(registered)
 
-    async def needs_yes(self, call: Call, registered: Registered, user: str | None, caller: Caller) -> bool:
-        """Whether a model's call to this tool needs approval, given the settings and any stored "always"."""
+    async def needs_yes(
+        self, call: Call, registered: Registered, user: str | None, caller: Caller, arguments: Json | None = None
+    ) -> bool:
+        """Whether a model's call to this tool needs approval, given the settings and any stored "always".
+
+        Without the checked `arguments`, a function that asks about some calls is taken to ask about this one.
+        """
         if self.allows(registered):
+            return False
+        if registered.function and arguments is not None and not await _asks(registered.function, arguments, caller):
             return False
         store = self.stores.existing(durable=call.durable)
         return store is None or not await caller.block(store.approvals.has, registered.fingerprint, user=user)
@@ -81,6 +94,17 @@ class Policy:
         ) or self.names_tool(registered.tool)
 
 
+async def _asks(function: Function, arguments: Json, caller: Caller) -> bool:
+    """Whether a function's `ask` wants a yes for this call. It sees the defaults that the function will get."""
+    if not callable(function.ask):
+        return function.ask
+    try:
+        return bool(await caller.invoke(function.ask, function.defaults | deepcopy(arguments)))
+    except Exception:
+        log.warning("The ask function of %s raised, so this call needs a yes.", function.tool.name, exc_info=True)
+        return True
+
+
 def _for_host(registered: Registered, host: str) -> str:
     return f"{registered.fingerprint}@{host}"
 
@@ -106,6 +130,11 @@ def refusal(request: ApprovalRequest, decision: Decision | None, *, in_script: b
         return (
             f"{tool.name} was not run: the same call was sent before and may have taken effect, so sending it again "
             "needs a person's yes, and there is no one to ask. Check what happened, and tell the user."
+        )
+    if tool.server is None:
+        return (
+            f"{tool.name} was not run: this call needs approval, and there is no one to ask. Give the Board an approve "
+            "function, or the agent a checkpointer so that it can pause."
         )
     return (
         f"{tool.name} was not run: it may change things, so it needs approval, and there is no one to ask. To allow "

@@ -202,6 +202,7 @@ class Toolset:
 
     def _on_thread(self, call: Call) -> Call:
         """Tie a call to this toolset's conversation, if it has one, so that the journal can replay it."""
+        call = replace(call, thread_id=self.thread, context=self.context)
         # Not "durable", which would open the default store: the records go to whichever store the board has.
         return replace(call, thread=self.thread, recovery="memory") if self.thread else call
 

@@ -2,24 +2,29 @@
 
 import inspect
 import json
+import math
 import sys
 import typing
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pegboard.errors import ConfigError
 from pegboard.tools.arguments import model_refusal
-from pegboard.tools.injected import current_config, is_call_id, is_config, refuse_injected
+from pegboard.tools.context import NOTHING_SUPPLIED, Supplied
+from pegboard.tools.injected import filler_for, is_call_id, is_config, is_runtime, refuse_injected
 from pegboard.tools.names import tool_name
 from pegboard.tools.tool import Json, Tool
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-_Bind = Callable[[Json], tuple[list[Any], Json]]
+Ask = bool | Callable[[Json], bool | Awaitable[bool]]
+"""Whether a model's call needs a yes, or a function of the call's arguments that says so."""
+
+_Bind = Callable[[Json, Supplied], tuple[list[Any], Json]]
 """Turns checked JSON into a call's positional and keyword arguments."""
 
 
@@ -32,8 +37,29 @@ class Function:
     """A tool that runs in this process. At least one of `call` and `acall` is set."""
 
     tool: Tool
-    call: Callable[[Json], Any] | None
-    acall: Callable[[Json], Awaitable[Any]] | None
+    call: Callable[[Json, Supplied], Any] | None
+    acall: Callable[[Json, Supplied], Awaitable[Any]] | None
+    source: Any = field(default=None, repr=False)
+    """The user's function."""
+    ask: Ask = False
+    timeout_seconds: float | None = None
+
+    @property
+    def defaults(self) -> Json:
+        """The arguments that a call may leave out, with the values that they then have."""
+        properties = self.tool.input_schema.get("properties", {}).items()
+        return {name: each["default"] for name, each in properties if isinstance(each, dict) and "default" in each}
+
+    def redefines(self, earlier: "Function", is_definition: bool) -> bool:
+        """Whether this is the same `def` as `earlier`, run again. `is_definition` says that a decorator is adding it.
+
+        Two closures of one factory, or two objects' methods, have one name too, and are different tools.
+        """
+        new, old = (inspect.unwrap(each.source) for each in (self, earlier))
+        if not (inspect.isfunction(new) and inspect.isfunction(old)) or new.__name__ == "<lambda>":
+            return False
+        is_same_name = (new.__module__, new.__qualname__) == (old.__module__, old.__qualname__)
+        return is_same_name and (is_definition or new.__code__ is not old.__code__)
 
 
 def wrap_function(
@@ -43,18 +69,34 @@ def wrap_function(
     read_only: bool = False,
     description: str | None = None,
     args_schema: "type[BaseModel] | None" = None,
+    ask: Ask = False,
+    timeout_seconds: float | None = None,
 ) -> Function:
     """Make a tool of a function or a LangChain tool. Raises `ConfigError` if a model could not call it.
 
     A function's schema comes from `args_schema`, or else from its type hints and docstring.
     """
+    if not (isinstance(ask, bool) or callable(ask)):
+        raise ConfigError(f"ask is {ask!r}. Give True, or a function of the arguments' dict that returns a bool.")
+    is_number = isinstance(timeout_seconds, int | float) and not isinstance(timeout_seconds, bool)
+    if timeout_seconds is not None and not (is_number and 0 < timeout_seconds < math.inf):
+        raise ConfigError(f"timeout_seconds is {timeout_seconds!r}. Give a number above 0, or None for no limit.")
+    # Scripts and hosts run a read without asking, so a function that may ask cannot be one.
+    function = _wrap(fn, name, read_only and not ask, description, args_schema)
+    return replace(function, ask=ask, timeout_seconds=timeout_seconds)
+
+
+def _wrap(
+    fn: Any, name: str | None, read_only: bool, description: str | None, args_schema: "type[BaseModel] | None"
+) -> Function:
     # If LangChain has not been imported, this cannot be one of its tools, so there is no need to import it.
     if "langchain_core.tools" in sys.modules and isinstance(fn, sys.modules["langchain_core.tools"].BaseTool):
         from pegboard.tools.langchain import unwrap_langchain_tool
 
-        schema, call, acall = unwrap_langchain_tool(fn)
-        _check_langchain_tool(fn)
-        return Function(_tool(name or fn.name, description or fn.description, schema, read_only), call, acall)
+        source = getattr(fn, "func", None) or getattr(fn, "coroutine", None) or fn._run
+        schema, call, acall = unwrap_langchain_tool(fn, _runtime_parameters(source, fn.name))
+        _check_langchain_tool(source, fn.name)
+        return Function(_tool(name or fn.name, description or fn.description, schema, read_only), call, acall, source)
     if not callable(fn):
         raise ConfigError(f"A tool is a function or a LangChain tool, not {type(fn).__name__}.")
     inner = _innermost(fn)
@@ -72,33 +114,42 @@ def wrap_function(
     schema, bind = _from_model(fn, name, args_schema) if args_schema else _from_signature(fn, name, descriptions)
     tool = _tool(name, description or summary or schema.get("description", ""), schema, read_only)
 
-    def invoke(arguments: Json) -> Any:
-        args, kwargs = bind(arguments)
+    def invoke(arguments: Json, supplied: Supplied) -> Any:
+        args, kwargs = bind(arguments, supplied)
         return fn(*args, **kwargs)
 
-    async def ainvoke(arguments: Json) -> Any:
-        value = invoke(arguments)
+    async def ainvoke(arguments: Json, supplied: Supplied = NOTHING_SUPPLIED) -> Any:
+        value = invoke(arguments, supplied)
         if inspect.isasyncgen(value):
             return [item async for item in value]
         return await value if inspect.isawaitable(value) else value
 
-    def call_and_drain(arguments: Json) -> Any:
-        value = invoke(arguments)
+    def call_and_drain(arguments: Json, supplied: Supplied = NOTHING_SUPPLIED) -> Any:
+        value = invoke(arguments, supplied)
         return list(value) if isinstance(value, Iterator) else value
 
     if any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in (fn, inner)):
-        return Function(tool, None, ainvoke)
-    return Function(tool, call_and_drain, None)
+        return Function(tool, None, ainvoke, fn)
+    return Function(tool, call_and_drain, None, fn)
 
 
-def _check_langchain_tool(tool: Any) -> None:
-    """Refuse a tool with an injected parameter, which LangChain would let a model set even if the schema hides it."""
-    fn = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+def _runtime_parameters(fn: Any, name: str) -> list[str]:
+    found = []
     for each in inspect.signature(fn).parameters.values():
         with suppress(_UnreadableHint):
-            hint = _hint(fn, tool.name, each)
-            if not (is_config(hint) or is_call_id(hint) or each.name in ("callbacks", "run_manager")):
-                refuse_injected(tool.name, each.name, hint)
+            found += [each.name] if is_runtime(_hint(fn, name, each)) else []
+    return found
+
+
+def _check_langchain_tool(fn: Any, name: str) -> None:
+    """Refuse a tool with an injected parameter, which LangChain would let a model set even if the schema hides it."""
+    for each in inspect.signature(fn).parameters.values():
+        with suppress(_UnreadableHint):
+            hint = _hint(fn, name, each)
+            if not (
+                is_config(hint) or is_runtime(hint) or is_call_id(hint) or each.name in ("callbacks", "run_manager")
+            ):
+                refuse_injected(name, each.name, hint)
 
 
 def _tool(name: str, description: str, schema: Json, read_only: bool) -> Tool:
@@ -179,8 +230,9 @@ def _from_signature(fn: Any, name: str, descriptions: dict[str, str]) -> tuple[J
     parameters = [each for each in all_parameters if each.kind is not each.VAR_KEYWORD]
     # Fields are numbered, since a parameter may have a name that pydantic keeps for itself (`schema`, `_id`).
     fields: dict[str, Any] = {}
+    hidden = {each.name: fill for each in parameters if (fill := filler_for(each.annotation))}
     for index, each in enumerate(parameters):
-        if is_config(each.annotation):
+        if each.name in hidden:
             continue
         refuse_injected(name, each.name, each.annotation, each.default)
         extras = getattr(each.annotation, "__metadata__", ())
@@ -201,7 +253,7 @@ def _from_signature(fn: Any, name: str, descriptions: dict[str, str]) -> tuple[J
         ) from None
     fixed = fn.keywords if isinstance(fn, partial) else {}
 
-    def bind(arguments: Json) -> tuple[list[Any], Json]:
+    def bind(arguments: Json, supplied: Supplied) -> tuple[list[Any], Json]:
         parsed = _validate(model, name, arguments)
         args, kwargs = [], {key: value for key, value in (parsed.model_extra or {}).items() if key not in fixed}
         for index, each in enumerate(parameters):
@@ -211,10 +263,10 @@ def _from_signature(fn: Any, name: str, descriptions: dict[str, str]) -> tuple[J
                 and each.default is not each.empty
                 and not isinstance(each.default, FieldInfo)
             )
-            field = f"p{index}"
-            value = (
-                current_config() if field not in fields else each.default if uses_default else getattr(parsed, field)
-            )
+            if each.name in hidden:
+                value = hidden[each.name](supplied)
+            else:
+                value = each.default if uses_default else getattr(parsed, f"p{index}")
             if each.kind is each.POSITIONAL_ONLY:
                 args.append(value)
             else:
@@ -228,27 +280,29 @@ def _from_model(fn: Any, name: str, model: Any) -> tuple[Json, _Bind]:
     if not hasattr(model, "model_json_schema"):
         raise ConfigError(f"The args_schema of {name} should be a pydantic model class, not {model!r}.")
     refuse_injected(name, f"a field of {model.__name__}", model)
-    signature, configs = inspect.signature(fn), []
+    signature, hidden = inspect.signature(fn), {}
     for each in signature.parameters.values():
         with suppress(_UnreadableHint):  # The schema says what the arguments are.
-            if is_config(hint := _hint(fn, name, each)):
-                configs.append(each.name)
+            if fill := filler_for(hint := _hint(fn, name, each)):
+                hidden[each.name] = fill
             elif each.name in model.model_fields or each.default is each.empty or _allows_extras(model):
                 refuse_injected(name, each.name, hint, each.default)
-    if shown := model.model_fields.keys() & set(configs):
-        raise ConfigError(f"{model.__name__} would let a model choose {min(shown)}, the run's config. Take it out.")
-    others = [each for each in signature.parameters.values() if each.name not in configs]
+    if shown := model.model_fields.keys() & hidden.keys():
+        raise ConfigError(
+            f"{model.__name__} would let a model choose {min(shown)}, which the board fills. Take it out."
+        )
+    others = [each for each in signature.parameters.values() if each.name not in hidden]
     takes_model = len(others) == 1 and others[0].annotation in (model, model.__name__)
     if not takes_model:
         try:
-            signature.bind(**dict.fromkeys([*model.model_fields, *configs]))
+            signature.bind(**dict.fromkeys([*model.model_fields, *hidden]))
         except TypeError as error:
             raise ConfigError(f"{name} does not take the fields of {model.__name__}: {error}.") from None
 
-    def bind(arguments: Json) -> tuple[list[Any], Json]:
+    def bind(arguments: Json, supplied: Supplied) -> tuple[list[Any], Json]:
         parsed = _validate(model, name, arguments)
-        filled = {each: current_config() for each in configs}
-        if takes_model and not configs:
+        filled = {each: fill(supplied) for each, fill in hidden.items()}
+        if takes_model and not hidden:
             return [parsed], {}
         return [], ({others[0].name: parsed} if takes_model else dict(parsed)) | filled
 

@@ -1,7 +1,7 @@
 """Converting tools and results to and from LangChain's types."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +13,8 @@ from pydantic import ValidationError
 
 from pegboard.errors import ConfigError
 from pegboard.tools.arguments import model_refusal
+from pegboard.tools.context import NOTHING_SUPPLIED, Supplied
+from pegboard.tools.injected import tool_runtime
 from pegboard.tools.model_content import images_of, text_of
 from pegboard.tools.names import new_call_id
 from pegboard.tools.result import ToolResult, to_result
@@ -31,13 +33,16 @@ def message_content(result: ToolResult, *, images: bool) -> str | list[str | Jso
 
 
 def unwrap_langchain_tool(
-    tool: BaseTool,
-) -> tuple[Json, Callable[[Json], ToolResult] | None, Callable[[Json], Awaitable[ToolResult]] | None]:
-    """Return a LangChain tool's schema, its sync function and its async function. Either function may be None."""
+    tool: BaseTool, runtimes: Sequence[str]
+) -> tuple[Json, Callable[[Json, Supplied], Any] | None, Callable[[Json, Supplied], Awaitable[Any]] | None]:
+    """Return a LangChain tool's schema, its sync function and its async function. Either function may be None.
+
+    `runtimes` names its parameters that take a `ToolRuntime`.
+    """
     if isinstance(shown := tool.tool_call_schema, dict):
         schema = dict(shown)
     else:
-        if injected := _needs_from_a_graph(tool, shown):
+        if injected := set(_needs_from_a_graph(tool, shown)).difference(runtimes):
             raise ConfigError(
                 f"{tool.name} needs {', '.join(sorted(injected))} from a graph, which a board cannot give it. "
                 "Pass it to the agent instead: create_agent(model, board, tools=[...])."
@@ -47,17 +52,23 @@ def unwrap_langchain_tool(
         schema = dict(describe() if describe else convert_to_openai_tool(tool)["function"]["parameters"])
     schema.pop("description", None)
 
-    def request(arguments: Json) -> Json:
+    def request(arguments: Json, supplied: Supplied) -> Json:
+        arguments = arguments | {name: tool_runtime(supplied) for name in runtimes}
         # Only a whole tool call gets back a message, with its status and artifact.
-        return {"type": "tool_call", "name": tool.name, "args": arguments, "id": new_call_id()}
+        return {
+            "type": "tool_call",
+            "name": tool.name,
+            "args": arguments,
+            "id": supplied.context.call_id or new_call_id(),
+        }
 
-    def call(arguments: Json) -> ToolResult:
+    def call(arguments: Json, supplied: Supplied = NOTHING_SUPPLIED) -> Any:
         with _refusals_as_feedback(tool):
-            return _result(tool, tool.invoke(request(arguments)))
+            return _result(tool, tool.invoke(request(arguments, supplied)))
 
-    async def acall(arguments: Json) -> ToolResult:
+    async def acall(arguments: Json, supplied: Supplied = NOTHING_SUPPLIED) -> Any:
         with _refusals_as_feedback(tool):
-            return _result(tool, await tool.ainvoke(request(arguments)))
+            return _result(tool, await tool.ainvoke(request(arguments, supplied)))
 
     is_sync, is_async = getattr(tool, "func", True), getattr(tool, "coroutine", True)
     # LangChain's own `_arun` would run the tool in the loop's default executor, and could fill it.
@@ -87,12 +98,18 @@ def _refusals_as_feedback(tool: BaseTool) -> Iterator[None]:
         raise model_refusal(tool.name, error) from None
 
 
-def _result(tool: BaseTool, message: Any) -> ToolResult:
-    if not isinstance(message, ToolMessage):
+def _result(tool: BaseTool, output: Any) -> Any:
+    """A tool's message as a result. A command is left for whoever is calling."""
+    if isinstance(output, list):
         return ToolResult.error(
-            f"{tool.name} ran, and returned a {type(message).__name__}, which only a graph can apply. "
+            f"{tool.name} ran, and returned several commands or messages, where a board takes one. "
             "Pass it to the agent instead: create_agent(model, board, tools=[...])."
         )
+    return result_of_message(output) if isinstance(output, ToolMessage) else output
+
+
+def result_of_message(message: ToolMessage) -> ToolResult:
+    """Return a tool message as a result, with its artifact as the data."""
     blocks = [_block(dict(block)) for block in message.content_blocks]
     return ToolResult(blocks, to_result(message.artifact).data, is_error=message.status == "error")
 

@@ -65,6 +65,7 @@ class Conversation:
             call["args"],
             id=call["id"],
             thread=self.checkpointing.conversation(self.first),
+            thread_id=self.checkpointing.thread,
             key=self.key_of(call, reply),
             recovery="durable"
             if self.checkpointing.durable

@@ -11,17 +11,21 @@ from typing import Any, Literal
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool, ToolException
+from langgraph.prebuilt import ToolRuntime
 from pydantic import Field, InstanceOf
 
 from pegboard.board import cancellation
 from pegboard.board.call import Call
 from pegboard.board.core import ToolsetCore
 from pegboard.board.langchain.conversation import Conversation, labelled
-from pegboard.board.langchain.langgraph_internals import require_guard, state_of, stops_of
-from pegboard.board.sync_async import run_async, run_sync
+from pegboard.board.langchain.enclosing_call import outer_events
+from pegboard.board.langchain.graph_call import GraphCall
+from pegboard.board.langchain.langgraph_internals import require_guard, runtime_of, state_of, stops_of
+from pegboard.board.sync_async import Caller, run_async, run_sync
 from pegboard.tools import Json, Tool, ToolResult
 from pegboard.tools.formats import export
 from pegboard.tools.langchain import message_content
+from pegboard.tools.names import new_call_id
 
 
 @dataclass
@@ -31,11 +35,13 @@ class _Invocation:
     call_id: str | None
     configurable: Mapping[str, Any]
     result: ToolResult | None = None
+    attempt: GraphCall | None = None
 
     def answer(self, output: Any) -> Any:
         """Label LangChain's output with what the board has to remember of the result."""
         if self.result and isinstance(output, ToolMessage):
-            return labelled(output, self.result, self.configurable)
+            message = labelled(output, self.result, self.configurable)
+            return self.attempt.output(message) if self.attempt else message
         return output
 
 
@@ -60,13 +66,29 @@ class BoardTool(BaseTool):
 
     # With no named parameter, LangChain has none to inject, so `config`, `run_manager` and `self` are just arguments.
     def _run(self, /, **arguments: Any) -> tuple[Any, Json | None]:
-        invocation = _take_invocation()
-        invocation.result = run_sync(partial(self.core.run, self._call_for(arguments, invocation)))
-        return _output(invocation.result)
+        return run_sync(partial(self._call, arguments))
 
     async def _arun(self, /, **arguments: Any) -> tuple[Any, Json | None]:
+        return await run_async(partial(self._call, arguments))
+
+    async def _call(self, arguments: Json, caller: Caller) -> tuple[Any, Json | None]:
         invocation = _take_invocation()
-        invocation.result = await run_async(partial(self.core.run, self._call_for(arguments, invocation)))
+        call = self._call_for(arguments, invocation)
+        if (thread := invocation.configurable.get("thread_id")) is not None:
+            call.thread_id = str(thread)
+        if runtime := _tool_runtime(call, invocation.configurable):
+            call.context, call.runtime = runtime.context, runtime
+            if invocation.call_id:  # Given the arguments alone, a tool returns bare content and never a command.
+                invocation.attempt = GraphCall(self.core, call, invocation.configurable, can_recover=False)
+        run = invocation.attempt.run if invocation.attempt else partial(self.core.run, call)
+        id, events = call.id or new_call_id(), outer_events()
+        if events and events.is_inside(id):
+            events = None  # This tool is in `tools=` of an agent that reports the call itself.
+        if events:
+            events.started(id, self.name, arguments)
+        invocation.result = await run(caller)
+        if events:
+            events.finished(id, self.name, arguments, invocation.result)
         return _output(invocation.result)
 
     def _call_for(self, arguments: Json, invocation: _Invocation) -> Call:
@@ -122,6 +144,22 @@ def _take_invocation() -> _Invocation:
     invocation = _invocation.get()
     _invocation.set(None)
     return invocation or _Invocation(None, {})
+
+
+def _tool_runtime(call: Call, configurable: Mapping[str, Any]) -> ToolRuntime[Any, Any] | None:
+    """What `ToolNode` would inject, had the tool a parameter for it. None outside a graph."""
+    if (runtime := runtime_of(configurable)) is None:
+        return None
+    return ToolRuntime(
+        state=state_of(configurable),
+        context=runtime.context,
+        config=ensure_config(),
+        stream_writer=runtime.stream_writer,
+        tool_call_id=call.id,
+        store=runtime.store,
+        execution_info=runtime.execution_info,
+        server_info=runtime.server_info,
+    )
 
 
 def _message_lists(state: Mapping[str, Any]) -> Iterator[list[BaseMessage]]:

@@ -1,10 +1,11 @@
 """What a node can learn of the graph around it. LangGraph has no public names for these; tests pin the private ones."""
 
+import inspect
 import secrets
 import sys
 import threading
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, ref
@@ -23,6 +24,7 @@ HOLD = "__pegboard_hold"
 
 _marks: WeakKeyDictionary[InMemorySaver, str] = WeakKeyDictionary()
 _stops: WeakKeyDictionary[Any, Stop] = WeakKeyDictionary()
+_kept: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
@@ -88,6 +90,11 @@ def state_of(configurable: Mapping[str, Any]) -> Mapping[str, Any]:
     return read(list(read.args[1])) if read else {}
 
 
+def runtime_of(configurable: Mapping[str, Any]) -> Any:
+    """The graph's `Runtime`, or None outside a graph."""
+    return configurable.get("__pregel_runtime")
+
+
 def saves_meanwhile(configurable: Mapping[str, Any]) -> bool:
     """Whether this graph runs a step while it saves the one before, as LangGraph does by default."""
     loop = _loop_of(configurable)
@@ -108,6 +115,32 @@ def stops_of(configurable: Mapping[str, Any]) -> list[Stop]:
             stops.append(_stops[loop])
         configurable = loop.config.get("configurable", {})
     return stops
+
+
+def kept_for_run(configurable: Mapping[str, Any]) -> dict[Any, Any]:
+    """A dict that lasts for one run of the graph around this node, until it ends or pauses."""
+    if (loop := _loop_of(configurable)) is None:
+        return {}
+    with _lock:
+        if loop not in _kept:
+            _kept[loop] = {}
+            loop.stack.callback(_kept[loop].clear)  # Its values may refer to the loop, which would then never be freed.
+        return _kept[loop]
+
+
+def tool_middleware_of(configurable: Mapping[str, Any]) -> list[object]:
+    """The middleware that wraps tool calls in the LangChain agent around this node. A middleware is not told."""
+    node = loop.nodes.get("tools") if (loop := _loop_of(configurable)) else None
+    return list(_owners(getattr(getattr(node, "bound", None), "_wrap_tool_call", None)))
+
+
+def _owners(hook: Any) -> Iterator[object]:
+    """LangChain chains the hooks, which are bound methods, in closures."""
+    if inspect.ismethod(hook := inspect.unwrap(hook)):
+        yield hook.__self__
+    elif inspect.isfunction(hook) and hook.__module__.startswith("langchain."):
+        for cell in hook.__closure__ or ():
+            yield from _owners(cell.cell_contents)
 
 
 def _loop_of(configurable: Mapping[str, Any]) -> Any:

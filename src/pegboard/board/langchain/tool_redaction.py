@@ -1,4 +1,4 @@
-"""Removing secrets from the output of a tool in `tools=`. The call path does the same for the board's own tools."""
+"""Removing secrets from what a tool gives a graph beside the call path: messages, commands and exceptions."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
