@@ -99,7 +99,7 @@ class Runs:
 
     def _end(self, run: Run, error: BaseException | None = None) -> None:
         self._open.pop(run.id, None)
-        if error and not run.meter.is_saved:  # A node that raises saves nothing, so keep this for a resume.
+        if error:  # A node that raises saves nothing, so keep this for a resume.
             self._paused_meters[run.id] = run.meter
             if len(self._paused_meters) > _MAX_OPEN_RUNS:
                 self._paused_meters.pop(next(iter(self._paused_meters)), None)

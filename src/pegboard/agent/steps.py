@@ -1,6 +1,6 @@
 """One step of a run: the request to the model, and what its reply asks for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -143,7 +143,7 @@ class StepRunner:
     async def _send(self, request: ModelRequest[Any], handler: Any, caller: Caller) -> ModelResponse[Any]:
         response: ModelResponse[Any]
         if self.limits_silence and needs_supervision(model := request.model):
-            send = partial(handler, request)
+            send: Callable[[], Any] = partial(handler, request)
             response = await atimed(model, send) if caller.is_async else timed(model, send)
         else:
             response = await call_handler(handler, request, caller)
