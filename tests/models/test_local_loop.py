@@ -259,12 +259,74 @@ def test_an_id_of_another_kind_is_questioned(ask, provider):
     assert ask("Where is employee 12?", call(calls[1]), call(calls[2]), answer("Hm."), board=board)[1] == made[1:2]
 
 
-@pytest.mark.parametrize(("read_only", "made"), [(True, [("sweep", {})]), (False, [])])
-def test_an_invented_filter_is_dropped_from_a_read_but_stops_a_write(read_only, made, ask):
+@pytest.fixture
+def hosting():
     board = Board()
-    board.add_tool(lambda before=None: "done", name="sweep", read_only=read_only)
+    board.add_tool(lambda name: {"billing": {"host": "app"}}[name], name="describe_service", read_only=True)
+    board.add_tool(lambda hostname: {"app": "up"}[hostname], name="host_status", read_only=True)
+    board.add_tool(lambda name: "gone", name="remove_service")
+    return board
 
-    assert ask("Sweep", call('sweep(before="2024-01-01")'), answer("Hm."), board=board)[1] == made
+
+def test_a_read_that_fails_on_a_name_with_its_kind_is_made_again_without(ask, hosting):
+    script = call('describe_service(name="billing service")'), answer("On app.")
+
+    text, made = ask("Where is the billing service?", *script, board=hosting)
+
+    assert (text, made[1]) == ("On app.", ("describe_service", {"name": "billing"}))
+
+
+def test_after_its_first_error_it_must_try_another_read_and_claims_nothing(ask, provider, hosting):
+    calls = call('host_status(hostname="mail")'), call('describe_service(name="mail")')
+
+    text, _ = ask("Is mail up?", *calls, answer("Mail does not exist."), board=hosting)
+
+    forced = provider.requests[1]["grammar"]
+    assert [word in forced for word in ("describe_service", "remove_service", "Answer")] == [True, False, False]
+    assert text.startswith("I could not finish.") and "does not exist" not in text
+
+
+def test_it_stops_after_three_steps_that_find_nothing(ask):
+    board = Board()
+    board.add_tool(lambda query: {"hits": []}, name="search")
+
+    text, _ = ask("Find a or b or c", *(call(f'search(query="{word}")') for word in "abc"), board=board)
+
+    assert text.startswith("I could not finish.")
+
+
+def test_a_figure_that_is_added_to_itself_is_questioned(ask):
+    script = call("phone_of(precinct=19)"), call("add(a=212, b=212)"), answer("Hm.")
+
+    assert len(ask("Phone of precinct 19?", *script)[1]) == 1
+
+
+def test_an_invented_filter_is_dropped_from_a_read_with_a_word_but_stops_a_write(ask, provider):
+    reads, writes = Board(), Board()
+    reads.add_tool(lambda before=None, limit=None, skip=None: "done", name="sweep", read_only=True)
+    writes.add_tool(lambda before=None, limit=None, skip=None: "done", name="sweep")
+    script = call('sweep(before="2024-01-01", limit=1, skip=["*"])'), answer("Hm.")
+
+    text, made = ask("Sweep the first", *script, board=reads)
+
+    assert made == [("sweep", {})]
+    assert "not filtered by before." in provider.shown[1]
+    assert text == "Hm.\n\nI had no value for before, so sweep ran without it. This may cover more than you asked."
+    assert ask("Sweep", *script, board=writes)[1] == []
+
+
+def test_an_answers_language_is_named_to_the_model_alone(ask, provider):
+    reply = answer("Bonjour.", "Answer in French")
+
+    assert ask(["Salut", "Ça va ?"], reply, reply)[0] == "Bonjour."
+    assert provider.requests[1]["messages"][-2]["content"] == reply
+
+
+def test_a_list_may_be_counted(ask):
+    board = Board()
+    board.add_tool(lambda: ["fig", "kiwi", "plum", "pear"], name="list_fruit")
+
+    assert ask("How many?", call("list_fruit()"), answer("5."), answer("4."), board=board)[0] == "4."
 
 
 def test_a_last_failure_is_given_in_the_tools_words(ask):
@@ -348,6 +410,15 @@ def test_a_write_runs_only_when_allow_names_it(ask, files, file_board):
 
     with Board({"files": files | {"allow": ["write_file"]}}) as allowing:
         assert len(ask("Write hello to new.txt", write, answer("Done."), board=allowing)[1]) == 1
+
+
+def test_a_refused_write_is_shown_for_a_question_only_if_the_model_would_end_without_a_call(ask, provider, file_board):
+    script = answer("I wrote it."), call('write_file(path="new.txt", content="hello")')
+
+    text, _ = ask("How about writing hello to the file new.txt?", *script, board=file_board)
+
+    assert ["write_file" in shown for shown in provider.shown] == [False, True]
+    assert "--allow files__write_file" in text
 
 
 def test_a_refused_write_comes_with_what_was_found_before_it(ask, file_board):

@@ -62,6 +62,7 @@ class Checks:
                 self.barred |= {name} if self._is_retry else set()
             elif not self._is_retry and (doubtful := sources.unfamiliar(schema, arguments)):
                 self._report_missing(name, doubtful)
+                self.reason += "\nBut if it translates a word of the question, make the same call again."
             elif not self._is_retry and self._results and (figure := sources.doubled(arguments)):
                 self.reason = f"{figure} is given only once. If it is for each of several, multiply it by how many."
             elif not self._is_retry and self._is_other_kind(name, arguments):

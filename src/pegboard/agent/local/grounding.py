@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from decimal import Decimal
+from difflib import get_close_matches
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,7 @@ class Sources:
         }
 
     def unfamiliar(self, schema: Json, arguments: Json) -> Json:
-        """Return the required text arguments that share no word with the sources: guesses, or translations."""
+        """Return the required text arguments with no word like a source's: guesses, or translations."""
         return {
             name: value
             for name, value in _free(schema, arguments).items()
@@ -55,7 +56,7 @@ class Sources:
             and isinstance(value, str)
             and not _NUMBER.search(value)
             and terms(_without_working_folder(value))
-            and self._words.isdisjoint(terms(value))
+            and not any(get_close_matches(term, self._words, 1, 0.65) for term in terms(value)[:10])
         }
 
     def doubled(self, arguments: Json) -> str | None:

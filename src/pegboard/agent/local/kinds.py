@@ -55,11 +55,15 @@ class Kinds:
         if _has_digit(value) and self._fits(tool, argument, value):
             return []  # It is the right kind of id, so the thing is not there.
         words = set(terms(f"{self._question} {tool.name} {argument}"))
-        others = [(other, needs) for other, needs in self._untried(tool, value) if needs != argument]
 
         def promise(other: Tool, needs: str) -> tuple[int, bool]:
             return len(words & set(terms(f"{other.name} {other.description[:160]}"))), "name" in terms(needs)
 
+        others = [
+            (other, needs)
+            for other, needs in self._untried(tool, value)
+            if any(promise(other, needs)) and argument not in other.input_schema.get("properties", {})
+        ]
         others.sort(key=lambda pair: promise(*pair), reverse=True)
         return [other.name for other, _ in others[:_MAX_SUGGESTED]]
 
@@ -71,7 +75,7 @@ class Kinds:
 
         def promise(tool: Tool) -> int:
             required = tool.input_schema.get("required", [])
-            if tool.name in tried or argument in required:
+            if tool.name in tried or argument in tool.input_schema.get("properties", {}):
                 return 0
             takes = set[str]().union(_subject(tool.name), *map(_nouns, required))
             gives = set(terms(f"{tool.name} {tool.description[:160]}"))
@@ -117,11 +121,13 @@ class Kinds:
 def without_kind(failed: Result) -> Json | None:
     """Return a call's arguments with the word for the kind cut from a name: "billing" for "billing service"."""
     for argument, value in failed.arguments.items():
-        words = value.split() if isinstance(value, str) and _names_a_thing(argument, value) else []
+        if not (isinstance(value, str) and _names_a_thing(argument, value)):
+            continue
         kinds = _nouns(argument) | _subject(failed.tool)
-        for word, rest in ((words[-1], words[:-1]), (words[0], words[1:])) if 1 < len(words) <= 4 else ():
-            if kinds & _nouns(word) and all(map(terms, rest)):
-                return failed.arguments | {argument: " ".join(rest)}
+        for pattern in (r"(?P<name>.+)[ _-](?P<kind>\w+)", r"(?P<kind>[^\W_]+)[ _-](?P<name>.+)"):
+            parts = re.fullmatch(pattern, value)
+            if parts and kinds & _nouns(parts["kind"]) and all(map(terms, parts["name"].split())):
+                return failed.arguments | {argument: parts["name"]}
     return None
 
 

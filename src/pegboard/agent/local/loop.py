@@ -129,14 +129,14 @@ class _Step:
         self._offer([*other_ways, *self._likely_tools()])
         # After its first error the model would give up, so it must try one more read.
         is_first_error = sum(map(_has_failed, self._current.steps)) == 1
-        must_try = is_first_error and any(self._selection.tools[name].read_only for name in other_ways)
+        must_try = [name for name in other_ways if is_first_error and self._selection.tools[name].read_only]
         checks = Checks(self._history, self._prompt.instructions, self._selection)
         rejected: list[Json] = []
         for attempt in range(_TRIES):
             if not (messages := self._fitted(rejected)):
                 return self._unfinished("The results are more than I can read at once.")
-            must_call = must_try and not attempt
-            tools = self._callable(checks.barred, only_reads=must_call)
+            must_call = bool(must_try) and not attempt
+            tools = self._callable(must_try if must_call else self._shown(), checks.barred)
             schemas = {label: self._selection.tools[name].input_schema for label, name in tools.items()}
             thought = _LAST_TRY if attempt == _TRIES - 1 and checks.barred else ""
             yield from self._prepare()
@@ -213,11 +213,10 @@ class _Step:
             names += self._selection.refused_writes(self._current.question)
         return names
 
-    def _callable(self, barred: set[str], *, only_reads: bool) -> dict[str, str]:
+    def _callable(self, names: list[str], barred: set[str]) -> dict[str, str]:
         """Return the names of the tools that the next reply may call, by their labels."""
         if len(self._current.steps) >= _MAX_STEPS:
             return {}
-        names = (name for name in self._shown() if self._selection.tools[name].read_only or not only_reads)
         return {self._selection.label(name): name for name in names if name not in barred}
 
     def _think(self, thought: str) -> None:
