@@ -25,13 +25,14 @@ _REPLACEMENTS = [
 _CLAUSE_END = re.compile(r"(?<=[.!?;])\s+|\n|[。！？；，]|\s(?:and|then|also|as well as)(?=\s)")
 
 
-def normalize_query(query: str) -> str:
-    """Replace the values and signs in a query with words for them.
+def shortened(query: str) -> str:
+    """Cut a long query down to its start and its end, which is where people put their question."""
+    return query if len(query) <= MAX_CHARS else f"{query[: MAX_CHARS // 2]}\n{query[-MAX_CHARS // 2 :]}"
 
-    A long query is cut down to its start and its end, which is where people put their question.
-    """
-    if len(query) > MAX_CHARS:
-        query = f"{query[: MAX_CHARS // 2]}\n{query[-MAX_CHARS // 2 :]}"
+
+def normalize_query(query: str) -> str:
+    """Shorten a query, and replace the values and signs in it with words for them."""
+    query = shortened(query)
     for pattern, replacement in _REPLACEMENTS:
         query = pattern.sub(replacement, query)
     return query.strip()

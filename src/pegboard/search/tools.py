@@ -2,9 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
 from typing import Any
 
+from pegboard.search import implied
+from pegboard.search.queries import shortened
 from pegboard.search.words import spell_out
 from pegboard.tools.tool import Json, Tool
 
@@ -30,7 +34,6 @@ class ToolIndex:
         from pegboard.search.index import HybridIndex  # NumPy is slow to import.
 
         self._tools = tools = list(tools)
-        self._named = {tool.name: tool for tool in tools}
         servers = [_server(tool) for tool in tools]
         self._index = (
             HybridIndex(lambda: list(map(_keyword_fields, tools)), list(map(_semantic_fields, tools)), servers)
@@ -38,24 +41,74 @@ class ToolIndex:
             else None
         )
 
-    def search(self, query: str, limit: int = 5, *, wait: bool) -> list[Tool]:
-        """Return the best tools for the query, best first, with deprecated ones last.
+    def search(self, query: str, limit: int = 5, *, wait: bool, among: Container[str] | None = None) -> list[Tool]:
+        """Return the best tools for the query, best first: one that it names, and deprecated ones last.
 
         With `wait`, block until every tool is embedded. Without it, only keywords count until the embeddings are ready.
+        With `among`, only the tools of those names are returned.
         """
         if self._index is None or limit < 1:
             return []
+
+        def kept(tools: Iterable[Tool]) -> Iterator[Tool]:
+            return (tool for tool in tools if among is None or tool.name in among)
+
         # Rank some extra tools, in case the best ones are deprecated.
-        ranked = self._index.rank(query, limit + 10, wait_seconds=math.inf if wait else 0)
-        hits = [self._tools[position] for position in ranked]
-        if named := self._named.get(query.strip()):
-            hits = [named, *(tool for tool in hits if tool is not named)]
+        wanted = limit + 10
+        ranked = self._index.rank(
+            query, wanted if among is None else len(self._tools), wait_seconds=math.inf if wait else 0
+        )
+        hits = list(islice(kept(self._tools[position] for position in ranked), wanted))
+        named = list(kept(self._by_name.get(bare_name(query).casefold(), ())))
+        # Among namesakes, the ranking still decides, but for one that has the very name.
+        places = {id(tool): place for place, tool in enumerate(hits)}
+        named.sort(key=lambda tool: (tool.name != bare_name(query), places.get(id(tool), len(hits))))
+        hits = [tool for tool in hits if not any(tool is each for each in named)]
         # A deprecated tool may be the only one for the job, so it stays in the list. But if all of the best are
         # deprecated, the best current tool is put ahead of them.
         best = sorted(hits[:limit], key=is_deprecated)
         if best and is_deprecated(best[0]):
             best[:0] = [tool for tool in hits[limit:] if not is_deprecated(tool)][:1]
-        return best[:limit]
+        if named:
+            return [*named, *best][:limit]
+        message = shortened(query)
+        needs = (list(kept(tools)) for need, tools in self._general if need.sign.search(message))
+        return _with_implied(best[:limit], list(filter(None, needs)), limit)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Tool]]:
+        found: dict[str, list[Tool]] = {}
+        for tool in self._tools:
+            for name in names_of(tool):
+                found.setdefault(name, []).append(tool)
+        return found
+
+    @cached_property
+    def _general(self) -> list[tuple[implied.Need, list[Tool]]]:
+        names = [spell_out(_name(tool)).lower() for tool in self._tools]
+        found = (
+            (need, [t for t, name in zip(self._tools, names, strict=True) if need.name.fullmatch(name)])
+            for need in implied.NEEDS
+        )
+        return [(need, current) for need, tools in found if (current := [t for t in tools if not is_deprecated(t)])]
+
+
+def _with_implied(hits: list[Tool], needs: list[list[Tool]], limit: int) -> list[Tool]:
+    """Give a last place to a tool for each need that no hit meets. They take fewer than half of the places."""
+    lacking = [tools[0] for tools in needs if not any(tool in hits for tool in tools)][: (limit - 1) // 2]
+    spare = [hit for hit in reversed(hits) if not any(hit in tools for tools in needs)]
+    dropped = spare[: max(0, len(hits) + len(lacking) - limit)]
+    return [*(hit for hit in hits if hit not in dropped), *lacking][:limit]
+
+
+def names_of(tool: Tool) -> set[str]:
+    """Return a tool's names in lower case, with and without its server's prefix."""
+    return {name.casefold() for name in (tool.name, tool.remote_name, _name(tool))}
+
+
+def bare_name(query: str) -> str:
+    """Return a name without the quotes or the brackets of a call that a model may put around it."""
+    return query.strip().strip("`'\"").removesuffix("()")
 
 
 def _keyword_fields(tool: Tool) -> list[tuple[str, float]]:
