@@ -1,6 +1,8 @@
 """Tool search beside LangChain's and FastMCP's: recall on three public sets, and the time of a warm search.
 
-    python benchmarks/search.py [recall] [speed] [--data FOLDER]
+    python benchmarks/search.py [recall] [speed] [model] [--data FOLDER]
+
+`model` measures what a model gets: how often a tool's name finds it first, and the size of 15 matches.
 
 The data folder holds SET.tools.jsonl (server, name, description, inputSchema) and SET.queries.jsonl (query, and gold,
 a list of "server/name") for MetaTool, BFCL and LiveMCPBench, and smithery.tools.jsonl from Toucan. Every search gets
@@ -11,6 +13,7 @@ The first run embeds some 4,600 tools, which takes a minute or two; set PEGBOARD
 import argparse
 import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -21,6 +24,8 @@ from pathlib import Path
 from statistics import mean, median
 
 from pegboard import Board
+from pegboard.board.board import call_path_of
+from pegboard.board.call import Call
 
 HERE = Path(__file__).parent
 PEERS = ["fastmcp==4.2.12", "langchain==1.7.1"]
@@ -61,8 +66,8 @@ def start_peers():
 
 
 @contextmanager
-def pegboard(tools, limit, peers=None):
-    """Our search over these tools. The peers, if given, load the same."""
+def board_of(tools, limit=5, peers=None):
+    """A board of these tools. The peers, if given, load the same."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "tools.json")
         path.write_text(json.dumps(tools), encoding="utf-8")
@@ -77,15 +82,22 @@ def pegboard(tools, limit, peers=None):
             for number, start in enumerate(range(0, len(tools), PER_SERVER))
         }
         with Board(servers) as board:
-
-            def search(query):
-                start = time.perf_counter()
-                hits = board.search_tools(query, limit)
-                return {"seconds": time.perf_counter() - start, "names": [tool.remote_name for tool in hits]}
-
             if len(board.list_tools()) != len(tools):
                 sys.exit(f"The board has {len(board.list_tools())} of {len(tools)} tools: {board.status()}")
-            yield search
+            yield board
+
+
+@contextmanager
+def pegboard(tools, limit, peers=None):
+    """Our search over these tools."""
+    with board_of(tools, limit, peers) as board:
+
+        def search(query):
+            start = time.perf_counter()
+            hits = board.search_tools(query, limit)
+            return {"seconds": time.perf_counter() - start, "names": [tool.remote_name for tool in hits]}
+
+        yield search
 
 
 def recall(data, peers):
@@ -124,6 +136,20 @@ def speed(data, peers):
     print(f"\n4,000 tools: {1000 * few:.1f} ms. 40,000: {1000 * many:.1f} ms. {many / few:.1f} times (target 10).")
 
 
+def model(data, peers):
+    rows = read(data / "livemcp.tools.jsonl")
+    with board_of([wire(row) for row in rows]) as board:
+        sample = random.Random(0).sample(rows, 300)
+        for form, name in [("with its prefix", lambda row: wire(row)["name"]), ("without", lambda row: row["name"])]:
+            firsts = (board.search_tools(name(row))[0].remote_name for row in sample)
+            right = sum(f"__{hit}".endswith(f"__{name(row)}") for row, hit in zip(sample, firsts, strict=True))
+            print(f"A tool's name, {form}, finds it first: {right} of {len(sample)}")
+        queries = [query["query"] for query in read(data / "livemcp.queries.jsonl")]
+        calls = (Call("search_tools", {"query": query, "limit": 15}, origin="model") for query in queries)
+        sizes = [len(call_path_of(board).run(call).text) for call in calls]
+        print(f"15 matches take {median(sizes):,.0f} characters at the median, and {max(sizes):,} at most")
+
+
 def in_turn(searches, queries):
     """Each search's median time. They take turns, so that the machine's load falls on all alike."""
     for search in searches.values():
@@ -133,13 +159,13 @@ def in_turn(searches, queries):
 
 
 def main():
-    parts = {"recall": recall, "speed": speed}
+    parts = {"recall": recall, "speed": speed, "model": model}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="recall|speed")
+    parser.add_argument("parts", nargs="*", metavar="recall|speed|model")
     parser.add_argument("--data", type=Path, default=HERE.parents[1] / "shared" / "data" / "tools")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
-        parser.error(f"choose from recall and speed, not {', '.join(unknown)}")
+        parser.error(f"choose from recall, speed and model, not {', '.join(unknown)}")
     if not options.data.is_dir():
         parser.error(f"{options.data} is not a folder. Name the data's folder with --data.")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home, start_peers() as peers:

@@ -68,7 +68,13 @@ def test_a_missing_value_is_sought_with_what_the_question_has(kinds):
 
 @pytest.mark.parametrize(
     ("name", "bare"),
-    [("Atlas project", "Atlas"), ("big-sur-project", "big-sur"), ("project Big Sur", "Big Sur"), ("project of Ann", None), ("Big Sur", None)],
+    [
+        ("Atlas project", "Atlas"),
+        ("big-sur-project", "big-sur"),
+        ("project Big Sur", "Big Sur"),
+        ("project of Ann", None),
+        ("Big Sur", None),
+    ],
 )
 def test_the_word_for_a_kind_is_cut_from_a_name(name, bare):
     assert without_kind(Result("describe_project", {"name": name})) == (bare and {"name": bare})

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
-from pegboard.board import exfiltration, suggestions
+from pegboard.board import exfiltration, matches
 from pegboard.board.call import ApprovalRequest, Call, Decision
 from pegboard.board.call_path import CallPath
 from pegboard.board.large_results import lost_secret
@@ -72,8 +72,8 @@ class ToolsetCore:
     async def suggestions(self, question: str, caller: Caller, offer: Offer | None = None) -> str | None:
         """Text that describes the best tools for a user's message. None if the model is shown every tool anyway."""
         offer = offer or await self.offer(caller)
-        if offer.searching and (tools := await self.search(question, suggestions.COUNT, caller)):
-            return suggestions.describe(tools, offer.snapshot)
+        if offer.searching and (tools := await self.search(question, matches.SUGGESTED, caller)):
+            return matches.suggested(tools, offer.snapshot)
         return None
 
     def find_tool(self, name: str) -> Tool | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from pegboard.board import cancellation, resources, run_code_fork
+from pegboard.board import cancellation, matches, resources, run_code_fork
 from pegboard.board.addresses import addresses_sent_in, host_of
 from pegboard.board.call import Call
 from pegboard.board.large_results import LargeResults
@@ -66,7 +66,7 @@ class MetaToolHandlers:
                 await caller.on_board_loop(server.start())
         snapshot = await self.registry.complete(caller, wait_for_slow=False)
         hits = await caller.block(snapshot.search, arguments["query"], arguments.get("limit", 5), wait=False)
-        found = snapshot.describe(hits, mark_reads=call.origin == "host")
+        found = matches.found(arguments["query"], hits, snapshot, mark_reads=call.origin == "host")
         return ToolResult.of(found or "No tool matches. Try other words.")
 
     async def _read_result(self, call: Call, arguments: Json, caller: Caller) -> ToolResult:

@@ -19,7 +19,8 @@ _ARGUMENTS = {"arguments": {"type": "object", "additionalProperties": True}}
 
 SEARCH_TOOLS = _tool(
     "search_tools",
-    "Find more tools. Say what you need to do in a few words; you get the signatures of the best matches.",
+    "Find more tools. Say what you need to do in a few words; you get the signatures of the best matches. "
+    "Give one tool's exact name to get its whole description and schema.",
     {"query": _TEXT},
     {"limit": {"type": "integer", "minimum": 1, "maximum": 20, "default": 5}},
 )

@@ -4,7 +4,7 @@ import difflib
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,6 @@ from pegboard.board.restriction import Restriction
 from pegboard.config.entry import ServerEntry
 from pegboard.servers import Catalog
 from pegboard.tools import Json, Tool
-from pegboard.tools.formats import signature
 from pegboard.tools.functions import Function
 from pegboard.tools.names import assign_names
 
@@ -86,12 +85,6 @@ class Snapshot:
         tracing.note("search", query=query, hits=[tool.name for tool in hits])
         return hits
 
-    def describe(self, tools: Sequence[Tool], *, mark_reads: bool = False) -> str:
-        """What a model needs to call tools that it was not given: their signatures, and their servers' instructions."""
-        lines = [f"[read-only] {signature(t)}" if mark_reads and t.read_only else signature(t) for t in tools]
-        servers = dict.fromkeys(tool.server for tool in tools if tool.server)
-        return "\n".join(filter(None, [*lines, self.instructions(servers, width=1000)]))
-
     def instructions(self, servers: Iterable[str], width: int = 8000) -> str:
         """These servers' instructions for a model, each cut to `width` characters."""
         texts = {name: (self.catalogs[name].instructions or "").strip() for name in servers}
@@ -106,8 +99,8 @@ class Snapshot:
         """
         return [name for name, c in self.catalogs.items() if name in self._entries and capability in c.capabilities]
 
-    def _best(self, query: str, limit: int, wait: bool) -> list[Tool]:
-        return self._index.search(query, limit, wait=wait)
+    def _best(self, query: str, limit: int, wait: bool, among: Container[str] | None = None) -> list[Tool]:
+        return self._index.search(query, limit, wait=wait, among=among)
 
     @cached_property
     def _restricted(self) -> Callable[[Restriction], "Snapshot"]:
@@ -146,14 +139,8 @@ class _RestrictedSnapshot(Snapshot):
             keeps = partial(self._restriction.may_use, is_toolkit=False)
         return list(filter(keeps, self._whole.offering(capability)))
 
-    def _best(self, query: str, limit: int, wait: bool) -> list[Tool]:
-        wanted = limit
-        while True:
-            found = self._whole._best(query, wanted, wait)
-            hits = [tool for tool in found if tool.name in self.by_name]
-            if len(hits) >= min(limit, len(self.tools)) or len(found) < wanted:
-                return hits[:limit]
-            wanted *= 8
+    def _best(self, query: str, limit: int, wait: bool, among: Container[str] | None = None) -> list[Tool]:
+        return self._whole._best(query, limit, wait, self.by_name if among is None else among)
 
 
 def _server_tools(
