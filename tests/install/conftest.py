@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from pegboard.cli.app import app
 from pegboard.config.files import parse_document, read_entries, read_text
-from pegboard.install import permissions
-from pegboard.install.clients import CLIENTS
+from pegboard.install import rules
+from pegboard.install.clients import CLIENTS, in_common_form
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +22,7 @@ def project(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(user / name.lower()))
     for name in ("CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(permissions, "system_folder", lambda _, name: tmp_path / "system" / name)
+    monkeypatch.setattr(rules, "system_folder", lambda _, name: tmp_path / "system" / name)
     monkeypatch.chdir(project)
     return project
 
@@ -34,7 +34,7 @@ class Desk:
 
     def __init__(self, name, scope="user"):
         self.client, self.scope = CLIENTS[name], scope
-        self.file = self.client.user_file() if scope == "user" else Path(self.client.project_file).absolute()
+        self.file = self.client.user_file() if scope == "user" else Path(self.client.project_files[0]).absolute()
         self.name = "pegboard" if scope == "user" else "pegboard-project"
 
     def write(self, content, file=None):
@@ -71,7 +71,7 @@ class Desk:
 
     @property
     def gateway(self):
-        return self.servers[self.name]
+        return in_common_form(self.servers[self.name])
 
     @property
     def moved_file(self):

@@ -62,7 +62,7 @@ def test_a_second_install_changes_nothing_and_undo_leaves_no_file(each):
     assert "+ pegboard" in each.install()
     written = each.file.read_bytes()
     assert Path(each.gateway["command"]).is_absolute()
-    assert each.gateway["args"][-1] == "serve"
+    assert each.gateway["args"] == ["serve", *["--all-tools"] * (each.client.name in ("claude-code", "codex"))]
     assert each.file.stat().st_mode & 0o077 == 0
 
     assert "Nothing to change" in each.run()

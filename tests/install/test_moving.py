@@ -22,20 +22,21 @@ TOOLS = json.dumps([{"name": name, "inputSchema": {"type": "object"}} for name i
 @pytest.mark.anyio
 async def test_the_written_entry_starts_and_serves_the_moved_servers(each, project):
     name, exported = each.client.name, {"THE_KEY": "yours"}
-    key = {"claude-code": "${THE_KEY}", "gemini": "$THE_KEY", "claude-desktop": "yours"}
+    key = {"claude-code": "${THE_KEY}", "gemini": "$THE_KEY", "claude-desktop": "yours", "zed": "yours"}
+    key["opencode"] = "{env:THE_KEY}"
     env = {"TOOLS": TOOLS, "WHO": "${1}" if each.client.dialect else "one", "KEY": key.get(name, "${env:THE_KEY}")}
     server = each.echo | {"env": env, each.client.key_names.get("deny", "disabledTools"): ["wipe"]}
     if name == "codex":
         server["env_vars"], exported = ["KEY"], {"KEY": exported["THE_KEY"]}
         del env["KEY"]
-    each.having(notes=server).install("--move")
+    each.having(notes=each.client.in_own_form(server)).install("--move")
     entry = each.gateway
 
     # As strict as any client: a bare PATH, and only the variables that the entry asks for.
     given = {
         k: re.sub(r"\$\{env:(\w+)\}|\$(\w+)", lambda m: exported[m[1] or m[2]], v) for k, v in entry["env"].items()
     }
-    given |= exported if name == "claude-code" else {k: exported[k] for k in entry.get("env_vars", [])}
+    given |= exported if name in ("claude-code", "opencode") else {k: exported[k] for k in entry.get("env_vars", [])}
     start = StdioServerParameters(
         command=entry["command"], args=entry["args"], env=given | {"PATH": os.defpath, "HF_HUB_OFFLINE": "1"}
     )
@@ -64,6 +65,8 @@ async def test_a_moved_server_inherits_the_clients_variables_and_not_a_projects_
         ("claude-code", "${A} $A ${B:-b} ${env:A} [${B}]", "a $A b ${env:A} []"),
         ("gemini", "${A} $A ${B:-b} [$B]", "a a b []"),
         ("vscode", "${env:A}[${env:B}]${/}", "a[]/"),
+        ("zed", "${A} $A", "${A} $A"),
+        ("opencode", "{env:A}[{env:B}] ${A} $A", "a[] ${A} $A"),
         ("windsurf", "${env:A}[${env:B}] ${A}", "a[] ${A}"),
     ],
 )
@@ -89,12 +92,12 @@ def test_folders_keep_their_meaning(desk, project, monkeypatch):
 
 def test_timeouts_filters_and_tokens_keep_their_meaning(desk):
     remote = {"url": "https://a.example/mcp", "bearer_token_env_var": "A_TOKEN", "env_http_headers": {"X": "B"}}
-    codex = desk("codex").having(a=remote | {"tool_timeout_sec": 300, "enabled_tools": []})
+    codex = desk("codex").having(a=remote | {"tool_timeout_sec": 400, "enabled_tools": []})
     gemini = desk("gemini").having(a=PLAIN | {"timeout": 900_000, "includeTools": ["x"]}, b=PLAIN | {"timeout": None})
     codex.install("--move")
     gemini.install("--move")
 
-    assert codex.moved["a"].timeout_seconds == codex.gateway["tool_timeout_sec"] == 300
+    assert codex.moved["a"].timeout_seconds == codex.gateway["tool_timeout_sec"] == 400
     assert codex.moved["a"].denies("any") and sorted(codex.gateway["env_vars"]) == ["A_TOKEN", "B"]
     assert [entry.timeout_seconds for entry in gemini.moved.values()] == [900, 600]
     assert gemini.gateway["timeout"] == 900_000 and gemini.moved["a"].only == ("x",)

@@ -71,6 +71,23 @@ class Document:
         self._editor.restore(keys, value, source, later)
         self._set(keys, value)
 
+    def put_after(self, keys: Sequence[str], value: Any, sibling: str) -> None:
+        """Add a key to a JSON object straight after another, for a table whose order matters."""
+        self._json_editor.put_after(keys, value, sibling)
+        self._set(keys, value)
+
+    def append_item(self, keys: Sequence[str], item: str) -> None:
+        """Add an item to the end of a JSON list that is not empty."""
+        self._json_editor.append_item(keys, item)
+        self._set(keys, [*self.table(keys[:-1])[keys[-1]], item])
+
+    def remove_item(self, keys: Sequence[str], item: str) -> None:
+        """Remove an item from a JSON list."""
+        items = list(self.table(keys[:-1])[keys[-1]])
+        self._json_editor.remove_item(keys, items.index(item))
+        items.remove(item)
+        self._set(keys, items)
+
     def after(self) -> bytes:
         """Return the file's new content, or raise `ConfigError` if it does not parse to the edited data."""
         try:
@@ -89,6 +106,11 @@ class Document:
     def _editor(self) -> JsonText | TomlText:
         text = (self.before or b"").decode("utf-8-sig")
         return TomlText(text) if self.path.suffix.lower() == ".toml" else JsonText(text)
+
+    @property
+    def _json_editor(self) -> JsonText:
+        assert isinstance(self._editor, JsonText)
+        return self._editor
 
     def _set(self, keys: Sequence[str], value: Any) -> None:
         table = self.data

@@ -10,7 +10,7 @@ import sysconfig
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pegboard import toolkits
 from pegboard.config.entries import parse_server_option
@@ -18,9 +18,9 @@ from pegboard.config.entry import ServerEntry
 from pegboard.config.files import read_entries
 from pegboard.config.folders import config_folder
 from pegboard.errors import ConfigError
-from pegboard.install.clients import DAY
+from pegboard.install.clients import DAY, Entry, in_common_form
 from pegboard.install.scopes import ServerTable
-from pegboard.install.translate import WORKSPACE, Entry, variables_of
+from pegboard.install.translate import WORKSPACE, variables_of
 
 Option = tuple[str, str]
 """One of the options of `serve` that describe its board, with its value, such as `("--toolkit", "math")`."""
@@ -29,9 +29,19 @@ _BOARD_OPTIONS = ("--config", "--server", "--toolkit")
 _START_SECONDS = 60
 
 
+class _Arguments(NamedTuple):
+    """The arguments in a gateway's entry, in their order."""
+
+    before_serve: list[str]
+    leading_flags: list[str]
+    board: list[Option]
+    trailing_flags: list[str]
+
+
 def is_gateway(entry: Any) -> bool:
     """Return whether a client's entry runs `pegboard serve`."""
-    if not (isinstance(entry, dict) and isinstance(args := entry.get("args"), list) and "serve" in args):
+    entry = in_common_form(entry) if isinstance(entry, dict) else {}
+    if not (isinstance(args := entry.get("args"), list) and "serve" in args):
         return False
     words = [command := entry.get("command"), *args[: args.index("serve")]]
     return isinstance(command, str) and any(re.search(r"(^|[/\\])pegboard(\.exe)?$", str(word)) for word in words)
@@ -67,21 +77,36 @@ def names_on(board: Sequence[Option]) -> set[str]:
 
 def board_of(table: ServerTable, entry: Entry) -> list[Option]:
     """Return the board's options in a gateway's entry, without the `--config` for the moved servers."""
-    return [pair for pair in _split_args(entry)[1] if not pair[1].endswith(table.servers_file.name)]
+    return [pair for pair in _split_args(entry).board if not pair[1].endswith(table.servers_file.name)]
 
 
 def serves_moved(table: ServerTable, entry: Entry) -> bool:
     """Return whether a gateway's entry has the `--config` for this table's moved servers."""
-    return board_of(table, entry) != _split_args(entry)[1]
+    return board_of(table, entry) != _split_args(entry).board
+
+
+def flags_of(entry: Entry) -> list[str]:
+    """Return the options of `serve` in a gateway's entry, other than those for its board."""
+    arguments = _split_args(entry)
+    return [*arguments.leading_flags, *arguments.trailing_flags]
 
 
 def gateway_entry(
-    table: ServerTable, old: Entry | None, board: Sequence[Option], moved: dict[str, Any], command: str | None
+    table: ServerTable,
+    old: Entry | None,
+    board: Sequence[Option],
+    moved: dict[str, Any],
+    command: str | None,
+    flags: Sequence[str] = (),
 ) -> Entry:
-    """Build the entry that serves this board and the moved servers. Whatever the user added to `old` is kept."""
-    client = table.client
+    """Build the entry that serves this board and the moved servers, with these further options of `serve`.
+
+    Whatever the user added to `old` is kept. The result is in the common form, which may not be the client's.
+    """
+    client, old = table.client, old and in_common_form(old)
     entry: Entry = deepcopy(old) if old else {"type": "stdio"} if client.entries_have_type else {}
-    before, _, flags = _split_args(old) if old else ([], [], [])
+    before, leading, _, trailing = _split_args(old) if old else _Arguments([], [], [], [])
+    leading += [flag for flag in flags if flag not in (*leading, *trailing)]
     if command:
         program = [command]
     elif old and not Path(old["command"]).is_absolute():
@@ -90,7 +115,11 @@ def gateway_entry(
         program = _own_program()
     portable = table.shared and not Path(program[0]).is_absolute()
     options = [*board, ("--config", _servers_path(table, portable))] if moved else board
-    entry |= {"command": program[0], "args": [*program[1:], "serve", *(w for pair in options for w in pair), *flags]}
+    words = [*leading, *(word for pair in options for word in pair), *trailing]
+    entry |= {"command": program[0], "args": [*program[1:], "serve", *words]}
+    if client.name == "codex":
+        # Codex gives an optional server about a second to start, and then goes on without its tools.
+        entry.setdefault("required", True)
     env = dict(entry.get("env") or {})
     if os.environ.get("PEGBOARD_HOME") and not table.shared:
         env["PEGBOARD_HOME"] = str(config_folder())
@@ -116,7 +145,7 @@ def gateway_entry(
         entry["env"] = env
     if client.name == "codex" and names:
         entry["env_vars"] = [*(listed := entry.get("env_vars", [])), *(name for name in names if name not in listed)]
-    return entry | _timeouts(table, entry, [server for server in moved.values() if isinstance(server, dict)])
+    return entry
 
 
 def _entries_on(board: Sequence[Option]) -> Iterator[ServerEntry]:
@@ -127,21 +156,31 @@ def _entries_on(board: Sequence[Option]) -> Iterator[ServerEntry]:
             yield from read_entries(value).values()
 
 
-def _timeouts(table: ServerTable, entry: Entry, moved: list[Entry]) -> Entry:
-    """Return the timeouts that make the client wait for the gateway as long as it did for its slowest server."""
+def timeouts(table: ServerTable, settings: dict[str, Any], entry: Entry, moved: dict[str, Any]) -> Entry:
+    """Return the timeouts that make the client wait for the gateway as long as it did for its slowest server.
+
+    `settings` is all of the client's file, which may set a default timeout.
+    """
     client = table.client
-    call = max((_number(server, "timeout_seconds", 60) for server in moved), default=0)
-    start = max([_START_SECONDS, *(_number(server, "startup_timeout_seconds") for server in moved)])
-    wanted = {}
-    if client.name == "codex":
-        wanted = {"startup_timeout_sec": start} | ({"tool_timeout_sec": call} if call > client.call_seconds else {})
-    elif client.dialect and call > client.call_seconds and call != DAY:
-        wanted = {"timeout": round(call * 1000)}
+    limits = [_number(server, "timeout_seconds", 60) for server in moved.values()]
+    call = max((seconds for seconds in limits if seconds != DAY), default=0)
+    start = max([_START_SECONDS, *(_number(server, "startup_timeout_seconds") for server in moved.values())])
+    wanted: dict[str, float] = {"startup_timeout_sec": start} if client.name == "codex" else {}
+    match client.name:
+        case "codex" if call > client.call_seconds:
+            wanted["tool_timeout_sec"] = call
+        case "gemini" if call > client.call_seconds:
+            wanted["timeout"] = round(call * 1000)
+        case "opencode" if call * 1000 > _number(settings.get("experimental"), "mcp_timeout", 60_000):
+            wanted["timeout"] = round(call * 1000)
+        case "zed" if call > _number(settings, "context_server_timeout", 60):
+            wanted["timeout"] = round(call)
     return {key: max(value, _number(entry, key)) for key, value in wanted.items()}
 
 
-def _number(entry: Entry, key: str, default: float = 0) -> float:
-    return value if isinstance(value := entry.get(key), int | float) else default
+def _number(table: Any, key: str, default: float = 0) -> float:
+    value = table.get(key) if isinstance(table, dict) else None
+    return value if isinstance(value, int | float) else default
 
 
 def _own_program() -> list[str]:
@@ -158,18 +197,17 @@ def _servers_path(table: ServerTable, portable: bool) -> str:
     return f"${{workspaceFolder}}/{path}" if table.client.name in ("cursor", "vscode") else path
 
 
-def _split_args(entry: Entry) -> tuple[list[str], list[Option], list[str]]:
-    """Split an entry's arguments into those before `serve`, the board's options, and the rest."""
-    args = [str(arg) for arg in entry["args"]]
+def _split_args(entry: Entry) -> _Arguments:
+    args = [str(arg) for arg in in_common_form(entry)["args"]]
     words = iter(args[args.index("serve") + 1 :])
-    board, flags = [], []
+    found = _Arguments(args[: args.index("serve")], [], [], [])
     for word in words:
         option, equals, value = word.partition("=")
         if option in _BOARD_OPTIONS:
-            board.append((option, value if equals else next(words, "")))
+            found.board.append((option, value if equals else next(words, "")))
         else:
-            flags.append(word)
-    return args[: args.index("serve")], board, flags
+            (found.trailing_flags if found.board else found.leading_flags).append(word)
+    return found
 
 
 def _absolute_server(text: str) -> str:

@@ -54,7 +54,8 @@ class JsonText:
     def remove(self, keys: Sequence[str]) -> dict[str, str]:
         """Remove a member, but not the comments around it. Return its text and the line above it, for `restore`."""
         with self._editing(keys[:-1]) as opening:
-            return self._remove(opening, keys[-1])
+            members, close = self._members(opening)
+            return self._remove(opening, members, close, [member.name for member in members].index(keys[-1]))
 
     def restore(self, keys: Sequence[str], value: Any, source: dict[str, str], later: Sequence[str]) -> None:
         """Put a member back as it was written.
@@ -63,6 +64,25 @@ class JsonText:
         """
         with self._editing(keys[:-1]) as opening:
             self._restore(opening, source, later)
+
+    def put_after(self, keys: Sequence[str], value: Any, sibling: str) -> None:
+        """Add a member straight after the one named `sibling`."""
+        with self._editing(keys[:-1]) as opening:
+            names = [member.name for member in self._members(opening)[0]]
+            source = {"text": f"{self._render(keys[-1], None)}: {self._render(value, None)}", "above": ""}
+            self._restore(opening, source, names[names.index(sibling) + 1 :])
+
+    def append_item(self, keys: Sequence[str], item: Any) -> None:
+        """Add an item to the end of the list at a path of keys, which must not be empty."""
+        with self._editing(keys[:-1]) as opening:
+            start, items, close = self._list(opening, keys[-1])
+            indent = self._indent_at(items[-1].start) if "\n" in self.text[start:close] else None
+            self._add_last(items[-1], close, indent, self._render(item, None))
+
+    def remove_item(self, keys: Sequence[str], index: int) -> None:
+        """Remove an item from the list at a path of keys, but not the comments around it."""
+        with self._editing(keys[:-1]) as opening:
+            self._remove(*self._list(opening, keys[-1]), index)
 
     @contextmanager
     def _editing(self, keys: Sequence[str]) -> Iterator[int]:
@@ -86,9 +106,7 @@ class JsonText:
             if start < opening < close
         }
 
-    def _remove(self, opening: int, name: str) -> dict[str, str]:
-        members, close = self._members(opening)
-        index = [member.name for member in members].index(name)
+    def _remove(self, opening: int, members: list[_Member], close: int, index: int) -> dict[str, str]:
         start, end = members[index].start, members[index].end
         before = members[index - 1].end if index else opening + 1
         after = members[index + 1].start if index + 1 < len(members) else close
@@ -152,20 +170,32 @@ class JsonText:
             self._objects[opening] = members, at
         return self._objects[opening]
 
+    def _list(self, opening: int, name: str) -> tuple[int, list[_Member], int]:
+        """Return the offset of a member's list, its items as members with no name, and the offset of its end."""
+        member = self._member(opening, name)
+        assert member
+        items, at = [], self._next_token(member.value + 1)
+        while self._uncommented[at] != "]":
+            items.append(_Member("", at, at, _DECODER.raw_decode(self._uncommented, at)[1]))
+            at = self._next_token(items[-1].end)
+        return member.value, items, at
+
     def _append(self, opening: int, text: str) -> None:
         members, close = self._members(opening)
         indent = self._indent_inside(opening)
-        lead = " " * bool(members) if indent is None else self.newline + indent
-        if not members:
-            inside = self.text[opening + 1 : close].rstrip()
-            tail = "" if indent is None else self.newline + self._indent_at(opening)
-            return self._splice(opening + 1, close, inside + lead + text + tail)
-        end = members[-1].end
+        if members:
+            return self._add_last(members[-1], close, indent, text)
+        inside = self.text[opening + 1 : close].rstrip()
+        lead, tail = ("", "") if indent is None else (self.newline + indent, self.newline + self._indent_at(opening))
+        return self._splice(opening + 1, close, inside + lead + text + tail)
+
+    def _add_last(self, previous: _Member, close: int, indent: str | None, text: str) -> None:
+        lead, end = " " if indent is None else self.newline + indent, previous.end
         comma = self._comma(end, close)
         at = self._end_of_line(end if comma is None else comma)
         # Keep to the file's use of trailing commas.
         first, last = (",", "") if comma is None else ("", ",")
-        return self._splice(end, at, first + self.text[end:at] + lead + text + last)
+        self._splice(end, at, first + self.text[end:at] + lead + text + last)
 
     def _indent_inside(self, opening: int) -> str | None:
         """The indentation of an object's members; None if they share a line with something else."""

@@ -9,17 +9,26 @@ from pathlib import Path
 from typing import Any
 
 from pegboard.errors import ConfigError
-from pegboard.install import gateway_entry
-from pegboard.install.clients import Client
+from pegboard.install import approvals, gateway_entry, team_entry
+from pegboard.install.clients import Client, Entry
+from pegboard.install.differences import differences
 from pegboard.install.documents import Document, Documents, same_settings
 from pegboard.install.errors import CannotMove
+from pegboard.install.move import Move
 from pegboard.install.permissions import PermissionRules
 from pegboard.install.saving import Change, earlier_versions
-from pegboard.install.scopes import ServerTable, current_project, local_tables, project_table, table_for, user_table
-from pegboard.install.translate import credentials_in, translate, with_edits
+from pegboard.install.scopes import (
+    SERVERS,
+    ServerTable,
+    current_project,
+    local_tables,
+    project_table,
+    table_for,
+    user_table,
+)
+from pegboard.install.translate import credentials_in, with_edits
 from pegboard.redaction.secrets import remember_found
-
-SERVERS = ("mcpServers",)
+from pegboard.tools.names import name_prefix
 
 _GEMINI_WITHHOLDS = re.compile(r"TOKEN|SECRET|PASSW|KEY|AUTH|CRED|PRIVATE|CERT", re.IGNORECASE)
 
@@ -36,6 +45,8 @@ class Request:
     move: bool = False
     also: Sequence[str] = ()
     undo: bool = False
+    url: str | None = None
+    login: bool = False
 
 
 class Plan:
@@ -49,22 +60,26 @@ class Plan:
         self.request, self.documents = request, Documents()
         self.lines: list[str] = []
         self.notes: list[str] = []
+        self._moves: list[tuple[Move, Entry]] = []
         self.table = table = table_for(request.client, request.scope or "user", request.file, self.documents)
         tables = [table]
-        if not request.scope and (request.move or request.undo):
+        if not (request.scope or request.url) and (request.move or request.undo):
             tables += [local for local in local_tables(table, self.documents) if self._servers(local)]
-            self._mention_project()
+            self._mention_other_files()
         if unknown := [name for name in request.also if not any(self._has_server(each, name) for each in tables)]:
             raise ConfigError(f"--also names {unknown[0]!r}, but {table.title} has no such server.")
         for each in tables:
             if request.undo:
                 self._undo(each)
+            elif request.url:
+                self._install_team(each, request.url)
             else:
                 self._install(each)
+        self.notes += differences(self._moves)
         own_changes = [change for each in tables for change in self._own_changes(each)]
-        client_change = self._client_change()
+        client_changes = self._client_changes(besides={change.path for change in own_changes})
         # Write a server's new file before its old one, so that a crash between the two cannot lose it.
-        self.changes = [*client_change, *own_changes] if request.undo else [*own_changes, *client_change]
+        self.changes = [*client_changes, *own_changes] if request.undo else [*own_changes, *client_changes]
 
     @cached_property
     def _rules(self) -> PermissionRules:
@@ -94,7 +109,11 @@ class Plan:
         full_board = (
             gateway_entry.default_board(list(self._servers(table))) if served_default and request.move else board
         )
-        lines = self._move(table, gateway_entry.names_on(full_board)) if request.move else []
+        move = None
+        if request.move:
+            move = Move(table, self.documents, self._rules, gateway_entry.names_on(full_board), request.also)
+            move.run()
+            self.notes += move.notes
         moved = self._moved(table)
         if not (moved or old):
             if not is_selected:
@@ -103,60 +122,66 @@ class Plan:
                 return  # The move was meant for the local tables, so this one needs no gateway.
         if request.move and not (moved or old or board):
             self.notes.append("No server moves, so the entry serves the built-in toolkits and your own mcp.json.")
-        entry = gateway_entry.gateway_entry(table, old, full_board if moved else board, moved, request.command)
-        if request.client.name == "gemini" and (lines or entry != old):
+        self._put_gateway(table, old, full_board if moved else board, move)
+
+    def _put_gateway(
+        self, table: ServerTable, old: Entry | None, board: list[gateway_entry.Option], move: Move | None
+    ) -> None:
+        client, moved, lines = table.client, self._moved(table), move.lines if move else []
+        flags = ["--all-tools"] if client.has_tool_search and (lines or not old) else []
+        if move and move.trusts_gateway:
+            flags.append("--ask")  # The trust was not given to a server that is added later.
+        entry = gateway_entry.gateway_entry(table, old, board, moved, self.request.command, flags)
+        entry |= gateway_entry.timeouts(table, self.documents[table.file].data, entry, moved)
+        if move:
+            entry = move.with_approvals(entry)
+            self._moves.append((move, entry))
+        if client.name == "gemini" and (lines or entry != old):
             self._withhold_keys(table, list(entry.get("env", ())))
-        if entry != old:
-            self.documents[table.file].put((*table.keys, table.gateway), entry)
-            shown = json.dumps(entry, indent=2, ensure_ascii=False).replace("\n", "\n    ")
-            remember_found(credentials_in(shown))  # Redact any key that the user added to the entry.
-            lines.insert(0, f"  {'~' if old else '+'} {table.gateway}: {shown}")
+        if shown := self._put_entry(table, table.gateway, client.in_own_form(entry)):
             if table.shared and Path(entry["command"]).is_absolute():
                 self.notes.append("The entry names paths on this machine. For a team, add --command pegboard.")
-        self.lines += [table.title, *lines] if lines else []
+            if old and self.request.board and approvals.is_trusted(client, old):
+                self.notes.append(f"{client.title} trusts this gateway, and so will not ask about what you add to it.")
+        self.lines += [table.title, *shown, *lines] if shown or lines else []
 
     def _has_local_servers(self) -> bool:
         """Return whether a request with no `--scope` also covers servers in per-project tables of the user's file."""
         return not self.request.scope and any(map(self._servers, local_tables(self.table, self.documents)))
 
-    def _move(self, table: ServerTable, taken: set[str]) -> list[str]:
-        client, names = table.client, list(self._servers(table))
-        client_file, servers_file, undo_record = (
-            self.documents[file] for file in (table.file, table.servers_file, table.undo_file)
-        )
-        lines = []
-        for index, (name, raw) in enumerate(list(self._servers(table).items())):
-            if name == table.gateway:
-                continue
-            try:
-                if gateway_entry.is_gateway(raw):
-                    raise CannotMove("it is a gateway itself")
-                if name in taken:
-                    raise CannotMove("the gateway has a server or toolkit of this name already")
-                entry = translate(table, name, raw, allow_new_login=name in self.request.also)
-                if denied := self._rules.denied(table, name):
-                    entry["deny"] = list(dict.fromkeys([*entry.get("deny", ()), *denied]))
-                if self._moved(table).get(name, entry) != entry:
-                    raise CannotMove(f"{table.servers_file} has another server of this name")
-            except CannotMove as reason:
-                self.notes.append(f"Left {name} in {table.title}: {reason}.")
-                continue
-            source = client_file.remove((*table.keys, name))
-            if table.shared and credentials_in(" ".join(source.values())):
-                source = {}  # A comment in the entry holds a credential, so its text is not kept.
-            servers_file.put((*SERVERS, name), entry)
-            undo_record.put((name,), {"original": raw, "source": source, "later": names[index + 1 :], "written": entry})
-            lines.append(f"  - {name}" + (f" (denied: {', '.join(entry['deny'])})" if "deny" in entry else ""))
-            if name in self.request.also and "url" in entry:
-                self.notes.append(f"If {name} needs a login: pegboard login {name} --config {table.servers_file}")
-        if not lines:
+    def _install_team(self, table: ServerTable, url: str) -> None:
+        client, login, name = table.client, self.request.login, table.team_gateway
+        old = self._servers(table).get(name)
+        old, lines = old if isinstance(old, dict) else None, []
+        if not team_entry.needs_relay(client, login=login):
+            entry = team_entry.remote_entry(table, url, old, login=login)
+            self._remove_team_file(table)
+            note = f"Start {client.title} with your token in the variable {team_entry.TOKEN}."
+            self.notes.append(f"Log in to {name} from {client.title}." if login else note)
+        elif table.shared:
+            raise ConfigError(f"{client.title} cannot read a token from a variable. Leave out --scope, or add --login.")
+        else:
+            team_file = self.documents[table.team_file]
+            relayed = team_file.table(SERVERS).get("team")
+            team_file.put((*SERVERS, "team"), team_entry.relayed_entry(url, relayed, login=login))
+            lines = [f"    which reaches {url}, as {table.team_file} says"] if team_file.edited else []
+            board, old = [("--config", str(table.team_file))], old if gateway_entry.is_gateway(old) else None
+            entry = gateway_entry.gateway_entry(table, old, board, {}, self.request.command, ["--no-prefix"])
+            note = f"{client.title} cannot read a variable, so the token is in {table.team_file}, for you alone."
+            self.notes.append(f"To log in: pegboard login team --config {table.team_file}" if login else note)
+        if team_entry.is_unencrypted(url):
+            self.notes.append("With http://, anyone on the network can read the token. Prefer https://.")
+        lines = [*self._put_entry(table, name, entry), *lines]
+        self.lines += [table.title, *lines] if lines else []
+
+    def _put_entry(self, table: ServerTable, name: str, entry: Entry) -> list[str]:
+        """Set one of Pegboard's entries, and return the line that shows it, if it is new or changed."""
+        if entry == (old := self._servers(table).get(name)):
             return []
-        if client.has_hidden_toggles:
-            self.notes.append(
-                f"Servers and tools that you turned off in {client.title}'s own window are not in its file, and will "
-                f'be on. Give them "disabled" or "deny" in {table.servers_file}.'
-            )
-        return [*lines, f"    moved to {table.servers_file}"]
+        self.documents[table.file].put((*table.keys, name), entry)
+        shown = json.dumps(entry, indent=2, ensure_ascii=False).replace("\n", "\n    ")
+        remember_found(credentials_in(shown))  # Redact any key that the user added to the entry.
+        return [f"  {'+' if old is None else '~'} {name}: {shown}"]
 
     def _withhold_keys(self, table: ServerTable, names: list[str]) -> None:
         """Keep each moved server from inheriting the others' API keys.
@@ -169,6 +194,18 @@ class Plan:
                 self.documents[table.servers_file].put((*SERVERS, name, "env"), keys | entry.get("env", {}))
 
     def _undo(self, table: ServerTable) -> None:
+        lines = [] if self.request.url else self._undo_move(table)
+        if table.team_gateway in self._servers(table):
+            self.documents[table.file].remove((*table.keys, table.team_gateway))
+            lines.append(f"  - {table.team_gateway}")
+        self._remove_team_file(table)
+        self.lines += [table.title, *lines] if lines else []
+
+    def _remove_team_file(self, table: ServerTable) -> None:
+        if (team_file := self.documents[table.team_file]).data:
+            team_file.remove(SERVERS)
+
+    def _undo_move(self, table: ServerTable) -> list[str]:
         client_file, servers_file, undo_record = (
             self.documents[file] for file in (table.file, table.servers_file, table.undo_file)
         )
@@ -201,29 +238,63 @@ class Plan:
         if not self._moved(table) and gateway_entry.is_gateway(self._servers(table).get(table.gateway)):
             client_file.remove((*table.keys, table.gateway))
             lines.append(f"  - {table.gateway}")
-        self.lines += [table.title, *lines] if lines else []
+        if restored := [name for name in moved if name not in self._moved(table)]:
+            try:
+                lines += self._remove_approvals(table, restored)
+            except ConfigError as error:  # A mistake in another file is no reason to keep the servers from the user.
+                self.notes.append(f"Left any rules for the gateway's tools. {error}")
+        return lines
 
-    def _mention_project(self) -> None:
+    def _remove_approvals(self, table: ServerTable, restored: list[str]) -> list[str]:
+        """Remove the rules that allow these servers' tools at the gateway, or all that a move adds once it is gone."""
+        lines = []
+        # A rule in the user's settings also holds for the gateways of this name in other projects.
+        namesakes = [other for other in self._rules.tables if other.gateway == table.gateway]
+        for rule, tools in self._rules.gateway_approvals(table):
+            reached = [other for other in namesakes if not other.project or rule.project in (None, other.project)]
+            in_use = {name for other in (table, *reached) for name in self._moved(other)}
+            prefixes = tuple(name_prefix(name) for name in restored if name not in in_use)
+            is_unused = tools.startswith(prefixes) or (tools == approvals.READ_RESULT and not in_use)
+            if is_unused and approvals.remove_rule(rule, self.documents):
+                name = table.client.tool_format.format(table.gateway, tools)
+                lines.append(f"    no longer allows {name} in {rule.file}")
+        return lines
+
+    def _mention_other_files(self) -> None:
         client = self.request.client
+        for file in self.table.other_files:
+            if self.documents[file].table(self.table.keys):
+                self.notes.append(f"{file} has servers too, and was left alone. For that, add --file.")
         table = project_table(client, current_project(client))
         if table and (servers := self._servers(table)) and (table.gateway in servers) == self.request.undo:
             self.notes.append(f"{table.file} is the project's, and was left alone. For that, add --scope project.")
 
     def _own_changes(self, table: ServerTable) -> list[Change]:
         undo_record, servers_file = self.documents[table.undo_file], self.documents[table.servers_file]
-        private = not (table.shared and table.file.exists() and table.file.stat().st_mode & 0o044)
+        team_file = self.documents[table.team_file]
+        is_private = not (table.shared and table.file.exists() and table.file.stat().st_mode & 0o044)
         return [
             Change(document.path, document.before, document.after() if kept else None, private)
-            for document, kept in ((undo_record, undo_record.data), (servers_file, self._moved(table)))
+            for document, kept, private in (
+                (undo_record, undo_record.data, is_private),
+                (servers_file, self._moved(table), is_private),
+                (team_file, team_file.data, True),
+            )
             if document.edited
         ]
 
-    def _client_change(self) -> list[Change]:
-        document = self.documents[self.table.file]
-        if not document.edited:
-            return []
-        after = _original_content(document) if self.request.undo else document.after()
-        return [Change(document.path, document.before, after, private=not self.table.shared)]
+    def _client_changes(self, besides: set[Path]) -> list[Change]:
+        """Return the changes to the client's files: that of its servers, and any with rules for them."""
+        return [
+            Change(
+                path,
+                document.before,
+                _original_content(document) if self.request.undo else document.after(),
+                private=not self.table.shared,
+            )
+            for path, document in self.documents.items()
+            if document.edited and path not in besides
+        ]
 
 
 def _original_content(document: Document) -> bytes | None:

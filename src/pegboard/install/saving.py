@@ -60,6 +60,11 @@ def earlier_versions(path: Path, content: bytes | None) -> Iterator[bytes | None
         yield content
 
 
+def is_read_only(path: Path) -> bool:
+    """Return whether a file exists and is not to be written, even by root."""
+    return path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222)
+
+
 def _back_up(change: Change) -> Path:
     # The name has the digest of the new content, by which `earlier_versions` detects other programs' edits. Backups are
     # not kept beside the file, where a copy with API keys in it could be committed.
@@ -86,7 +91,7 @@ def _write(change: Change) -> None:
             with suppress(OSError):  # The folder is not empty.
                 target.parent.rmdir()
         return
-    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
+    if is_read_only(target):
         raise ConfigError(f"{change.path} is read-only. Make it writable, or copy the entry in where it comes from.")
     if change.private:
         make_private(target.parent)

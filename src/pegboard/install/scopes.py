@@ -8,8 +8,11 @@ from pathlib import Path
 
 from pegboard.config.folders import config_folder
 from pegboard.errors import ConfigError
-from pegboard.install.clients import Client
-from pegboard.install.documents import Documents
+from pegboard.install.clients import Client, file_in_use
+from pegboard.install.documents import Documents, read_bytes
+
+SERVERS = ("mcpServers",)
+"""The path of keys to the servers in a file of Pegboard's own."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,18 @@ class ServerTable:
     def gateway(self) -> str:
         """The name of the gateway's entry. It differs by scope, or the narrower scope's would hide the wider one's."""
         return "pegboard" if self.scope == "user" else f"pegboard-{self.scope}"
+
+    @property
+    def team_gateway(self) -> str:
+        """The name of the entry for a team's gateway."""
+        return "pegboard-team"
+
+    @property
+    def other_files(self) -> list[Path]:
+        """The other places in which the client may keep this scope's servers."""
+        client, project = self.client, self.project
+        places = [project / name for name in client.project_files] if project else client.user_files()
+        return [file for file in places if file != self.file] if self.file in places else []
 
     @property
     def title(self) -> str:
@@ -58,12 +73,23 @@ class ServerTable:
         return self.servers_file.with_suffix(".undo.json")
 
     @property
+    def team_file(self) -> Path:
+        """The private file with the URL and the token of a team's gateway, for a client that cannot hold them."""
+        return self._private_file.with_suffix(".team.json")
+
+    @property
     def _shared_file(self) -> Path:
         return Path(self.project or "", ".pegboard", f"{self.client.name}-servers.json")
 
-    @property
+    @cached_property
     def _private_file(self) -> Path:
-        digest = hashlib.sha256(ascii((str(self.file), self.parent_keys)).encode()).hexdigest()[:8]
+        # The client's file may have been renamed since a move, as Windsurf's was when it became Devin Desktop.
+        earlier = [file for file in map(self._private_file_for, self.other_files) if file.exists()]
+        named = (file for file in earlier if file.name.encode() in (read_bytes(self.file) or b""))
+        return next(named, self._private_file_for(self.file))
+
+    def _private_file_for(self, file: Path) -> Path:
+        digest = hashlib.sha256(ascii((str(file), self.parent_keys)).encode()).hexdigest()[:8]
         return config_folder() / "clients" / self.client.name / f"{self.scope}-{digest}.json"
 
 
@@ -77,9 +103,10 @@ def project_table(client: Client, project: Path) -> ServerTable | None:
 
     It is also None in the home folder, where the project's file would be the user's own.
     """
-    if not client.project_file or (file := project / client.project_file).resolve() == client.user_file().resolve():
+    if not client.project_files:
         return None
-    return ServerTable(client, "project", file, project)
+    file = file_in_use([project / name for name in client.project_files])
+    return None if file.resolve() == client.user_file().resolve() else ServerTable(client, "project", file, project)
 
 
 def local_tables(user: ServerTable, documents: Documents) -> list[ServerTable]:
@@ -94,7 +121,7 @@ def current_project(client: Client) -> Path:
     for folder in (here, *here.parents):
         if folder == Path.home():
             break
-        if (folder / ".git").exists() or (client.project_file and (folder / client.project_file).exists()):
+        if any((folder / name).exists() for name in (".git", *client.project_files)):
             return folder
     return here
 
@@ -109,7 +136,7 @@ def table_for(client: Client, scope: str, file: Path | None, documents: Document
             raise ConfigError(f"{client.title} has no local scope; only Claude Code has. Leave out --scope.")
         known = (table for table in local_tables(user, documents) if table.project == project)
         return next(known, ServerTable(client, scope, user.file, project, ("projects", project.as_posix())))
-    if not client.project_file:
+    if not client.project_files:
         raise ConfigError(f"{client.title} has no project scope. Leave out --scope.")
     if not (table := project_table(client, project)):
         raise ConfigError(f"{project} is your home folder. Run this in a project, or leave out --scope.")

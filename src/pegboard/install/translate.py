@@ -6,19 +6,18 @@ import re
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from pegboard.config import dialects
+from pegboard.config import dialects, opencode
 from pegboard.config.entries import parse_entries
 from pegboard.config.entry import ServerEntry
 from pegboard.config.fields import EntryError
 from pegboard.config.variables import literal
-from pegboard.install.clients import Client
+from pegboard.install.clients import Client, Entry, in_common_form
 from pegboard.install.errors import CannotMove
 from pegboard.install.scopes import ServerTable
 from pegboard.redaction.credentials import names_a_secret, secrets_in
-
-Entry = dict[str, Any]
 
 WORKSPACE = "PEGBOARD_WORKSPACE"
 """The variable by which the gateway learns Cursor's open folder, since Cursor starts a user's servers elsewhere."""
@@ -27,6 +26,8 @@ _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 _PATHS = ("cwd", "envFile", "env_file")
 _LOGIN = ("oauth", "auth", "scopes", "oauth_resource")
 _TIMEOUTS = ("timeout", "tool_timeout_sec", "timeout_seconds")
+# These say how Pegboard shows or keeps a server, so nothing is lost with them when it goes back to the client.
+_WITHOUT_EFFECT = ("pin", "keep_alive")
 _EDITOR_VARIABLES = ("userHome", "workspaceFolder", "workspaceRoot", "workspaceFolderBasename", "pathSeparator", "/")
 
 
@@ -35,7 +36,10 @@ def translate(table: ServerTable, name: str, raw: Any, *, allow_new_login: bool)
 
     A remote server whose login the client may hold is converted only with `allow_new_login`.
     """
-    client, entry = table.client, _parse_entry(table, name, raw)
+    client = table.client
+    if client.name == "opencode" and isinstance(raw, dict):
+        raw = opencode.translate_entry(name, raw, {}, table.file.parent)
+    entry = _parse_entry(table, name, raw)
     if table.shared and (any(entry.secrets()) or credentials_in(json.dumps(raw))):
         raise CannotMove(
             "it holds a key, which would be copied to another of the project's files; use a variable for it"
@@ -59,7 +63,7 @@ def translate(table: ServerTable, name: str, raw: Any, *, allow_new_login: bool)
             path = _absolute_path(table, dialects.in_our_variables(str(raw[key]), client.dialect), text)
             ours["cwd" if key == "cwd" else "env_file"] = path
         ours["inherit_env"] = ["*"] if client.passes_environment else list(entry.inherit_env)
-    ours |= {key: list(getattr(entry, key)) for key in ("deny", "allow", "read_only", "roots")}
+    ours |= {key: list(getattr(entry, key)) for key in ("deny", "allow", "read_only", "pin", "roots")}
     ours |= {key: getattr(entry, key) for key in ("parallel", "shared", "rate_limit")}
     ours = {key: value for key, value in ours.items() if value}
     if entry.only is not None:
@@ -89,6 +93,12 @@ def with_edits(client: Client, original: Entry, written: Entry, current: Any) ->
     """
     if not isinstance(current, dict):
         raise CannotMove("it is not an entry")
+    plain = in_common_form(original)
+    entry = _with_edits(client, plain, written, current)
+    return original if entry == plain else client.in_own_form(entry)
+
+
+def _with_edits(client: Client, original: Entry, written: Entry, current: Entry) -> Entry:
     entry = deepcopy(original)
     value: Any
     for key in dict.fromkeys([*current, *written]):
@@ -96,7 +106,7 @@ def with_edits(client: Client, original: Entry, written: Entry, current: Any) ->
         # Drop the nulls that were added to withhold variables: the client does that itself.
         if key == "env" and isinstance(new, dict):
             new = {name: value for name, value in new.items() if value is not None or name in (old or ())} or None
-        if old == new or key.startswith(("_", "//", "x-")):
+        if old == new or key in _WITHOUT_EFFECT or key.startswith(("_", "//", "x-")):
             continue
         synonyms = (client_key for client_key in original if dialects.SYNONYMS.get(client_key, client_key) == key)
         client_key = next(synonyms, client.key_names.get(key, key))
@@ -126,7 +136,9 @@ def credentials_in(text: str) -> set[str]:
     """Return the credentials in a piece of a file, including those in comments and in variables' defaults."""
     text = re.sub(r"\$\{(?:env:)?(\w+):-([^}]+)\}", r" \1=\2 ", text)
     words = [text, *re.split(r"""[\s"',]+""", text)]
-    return {key for word in words for key in secrets_in("", word) if not re.search(r"\$\{|^\$[A-Z_]", key)}
+    return {
+        key for word in words for key in secrets_in("", word) if not re.search(r"\$\{|\{(env|file):|^\$[A-Z_]", key)
+    }
 
 
 def _parse_entry(table: ServerTable, name: str, raw: Any) -> ServerEntry:
@@ -137,6 +149,8 @@ def _parse_entry(table: ServerTable, name: str, raw: Any) -> ServerEntry:
         raise CannotMove(f"Pegboard does not know its {key!r}")
     if raw.keys() & {"environment_id", "experimental_environment"} or "'source': 'remote'" in str(raw.get("env_vars")):
         raise CannotMove(f"{table.client.title} runs it elsewhere")
+    if raw.get("remote") is True:
+        raise CannotMove(f"{table.client.title} may run it on another machine")
     tools = raw["tools"].values() if isinstance(raw.get("tools"), dict) else ()
     modes = [raw.get("default_tools_approval_mode"), *(t.get("approval_mode") for t in tools if isinstance(t, dict))]
     if any(mode not in (None, "auto", "approve") for mode in modes):
@@ -155,6 +169,8 @@ def _parse_entry(table: ServerTable, name: str, raw: Any) -> ServerEntry:
 def _may_need_login(entry: ServerEntry, raw: Entry) -> bool:
     if any(map(raw.get, _LOGIN)):
         return True
+    if raw.get("oauth") is False:
+        return False
     parts = re.sub(r"\$\{.*?\}", "variable", entry.url or "")
     is_local = re.match(r"\w+://(localhost|127\.0\.0\.1|\[::1\])(:\w+)?(/|$)", parts)
     brings_key = any(entry.secrets()) or any(map(names_a_secret, entry.headers))
@@ -174,14 +190,27 @@ def _workspace(table: ServerTable) -> str:
     return f"${{{WORKSPACE}}}" if table.client.name == "cursor" and not table.project else "${workspaceFolder}"
 
 
+def _opencode_variable(table: ServerTable, inside: str) -> str:
+    kind, _, name = inside.partition(":")
+    if kind == "env":
+        return f"${{env:{name}:-}}"  # In opencode an unset variable is empty.
+    path = Path(name)
+    for folder, prefix in ((table.project, ""), (Path.home(), "~/")):
+        if table.shared and folder and path.is_relative_to(folder):
+            return f"${{file:{prefix}{path.relative_to(folder).as_posix()}}}"
+    return f"${{{inside}}}"
+
+
 def _in_our_variables(table: ServerTable, text: str, optional: bool) -> str:
     """Rewrite the client's references to variables in Pegboard's syntax.
 
     With `optional`, an unset variable is empty and not an error, as every client has it in `env` and `headers`.
     """
     client = table.client
-    if client.name == "codex":
-        return text  # Codex has no variables, and parsing has escaped the text.
+    if client.name in ("codex", "zed"):
+        return text  # These have no variables, and parsing has escaped the text.
+    if client.name == "opencode":
+        return _REFERENCE.sub(lambda found: _opencode_variable(table, found[1]) if found[1] else found[0], text)
     if client.name == "claude-desktop":
         return literal(text)
 

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from pegboard._text import unstyled, visible
+from pegboard._text import visible
 from pegboard.cli.options import Configs, Servers, Toolkits
 from pegboard.cli.terminal import print_note, print_result
+from pegboard.errors import ConfigError
 
 if TYPE_CHECKING:
-    from pegboard.install.clients import Client
     from pegboard.install.plan import Plan
 
-_CLIENT_NAMES = "claude-code, claude-desktop, cursor, vscode, codex, gemini or windsurf"
+_CLIENT_NAMES = "claude-code, claude-desktop, cursor, vscode, codex, gemini, opencode, zed or devin"
 
 
 class Scope(StrEnum):
@@ -32,8 +32,13 @@ def install(
     client: Annotated[str, Argument(metavar="CLIENT", help=f"{_CLIENT_NAMES}.")],
     move: Annotated[bool, Option("--move", help="Move the client's servers behind the gateway.")] = False,
     also: Annotated[
-        list[str] | None, Option("--also", metavar="NAME", help="Move this one too, though it may need a new login.")
+        list[str] | None,
+        Option("--also", metavar="NAME", help="Move this one too, at the cost of a login or approval."),
     ] = None,
+    url: Annotated[str | None, Option("--url", metavar="URL", help="Add an entry for a team's gateway.")] = None,
+    login: Annotated[
+        bool, Option("--login", help="With --url: log in from the client, in place of sending PEGBOARD_TOKEN.")
+    ] = False,
     undo: Annotated[bool, Option("--undo", help="Put the moved servers back, and remove the gateway.")] = False,
     scope: Annotated[Scope | None, Option("--scope", help="Whose servers: yours by default.")] = None,
     file: Annotated[
@@ -49,20 +54,30 @@ def install(
     yes: Annotated[bool, Option("--yes", "-y", help="Make the change without asking.")] = False,
 ) -> None:
     """Add the gateway to a coding agent or desktop client."""
+    from pegboard.install.clients import find_client
     from pegboard.install.gateway_entry import board_options, is_gateway
     from pegboard.install.plan import Plan, Request
+    from pegboard.install.team_entry import checked_url
     from pegboard.redaction.secrets import redact
 
-    if undo and (move or also or command or config or server or toolkit):
-        raise typer.BadParameter("It goes only with --scope, --file, --dry-run and --yes.", param_hint="--undo")
+    if undo and (move or also or command or config or server or toolkit or login):
+        raise typer.BadParameter("It goes only with --url, --scope, --file, --dry-run and --yes.", param_hint="--undo")
+    if url is not None and (move or config or server or toolkit):
+        raise typer.BadParameter("A team's gateway has a board of its own. Install yours apart.", param_hint="--url")
+    if login and not url:
+        raise typer.BadParameter("It needs --url.", param_hint="--login")
     if also and not move:
         raise typer.BadParameter("It needs --move.", param_hint="--also")
     if file and scope == "project":
         raise typer.BadParameter("It names the user's file. Leave out --scope project.", param_hint="--file")
     if command and not is_gateway({"command": command, "args": ["serve"]}):
         raise typer.BadParameter("It is `pegboard`, or a path that ends so.", param_hint="--command")
+    try:
+        found = find_client(client)
+    except ConfigError as error:
+        raise typer.BadParameter(str(error), param_hint="CLIENT") from None
     request = Request(
-        client=_find_client(client),
+        client=found,
         scope=scope and scope.value,
         file=file and file.expanduser().absolute(),
         board=board_options(config or [], server or [], toolkit or []),
@@ -70,6 +85,8 @@ def install(
         move=move,
         also=also or [],
         undo=undo,
+        url=None if url is None else checked_url(url),
+        login=login,
     )
     plan = Plan(request)
     nothing = [] if plan.changes else [f"Nothing to change in {plan.table.title}."]
@@ -83,15 +100,6 @@ def install(
     if backup := _apply(plan).get(plan.table.file):
         print_note(f"Backup: {backup}")
     print_note(f"Done. Restart {request.client.title} to use it.")
-
-
-def _find_client(name: str) -> "Client":
-    from pegboard.install.clients import CLIENTS
-
-    for client in CLIENTS.values():
-        if unstyled(name) in (unstyled(client.name), unstyled(client.title)):
-            return client
-    raise typer.BadParameter(f"There is no client named {name!r}. Choose {_CLIENT_NAMES}.", param_hint="CLIENT")
 
 
 def _apply(shown: "Plan") -> dict[Path, Path]:
