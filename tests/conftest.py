@@ -8,6 +8,8 @@ import sysconfig
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pegboard.daemon import control
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
@@ -53,13 +55,18 @@ def pytest_configure():
 @pytest.fixture(scope="session", autouse=True)
 def session_home(tmp_path_factory):
     os.environ["PEGBOARD_HOME"] = str(tmp_path_factory.mktemp("home"))
+    yield
+    control.stop()
 
 
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("PEGBOARD_HOME", str(folder))
-    return folder
+    yield folder
+    # Each home has a background process of its own, if a command has kept a server.
+    monkeypatch.setenv("PEGBOARD_HOME", str(folder))
+    control.stop()
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """The Typer application: its commands, in the order of the help page, and the set-up that they all share."""
 
-import io
 import os
 import sys
 from functools import partial
@@ -12,6 +11,7 @@ from pegboard import __version__
 from pegboard.cli.commands import (
     ask,
     batch,
+    call,
     chat,
     install,
     nyc,
@@ -25,9 +25,10 @@ from pegboard.cli.commands import (
     ui,
     worker,
 )
+from pegboard.cli.terminal import use_utf8
 from pegboard.errors import ConfigError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 for command in (
     ask.ask,
@@ -35,8 +36,7 @@ for command in (
     batch.batch,
     worker.worker,
     tools.tools,
-    tools.call,
-    servers.servers,
+    call.call,
     servers.login,
     servers.logout,
     serve.serve,
@@ -48,7 +48,8 @@ for command in (
     threads.threads,
     threads.approvals,
 ):
-    app.command(no_args_is_help=False)(command)
+    app.command(no_args_is_help=False, context_settings=call.SETTINGS if command is call.call else None)(command)
+app.add_typer(servers.app, name="servers")
 app.add_typer(tokens.app, name="tokens")
 app.add_typer(nyc.app, name="nyc")
 
@@ -61,6 +62,7 @@ def _show_version(requested: bool) -> None:
 
 @app.callback(context_settings={"help_option_names": ["-h", "--help"]})
 def set_up(
+    context: typer.Context,
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None:
     """Give an LLM agent its tools: functions and MCP servers on one board."""
@@ -74,11 +76,7 @@ def set_up(
         def format(self, record: logging.LogRecord) -> str:
             return visible(super().format(record))
 
-    for stream in (sys.stdin, sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            # A pipe on Windows would get the locale's code page, which lacks most characters.
-            encoding = None if stream.isatty() or "PYTHONIOENCODING" in os.environ else "utf-8"
-            stream.reconfigure(encoding=encoding, errors=stream.errors if stream is sys.stdin else "backslashreplace")
+    use_utf8()
     handler = logging.StreamHandler()
     handler.addFilter(redact_record)
     handler.setFormatter(Formatter("%(levelname)s: %(message)s"))
@@ -86,7 +84,9 @@ def set_up(
     dotenv = os.environ.get("PEGBOARD_DOTENV", "")
     if dotenv not in ("", "off", "trust"):
         raise ConfigError(f"PEGBOARD_DOTENV is {dotenv!r}. Set it to off or trust, or unset it.")
-    if dotenv != "off" and {"-h", "--help"}.isdisjoint(sys.argv):
+    # `call TOOL --help` describes a tool, whose server may need the file.
+    only_helps = {"-h", "--help"} & {*sys.argv} and not (context.invoked_subcommand == "call" and sys.argv[3:])
+    if dotenv != "off" and not only_helps:
         has_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
         load_dotenv(ask=partial(typer.confirm, err=True) if has_terminal else None)
     level = os.environ.get("LOG_LEVEL", "").strip().upper() or "WARNING"

@@ -9,16 +9,21 @@ from typing import Any
 import typer
 
 
-def parse_arguments(words: Sequence[str], schema: dict[str, Any] | None = None) -> dict[str, Any]:
+def parse_arguments(
+    words: Sequence[str], schema: dict[str, Any] | None = None, stdin: str | None = None
+) -> dict[str, Any]:
     """Merge command-line words into one dict of arguments.
 
-    The schema decides the type of each `key=value` word. With no schema, every such value is a string.
+    The schema decides the type of each `key=value` word. With no schema, every such value is a string. If `stdin`
+    is given, the word `-` stands for the JSON object in it.
     """
     arguments: dict[str, Any] = {}
     properties = (schema or {}).get("properties", {})
     for word in words:
         key, equals, value = word.partition("=")
-        if word.lstrip().startswith("{"):
+        if word == "-" and stdin is not None:
+            arguments |= _object_on_stdin(stdin)
+        elif word.lstrip().startswith("{"):
             try:
                 arguments |= json.loads(word)
             except (ValueError, RecursionError) as error:
@@ -29,6 +34,18 @@ def parse_arguments(words: Sequence[str], schema: dict[str, Any] | None = None) 
             hint = f" The arguments are: {', '.join(properties)}." if properties else ""
             raise typer.BadParameter(f"{word!r} is neither key=value nor a JSON object.{hint}")
     return arguments
+
+
+def _object_on_stdin(text: str) -> dict[str, Any]:
+    if not text.strip():
+        raise typer.BadParameter("`-` reads the arguments from stdin, which is empty. Pipe a JSON object into it.")
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise typer.BadParameter(f"The arguments on stdin are not JSON: {error}.") from error
+    if not isinstance(value, dict):
+        raise typer.BadParameter('The arguments on stdin must be one JSON object, such as {"text": "abc"}.')
+    return value
 
 
 def parse_value(text: str, schema: dict[str, Any]) -> Any:

@@ -3,6 +3,7 @@
 Control characters are made visible, so that text from a model or a server cannot manipulate the screen.
 """
 
+import io
 import json
 import os
 import shutil
@@ -10,9 +11,16 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-import typer
-
 from pegboard._text import shorten, visible
+
+
+def use_utf8() -> None:
+    """Make the standard streams UTF-8 where they are no terminal, and able to print any text."""
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A pipe on Windows would get the locale's code page, which lacks most characters.
+            encoding = None if stream.isatty() or "PYTHONIOENCODING" in os.environ else "utf-8"
+            stream.reconfigure(encoding=encoding, errors=stream.errors if stream is sys.stdin else "backslashreplace")
 
 
 def print_result(text: str) -> None:
@@ -27,10 +35,12 @@ def print_json(value: Any) -> None:
 
 def print_note(text: str, **style: Any) -> None:
     """Print a message on stderr. On a terminal it is dim, unless `style` has other arguments for `typer.style`."""
-    color = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-    print(
-        typer.style(visible(text), **(style or {"dim": True})) if color else visible(text), file=sys.stderr, flush=True
-    )
+    text = visible(text)
+    if sys.stderr.isatty() and not os.environ.get("NO_COLOR"):
+        import typer  # Not at the top: it takes longer to load than a call to a kept server takes in all.
+
+        text = typer.style(text, **(style or {"dim": True}))
+    print(text, file=sys.stderr, flush=True)
 
 
 def print_error(text: str) -> None:

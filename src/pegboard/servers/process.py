@@ -98,8 +98,14 @@ class Process(asyncio.SubprocessProtocol):
     @property
     def stderr(self) -> str:
         """The end of what the process wrote to stderr, with secrets redacted."""
-        # The buffer may begin in the middle of a secret, which redaction would miss, so its start is never shown.
-        return redact(self._stderr.decode(errors="replace"))[-STDERR_SHOWN:].strip()
+        return self.log[-STDERR_SHOWN:].strip()
+
+    @property
+    def log(self) -> str:
+        """Like `stderr`, but as much as is kept."""
+        text = redact(self._stderr.decode(errors="replace"))
+        # A full buffer may begin in the middle of a secret, which redaction would miss, so its start is not shown.
+        return (text[STDERR_SHOWN:] if len(self._stderr) == STDERR_KEPT else text).strip()
 
     @property
     def stderr_note(self) -> str:

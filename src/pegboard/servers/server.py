@@ -103,6 +103,11 @@ class Server:
         return self._supervisor.is_open
 
     @property
+    def holds_state(self) -> bool:
+        """Whether closing the connection would lose a subscription, or state left by an earlier call."""
+        return self._supervisor.holds_state
+
+    @property
     def hung(self) -> bool:
         """Whether the last start timed out."""
         return self._supervisor.hung

@@ -90,7 +90,8 @@ class EntrySource(Source):
             return
         lent_keys = frozenset(item for item in dotenv.supplied.items() if matches(item[0], entry.inherit_env))
         given_roots = roots if entry.host_roots else ()
-        self.identity = (self.entry.fingerprint, self.entry.oauth, lent_keys, self.shared, user, given_roots)
+        sharing = (self.shared, entry.keep_alive)
+        self.identity = (self.entry.fingerprint, self.entry.oauth, lent_keys, sharing, user, given_roots)
         self.stamp = stamp_of(self.entry)
         self.cache = CatalogCache([entry.fingerprint, user], self.stamp)
         if entry.command and not self.per_user:

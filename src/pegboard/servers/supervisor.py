@@ -34,6 +34,9 @@ class Supervisor:
     Attributes may be read from any thread, but the coroutines must run on the private loop.
     """
 
+    extra_start_seconds = 0
+    """Time that a start gets beyond the server's own limit."""
+
     def __init__(
         self, source: Source, limiter: ConnectionLimiter, known: KnownCatalog, on_list_changed: Callable[[str], None]
     ) -> None:
@@ -197,7 +200,7 @@ class Supervisor:
         source, probe = self.source, self.source.probe
         try:
             await self._limiter.admit(self)
-            async with asyncio.timeout(source.startup_timeout):
+            async with asyncio.timeout(source.startup_timeout + self.extra_start_seconds):
                 try:
                     self.session = await self._connect(listener)
                 except RequestFailed as failure:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pegboard.cli.commands import kept
 from pegboard.cli.factories import open_board
 from pegboard.cli.options import AsJson, Configs, Servers, Toolkits
 from pegboard.cli.server_progress import watch_servers
@@ -19,8 +20,25 @@ Name = Annotated[str, typer.Argument(metavar="SERVER", help="The server's name o
 User = Annotated[str | None, typer.Option(metavar="ID", help="Act for this user of `board.for_user`.")]
 
 
-def servers(as_json: AsJson = False, config: Configs = None, server: Servers = None, toolkit: Toolkits = None) -> None:
-    """Start each server, and say how it is or why it fails."""
+app = typer.Typer()
+for command in (kept.stop, kept.restart, kept.logs):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def servers(
+    context: typer.Context,
+    as_json: AsJson = False,
+    config: Configs = None,
+    server: Servers = None,
+    toolkit: Toolkits = None,
+) -> None:
+    """Start each server afresh, and say how it is or why it fails."""
+    if subcommand := context.invoked_subcommand:
+        if as_json or config or server or toolkit:
+            raise typer.BadParameter(f"Options go after `servers {subcommand}`. See its --help.")
+        return
+
     from pegboard.board import ServerDirectory
     from pegboard.servers import submit
 
@@ -56,6 +74,7 @@ def login(name: Name, user: User = None, config: Configs = None, server: Servers
 
     entry = _find_entry(name, config, server)
     servers.login(entry, user, open_url=open_url)
+    _drop_connections(entry, user)
     print_result(f"Logged in to {entry.name}.")
 
 
@@ -64,9 +83,18 @@ def logout(name: Name, user: User = None, config: Configs = None, server: Server
     from pegboard import servers
 
     entry = _find_entry(name, config, server)
-    print_result(
-        f"Logged out of {entry.name}." if servers.logout(entry, user) else f"You were not logged in to {entry.name}."
-    )
+    was_logged_in = servers.logout(entry, user)
+    _drop_connections(entry, user)
+    print_result(f"Logged out of {entry.name}." if was_logged_in else f"You were not logged in to {entry.name}.")
+
+
+def _drop_connections(entry: "ServerEntry", user: str | None) -> None:
+    """End the kept connections to a server, which would go on under the earlier login."""
+    from pegboard.daemon import control
+
+    if user is None:
+        with suppress(ServerError):  # What is out of reach for this is out of reach for calls too.
+            control.stop_url(entry.resolve().url or "")
 
 
 def _find_entry(name: str, config: Configs, server: Servers) -> "ServerEntry":

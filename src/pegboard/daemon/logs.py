@@ -1,0 +1,28 @@
+"""The files that have what kept servers last wrote to stderr, for when they are no longer running."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from pegboard.config.folders import data_folder, make_private
+
+
+def save(server: str, text: str) -> None:
+    """Replace a server's log. A failure is ignored, since it must not keep the server from ending."""
+    with suppress(OSError):
+        make_private(_path(server).parent)
+        with open(_path(server), "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(text.encode(errors="replace"))
+
+
+def read(server: str) -> str | None:
+    """Return a server's saved log, or None if it has none."""
+    try:
+        return _path(server).read_text(encoding="utf-8")
+    except OSError:
+        return None
+
+
+def _path(server: str) -> Path:
+    return data_folder() / "logs" / f"{quote(server, safe='', errors='replace')[:200]}.log"
