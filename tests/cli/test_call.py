@@ -75,7 +75,9 @@ def test_stdin_files_and_blocks_are_the_same_whoever_runs_the_call():
 
     assert is_handed_over("s__files", "--json") and "--save DIR" in pegboard("call", "s__files").stderr
     assert by_command.stdout.splitlines()[-2:] == ["Saved out/new/files.png", "Saved out/new/report.pdf"]
-    assert handed_over.stdout == by_command.stdout.replace("new/files", "new/files-2").replace("new/report", "new/report-2")
+    assert handed_over.stdout == by_command.stdout.replace("new/files", "new/files-2").replace(
+        "new/report", "new/report-2"
+    )
     assert [path.read_bytes() for path in Path("out/new").iterdir()] == [PICTURE] * 4
     assert [block["type"] for block in as_json["content"]] == ["text", "image", "resource", "resource_link"]
     assert as_json["content"][1] == {"type": "image", "mimeType": "image/png", "data": data}
