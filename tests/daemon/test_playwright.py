@@ -32,7 +32,9 @@ def page(tmp_path):
 
 def test_a_page_lasts_across_calls_and_questions(page, provider, tmp_path):
     launch = {"executablePath": program("chromium"), "args": QUIET, "chromiumSandbox": False, "headless": True}
-    (settings := tmp_path / "playwright.json").write_text(json.dumps({"browser": {"browserName": "chromium", "launchOptions": launch}}))
+    (settings := tmp_path / "playwright.json").write_text(
+        json.dumps({"browser": {"browserName": "chromium", "launchOptions": launch}})
+    )
     arguments = ["-y", "@playwright/mcp@0.0.88", "--isolated", "--config", str(settings)]
     own_servers(browser={"command": npx(), "args": arguments, "startup_timeout_seconds": 240, "timeout_seconds": 120})
 

@@ -60,6 +60,11 @@ def test_what_makes_another_server(monkeypatch, tmp_path):
             patch.setenv(name, "changed")
             assert spec(inherit_env=["MINE"]).is_served_by(running) != matters, name
             assert spec(inherit_env=["MINE"], from_host=True).is_served_by(running) != matters_to_a_host, name
+    Path("mine").mkdir()
+    in_old_folder = spec(cwd="mine")
+    Path("mine").rename("old")
+    Path("mine").mkdir()
+    assert not spec(cwd="mine").is_served_by(in_old_folder)
     monkeypatch.chdir(tmp_path.parent)
     assert not spec(inherit_env=["MINE"]).is_served_by(running)
     assert spec(keep_alive=True, cwd="/").is_served_by(pinned)

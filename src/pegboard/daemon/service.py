@@ -115,7 +115,7 @@ class Service:
         await self._hold_if_stopping()
         kept.note_process()
         kept.use_limits(limits_of(wanted.entry))
-        await kept.server.start()
+        await (kept.server.retry() if kept.server.error else kept.server.start())
         attachment.send_catalog()
         peer.handlers = attachment.handlers() | {"shortcut": partial(self._add_shortcut, kept)}
         return {"state_lost": state_lost}

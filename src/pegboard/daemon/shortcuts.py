@@ -16,10 +16,9 @@ from typing import Any
 from pegboard.board import Board, Question, ServerDirectory
 from pegboard.daemon.peer import Peer
 from pegboard.daemon.registry import Kept
-from pegboard.daemon.spec import Spec, limits_of
+from pegboard.daemon.spec import Spec, disk_stamp, limits_of
 from pegboard.redaction.secrets import hold
 from pegboard.servers import Server
-from pegboard.servers.catalog import stamp_of
 from pegboard.tools import Json, Tool
 
 MAX_SHORTCUTS = 64
@@ -45,7 +44,7 @@ class Shortcut:
     def current(self) -> bool:
         """Whether a command that read its files now would come to the same server."""
         unchanged = all(file_stamp(path) == stamp for path, stamp in self._files.items())
-        return self.kept.available and unchanged and stamp_of(self._spec.entry) == self._spec.stamp
+        return self.kept.available and unchanged and disk_stamp(self._spec.entry) == self._spec.stamp
 
     @cached_property
     def board(self) -> Board:

@@ -1,7 +1,9 @@
 """What a command tells the background process about a server, and when two commands mean the same one."""
 
 import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
 from typing import Any, Self
 
 from pegboard.config import settings
@@ -26,7 +28,7 @@ class Spec:
     environment: dict[str, str]
     """All that the server's process is given. It is empty for a remote server."""
     stamp: str
-    """Changes with the entry's values, and when its script is edited."""
+    """Changes when its script is edited, or its folder is deleted and made again."""
     session: str | None
     from_host: bool
     """Whether the command is a gateway that a host started."""
@@ -37,7 +39,7 @@ class Spec:
         """Describe a resolved entry as this process would start it."""
         environment = entry.environment() if entry.command else {}
         idle_seconds = settings.amount("PEGBOARD_IDLE_SECONDS", IDLE_SECONDS)
-        return cls(entry, environment, stamp_of(entry), session, from_host, idle_seconds)
+        return cls(entry, environment, disk_stamp(entry), session, from_host, idle_seconds)
 
     @classmethod
     def from_wire(cls, wire: Json) -> Self:
@@ -95,6 +97,13 @@ def process_settings(entry: ServerEntry) -> list[str | None]:
         if entry.url.lower().startswith("https:"):
             found += map(os.environ.get, ("SSL_CERT_FILE", "SSL_CERT_DIR"))
     return found
+
+
+def disk_stamp(entry: ServerEntry) -> str:
+    """Return the `Spec.stamp` that an entry has now."""
+    with suppress(OSError):  # Starting the server reports a folder that is missing.
+        return f"{stamp_of(entry)} {Path(entry.cwd or '/').stat().st_ino}"
+    return ""
 
 
 def identity(entry: ServerEntry) -> object:
