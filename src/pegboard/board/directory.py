@@ -56,6 +56,10 @@ class ServerDirectory:
         """Return the names of the servers that are known to have `"resources"`, or `"prompts"`."""
         return self._registry.known.offering(capability)
 
+    def make_servers_with(self, factory: Callable[..., Server]) -> None:
+        """Have `factory` build each entry's server from `Server`'s arguments. Call this before any is looked up."""
+        self._registry.sources.pool.make_server = factory
+
     def drop(self, name: str) -> None:
         """Take a server off the board, for all of its users, until its entry is changed."""
         self._registry.sources.drop(name)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import typer
 
@@ -25,19 +25,23 @@ def open_board(
     toolkits: list[str] | None,
     *,
     follow: bool = False,
+    keep: Literal["command", "host"] | None = None,
+    session: str | None = None,
     **options: Any,
 ) -> "Iterator[Board]":
     """Open a board with exactly these config files, servers and toolkits, and close it afterwards.
 
     With none of them, the board has the built-in toolkits and the user's `mcp.json`. With `follow`, it takes each
-    change in those files and in `.env`. `options` go to `Board`.
+    change in those files and in `.env`. With `keep`, servers may outlive the process, by the rules for a command or for
+    a host's gateway. `options` go to `Board`.
     """
     from pegboard import toolkits as built_in
     from pegboard.board import Board, ServerDirectory
     from pegboard.config.folders import config_folder
     from pegboard.config.watch import polling
 
-    if configs or servers or toolkits:
+    is_chosen = bool(configs or servers or toolkits)
+    if is_chosen:
         config = _read_config(configs or [], servers or [])
         try:
             toolkits = [built_in.absolute_spec(spec) for spec in toolkits or []]
@@ -49,6 +53,11 @@ def open_board(
     # Make SIGTERM close the board and save its traces, as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with Board(config.entries, toolkits=toolkits, **options) as board, ExitStack() as stack:
+        if keep:
+            from pegboard.daemon.client import Keeping
+
+            by_default = keep == "command" and not is_chosen
+            Keeping(by_default, session, from_host=keep == "host").apply_to(board)
         if follow:
             directory = ServerDirectory(board)
             directory.follow(config)

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 Configs = Annotated[list[Path] | None, Option("--config", metavar="FILE", help="An MCP client's config file.")]
 Servers = Annotated[list[str] | None, Option("--server", metavar="SERVER", help="'[NAME=]COMMAND' or '[NAME=]URL'.")]
 Toolkits = Annotated[list[str] | None, Option("--toolkit", metavar="NAME", help="math, text, weather, nyc, docs:DIR.")]
+Session = Annotated[
+    str | None, Option("--session", metavar="NAME", help="Keep the servers between commands, under this name.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 Model = Annotated[

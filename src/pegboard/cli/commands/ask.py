@@ -32,6 +32,7 @@ def ask(
     yes: options.Yes = False,
     as_json: options.AsJson = False,
     queue: queue_client.Queued = False,
+    session: options.Session = None,
     config: options.Configs = None,
     server: options.Servers = None,
     toolkit: options.Toolkits = None,
@@ -53,7 +54,10 @@ def ask(
         raise typer.BadParameter("There is no question. Try: pegboard ask 'What is 17 * 23?'")
     if queue:
         _finish(queue_client.ask_workers(question or None, thread, quiet=as_json), as_json)
-    with open_board(config, server, toolkit, **board_options(allow, yes)) as board, asyncio.Runner() as runner:
+    with (
+        open_board(config, server, toolkit, keep="command", session=session, **board_options(allow, yes)) as board,
+        asyncio.Runner() as runner,
+    ):
         with head_start(board, question):
             if thread and question and not latest and not board.store.threads.get(thread):
                 # Say so, since the id may be mistyped, or be that of a thread in the workers' store.

@@ -32,6 +32,7 @@ def chat(
     thread: options.Thread = None,
     allow: options.Allow = None,
     yes: options.Yes = False,
+    session: options.Session = None,
     config: options.Configs = None,
     server: options.Servers = None,
     toolkit: options.Toolkits = None,
@@ -45,7 +46,9 @@ def chat(
     settings = options.model_options(option)
     failed = False
     with (
-        open_board(config, server, toolkit, follow=True, **board_options(allow, yes)) as board,
+        open_board(
+            config, server, toolkit, follow=True, keep="command", session=session, **board_options(allow, yes)
+        ) as board,
         asyncio.Runner() as runner,
     ):
         thread = choose_thread(board, thread, latest)

@@ -44,7 +44,7 @@ def serve(
     if not http:
         reject_options(context, _HTTP_ONLY_OPTIONS, "It needs --http.")
     with (
-        open_board(config, server, toolkit, trace=True) as board,
+        open_board(config, server, toolkit, follow=True, keep=None if http else "host", trace=True) as board,
         cycles.outermost(ServerDirectory(board).entries),
     ):
         from pegboard.gateway.options import Options
