@@ -44,7 +44,7 @@ def test_restart_logs_and_stop(monkeypatch):
     assert crashed.returncode == 1 and first != second
     assert log.splitlines() == [
         "Ready to take notes",
-        "Giving up, with the key [redacted]",
+        "Giving up, with the key [redacted-secret]",
         "[The server exited with code 1.]",
         "Ready to take notes",
     ]

@@ -45,7 +45,7 @@ def test_bad_values_are_refused():
 
 def test_a_spec_crosses_the_socket_whole():
     entries = parse_entries({"a": entry(deny=["x"]), "b": {"url": "http://127.0.0.1:9", "oauth": {"scopes": ["r"]}}})
-    for each in (Spec.of(entry.resolve(), "one") for entry in entries.values()):
+    for each in (Spec.of(one.resolve(), "a") for one in entries.values()):
         assert Spec.from_wire(json.loads(json.dumps(each.to_wire()))) == each
         assert each.idle_seconds == 15 * 60
 
@@ -116,7 +116,8 @@ def test_a_repeated_call_is_handed_over_until_something_that_it_rests_on_changes
     assert state()["pid"] == pids[0]
 
     Path(".env").write_text("WHO=bob\n")
-    assert (found := state())["env"]["WHO"] == "bob"
+    found = state()
+    assert found["env"]["WHO"] == "bob"
     pids.append(found["pid"])
 
     script.write_text(script.read_text() + "\n")

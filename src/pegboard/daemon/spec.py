@@ -9,7 +9,7 @@ from typing import Any, Self
 from pegboard.config import settings
 from pegboard.config.entry import OAuth, ServerEntry
 from pegboard.config.environment import matches
-from pegboard.redaction.secrets import hold
+from pegboard.redaction.secrets import hold, hold_named
 from pegboard.servers.catalog import stamp_of
 from pegboard.tools import Json
 
@@ -43,10 +43,10 @@ class Spec:
 
     @classmethod
     def from_wire(cls, wire: Json) -> Self:
-        """The inverse of `to_wire`. The entry's secrets are redacted in this process from here on."""
+        """The inverse of `to_wire`. Its secrets are redacted in this process from here on."""
         entry = _with_tuples(wire["entry"])
         entry["oauth"] = entry["oauth"] and OAuth(**_with_tuples(entry["oauth"]))
-        entry["held"] = (hold(entry["held"], None),)
+        entry["held"] = (hold(entry["held"], None), hold_named(wire["environment"], None))
         return cls(**wire | {"entry": ServerEntry(**entry)})
 
     def to_wire(self) -> Json:
