@@ -22,8 +22,9 @@ from pegboard.board.snapshot import Registered
 from pegboard.board.store_choice import StoreChoice
 from pegboard.board.sync_async import Caller, run_async, run_sync
 from pegboard.board.transcript import SCRIPT
-from pegboard.errors import ArgumentError, ServerError, StoreError, UnknownToolError
+from pegboard.errors import ArgumentError, ConfigError, ServerError, StoreError, UnknownToolError
 from pegboard.servers import Reply
+from pegboard.servers.request import RequestFailed
 from pegboard.tools import Json, Tool, ToolResult
 from pegboard.tools.arguments import check_arguments
 from pegboard.tools.coercion import coerce_arguments
@@ -250,9 +251,21 @@ class CallPath:
         if registered.function:
             with exfiltration.within(registered.tool.name, arguments, call.exposure):
                 return await run_function(registered.function, arguments, call, self.registry.user, caller)
-        assert registered.tool.server is not None
-        server = self.registry.server(registered.tool.server)
-        return await run_remote(server, registered.tool, arguments, call, self.registry.user, self.on_question, caller)
+        tool, registry = registered.tool, self.registry
+        assert tool.server is not None
+
+        def before_send() -> None:
+            # Cancelling one write frees the server for the next, which could leave before its own cancel had arrived.
+            caller.check_cancelled()
+            if not registry.is_current(registered):  # The config changed while the call waited, for a yes or its turn.
+                raise RequestFailed(tool.server, "has a new entry, so the call was not sent.", "changed")
+
+        await registry.follow_config(caller)
+        try:
+            server = registry.server(tool.server)
+        except ConfigError as error:
+            return Reply(ToolResult.error(str(error)), "changed")
+        return await run_remote(server, tool, arguments, call, registry.user, self.on_question, before_send, caller)
 
 
 def _arguments_of(call: Call, tool: Tool) -> Json:

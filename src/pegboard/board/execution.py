@@ -16,7 +16,14 @@ OnQuestion = Callable[[Question], Answer | Awaitable[Answer]]
 
 
 async def run_remote(
-    server: Server, tool: Tool, arguments: Json, call: Call, user: str | None, ask: OnQuestion | None, caller: Caller
+    server: Server,
+    tool: Tool,
+    arguments: Json,
+    call: Call,
+    user: str | None,
+    ask: OnQuestion | None,
+    before_send: Callable[[], None],
+    caller: Caller,
 ) -> Reply:
     """Send a call to its server, and meanwhile pass the server's progress, logs and questions to the caller."""
 
@@ -36,11 +43,8 @@ async def run_remote(
         host=(given.host, user),
         relay=given.relay,
     )
-    # Cancelling one write frees the server for the next, which could leave before its own cancel had arrived.
     return await caller.on_board_loop(
-        server.call(
-            tool.definition, arguments, read_only=tool.read_only, listener=listener, before_send=caller.check_cancelled
-        )
+        server.call(tool.definition, arguments, read_only=tool.read_only, listener=listener, before_send=before_send)
     )
 
 
