@@ -22,6 +22,7 @@ _SMALL = "zero one two three four five six seven eight nine ten eleven twelve th
 _NUMBER_WORDS = {word: value for value, word in enumerate(f"{_SMALL} seventeen eighteen nineteen twenty".split())}
 _NUMBER_WORDS |= {word: value for value, word in enumerate(["first", "second", "third", "fourth", "fifth"], 1)}
 _NUMBER_WORDS |= {"double": 2, "twice": 2, "triple": 3, "week": 7, "dozen": 12, "hundred": 100, "thousand": 1000}
+_NUMBER_WORDS |= {"half": 2, "year": 12, "yearly": 12, "annual": 12, "hour": 60, "hours": 60}  # To convert units.
 _SIZES = {"limit", "count", "results", "size", "page", "offset", "head", "tail", "lines", "depth"}
 _QUOTED = re.compile(r"""(?<!\w)["'“‘`]([^"'“”‘’`\n]+)["'”’`](?!\w)""")
 _CODE = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
