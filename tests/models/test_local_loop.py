@@ -286,6 +286,14 @@ def test_after_its_first_error_it_must_try_another_read_and_claims_nothing(ask, 
     assert text.startswith("I could not finish.") and "does not exist" not in text
 
 
+def test_it_is_sent_back_to_a_failed_tool_once_it_may_have_the_right_value(ask, provider, hosting):
+    calls = 'host_status(hostname="billing")', 'describe_service(name="billing")', 'host_status(hostname="app")'
+
+    ask("Is billing up?", *map(call, calls), answer("Yes."), board=hosting)
+
+    assert ["call host_status again" in shown for shown in provider.shown] == [False, False, True, False]
+
+
 def test_it_stops_after_three_steps_that_find_nothing(ask):
     board = Board()
     board.add_tool(lambda query: {"hits": []}, name="search")

@@ -85,7 +85,14 @@ class Prompt:
         if last.is_empty:
             return ["(Nothing was found. Try one shorter word, or another tool.)"]
         if not last.failed:
-            return []
+            # The model shuns a tool that has failed, even once it has the value that the tool wanted.
+            worked = {result.tool for result in results if not result.failed}
+            return [
+                f"(If this gives the right {argument}, call {self.selection.label(failed.tool)} again with it.)"
+                for failed in earlier
+                if failed.tool not in worked
+                for argument in failed.arguments
+            ][:1]
         if others := Kinds(self.selection, question, results).other_ways(last):
             lead = "(That may be the wrong kind of value for this tool. One of these may give the right one.)"
             return [lead, *map(self.selection.describe, others)]
