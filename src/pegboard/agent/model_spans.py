@@ -45,6 +45,8 @@ class RecordedRequest:
             )
         self._is_counted = False
         self._usage: Json = {}
+        self.caches_for_an_hour = False
+        """Whether the request asks for the longer cache. LangChain does not report that for a streamed reply."""
         self.tools: Sequence[Any] = ()
         """The tools that the request offers, which an estimate of its size includes."""
         self._started = time.time()
@@ -63,7 +65,7 @@ class RecordedRequest:
     def answered(self, reply: AIMessage, *, is_free: bool = False) -> None:
         """Record the reply. A later call replaces what the span shows of it, and counts nothing again."""
         if not self._is_counted:
-            self._count(Tokens() if is_free else _tokens_of(reply), reply)
+            self._count(Tokens() if is_free else _tokens_of(reply, self.caches_for_an_hour), reply)
         self._show(reply)
 
     def failed(self, error: BaseException) -> None:
@@ -120,7 +122,7 @@ def as_result(answer: object) -> ToolResult:
     return ToolResult.error(answer.text) if answer.status == "error" else ToolResult.of(answer.text)
 
 
-def _tokens_of(reply: AIMessage) -> Tokens | None:
+def _tokens_of(reply: AIMessage, caches_for_an_hour: bool) -> Tokens | None:
     """Return the tokens that a reply was billed for, or None if it does not say."""
     usage: Mapping[str, Any] = reply.usage_metadata or {}
     if usage.get("total_cost") == 0:  # This is how LangChain marks a reply from its own cache.
@@ -133,8 +135,8 @@ def _tokens_of(reply: AIMessage) -> Tokens | None:
         # LangChain reports a token under just one key, which for OpenAI may begin with the service tier.
         return sum(count or 0 for key, count in details.items() if key.endswith(endings))
 
-    for_an_hour = total("ephemeral_1h_input_tokens")
-    written = total("cache_creation", "ephemeral_5m_input_tokens") + for_an_hour
+    written = total("cache_creation", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
+    for_an_hour = total("ephemeral_1h_input_tokens") + (total("cache_creation") if caches_for_an_hour else 0)
     return Tokens(usage["input_tokens"], usage["output_tokens"], total("cache_read"), written, for_an_hour)
 
 

@@ -63,13 +63,15 @@ class RequestListener(BaseCallbackHandler):
             self.on_llm_error(GeneratorExit(), run_id=id)
 
     def on_chat_model_start(
-        self, serialized: Json, messages: list[list[BaseMessage]], *, run_id: UUID, metadata: Any = None, **_: Any
+        self, serialized: Json, messages: list[list[BaseMessage]], *, run_id: UUID, **given: Any
     ) -> None:
-        about = metadata or {}
+        about, settings = given.get("metadata") or {}, given.get("invocation_params") or {}
         provider = about.get(SPEC_KEY, "").partition(":")[0] or about.get("ls_provider", "")
         model = ModelId(provider, about.get("ls_model_name") or (serialized or {}).get("name", ""))
         if not self.is_closed and (request := self._start(model, messages[0])):
             self._open[run_id] = request
+            cache = settings.get("cache_control")
+            request.caches_for_an_hour = isinstance(cache, dict) and cache.get("ttl") == "1h"
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
         if request := self._open.get(run_id):
