@@ -47,7 +47,7 @@ class Spec:
         entry = _with_tuples(wire["entry"])
         entry["oauth"] = entry["oauth"] and OAuth(**_with_tuples(entry["oauth"]))
         entry["held"] = (hold(entry["held"], None), hold_named(wire["environment"], None))
-        return cls(**wire | {"entry": ServerEntry(**entry)})
+        return replace(cls(**wire), entry=ServerEntry(**entry))
 
     def to_wire(self) -> Json:
         """Return the spec as plain data."""
