@@ -1,6 +1,6 @@
 """A call on its way to a tool, and what people are asked about it."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Awaitable, Callable, Container, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -113,6 +113,10 @@ class Call:
     """A model's write may need a yes. A program needs none, an MCP host does its own asking, a script only reads."""
     reads_only: bool = False
     """If true, the call is refused unless its tool is read-only."""
+    is_wrapped: bool = False
+    """Whether it came as a `call_tool`, so that a host has not seen which tool it is for."""
+    approve: Callable[[ApprovalRequest], Awaitable[Decision]] | None = None
+    """Asks about a host's write, for a gateway that does not leave the asking to its hosts."""
     id: str | None = None
     """The provider's id for the call. Traces show it, and an `ApprovalRequest` goes by it."""
     thread: str | None = None
@@ -149,6 +153,8 @@ class Call:
     """Whether `decision` holds for a repeat. It does not if the person was asked about a first write."""
     budget: int | None = None
     """The tokens that the result may take, if fewer than the board's limit."""
+    is_bounded: bool = True
+    """Whether a large result is cut to size. It is not for another board, which does that itself."""
     parent: Any = None
     """The span of the run that this call belongs to."""
     listener: Listener = NO_LISTENER

@@ -14,6 +14,7 @@ from pegboard.board.offer import Offer
 from pegboard.board.sync_async import run_async
 from pegboard.servers import Listener
 from pegboard.tools import Json, Tool, ToolResult
+from pegboard.tools.interaction import needs_own_name
 
 SEARCH_HINT = (
     "Most tools here are not listed. Find them with search_tools. Call those marked [read-only] with call_read_tool, "
@@ -47,17 +48,23 @@ class HostToolset:
 
     # What the host is shown
 
-    def offer(self) -> Offer:
-        """Return the tools and instructions to show, from what is known already. This starts no server."""
+    def offer(self, *, to_board: bool = False) -> Offer:
+        """Return the tools and instructions to show, from what is known already. This starts no server.
+
+        A host that is itself a board has its own search and stored results, so `to_board` gives just the tools.
+        """
         offer = self._core.known_offer()
-        if offer.searching and not self._all_tools:
+        allowed = [tool for tool in offer.all_tools if tool.read_only or not self._reads_only]
+        if offer.searching and not (self._all_tools or to_board):
+            pinned = {tool.name for tool in offer.tools}
+            listed = [tool for tool in allowed if tool.name in pinned or needs_own_name(tool)]
             counts = Counter(tool.server for tool in offer.all_tools)
             servers = ", ".join(f"{server} ({count})" for server, count in counts.items())
-            tools = (SEARCH_TOOLS, CALL_READ_TOOL, _CALL_WRITE_TOOL, RUN_CODE, READ_RESULT)
+            tools = (SEARCH_TOOLS, CALL_READ_TOOL, _CALL_WRITE_TOOL, RUN_CODE, READ_RESULT, *listed)
             return replace(offer, tools=tools, instructions=SEARCH_HINT.format(servers=servers))
-        allowed = [tool for tool in offer.all_tools if tool.read_only or not self._reads_only]
+        tools = tuple(allowed) if to_board else (*allowed, READ_RESULT)
         instructions = offer.snapshot.instructions(offer.snapshot.catalogs)
-        return replace(offer, tools=(*allowed, READ_RESULT), searching=False, instructions=instructions)
+        return replace(offer, tools=tools, searching=False, instructions=instructions)
 
     def can_drop_prefix(self, tool: Tool) -> bool:
         """Whether the tool's name on its own server is enough to tell it from every other tool here."""

@@ -61,7 +61,7 @@ def unwrap(call: Call) -> Call:
     """The call that a `call_tool` stands for, so that policy and traces see that. A malformed one is left as it is."""
     while call.name in GENERIC and (target := target_of(call.arguments)):
         reads_only = call.reads_only or call.name == CALL_READ_TOOL.name
-        call = replace(call, name=target[0], arguments=target[1], reads_only=reads_only)
+        call = replace(call, name=target[0], arguments=target[1], reads_only=reads_only, is_wrapped=True)
     return call
 
 

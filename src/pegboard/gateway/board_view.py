@@ -6,6 +6,7 @@ import weakref
 
 from pegboard.board import Board, HostToolset
 from pegboard.gateway import cycles
+from pegboard.gateway.hosts import Host
 from pegboard.gateway.options import Options
 from pegboard.gateway.tool_list import ToolList
 from pegboard.redaction.secrets import get_logger
@@ -27,7 +28,7 @@ class BoardView:
 
     def __init__(self, board: Board, options: Options) -> None:
         self._options = options
-        self._tool_list: ToolList | None = None
+        self._tool_lists: dict[bool, ToolList] = {}
         self._listed_version: object = None
         # Every id that the board has had, since a cycle may have been listed before the config last changed.
         self._board_ids: set[str] = set()
@@ -49,11 +50,11 @@ class BoardView:
     @property
     def tool_list(self) -> ToolList:
         """What hosts are shown now. This is the same object until the board changes."""
-        if self._tool_list is None or self._listed_version is not self.directory.version:
-            self._drop_cycles()
-            self._listed_version = self.directory.version
-            self._tool_list = ToolList(self.toolset, prefix=self._options.prefix)
-        return self._tool_list
+        return self._tool_list(to_board=False)
+
+    def tool_list_for(self, host: Host) -> ToolList:
+        """Return what this host is shown now. Another board, such as a personal gateway, is shown every tool."""
+        return self._tool_list(to_board=host.is_board)
 
     def board_ids(self) -> list[str]:
         """Return the ids of this board and of those behind it, by which other gateways detect a cycle."""
@@ -96,6 +97,14 @@ class BoardView:
             await asyncio.wait([listing], timeout=max(deadline - time.monotonic(), 0))
         if self._configured is not self.directory.configured:
             await self.wait_for_servers()
+
+    def _tool_list(self, *, to_board: bool) -> ToolList:
+        if self._listed_version is not self.directory.version:
+            self._drop_cycles()
+            self._listed_version, self._tool_lists = self.directory.version, {}
+        if to_board not in self._tool_lists:
+            self._tool_lists[to_board] = ToolList(self.toolset, prefix=self._options.prefix, to_board=to_board)
+        return self._tool_lists[to_board]
 
     async def _list(self, server: Server) -> None:
         error = await failure_of(server.learn_catalog())

@@ -39,7 +39,7 @@ class HostRequest:
 
     def listener(self) -> Listener:
         """Return a listener that passes a server's questions to the host, and offers the server the host's roots."""
-        return Listener(question=self._question, roots=self.roots, host=self._identity, relay=self.relay)
+        return Listener(question=self.ask, roots=self.roots, host=self._identity, relay=self.relay)
 
     async def run(self, call: Call) -> ToolResult:
         """Run a tool call. Besides questions, its progress and logs go to the host, if the host asked for them."""
@@ -60,7 +60,8 @@ class HostRequest:
             session, request = self.ctx.session, self.ctx.request_id
             await session.send_log_message(entry["level"], entry.get("data"), entry.get("logger"), request)
 
-    async def _question(self, question: Json) -> Json:
+    async def ask(self, question: Json) -> Json:
+        """Put an elicitation to the host's user, and return the answer. It is declined if the host cannot show it."""
         if not self.host.can_answer(question):
             return DECLINED
         # The server's `_meta` may hold a progress token, which means nothing on the host's connection.

@@ -17,6 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from starlette.requests import Request
 
 from pegboard.redaction.secrets import get_logger
+from pegboard.servers.connection import CLIENT
 from pegboard.servers.incoming import to_wire
 from pegboard.tools import Json
 
@@ -46,6 +47,8 @@ class Host:
         said = ctx.session.client_params
         self.name = (said and said.client_info.name) or (ctx.request and http_client_name(ctx.request))
         """What the host calls itself. Nothing checks it."""
+        self.is_board = self.name == CLIENT.name
+        """Whether the host is Pegboard. That changes the form of what it gets, and never what it may do."""
         declared = ctx.session.client_capabilities
         wire = to_wire(declared) if declared else {}
         self.capabilities: Json = {name: wire[name] for name in ("elicitation", "roots", "sampling") if name in wire}

@@ -137,7 +137,7 @@ class Notifications:
         may_have_more = self._configured is not view.directory.configured and view.has_servers_to_list
         self._configured = view.directory.configured
         old_tools, self._tool_list = self._tool_list, view.tool_list
-        if may_have_more or old_tools.definitions != self._tool_list.definitions:
+        if may_have_more or self._tool_list.differs_from(old_tools):
             self._publish(ToolsListChanged())
         old_offering, self._offering = self._offering, self._servers_by_list()
         if old_offering != self._offering:

@@ -11,6 +11,8 @@ class Options:
     """List every tool, even on a board that is large enough to be shown as the search tools."""
     prefix: bool = True
     """Keep `server__` in front of a name even where the name is unique without it."""
+    ask: bool = False
+    """Ask the host's user about each write that `allow` or an "always" does not cover."""
     reads_only: bool = False
     """Hide and refuse writes. This is set when any program may connect without a token."""
     many_hosts: bool = False

@@ -186,7 +186,8 @@ async def _handshake(service: Service, ctx: Context, call_next: CallNext) -> Han
     answer = await call_next(ctx)
     assert isinstance(answer, dict)
     answer["capabilities"]["experimental"] = {cycles.CAPABILITY: {"boards": service.view.board_ids()}}
-    if instructions := service.view.tool_list.instructions:
+    # A legacy host's session does not know it yet, so this `Host` is not the one to keep.
+    if instructions := service.view.tool_list_for(Host(ctx)).instructions:
         answer["instructions"] = instructions
     return answer
 

@@ -1,10 +1,13 @@
 """What the gateway serves to one user: tools, resources, prompts and notifications."""
 
+from dataclasses import replace
+
 import mcp_types as types
 from mcp.shared.exceptions import MCPError
 
 from pegboard.board import Board, Call
 from pegboard.gateway import audit
+from pegboard.gateway.approval import Approvals
 from pegboard.gateway.board_view import BoardView
 from pegboard.gateway.host_request import HostRequest
 from pegboard.gateway.hosts import Context, Host
@@ -29,6 +32,7 @@ class Service:
     def __init__(self, board: Board, options: Options) -> None:
         self._options = options
         self._indexed: ToolList | None = None
+        self._approvals = Approvals() if options.ask else None
         self.view = BoardView(board, options)
         self.relay = InputRelay(self.view.toolset, options)
         self.resources = Resources(self.view, self.relay, prefix=options.prefix)
@@ -54,7 +58,7 @@ class Service:
     async def list_tools(self, ctx: Context, _: object) -> types.ListToolsResult:
         """Handle `tools/list`."""
         await self.view.wait_for_servers()
-        tool_list = self.view.tool_list
+        tool_list = self.view.tool_list_for(Host.of(ctx))
         if tool_list.searching and self._indexed is not tool_list:
             self._indexed = tool_list
             detach(self.view.toolset.prepare_search())
@@ -62,11 +66,11 @@ class Service:
 
     async def call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> Json:
         """Handle `tools/call`."""
-        call = self._make_call(params)
+        call = self._make_call(ctx, params)
         is_known = self.view.directory.find_tool(call.name) is not None or call.name in self.view.tool_list.tools
         if not is_known:  # Its server may still be starting.
             await self.view.wait_for_servers()
-            call = self._make_call(params)
+            call = self._make_call(ctx, params)
         tool = self.view.directory.find_tool(call.name)
         if tool and not tool.read_only and self._options.reads_only:
             refusal = f"{tool.name} was not run: it may change things, and this gateway has no PEGBOARD_TOKEN."
@@ -76,16 +80,18 @@ class Service:
             server = EVERY_SERVER
 
         async def handle(request: HostRequest) -> Json:
-            result = await request.run(call)
+            result = await (self._approvals.run(request, call) if self._approvals else request.run(call))
             if tool and tool.server:
                 self.resources.remember_links(tool.server, result.content)
             return _to_host_result(result, ctx)
 
         return await self.relay.run(ctx, server, handle)
 
-    def _make_call(self, params: types.CallToolRequestParams) -> Call:
-        name = self.view.tool_list.board_name(params.name)
-        return self.view.toolset.make_call(name, params.arguments or {})
+    def _make_call(self, ctx: Context, params: types.CallToolRequestParams) -> Call:
+        host = Host.of(ctx)
+        name = self.view.tool_list_for(host).board_name(params.name)
+        call = self.view.toolset.make_call(name, params.arguments or {})
+        return replace(call, is_bounded=False) if host.is_board else call
 
 
 def failure(reason: str, ctx: Context) -> Json:

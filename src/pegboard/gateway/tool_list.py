@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from pegboard.board import HostToolset
 from pegboard.tools import Tool
 from pegboard.tools.formats import export
+from pegboard.tools.interaction import is_for_apps_only
 from pegboard.tools.names import HOST_NAME_LIMIT, assign_names
 
 NAME_LIMIT = HOST_NAME_LIMIT
@@ -19,12 +20,13 @@ class ToolList:
     `tools` maps the names that the host sees to the board's tools, and `definitions` holds them in MCP's form.
     """
 
-    def __init__(self, toolset: HostToolset, *, prefix: bool) -> None:
-        offer = toolset.offer()
-        self.searching, self.instructions = offer.searching, offer.instructions
+    def __init__(self, toolset: HostToolset, *, prefix: bool, to_board: bool = False) -> None:
+        offer = toolset.offer(to_board=to_board)
+        self.searching, self.instructions, self._all_tools = offer.searching, offer.instructions, offer.all_tools
 
         def preferred_name(tool: Tool) -> tuple[str | None, str]:
-            if not prefix and toolset.can_drop_prefix(tool):
+            # An app's page calls its tools by the names that its server gave them.
+            if (not prefix or is_for_apps_only(tool)) and toolset.can_drop_prefix(tool):
                 return None, tool.remote_name
             if len(tool.name) <= HOST_NAME_LIMIT:
                 return None, tool.name
@@ -33,6 +35,10 @@ class ToolList:
         names = assign_names([preferred_name(tool) for tool in offer.tools], HOST_NAME_LIMIT)
         self.tools = dict(zip(names, offer.tools, strict=True))
         self.definitions = [_definition(name, tool) for name, tool in self.tools.items()]
+
+    def differs_from(self, other: "ToolList") -> bool:
+        """Whether any host would be shown something else. One that is a board is shown the unlisted tools too."""
+        return self.definitions != other.definitions or self._all_tools != other._all_tools
 
     def board_name(self, name: str) -> str:
         """Translate a name that the host was shown to the tool's name on the board. Any other name is unchanged."""

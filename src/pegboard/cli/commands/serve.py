@@ -21,6 +21,7 @@ def serve(
     toolkit: Toolkits = None,
     all_tools: Annotated[bool, Option("--all-tools", help="List every tool, however many there are.")] = False,
     no_prefix: Annotated[bool, Option("--no-prefix", help="Leave out `server__` where a name is unique.")] = False,
+    ask: Annotated[bool, Option("--ask", help="Ask the user, through the host, before each write.")] = False,
     http: Annotated[bool, Option("--http", help="Serve streamable HTTP at /mcp, in place of stdio.")] = False,
     host: Annotated[str, Option("--host", metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option("--port", min=0, max=65535, metavar="N", help="The port; 0 takes a free one.")] = 8080,
@@ -52,6 +53,7 @@ def serve(
         options = Options(
             all_tools=all_tools,
             prefix=not no_prefix,
+            ask=ask,
             stateless=stateless,
             max_calls=max_calls,
             grace_seconds=grace_seconds,
