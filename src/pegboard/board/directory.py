@@ -32,6 +32,11 @@ class ServerDirectory:
         directory._registry = self._registry.for_roots(roots)
         return directory
 
+    @property
+    def user(self) -> str | None:
+        """The user whose servers these are, if the board is a user's view."""
+        return self._registry.user
+
     # Servers
 
     @property

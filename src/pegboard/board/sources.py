@@ -1,7 +1,8 @@
 """Where a board's tools come from: its servers and toolkits, which all of its users have in common."""
 
+import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -38,6 +39,7 @@ class Sources:
             self.toolkits[name] = self.pool.toolkit(spec, partial(toolkits.load, spec), toolkits.fingerprint(spec))
         self._all_toolkits = self.toolkits
         self._recent: deque[tuple[object, Snapshot]] = deque(maxlen=16)
+        self._in_use = weakref.WeakValueDictionary[Hashable, Snapshot]()
 
     def changed(self) -> None:
         """Note that the tools may have changed, so that each registry makes a new snapshot."""
@@ -76,10 +78,15 @@ class Sources:
         hidden: Hidden,
     ) -> Snapshot:
         """A snapshot of these parts. A recent equal one is reused, and with it all that is cached on its tools."""
+        # When many users have catalogs of their own, a change to one must not make all the others start afresh.
+        # A snapshot refers to its parts, so their ids are theirs for as long as it lives.
+        same_objects = (*map(id, (entries, *functions, *catalogs.values())), *catalogs, frozenset(hidden))
+        if snapshot := self._in_use.get(same_objects):
+            return snapshot
         parts = (list(map(id, functions)), catalogs, entries, hidden)
         for known, snapshot in list(self._recent):
             if known == parts:
                 return snapshot
-        snapshot = Snapshot(functions, catalogs, entries, hidden)
+        snapshot = self._in_use[same_objects] = Snapshot(functions, catalogs, entries, hidden)
         self._recent.appendleft((parts, snapshot))
         return snapshot

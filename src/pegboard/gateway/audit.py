@@ -130,11 +130,14 @@ def _span_for(board: Board, ctx: Context) -> ToolSpan:
 def _line(span: Span) -> str:
     attributes = span.attributes
     tool = attributes["gen_ai.tool.name"]
+    # A real tool's name is never redacted, or a user could hide a call by sending that name as a secret variable.
+    if not attributes.get("pegboard.server"):
+        tool = None if tool == HTTP_REQUEST else _name(tool)
     fields = {
         "time": datetime.fromtimestamp(span.started, UTC).isoformat(timespec="milliseconds"),
         "user": span.user,
         "client": _name(span.root.attributes.get("pegboard.client")),
-        "tool": None if tool == HTTP_REQUEST else _name(tool),
+        "tool": tool,
         "outcome": attributes.get("pegboard.outcome") or span.status,
         "ms": round(((span.ended or span.started) - span.started) * 1000, 1),
         "run": span.run_id,

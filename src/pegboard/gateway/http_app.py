@@ -21,6 +21,9 @@ from pegboard.gateway.readiness import readiness
 from pegboard.gateway.refusals import Refusal, Revoked
 from pegboard.gateway.server import Gateway
 from pegboard.gateway.users import Users
+from pegboard.redaction.secrets import get_logger
+
+log = get_logger(__name__)
 
 RECHECK_SECONDS = 1
 MAX_PEEK_BYTES = 65_536
@@ -71,8 +74,11 @@ class App:
         """Apply revocations, expiry and the access file to hosts that are connected but send nothing."""
         while True:
             await asyncio.sleep(RECHECK_SECONDS)
-            await self.users.follow_access()
-            await asyncio.gather(*map(self._recheck, self._open))
+            tokens = {each.token.token for each in self._open if each.token}
+            try:
+                await asyncio.gather(self.users.follow_access(), *map(self._recheck, tokens))
+            except Exception:
+                log.exception("Open sessions could not be checked")
 
     async def _answer(self, request: Request, send: Send) -> Response | None:
         """Return the response to send, or None if the SDK has sent one."""
@@ -109,7 +115,7 @@ class App:
         async def watching_send(message: Message) -> None:
             nonlocal unfinished
             if message.get("status") in _SDK_REFUSALS and (message["status"] != 404 or _has_session(request)):
-                self.refusals.record(request, message["status"], user=opened.token and opened.token.subject)
+                self.refusals.record(request, message["status"], user=opened.token.subject if opened.token else None)
             await send(message)
             unfinished = "status" in message or message.get("more_body", False)
 
@@ -122,17 +128,16 @@ class App:
         if opened.cancel_scope.cancelled_caught and unfinished:
             await send({"type": "http.response.body"})
 
-    async def _recheck(self, opened: _OpenRequest) -> None:
-        if opened.token is None:
-            return
+    async def _recheck(self, token: str) -> None:
         try:
-            await self.authenticator.verify_token(opened.token.token)
+            await self.authenticator.verify_token(token)
         except Refusal as refusal:
-            # A call may outlast its token's expiry. Ending it would leave the outcome of a write unknown.
-            if opened.is_stream:
-                opened.cancel_scope.cancel()
-            elif isinstance(refusal, Revoked):
-                self.gateway.cancel_call(opened.request.scope)
+            for opened in [each for each in self._open if each.token and each.token.token == token]:
+                # A call may outlast its token's expiry. Ending it would leave the outcome of a write unknown.
+                if opened.is_stream:
+                    opened.cancel_scope.cancel()
+                elif isinstance(refusal, Revoked):
+                    self.gateway.cancel_call(opened.request.scope)
 
     def _problems(self) -> list[str]:
         """Return what is wrong with the gateway's own set-up, which only the operator is told."""

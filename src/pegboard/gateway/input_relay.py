@@ -184,7 +184,7 @@ async def _attempt(request: HostRequest, handler: Handler) -> Json:
     if error := request.relay.error:
         refused_answers = request.relay.answers and error["code"] == types.INVALID_PARAMS
         if refused_answers or error["code"] in HOST_ERROR_CODES:
-            raise MCPError(**redact_json(error))
+            raise MCPError(**redact_json(error, request.toolset.directory.user))
     return result
 
 
@@ -213,7 +213,7 @@ async def _forward_round(request: HostRequest, handler: Handler, answers: Json) 
         return result
     # `requestState` is opaque and must reach the server again unchanged, so only the questions are redacted.
     if "inputRequests" in wanted:
-        wanted = wanted | {"inputRequests": redact_json(wanted["inputRequests"])}
+        wanted = wanted | {"inputRequests": redact_json(wanted["inputRequests"], request.toolset.directory.user)}
     return _input_required(wanted)
 
 
@@ -228,7 +228,7 @@ async def _run_rounds(ctx: Context, request: HostRequest, handler: Handler) -> J
         if (wanted := request.relay.wanted) is None:
             return result
         answers = {"requestState": wanted["requestState"]} if "requestState" in wanted else {}
-        if needs := redact_json(wanted.get("inputRequests")):
+        if needs := redact_json(wanted.get("inputRequests"), request.toolset.directory.user):
             answers["inputResponses"] = {key: await request.host.ask(ctx, need) for key, need in needs.items()}
         else:  # The server needs no input, and only wants to be asked again.
             await asyncio.sleep(0.25)
