@@ -42,13 +42,19 @@ services:
       GROQ_API_KEY:
       OPENROUTER_API_KEY:
 
+  # For a team, add a token for each person and an access file. See docs/team.md.
   gateway:
     <<: *pegboard
     command: [--stateless]
     ports: ["127.0.0.1:8080:8080"]
     environment:
       <<: *environment
-      PEGBOARD_TOKEN: ${PEGBOARD_TOKEN:?choose a bearer token for the gateway}
+      PEGBOARD_TOKEN: ${PEGBOARD_TOKEN:?choose the operator's bearer token for the gateway}
+      PEGBOARD_MAX_CONNECTIONS:
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/health')"]
+      interval: 10s
+      start_period: 30s
 
   postgres:
     image: postgres:17
