@@ -119,6 +119,8 @@ class Call:
     """Asks about a host's write, for a gateway that does not leave the asking to its hosts."""
     id: str | None = None
     """The provider's id for the call. Traces show it, and an `ApprovalRequest` goes by it."""
+    client: str | None = None
+    """The name of the MCP host that made the call, for the trace."""
     thread: str | None = None
     """The conversation under which the journal and the stored results keep this call."""
     thread_id: str | None = None

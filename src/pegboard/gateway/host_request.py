@@ -49,7 +49,7 @@ class HostRequest:
             progress=self._progress if wants_progress else None,
             log=self._log if self.host.log_level else None,
         )
-        return await self.toolset.run(call, listener)
+        return await self.toolset.run(replace(call, client=self.host.name), listener)
 
     async def _progress(self, progress: float, total: float | None, message: str | None) -> None:
         if self.ctx:
@@ -65,7 +65,9 @@ class HostRequest:
         if not self.host.can_answer(question):
             return DECLINED
         # The server's `_meta` may hold a progress token, which means nothing on the host's connection.
-        params = redact_json({key: value for key, value in question.items() if key != "_meta"})
+        params = redact_json(
+            {key: value for key, value in question.items() if key != "_meta"}, self.toolset.directory.user
+        )
         request = {"method": "elicitation/create", "params": params}
         if self.ctx and not self.host.is_modern:
             return await self.host.ask(self.ctx, request)

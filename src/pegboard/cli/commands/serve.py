@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,6 +13,7 @@ from pegboard.cli.options import Configs, Servers, Toolkits, reject_options
 from pegboard.cli.terminal import print_note
 
 _HTTP_ONLY_OPTIONS = ("host", "port", "stateless", "allow_host", "trust_platform", "max_body_mb")
+_TEAM_OPTIONS = ("issuer", "audience", "login_scope", "access")
 
 
 def serve(
@@ -30,8 +32,14 @@ def serve(
         list[str] | None, Option("--allow-host", metavar="NAME", help="A name that clients reach it by.")
     ] = None,
     trust_platform: Annotated[
-        bool, Option("--trust-platform", help="Need no PEGBOARD_TOKEN: the platform in front checks every caller.")
+        bool, Option("--trust-platform", help="Need no token: the platform in front checks every caller.")
     ] = False,
+    issuer: Annotated[str | None, Option(metavar="URL", help="Also take this OpenID Connect issuer's JWTs.")] = None,
+    audience: Annotated[str | None, Option(metavar="AUD", help="Their `aud`, usually the gateway's URL.")] = None,
+    login_scope: Annotated[
+        list[str] | None, Option(metavar="SCOPE", help="A scope that clients should ask the issuer for.")
+    ] = None,
+    access: Annotated[Path | None, Option(metavar="FILE", help="What each group may use.")] = None,
     max_body_mb: Annotated[int, Option("--max-body-mb", min=1, metavar="N", help="The largest request.")] = 4,
     max_calls: Annotated[int, Option("--max-calls", min=1, metavar="N", help="The most calls in flight.")] = 512,
     grace_seconds: Annotated[
@@ -43,7 +51,11 @@ def serve(
     from pegboard.gateway import cycles
 
     if not http:
-        reject_options(context, _HTTP_ONLY_OPTIONS, "It needs --http.")
+        reject_options(context, _HTTP_ONLY_OPTIONS + _TEAM_OPTIONS, "It needs --http.")
+    if issuer is None:
+        reject_options(context, ("audience", "login_scope"), "It needs --issuer.")
+    if audience is None:
+        reject_options(context, ("issuer",), "It needs --audience, or a token for any other service would do.")
     with (
         open_board(config, server, toolkit, follow=True, keep=None if http else "host", trace=True) as board,
         cycles.outermost(ServerDirectory(board).entries),
@@ -60,7 +72,7 @@ def serve(
         )
         gc.freeze()  # Spare the garbage collector from scanning the imported modules during calls.
         if http:
-            from pegboard.gateway.http import Address, serve_http
+            from pegboard.gateway.http import Address, Team, serve_http
 
             address = Address(
                 host=host.strip("[]"),
@@ -69,7 +81,8 @@ def serve(
                 trust_platform=trust_platform,
                 max_body_bytes=max_body_mb << 20,
             )
-            serve_http(board, options, address, lambda url: print_note(f"Serving MCP at {url}"))
+            team = Team(issuer=issuer, audience=audience or "", login_scopes=login_scope or [], access=access)
+            serve_http(board, options, address, lambda url: print_note(f"Serving MCP at {url}"), team)
         else:
             from pegboard.gateway.stdio import serve_stdio
 
