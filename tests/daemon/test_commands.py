@@ -102,7 +102,9 @@ async def test_hosts_share_only_a_server_that_says_keep_alive(tmp_path):
         shared = [await said(host, "n__pid") for host in (first, second)]
         assert own[0] != own[1] and shared[0] == shared[1]
         assert [await said(host, "n__greet") for host in (first, second)] == ["Hello, Ann", "Hello, Bob"]
-        assert await said(second, "n__roots") == "file:///work"
+        for _ in ("by the command", "handed over"):
+            assert await said(second, "n__roots") == "file:///work"
+            assert pegboard("call", "n__roots", "--config", path).stdout == "\n"
         assert (await second.read_resource("notes://today")).contents[0].text == "Buy milk"
         assert (await second.get_prompt("n__review", {"code": "x"})).messages[0].content.text == "Review x"
 
@@ -112,7 +114,6 @@ async def test_hosts_share_only_a_server_that_says_keep_alive(tmp_path):
 
     wait_for_end(*own)
     assert pegboard("call", "n__pid", "--config", path).stdout == f"{shared[0]}\n"
-    assert pegboard("call", "n__roots", "--config", path).stdout == "\n"
 
 
 def test_a_remote_server_is_kept_until_a_logout():

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,25 @@ from pegboard.daemon import logs
 from pegboard.daemon.peer import Peer
 from pegboard.daemon.spec import Spec, identity
 from pegboard.errors import ConfigError
-from pegboard.servers import Pool, Server
+from pegboard.servers import Listener, Pool, Reply, Server
 from pegboard.servers.loop import detach
 from pegboard.servers.process import Process
+from pegboard.servers.request import NO_LISTENER
 from pegboard.servers.source import EntrySource
 from pegboard.tools import Json
 
 PROCESSES_LOGGED = 3
 """A server's log goes back this many processes, so that it still shows a crash after the restart."""
+
+current_command: ContextVar[Peer] = ContextVar("current_command")
+"""The command whose whole call the background process is running."""
+
+
+class _SharedServer(Server):
+    async def call(self, *args: Any, listener: Listener = NO_LISTENER, **options: Any) -> Reply:
+        """Call a tool for one of many commands, which must get neither another's roots nor its questions."""
+        listener = replace(listener, roots=listener.roots or (), host=current_command.get(listener.host))
+        return await super().call(*args, listener=listener, **options)
 
 
 class Kept:
@@ -116,7 +128,7 @@ class Kept:
     def _make_server(self, source: EntrySource, limiter: Any, on_change: Any, quota: Any, first: object) -> Server:
         # Nothing is stored from here. Commands store the catalog, under the entry as it is written.
         self._source, source.cache, source.any_folder_cache = source, None, None
-        server = Server(source, limiter, on_change, quota)
+        server = _SharedServer(source, limiter, on_change, quota)
         source.probe = self._probe
         return server
 

@@ -8,22 +8,19 @@ changes. Any other command takes the long way, and leaves a shortcut of its own.
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pegboard.board import Board, Question, ServerDirectory
 from pegboard.daemon.peer import Peer
-from pegboard.daemon.registry import Kept
+from pegboard.daemon.registry import Kept, current_command
 from pegboard.daemon.spec import Spec, disk_stamp, limits_of
 from pegboard.redaction.secrets import hold
 from pegboard.servers import Server
 from pegboard.tools import Json, Tool
 
 MAX_SHORTCUTS = 64
-
-_command: ContextVar[Peer] = ContextVar("command")
 
 
 class Shortcut:
@@ -60,11 +57,11 @@ class Shortcut:
         self.kept.users.add(command)
         self.kept.use_limits(limits_of(self._spec.entry))
         self.kept.note_process()
-        token = _command.set(command)
+        token = current_command.set(command)
         try:
             yield
         finally:
-            _command.reset(token)
+            current_command.reset(token)
             self.kept.leave(command)
 
     def find_tool(self, name: str) -> Tool | None:
@@ -117,4 +114,4 @@ def file_stamp(path: str | Path) -> list[int] | None:
 
 
 async def _ask_command(question: Question) -> Any:
-    return await _command.get().request("question", **vars(question))
+    return await current_command.get().request("question", **vars(question))
