@@ -81,7 +81,13 @@ class CallPath:
         with (
             nullcontext() if call.origin == "program" else caller.cancellable(),
             self.tracer.tool_call(
-                name, call.arguments, server=server, call_id=call.id, user=user, parent=call.parent
+                name,
+                call.arguments,
+                server=server,
+                call_id=call.id,
+                thread=call.thread_id,
+                user=user,
+                parent=call.parent,
             ) as span,
         ):
             try:
@@ -92,7 +98,9 @@ class CallPath:
                 reply = Reply(ToolResult.error(f"{name} was not run. {error}" if known else str(error)), "unsent")
             own = call.graph.restore(reply.result) if call.graph else reply.result
             result = _with_marks(await self._for_caller(own, call, caller), reply, call)
-            span.finish(result)
+            if not (known and known.tool.read_only):
+                span.set(write_outcome=reply.outcome)
+            span.finish(result, whole=None if call.origin == "program" else own)
             return result
 
     async def preview(self, call: Call, caller: Caller) -> ApprovalRequest | None:
@@ -172,7 +180,7 @@ class CallPath:
             call.graph.was_approved = True
 
         _check_not_stopped(call)
-        send = partial(self._send, call, registered, arguments, caller)
+        send = partial(self._send, call, registered, arguments, span, caller)
         if tool.read_only or call.origin != "model":
             reply = await send()
         else:  # The journal calls `send` itself, so that it can record the write on either side of it.
@@ -247,7 +255,9 @@ class CallPath:
             return make_request(repeat=repeat), unconfirmed
         return None, []
 
-    async def _send(self, call: Call, registered: Registered, arguments: Json, caller: Caller) -> Reply:
+    async def _send(self, call: Call, registered: Registered, arguments: Json, span: ToolSpan, caller: Caller) -> Reply:
+        if not registered.tool.read_only:
+            span.set(write_outcome="unknown")  # It stays so if the run is cancelled or killed before the reply.
         if registered.function:
             with exfiltration.within(registered.tool.name, arguments, call.exposure):
                 return await run_function(registered.function, arguments, call, self.registry.user, caller)
