@@ -3,6 +3,10 @@
 import pytest
 
 from pegboard.board import ServerDirectory
+from pegboard.config.entries import parse_entries
+from pegboard.servers import login
+from pegboard.servers.source import EntrySource
+from support.issuer import Issuer, browse
 from support.outside import wait_until
 
 pytestmark = pytest.mark.slow
@@ -72,3 +76,30 @@ def test_each_user_is_told_why_the_server_fails(board_of, make_faulty, threads):
 
     assert list(threads.map(names, users)) == [[], [], []]
     assert all("No disk." in user.status()["s"].error for user in users)
+
+
+def test_what_a_logged_in_user_lists_is_lent_to_no_one(board_of):
+    with Issuer() as issuer:
+        entry = {"url": issuer.url}
+        login(parse_entries({"s": entry})["s"], "ann", open_url=browse)
+        board = board_of(entry)
+
+        assert names(board.for_user("ann")) == ["admin", "token"]
+        assert names(board.for_user("bob")) == names(board_of(entry).for_user("cat")) == []
+        issuer.shutdown()
+
+
+def test_a_logged_in_user_lists_for_themselves(board_of, faulty, monkeypatch):
+    async def only_ann(source):
+        return source.user == "ann"
+
+    # This server needs no login, like one that only shows more to those who have one.
+    monkeypatch.setattr(EntrySource, "may_have_login", True)
+    monkeypatch.setattr(EntrySource, "has_login", only_ann)
+    board = board_of(faulty.entry("http"))
+    public = names(board.for_user("bob"))
+    faulty.set(extra=[ANNS])
+
+    assert "anns_own" in names(board.for_user("ann"))
+    assert names(board.for_user("cat")) == public
+    assert len(faulty.lines("sessions")) == 2

@@ -107,9 +107,9 @@ class BoardView:
         return self._tool_lists[to_board]
 
     async def _list(self, server: Server) -> None:
-        error = await failure_of(server.learn_catalog())
-        if error and not server.retired and str(error) not in self._reported:
-            self._reported.add(str(error))
+        await failure_of(server.learn_catalog())
+        if (error := server.error) and error not in self._reported:
+            self._reported.add(error)
             log.warning("%s", error)
 
     def _drop_cycles(self) -> None:

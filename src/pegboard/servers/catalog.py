@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import os
+import re
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ log = get_logger(__name__)
 LIST_KINDS = {"resources": "resources", "resourceTemplates": "resources", "prompts": "prompts"}
 """The lists that a server may have besides its tools, each with the capability that offers it."""
 SCRIPT_SUFFIXES = {".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh", ".jar"}
+_NAMES_WORKSPACE = re.compile(r"\$\{(workspace|CLAUDE_PROJECT_DIR)")
 
 _last_write: asyncio.Task[None] | None = None
 
@@ -134,12 +136,15 @@ def any_folder_cache(entry: ServerEntry, resolved: ServerEntry) -> CatalogCache:
     Its stamp still tells two folders apart if they give the entry different scripts or variables.
     """
 
-    def without_folder(each: ServerEntry) -> str:
-        text = json.dumps([each.name, each.command, each.args, dict(each.env), each.cwd], sort_keys=True)
-        return text.replace(json.dumps(entry.workspace).strip('"'), "")
+    def value(written: str, filled: str) -> str:
+        return written if _NAMES_WORKSPACE.search(written) else filled
 
-    stamp = _digest([without_folder(resolved), _modified_times(resolved)])[:6]
-    return CatalogCache(without_folder(entry), stamp, folder="any-folder-catalogs")
+    args = list(map(value, entry.args, resolved.args))
+    env = {name: value(entry.env.get(name, ""), filled) for name, filled in resolved.env.items()}
+    cwd = None if resolved.cwd == entry.workspace else resolved.cwd
+    stamp = _digest([resolved.command, args, env, _modified_times(resolved)])[:6]
+    key = [entry.name, entry.command, entry.args, dict(entry.env), cwd]
+    return CatalogCache(key, stamp, folder="any-folder-catalogs")
 
 
 def _modified_times(entry: ServerEntry) -> list[int]:

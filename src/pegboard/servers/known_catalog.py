@@ -133,10 +133,12 @@ class KnownCatalog:
         """Store the resources and prompts of a session that has just begun, and the first listing if this is it."""
         first, catalog = self._first, self.catalog
         assert catalog is not None
+        if self._source.fixed or self._source.host_roots:
+            return
         # For a board with no users, a stored first listing is not worth a wait at each start.
         renews = bool(first and first.renewable and (self._source.user is not None or first.catalog != catalog))
-        renews = renews and not self._source.host_roots and not await self._source.has_login()
-        if self._source.fixed or (self._has_had_lists and not renews):
+        renews = renews and not await self._source.has_login()
+        if self._has_had_lists and not renews:
             self.relist_soon(session)
             return
         self._has_had_lists = True
@@ -181,5 +183,7 @@ class KnownCatalog:
 
     def _store(self, catalog: Catalog) -> None:
         self.catalog, self._is_own = catalog, True
+        if self._source.host_roots:  # What it lists may come from one host's folders.
+            return
         for cache in filter(None, (self._source.cache, self._source.any_folder_cache)):
             cache.write(catalog)
