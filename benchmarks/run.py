@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 
 from peers import faults, model
-from peers.contenders import AGENTS, CLIENTS, PEGBOARD, Failed, Stage
+from peers.contenders import AGENTS, CLIENTS, OURS, PEGBOARD, Failed, Stage
 from peers.rows import ROWS
 
 import pegboard
@@ -69,7 +69,7 @@ def show_figures(results):
 
 
 async def show_faults(stage, verbose):
-    contenders = [PEGBOARD, *AGENTS]
+    contenders = [*OURS, *AGENTS]
     for contender in contenders:  # One at a time, so that a slow start is not taken for a hang.
         await faults.warm_up(stage, contender)
     found = dict(zip(contenders, await asyncio.gather(*(faults.verdicts(stage, c) for c in contenders)), strict=True))
@@ -90,7 +90,7 @@ async def show_faults(stage, verbose):
     table(["Fault (default / best)", *titles], [*lines, total, ["**Under either setting**", *either]])
     for contender, verdicts in found.items() if verbose else ():
         print(*(f"{contender}: {title}: {why}" for title, why in verdicts.items() if why), sep="\n", file=sys.stderr)
-    return not any(found[PEGBOARD].values())
+    return not any(problem for contender in OURS for problem in found[contender].values())
 
 
 async def run_rows(stage, names, clock):

@@ -23,6 +23,7 @@ SDKS = ["mcp==2.4.1", "openai==3.77.0"]
 LANGCHAIN = ["langchain==1.7.1", "langchain-core==1.9.8", "langgraph==1.3.6", "langchain-openai==1.8.11"]
 PACKAGES = {
     "pegboard": ["--editable", str(ROOT), *SDKS],  # A plain install, with none of the tools for working on it.
+    "board_in": ["--editable", str(ROOT), *SDKS, "pydantic-ai-slim[openai]==2.85.0", "openai-agents==0.30.0"],
     "langchain": [*LANGCHAIN, *SDKS, "fastmcp==4.2.12", "langgraph-checkpoint-sqlite==3.2.0"],
     "adapters": [*LANGCHAIN, "langchain-mcp-adapters==0.3.2", "mcp==1.30.0", "openai==3.77.0"],
     "pydantic_ai": ["pydantic-ai-slim[openai,mcp]==2.85.0", "fastmcp-slim==4.2.12", *SDKS],
@@ -57,11 +58,12 @@ class Contender:
     best: bool = False
 
     def __str__(self):
-        return f"{self.title}, {'best' if self.best else 'default'}" if self not in (PEGBOARD, SDK) else self.title
+        return f"{self.title}, {'best' if self.best else 'default'}" if self not in (*OURS, SDK) else self.title
 
     @property
     def command(self):
-        return [python_of(self.library), HERE / "worker.py", f"with_{self.library}", "best" if self.best else "default"]
+        python = python_of("board_in" if self.library.startswith("board_in") else self.library)
+        return [python, HERE / "worker.py", f"with_{self.library}", "best" if self.best else "default"]
 
 
 def both(library, title):
@@ -69,6 +71,9 @@ def both(library, title):
 
 
 PEGBOARD, SDK = Contender("pegboard", "Pegboard"), Contender("sdk", "Bare SDK")
+IN_PYDANTIC_AI = Contender("board_in_pydantic_ai", "In pydantic-ai")
+IN_OPENAI_AGENTS = Contender("board_in_openai_agents", "In openai-agents")
+OURS = [PEGBOARD, IN_PYDANTIC_AI, IN_OPENAI_AGENTS, Contender("board_in_loop", "In a plain loop")]
 LANGCHAINS, PYDANTICS = both("langchain", "LangChain"), both("pydantic_ai", "pydantic-ai")
 AGENTS = [*LANGCHAINS, *both("adapters", "adapters"), *PYDANTICS, *both("openai_agents", "openai-agents")]
 CLIENTS = [*AGENTS, *both("fastmcp", "FastMCP"), SDK]
@@ -80,7 +85,7 @@ def python_of(library):
     folder = ENVIRONMENTS / library
     python, stamp = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python"), folder / "installed.txt"
     wanted = "\n".join([sys.version, *PACKAGES[library]])
-    if library == "pegboard":
+    if "--editable" in PACKAGES[library]:
         wanted += str(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
     with FileLock(folder.with_suffix(".lock")):
         if not stamp.exists() or stamp.read_text() != wanted:

@@ -26,6 +26,8 @@ class TurnCall:
     key: str
     """The call's identity in the journal."""
     output: ToolOutput | None = None
+    question: str = ""
+    """The user's latest message before this call."""
 
     def as_call(self, find_tool: FindTool) -> Call:
         """The call for the call path, taken out of `call_tool` and under its tool's full name."""
@@ -108,7 +110,7 @@ def read_turn(messages: Iterable[Any], scope: object) -> OpenTurn:
         if isinstance(part, ToolCall):
             uses_of_id[part.id] += 1
             label = part.id if uses_of_id[part.id] == 1 else f"{part.id}#{uses_of_id[part.id]}"
-            turn.calls.append(TurnCall(part, label, f"write-{digest.hexdigest()[:32]}"))
+            turn.calls.append(TurnCall(part, label, f"write-{digest.hexdigest()[:32]}", question=turn.question))
             turn.reply = message
             waiting[part.id].append(turn.calls[-1])
         model_is_speaking = _is_from_model(part)

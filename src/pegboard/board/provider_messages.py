@@ -14,7 +14,7 @@ from pegboard.tools.model_content import MOST_IMAGES, EncodedImage, fit_image, i
 
 MessageFormat = Literal["openai", "openai-responses", "anthropic"]
 
-_ERROR = "Error: "
+ERROR = "Error: "
 """How a failed call's result begins in OpenAI's formats, which have no field for that."""
 _IMAGES_FOLLOW = "Not written by the user. The result of {name} holds these images:"
 _OWN_MESSAGE = _IMAGES_FOLLOW.partition("{")[0]
@@ -104,7 +104,7 @@ def _call(id: str | None, function: Any, format: MessageFormat) -> ToolCall:
 
 def _output(id: str | None, content: Any) -> ToolOutput:
     text = _text(content)
-    return ToolOutput(id or "", text.removeprefix(_ERROR), text.startswith(_ERROR))
+    return ToolOutput(id or "", text.removeprefix(ERROR), text.startswith(ERROR))
 
 
 def _field(item: Any, name: str) -> Any:
@@ -136,7 +136,7 @@ class _Answer:
 
     @property
     def marked_text(self) -> str:
-        return _ERROR + self.text if self.is_error else self.text
+        return ERROR + self.text if self.is_error else self.text
 
     @property
     def image_urls(self) -> list[str]:
@@ -148,11 +148,16 @@ def write(format: MessageFormat, results: Iterable[tuple[ToolCall, ToolResult]],
     answers: list[_Answer] = []
     room = MOST_IMAGES if images else 0
     for call, result in results:
-        # The text names every image, so the model knows of one that is left out.
-        fitted = (fit_image(image.data, _LONGEST_SIDE, _LARGEST_IMAGE) for image in images_of(result)[:room])
-        answers.append(_Answer(call, text_of(result), result.is_error, list(filter(None, fitted))))
+        answers.append(_Answer(call, text_of(result), result.is_error, fitted_images(result, room)))
         room -= len(answers[-1].images)
     return _WRITERS[format](answers)
+
+
+def fitted_images(result: ToolResult, most: int) -> list[EncodedImage]:
+    """A result's first images, at a size that every provider takes. It may block, to shrink one."""
+    # The text names every image, so the model knows of one that is left out.
+    fitted = (fit_image(image.data, _LONGEST_SIDE, _LARGEST_IMAGE) for image in images_of(result)[:most])
+    return list(filter(None, fitted))
 
 
 def _for_chat_completions(answers: Sequence[_Answer]) -> list[Json]:
