@@ -148,6 +148,33 @@ def test_a_long_message_is_not_stored_again_at_each_step(store):
     assert len(repr(contents(store))) < 300_000
 
 
+def test_a_thread_s_storage_grows_in_line_with_its_length(store):
+    class State(MessagesState):
+        pegboard_notes: dict
+
+    def answer(state):
+        notes = state.get("pegboard_notes", {"by_id": {}, "keys": []})
+        number = len(notes["keys"])
+        notes = {"by_id": notes["by_id"] | {str(number): f"{number} " * 100}, "keys": [*notes["keys"], f"{number:040}"]}
+        return {"messages": [AIMessage(f"{number}.{part}") for part in range(6)], "pegboard_notes": notes}
+
+    def stored_after(turns):
+        for _ in range(turns):
+            state = graph.invoke({"messages": "go"}, THREAD)
+        tables = contents(store)
+        assert graph.get_state(THREAD).values == state
+        return sum(
+            len(row.value) for name in ("checkpoints", "messages", "writes") for row in tables[f"pegboard_{name}"]
+        )
+
+    graph = StateGraph(State).add_node(answer).set_entry_point("answer").compile(checkpointer(store))
+    first, second, third = (stored_after(15) for _ in range(3))
+
+    assert third - second < 1.2 * (second - first)
+    [*_, early] = (each for each in graph.get_state_history(THREAD) if each.metadata["step"] == 60)
+    assert len(early.values["messages"]) == 141 and len(early.tasks[0].result["pegboard_notes"]["keys"]) == 21
+
+
 def test_a_thread_that_is_deleted_in_the_middle_of_a_run_can_still_be_read(store):
     graph = chain(checkpointer(store), lambda _: store.threads.delete("t") and {"messages": [AIMessage("done")]})
     graph.invoke({"messages": "hello"}, THREAD, durability="sync")

@@ -17,7 +17,7 @@ _NAME_FIELD = re.compile(
     r"|required|\$ref|updated_channels"
 )
 _DATA_FIELD = re.compile(r"(\w+\.)*(args|arguments|artifact|result|structured_?([Cc]ontent|response)|_meta|default)")
-_BOOKKEEPING = ("channel_versions", "versions_seen", "message_lists")
+_BOOKKEEPING = ("channel_versions", "versions_seen", "pegboard_parts")
 _FIELD = re.compile(r"[A-Za-z_:.]+")
 _PROSE = re.compile(r"\s|://")
 

@@ -1,13 +1,8 @@
-"""LangGraph's checkpoints, in the store.
-
-A checkpoint names its messages by digest and each message is stored once. Otherwise a thread would be serialised, and
-kept, whole at every step.
-"""
+"""LangGraph's checkpoints, in the store. `packing` turns their values into columns."""
 
 import asyncio
 import contextlib
 import copy
-import hashlib
 import itertools
 import secrets
 import threading
@@ -17,7 +12,6 @@ from concurrent import futures
 from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
-from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     WRITES_IDX_MAP,
@@ -32,19 +26,16 @@ from langgraph.checkpoint.base import (
 
 from pegboard.errors import StoreError
 from pegboard.redaction.secrets import EVERYONE, Whose, redact_keeping_names
-from pegboard.store import msgpack_limits, schema
+from pegboard.store import schema
 from pegboard.store.leases import Lease
-from pegboard.store.msgpack_redaction import redact_packed
+from pegboard.store.packing import Packer, Parts, Unpacker
 from pegboard.store.schema import checkpoints, messages
 from pegboard.store.store import Store
 from pegboard.store.thread_pool import in_pool
 from pegboard.tools.tool import Json
 
-_DIGEST_BYTES = 12
 _CACHED_RUNS = 128
 _PAGE = 500
-_ENCODED = "+odd"
-"""Ends the type of a value that `msgpack_limits` has encoded."""
 _GROUP_COMMIT_SECONDS = 0.01
 """How long a task's writes wait to be committed along with the next checkpoint, which halves the syncs to disk."""
 
@@ -57,7 +48,7 @@ _LATEST = _IN_NAMESPACE.order_by(*_NEWEST_FIRST).limit(1)
 _LAST_SEQUENCE = _LATEST.with_only_columns(checkpoints.c.sequence)
 _BY_ID = _IN_NAMESPACE.where(checkpoints.c.id == sa.bindparam("id"))
 _EXISTS = _IN_NAMESPACE.with_only_columns(checkpoints.c.id).where(checkpoints.c.id == sa.bindparam("parent_id"))
-_MESSAGES = sa.select(messages.c.digest, messages.c.type, messages.c.value).where(
+_PARTS = sa.select(messages.c.digest, messages.c.type, messages.c.value).where(
     messages.c.thread == sa.bindparam("thread"), messages.c.digest.in_(sa.bindparam("digests", expanding=True))
 )
 _WRITES = (
@@ -75,26 +66,19 @@ def checkpointer(store: Store) -> BaseCheckpointSaver[str]:
     return StoreSaver(store)
 
 
-class _StoredMessage(NamedTuple):
-    """A message as it was when it was stored. The fields are a copy, since middleware edits messages in place."""
-
-    kind: type
-    fields: Json
-    digest: bytes
-
-
 class _PendingWrites(NamedTuple):
     """A task's writes, on their way to disk. LangGraph usually sends them just ahead of the step's checkpoint."""
 
     rows: list[Json]
+    parts: list[Json]
     wait_seconds: float
     saved: futures.Future[None]
 
 
 class _LatestCheckpoint(NamedTuple):
-    """What is cached of a run's latest checkpoint: its stored messages, and the writes that await the next one."""
+    """What is cached of a run's latest checkpoint: its stored parts, and the writes that await the next one."""
 
-    messages: dict[str | None, _StoredMessage]
+    parts: Parts
     pending_writes: list[_PendingWrites]
 
 
@@ -110,7 +94,7 @@ class StoreSaver(BaseCheckpointSaver[str]):
         self._user: Whose = EVERYONE
         database = store.database
         self._statements = {
-            "message": database.insert(messages).on_conflict_do_nothing(),
+            "part": database.insert(messages).on_conflict_do_nothing(),
             "checkpoint": database.upsert(checkpoints, keep=["sequence"]),
             # A task's output is written once. Its error, interrupt and resume, at negative positions, are replaced.
             "write": database.upsert(schema.writes, where=schema.writes.c.position < sa.literal_column("0")),
@@ -136,23 +120,22 @@ class StoreSaver(BaseCheckpointSaver[str]):
         row["metadata"] = redact_keeping_names(get_serializable_checkpoint_metadata(config, metadata), user)
         with self._lock:
             known, pending_writes = self._latest.pop((thread, namespace, parent_id), _LatestCheckpoint({}, []))
-        packed = self._pack(thread, user, checkpoint, known)
+        packed = self._pack(checkpoint, user, known)
         pending_writes = [pending for pending in pending_writes if pending.saved.set_running_or_notify_cancel()]
         written = [row for pending in pending_writes for row in pending.rows]
+        parts_of_writes = [part for pending in pending_writes for part in pending.parts]
 
-        def save(connection: sa.Connection) -> dict[str | None, _StoredMessage]:
+        def save(connection: sa.Connection) -> Parts:
             if self._lease:
                 self._lease.fence(connection)
-            # If the thread was deleted during this run, so were its messages, and all must be stored again.
+            # If the thread was deleted during this run, so were its parts, and all must be stored again.
             thread_was_deleted = known and not connection.execute(_EXISTS, row).all()
-            value, new, saved = self._pack(thread, user, checkpoint, {}) if thread_was_deleted else packed
+            value, packer = self._pack(checkpoint, user, {}) if thread_was_deleted else packed
             # Always above the namespace's last. Using the clock also orders a listing that spans several threads.
             sequence = max((connection.scalar(_LAST_SEQUENCE, row) or 0) + 1, time.time_ns() // 1000)
-            whole = row | value | {"sequence": sequence}
-            for kind, rows in [("write", written), ("message", new), ("checkpoint", [whole])]:
-                if rows:
-                    connection.execute(self._statements[kind], rows)
-            return saved
+            parts = [*parts_of_writes, *({"thread": thread, **part} for part in packer.new)]
+            self._insert(connection, write=written, part=parts, checkpoint=[row | value | {"sequence": sequence}])
+            return packer.used
 
         try:
             saved = self.store.database.write(save)
@@ -261,16 +244,20 @@ class StoreSaver(BaseCheckpointSaver[str]):
         thread, namespace, id = *_thread_and_namespace(config), get_checkpoint_id(config)
         task = {"thread": thread, "namespace": namespace, "checkpoint_id": id, "task_id": task_id}
         task["task_path"] = task_path
+        latest = self._latest.get((thread, namespace, id))
+        packer = Packer(self.serde, user, latest.parts if latest else {})
         rows = [
-            {**task, "position": WRITES_IDX_MAP.get(channel, position), "channel": channel, **self._dump(value, user)}
-            for position, (channel, value) in enumerate(writes)
+            {**task, "position": WRITES_IDX_MAP.get(channel, n), "channel": channel, **packer.write(channel, value)}
+            for n, (channel, value) in enumerate(writes)
         ]
+        parts = [{"thread": thread, **part} for part in packer.new]
         with self._lock:
             latest = self._latest.get((thread, namespace, id))
             if latest and not any(channel in WRITES_IDX_MAP for channel, _ in writes):
-                latest.pending_writes.append(pending := _PendingWrites(rows, _GROUP_COMMIT_SECONDS, futures.Future()))
+                pending = _PendingWrites(rows, parts, _GROUP_COMMIT_SECONDS, futures.Future())
+                latest.pending_writes.append(pending)
                 return pending
-        return _PendingWrites(rows, 0, futures.Future())
+        return _PendingWrites(rows, parts, 0, futures.Future())
 
     def _ensure_saved(self, pending: _PendingWrites) -> None:
         """Wait for the checkpoint that took these writes, or commit them alone if none did."""
@@ -278,7 +265,7 @@ class StoreSaver(BaseCheckpointSaver[str]):
         def save(connection: sa.Connection) -> None:
             if self._lease:
                 self._lease.fence(connection)
-            connection.execute(self._statements["write"], pending.rows)
+            self._insert(connection, write=pending.rows, part=pending.parts)
 
         # Cancelling succeeds only if no checkpoint has taken these writes.
         if not pending.saved.cancel():
@@ -291,62 +278,30 @@ class StoreSaver(BaseCheckpointSaver[str]):
             return self._user
         return listed.user if (listed := self.store.threads.get(thread)) else EVERYONE
 
-    def _dump(self, value: Any, user: Whose) -> Json:
-        encoded = msgpack_limits.encode(value)
-        type, data = self.serde.dumps_typed(encoded)
-        return {"type": type if encoded is value else type + _ENCODED, "value": redact_packed(type, data, user)}
+    def _insert(self, connection: sa.Connection, **rows_by_kind: Sequence[Json]) -> None:
+        for kind, rows in rows_by_kind.items():
+            if rows:
+                connection.execute(self._statements[kind], rows)
 
-    def _load(self, row: Any) -> Any:
-        try:
-            value = self.serde.loads_typed((row.type.removesuffix(_ENCODED), row.value))
-        except ValueError as error:
-            raise self._damaged() from error
-        return msgpack_limits.decode(value) if row.type.endswith(_ENCODED) else value
-
-    def _pack(
-        self, thread: str, user: Whose, checkpoint: Checkpoint, known: dict[str | None, _StoredMessage]
-    ) -> tuple[Json, Sequence[Json], dict[str | None, _StoredMessage]]:
-        """Serialise a checkpoint, with digests in place of its messages.
-
-        Returns its own columns, the rows of the messages that are new or changed since `known`, and the `known` for the
-        next checkpoint.
-        """
-        new: list[Json] = []
-        saved: dict[str | None, _StoredMessage] = {}
-
-        def digest(message: BaseMessage) -> bytes:
-            seen = known.get(message.id)
-            if not seen or seen.kind is not type(message) or seen.fields != _fields(message):
-                row = self._dump(message, user)
-                name = hashlib.sha256(row["value"]).digest()[:_DIGEST_BYTES]
-                seen = _StoredMessage(type(message), _snapshot(_fields(message)), name)
-                new.append({"thread": thread, "digest": name, **row})
-            saved[message.id] = seen
-            return seen.digest
-
-        values = dict(checkpoint["channel_values"])
-        lists = {name: b"".join(map(digest, values.pop(name))) for name in [*values] if _are_messages(values[name])}
-        return self._dump({**checkpoint, "channel_values": values, "message_lists": lists}, user), new, saved
+    def _pack(self, checkpoint: Checkpoint, user: Whose, known: Parts) -> tuple[Json, Packer]:
+        packer = Packer(self.serde, user, known)
+        return packer.checkpoint(dict(checkpoint)), packer
 
     def _unpack(self, row: Any) -> CheckpointTuple:
-        checkpoint = self._load(row)
-        for channel, joined in checkpoint.pop("message_lists").items():
-            digests = [joined[start : start + _DIGEST_BYTES] for start in range(0, len(joined), _DIGEST_BYTES)]
-            found: dict[bytes, Any] = {}
+        def fetch(digests: Sequence[bytes]) -> Iterator[Any]:
             for start in range(0, len(digests), _PAGE):
                 wanted = {"thread": row.thread, "digests": digests[start : start + _PAGE]}
-                found |= {each.digest: each for each in self.store.database.rows(_MESSAGES, wanted)}
-            if not found.keys() >= set(digests):
-                raise self._damaged()
-            checkpoint["channel_values"][channel] = [self._load(found[digest]) for digest in digests]
+                yield from self.store.database.rows(_PARTS, wanted)
+
+        unpacker = Unpacker(self.serde, fetch)
         key = {"thread": row.thread, "namespace": row.namespace, "checkpoint_id": row.id}
-        return CheckpointTuple(
-            _config(row.thread, row.namespace, row.id),
-            checkpoint,
-            row.metadata,
-            _config(row.thread, row.namespace, row.parent_id) if row.parent_id else None,
-            [(each.task_id, each.channel, self._load(each)) for each in self.store.database.rows(_WRITES, key)],
-        )
+        try:
+            checkpoint = unpacker.checkpoint(row)
+            writes = [(w.task_id, w.channel, unpacker.value(w)) for w in self.store.database.rows(_WRITES, key)]
+        except (ValueError, KeyError) as error:
+            raise StoreError(f"A checkpoint in the store at {self.store} is damaged. Start a new thread.") from error
+        parent = _config(row.thread, row.namespace, row.parent_id) if row.parent_id else None
+        return CheckpointTuple(_config(row.thread, row.namespace, row.id), checkpoint, row.metadata, parent, writes)
 
     def _is_before(self, id: str, thread: object) -> sa.ColumnElement[bool]:
         """Return the condition for checkpoints saved before this one.
@@ -367,9 +322,6 @@ class StoreSaver(BaseCheckpointSaver[str]):
                 return
             page = query.where(_earlier_than(rows[-1]))
 
-    def _damaged(self) -> StoreError:
-        return StoreError(f"A checkpoint in the store at {self.store} is damaged. Start a new thread.")
-
 
 def _earlier_than(row: Any) -> sa.ColumnElement[bool]:
     return sa.tuple_(*_ORDER) < (row.sequence, row.id)
@@ -381,25 +333,3 @@ def _thread_and_namespace(config: RunnableConfig) -> tuple[str, str]:
 
 def _config(thread: str, namespace: str, id: str | None) -> RunnableConfig:
     return {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": id}}
-
-
-def _are_messages(value: Any) -> bool:
-    return type(value) is list and bool(value) and all(issubclass(kind, BaseMessage) for kind in set(map(type, value)))
-
-
-def _fields(message: BaseMessage) -> Json:
-    return {**message.__dict__, **message.__pydantic_extra__} if message.__pydantic_extra__ else message.__dict__
-
-
-def _snapshot(value: Any, depth: int = 0) -> Any:
-    """Copy plain data, for comparing later. Any other object, such as an array, will always count as changed."""
-    if type(value) is dict and depth < msgpack_limits.MAX_DEPTH:
-        return {key: _snapshot(item, depth + 1) for key, item in value.items()}
-    if type(value) is list and depth < msgpack_limits.MAX_DEPTH:
-        return [_snapshot(item, depth + 1) for item in value]
-    return value if value is None or isinstance(value, str | int | float | bytes) else _NeverEqual()
-
-
-class _NeverEqual:
-    def __eq__(self, other: object) -> bool:
-        return False
