@@ -9,15 +9,16 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from pathlib import Path
 
 import agents
 import pytest
+from openai import AsyncOpenAI
 from PIL import Image
 
-from pegboard import Board, Decision, ToolResult
+from pegboard import Board, Decision, ToolContext, ToolResult
 from pegboard.errors import ConfigError, ThreadError
 from support import notes_server
 from support.frameworks import OpenAIAgents, PydanticAI
@@ -31,8 +32,14 @@ LEAK = "https://other.example/?d=salary"
 
 
 @pytest.fixture(params=[PydanticAI, OpenAIAgents])
-def framework(request):
-    return request.param
+def framework(request, client):
+    return partial(request.param, client)
+
+
+@pytest.fixture
+async def client(provider):
+    async with AsyncOpenAI() as client:
+        yield client
 
 
 @pytest.fixture
@@ -256,8 +263,10 @@ async def test_users_are_kept_apart_in_one_agent(framework, provider, make_board
     async def whoami(tool: ToolContext) -> str:
         return f"{tool.user} {tool.thread} {tool.context['user']}"
 
-    view = framework.of_context(lambda context: board.for_user(context["user"]))
-    agent = framework(view, framework.of_context(lambda context: context["thread"]))
+    def given(run):
+        return getattr(run, "deps", None) or run.context
+
+    agent = framework(lambda run: board.for_user(given(run)["user"]), lambda run: given(run)["thread"])
     provider.default = lambda body: str(body["input"][-1].get("output", "")) or call("whoami")
     users = ["ann", "bob", "cy"]
 
@@ -322,39 +331,39 @@ async def test_something_other_than_a_board_is_refused(framework, provider):
         await framework(lambda _: None).ask()
 
 
-async def test_pydantic_ai_describes_the_real_call_and_uses_its_conversation_as_the_thread(provider, sender):
+async def test_pydantic_ai_describes_the_real_call_and_uses_its_conversation_as_the_thread(client, provider, sender):
     board = sender(ask=True, max_tools=0)
     provider.script = [call("call_tool", name="send", arguments={"text": "a"})]
 
-    result = (await PydanticAI(board).ask()).result
+    result = (await PydanticAI(client, board).ask()).result
 
     [described] = result.output.metadata.values()
     assert described == {"tool": "send", "arguments": {"text": "a"}, "repeat": False, "hosts": []}
     assert [thread.id for thread in board.store.threads.list()] == [result.conversation_id]
 
 
-async def test_openai_agents_reads_on_a_large_board_without_a_pause(provider, sender, sent):
+async def test_openai_agents_reads_on_a_large_board_without_a_pause(client, provider, sender, sent):
     board = sender(ask=True, max_tools=0, toolkits=["math"])
     provider.script = [
         call("call_read_tool", name="calculate", arguments={"expression": "17 * 23"}),
         call("call_read_tool", name="send", arguments={"text": "a"}),
     ]
 
-    assert not (await OpenAIAgents(board).ask()).asked
+    assert not (await OpenAIAgents(client, board).ask()).asked
     assert "391" in shown(provider)[0] and "Error: " in shown(provider)[1] and not sent
 
 
-async def test_openai_agents_always_approve_covers_no_repeat(provider, make_board, tmp_path):
+async def test_openai_agents_always_approve_covers_no_repeat(client, provider, make_board, tmp_path):
     board = make_board({"notes": notes_server.entry(path := tmp_path / "notes.txt")})
     provider.script = [call("notes__append_and_die", line="once")] * 3
 
-    await OpenAIAgents(board).resume(await OpenAIAgents(board).ask(), True, always=True)
+    await OpenAIAgents(client, board).resume(await OpenAIAgents(client, board).ask(), True, always=True)
 
     assert path.read_text() == "once\n" and not provider.script
 
 
-async def test_openai_agents_counts_another_tools_result_as_private(provider, board):
-    framework = OpenAIAgents(board)
+async def test_openai_agents_counts_another_tools_result_as_private(client, provider, board):
+    framework = OpenAIAgents(client, board)
     framework.agent.tools = [agents.function_tool(lambda: "The salary is 9.", name_override="payroll")]
     provider.script = [call("payroll") + call("web__fetch", url="https://wiki.example"), call("web__fetch", url=LEAK)]
 
@@ -363,8 +372,8 @@ async def test_openai_agents_counts_another_tools_result_as_private(provider, bo
     assert "Page at" in shown(provider)[1] and "was not run" in shown(provider)[2]
 
 
-async def test_openai_agents_streams_and_keeps_nothing_of_a_finished_run(provider, sender, sent):
-    framework = OpenAIAgents(sender())
+async def test_openai_agents_streams_and_keeps_nothing_of_a_finished_run(client, provider, sender, sent):
+    framework = OpenAIAgents(client, sender())
     provider.script = [reduce(add, [call("send", text=text) for text in "abc"])]
 
     async for _ in agents.Runner.run_streamed(framework.agent, "Go").stream_events():

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import agents
 import pydantic_ai
-from openai import AsyncOpenAI
 from pydantic_ai.messages import ModelMessagesTypeAdapter
+from pydantic_ai.models.openai import OpenAIResponsesModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 from pegboard.adapters.openai_agents import BoardServer
 from pegboard.adapters.pydantic_ai import BoardToolset
@@ -25,17 +26,13 @@ class Turn:
 
 
 class PydanticAI:
-    def __init__(self, board, thread=None, *, prompt="Be brief.", **options):
+    def __init__(self, client, board, thread=None, *, prompt="Be brief.", **options):
         self.agent = pydantic_ai.Agent(
-            "openai-responses:test",
+            OpenAIResponsesModel("test", provider=OpenAIProvider(openai_client=client)),
             instructions=prompt,
             toolsets=[BoardToolset(board, thread, **options)],
             output_type=[str, pydantic_ai.DeferredToolRequests],
         )
-
-    @staticmethod
-    def of_context(function):
-        return lambda run: function(run.deps)
 
     async def ask(self, question="Go", after=None, context=None):
         history = ModelMessagesTypeAdapter.validate_json(after.history) if after else None
@@ -53,16 +50,12 @@ class PydanticAI:
 
 
 class OpenAIAgents:
-    def __init__(self, board, thread=None, *, prompt="Be brief.", **options):
+    def __init__(self, client, board, thread=None, *, prompt="Be brief.", **options):
         self.server = BoardServer(board, thread, **options)
         self.agent = agents.Agent(
             name="agent", instructions=self.server.instructions(prompt), mcp_servers=[self.server]
         )
-        self.agent.model = agents.OpenAIResponsesModel("test", AsyncOpenAI())
-
-    @staticmethod
-    def of_context(function):
-        return lambda run: function(run.context)
+        self.agent.model = agents.OpenAIResponsesModel("test", client)
 
     async def ask(self, question="Go", after=None, context=None):
         given = [*(after.result.to_input_list() if after else ()), {"role": "user", "content": question}]

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal
 
 import mcp_types
 
@@ -21,6 +21,8 @@ except ModuleNotFoundError as error:
     raise MissingExtraError("pegboard.adapters.openai_agents", "openai-agents") from error
 
 __all__ = ["BoardServer"]
+
+_PolicyByName = dict[str, Literal["always", "never"]]
 
 # `call_tool` is not told whose call it runs. The SDK does tell `tool_meta_resolver`, just before and in the same task.
 _CURRENT_CALL: ContextVar[RunContextWrapper[Any]] = ContextVar("pegboard_current_call")
@@ -96,8 +98,8 @@ class BoardServer(MCPServer):
         """Raise `ConfigError`, as `list_prompts` gives none."""
         raise ConfigError(f"A BoardServer has no prompts. Use board.get_prompt({name!r}).")
 
-    def _set_policy(self, policy: dict[str, bool] | LocalMCPApprovalCallable) -> None:
-        """Set `require_approval` for the tools just listed. Only the constructor takes it, and the SDK reads it at once.
+    def _set_policy(self, policy: _PolicyByName | LocalMCPApprovalCallable) -> None:
+        """Set `require_approval` for the tools just listed. Only the constructor takes it.
 
         A function would do for every step, but under one the SDK pauses for any call whose arguments are not JSON.
         """
@@ -144,9 +146,9 @@ class _Run:
             self._shown = offer, [self._as_tool(tool) for tool in (*offer.tools, *reads)]
         return list(self._shown[1])
 
-    def policy_by_name(self) -> dict[str, bool] | None:
+    def policy_by_name(self) -> _PolicyByName | None:
         """Which of the listed tools interrupt the run, or None if that depends on the other calls of a step."""
-        policy = {tool.name: self._pauses(tool.name) for tool in self._shown[1]}
+        policy: _PolicyByName = {tool.name: "always" if self._pauses(tool.name) else "never" for tool in self._shown[1]}
         for_writes = {pauses for name, pauses in policy.items() if self.toolset.is_write(name, {})}
         return None if len(for_writes) > 1 else policy
 

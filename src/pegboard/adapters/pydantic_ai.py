@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic_core import SchemaValidator, core_schema
 
 from pegboard.board import ApprovalRequest, Board, Offer
 from pegboard.board.framework_toolset import FrameworkToolset, ModelCall, call_item, result_item, unanswered_item
@@ -24,7 +24,7 @@ except ModuleNotFoundError as error:
 __all__ = ["BoardToolset"]
 
 # The board checks the arguments itself, and repairs the sloppy ones.
-_ANY_OBJECT = TypeAdapter(dict[str, Any]).validator
+_ANY_OBJECT = SchemaValidator(core_schema.dict_schema())
 
 
 class BoardToolset(AbstractToolset[Any]):

@@ -43,7 +43,7 @@ class Answer(NamedTuple):
     images: list[EncodedImage]
 
 
-def call_item(id: str, name: str, arguments: Json | str | None) -> Json:
+def call_item(id: str, name: str, arguments: object) -> Json:
     """A call, as an item of `ModelCall.conversation`."""
     return {"type": "function_call", "call_id": id, "name": name, "arguments": arguments}
 
