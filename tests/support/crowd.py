@@ -47,7 +47,7 @@ class User:
             self.report.faults.append(f"{self.name}: {what}"[:300])
 
     def expect_own(self, text):
-        self.expect(set(re.findall(r"user\d+", text)) <= {self.name}, f"was given {text}")
+        self.expect(set(re.findall(r"user\d{3}", text)) <= {self.name}, f"was given {text}")
 
     async def answer(self, context, question):
         self.expect_own(question.message)
