@@ -28,7 +28,7 @@ TICKS = 12
 @dataclass
 class Report:
     max_processes: int
-    """What one replica may have: its connections for users, and a server for each group."""
+    """What one replica may have: its users' servers and one for each group, each with the shell that watches it."""
     counts: Counter = field(default_factory=Counter)
     faults: list[str] = field(default_factory=list)
     memory: list[float] = field(default_factory=list)
@@ -105,7 +105,7 @@ class User:
 async def run_crowd(folder, database_url, *, users, rounds):
     """Run until the users have made every check `rounds` times on average, and return a `Report`."""
     connections = users - max(users // 10, 1)  # Fewer than are wanted, so that the limit is put to work.
-    report, everyone = Report(connections + len(GROUPS)), []
+    report, everyone = Report(2 * (connections + len(GROUPS))), []
     everyone += [User(number, report, everyone) for number in range(users)]
     servers = config(folder, mine=PERSONAL, **dict.fromkeys(GROUPS, DESK | {"shared": True}))
     access = folder / "access.json"

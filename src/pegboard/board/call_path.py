@@ -90,16 +90,22 @@ class CallPath:
                 parent=call.parent,
             ) as span,
         ):
+            if call.client:
+                span.set(client=call.client)
             try:
                 reply = await self._reply_to(call, span, caller)
             except _STOPS_A_CALL as error:
                 if call.origin == "program" and isinstance(error, UnknownToolError):
                     raise
+                if isinstance(error, ArgumentError | UnknownToolError):
+                    span.set(outcome="refused")
                 reply = Reply(ToolResult.error(f"{name} was not run. {error}" if known else str(error)), "unsent")
             own = call.graph.restore(reply.result) if call.graph else reply.result
             result = _with_marks(await self._for_caller(own, call, caller), reply, call)
             if not (known and known.tool.read_only):
                 span.set(write_outcome=reply.outcome)
+            if call.listener.relay and call.listener.relay.wanted is not None:
+                span.set(outcome="input_required")
             span.finish(result, whole=None if call.origin == "program" else own)
             return result
 
@@ -167,6 +173,7 @@ class CallPath:
         # With no decision, a call is refused only if it needed one.
         is_refused = (not decision.approved) if decision else (request is not None)
         if is_refused:
+            span.set(outcome="refused")
             text = refusal(request or ApprovalRequest(tool, arguments), decision, in_script=call.origin == "script")
             return Reply(ToolResult.error(text), "unsent")
         if decision and decision.arguments is not None:

@@ -133,12 +133,13 @@ def _line(span: Span) -> str:
     # A real tool's name is never redacted, or a user could hide a call by sending that name as a secret variable.
     if not attributes.get("pegboard.server"):
         tool = None if tool == HTTP_REQUEST else _name(tool)
+    is_unknown = attributes.get("pegboard.write_outcome") == "unknown"
     fields = {
         "time": datetime.fromtimestamp(span.started, UTC).isoformat(timespec="milliseconds"),
         "user": span.user,
         "client": _name(span.root.attributes.get("pegboard.client")),
         "tool": tool,
-        "outcome": attributes.get("pegboard.outcome") or span.status,
+        "outcome": attributes.get("pegboard.outcome") or ("unknown" if is_unknown else span.status),
         "ms": round(((span.ended or span.started) - span.started) * 1000, 1),
         "run": span.run_id,
     }
