@@ -28,6 +28,7 @@ from pegboard.servers.request import RequestFailed
 from pegboard.tools import Json, Tool, ToolResult
 from pegboard.tools.arguments import check_arguments
 from pegboard.tools.coercion import coerce_arguments
+from pegboard.tools.interaction import is_for_apps_only, needs_interaction
 from pegboard.tools.result import with_note
 from pegboard.tracing import ToolSpan, Tracer
 
@@ -142,7 +143,7 @@ class CallPath:
         if call.origin == "program":
             return without_secrets(result, self.registry.user) if result.is_error else result
         result = without_secrets(result, self.registry.user)
-        if call.origin == "script" or call.name == READ_RESULT.name:
+        if call.origin == "script" or call.name == READ_RESULT.name or not call.is_bounded:
             return result
         return await self.results.bound(result, call, self.registry.user, caller)
 
@@ -165,8 +166,7 @@ class CallPath:
     async def _attempt(self, call: Call, registered: Registered, span: ToolSpan, caller: Caller) -> Reply:
         """Check the arguments, get approval, record the call if it is a model's write, and send it."""
         tool, user = registered.tool, self.registry.user
-        if call.reads_only and not tool.read_only:
-            raise ArgumentError("It may change things, and only read-only tools can be called this way. Use call_tool.")
+        _check_route(call, tool)
         arguments = await self._checked_arguments(call, registered, caller)
         request, unconfirmed = await self._approval_needed(call, registered, arguments, caller)
         decision = await self._decide(call, registered, request, caller)
@@ -219,7 +219,7 @@ class CallPath:
             _check_not_stopped(call)
             with tracing.step("approval", repeat=bool(request and request.repeat)):
                 if request and decision is None:
-                    decision = await self.policy.decide(request, caller)
+                    decision = await (call.approve(request) if call.approve else self.policy.decide(request, caller))
                 by = {"by": decision.by} if decision and decision.by is not None else {}
                 tracing.note("decision", approved=bool(decision and decision.approved), **by)
         return decision
@@ -251,8 +251,9 @@ class CallPath:
             return (make_request(hosts=hosts) if hosts else None), []
         if call.origin != "model":
             # A host asks its own user, who is no stand-in for an `approve` that a function has asked for.
-            asks = call.origin == "host" and registered.function and self.policy.approve
-            needs_yes = asks and await self.policy.needs_yes(call, registered, user, caller, arguments)
+            asks = call.approve or (call.origin == "host" and registered.function and self.policy.approve)
+            on_disk = replace(call, recovery="durable") if call.approve else call  # Where an "always" is kept.
+            needs_yes = asks and await self.policy.needs_yes(on_disk, registered, user, caller, arguments)
             return (make_request() if needs_yes else None), []
         unconfirmed = await self.journal.unconfirmed_writes(call, user, registered.tool, arguments, caller)
         repeat = bool(unconfirmed)
@@ -291,6 +292,17 @@ def _arguments_of(call: Call, tool: Tool) -> Json:
     if not isinstance(given, Mapping):
         raise ArgumentError(f"The arguments must be a JSON object, not {type(given).__name__}.")
     return dict(given)
+
+
+def _check_route(call: Call, tool: Tool) -> None:
+    """Raise `ArgumentError` if the call came by a way that would get round a prompt for this tool."""
+    is_hidden_from_host = call.origin == "script" or (call.origin == "host" and call.is_wrapped)
+    if is_hidden_from_host and needs_interaction(tool):
+        raise ArgumentError("The user has to confirm each call. Call it directly, under its own name.")
+    if is_hidden_from_host and is_for_apps_only(tool):
+        raise ArgumentError("It is for its server's app to call, and not for a model.")
+    if call.reads_only and not tool.read_only:
+        raise ArgumentError("It may change things, and only read-only tools can be called this way. Use call_tool.")
 
 
 def _check_not_stopped(call: Call) -> None:

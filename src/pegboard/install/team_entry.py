@@ -46,15 +46,14 @@ def needs_relay(client: Client, *, login: bool) -> bool:
 
 def relayed_entry(url: str, old: Entry | None, *, login: bool) -> Entry:
     """Return the team's gateway as an entry in Pegboard's format, with the token itself, for a private file."""
-    old = old or {}
-    headers = _without_token(old.get("headers")) if old.get("url") == url else {}
-    if token := os.environ.get(TOKEN, "").strip():
-        authorization = f"Bearer {literal(token)}"
-    else:  # A token is never sent to another URL than the one that it was given for.
-        authorization = (old.get("headers") or {}).get("Authorization") if old.get("url") == url else None
-    if not (login or authorization):
+    # Headers are never sent to another URL than the one that they were given for.
+    headers = dict(old.get("headers") or {}) if old and old.get("url") == url else {}
+    if login:
+        headers = _without_token(headers)
+    elif token := os.environ.get(TOKEN, "").strip():
+        headers["Authorization"] = f"Bearer {literal(token)}"
+    elif "Authorization" not in headers:
         raise ConfigError(f"This client cannot read a token from a variable. Export {TOKEN} for this one command.")
-    headers |= {} if login else {"Authorization": authorization}
     return {"type": "http", "url": url, "timeout_seconds": DAY} | ({"headers": headers} if headers else {})
 
 
