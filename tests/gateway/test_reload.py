@@ -1,12 +1,17 @@
 """A gateway follows its config file and `.env`."""
 
+import json
+import os
+
 import anyio
 import mcp_types as types
 import pytest
 
+from pegboard.store import Store
 from support.gateway import OLD, SERVE, TOKEN, config, names, on_stdio, said, served, until
 from support.outside import free_port
 from support.servers import alive
+from support.team import PERSONAL, connected, http_client
 
 pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
@@ -133,3 +138,51 @@ async def test_an_edit_that_adds_the_gateway_itself_makes_no_cycle(gateway, fold
 
             await until(lambda count=count: gateway.log.read_text().count("leads back to this gateway") == count)
             assert await servers_of(host) == {"old"}
+
+
+@pytest.fixture(scope="module")
+def team(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("team")
+    with Store(folder / "pegboard.db") as store:
+        tokens = {name: store.tokens.add(name, []) for name in ("ann", "bob")}
+    env = os.environ | {"PEGBOARD_HOME": str(folder)}
+    with served(folder, "--config", config(folder, mine=PERSONAL), env=env) as running:
+        yield running, folder, tokens
+
+
+async def test_each_users_servers_follow_with_their_own_variables(team):
+    gateway, folder, tokens = team
+    config(folder, mine=PERSONAL)
+    heard = Heard()
+
+    async def environment(host, server):
+        return json.loads(await said(host, f"{server}__environment"))
+
+    async with (
+        connected(gateway, http_client(tokens["ann"], owner="ann"), message_handler=heard.add) as ann,
+        connected(gateway, http_client(tokens["bob"], owner="bob")) as bob,
+    ):
+        before = [await environment(host, "mine") for host in (ann, bob)]
+        heard.clear()
+
+        config(folder, mine=PERSONAL, added=PERSONAL)
+        await until(lambda: types.ToolListChangedNotification in heard)
+        assert "added__only_for_ann" in await names(ann)
+        assert [(await environment(host, "mine"))["pid"] for host in (ann, bob)] == [each["pid"] for each in before]
+
+        config(folder, mine=PERSONAL | {"env": PERSONAL["env"] | {"NEW": "1"}})
+        after = [await environment(host, "mine") for host in (ann, bob)]
+        assert [(each["OWNER"], each["NEW"]) for each in after] == [("ann", "1"), ("bob", "1")]
+        await until(lambda: not any(alive(each["pid"]) for each in before))
+
+
+async def test_a_user_whose_variable_leads_back_to_the_gateway_costs_no_one_else_the_server(team, gateway):
+    teams, folder, tokens = team
+    config(gateway.log.parent, old=OLD)
+    config(folder, wiki={"url": "${user:URL}", "headers": {"Authorization": f"Bearer {TOKEN}"}})
+
+    async with connected(teams, http_client(tokens["ann"], url=teams.url)) as ann:
+        assert await servers_of(ann) == set()
+    assert "Left out server 'wiki' for user 'ann'" in teams.log.read_text()
+    async with connected(teams, http_client(tokens["bob"], url=gateway.url)) as bob:
+        assert await servers_of(bob) == {"wiki"}

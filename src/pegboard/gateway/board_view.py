@@ -1,10 +1,12 @@
 """The gateway's view of its board: starting the servers, and keeping the tool list current."""
 
 import asyncio
+import glob
 import time
 import weakref
 
 from pegboard.board import Board, HostToolset
+from pegboard.config.references import uses_user_variables
 from pegboard.gateway import cycles
 from pegboard.gateway.hosts import Host
 from pegboard.gateway.options import Options
@@ -41,11 +43,15 @@ class BoardView:
 
     def use(self, board: Board) -> None:
         """Show this board from now on."""
-        self.board = board
+        self.board, self.user = board, board.user
+        self._configured: object = None
+        self._show_without([])
+
+    def _show_without(self, servers: list[str]) -> None:
+        self._own_cycles = servers
+        board = self.board.restrict(deny=[f"{glob.escape(name)}__*" for name in servers]) if servers else self.board
         self.toolset = HostToolset(board, all_tools=self._options.all_tools, reads_only=self._options.reads_only)
         self.directory = self.toolset.directory
-        self.user = board.user
-        self._configured: object = None
 
     @property
     def tool_list(self) -> ToolList:
@@ -74,6 +80,8 @@ class BoardView:
         if self._configured is self.directory.configured:
             return
         self._configured = configured = self.directory.configured
+        if self._own_cycles:
+            self._show_without([])  # Their entries may have been mended.
         self._board_ids.add(cycles.board_id(configured))
         for server in self.directory.servers().values():
             server.borrow_catalog()
@@ -114,5 +122,11 @@ class BoardView:
 
     def _drop_cycles(self) -> None:
         for name, catalog in self.directory.catalogs.items():
-            if self._board_ids.intersection(cycles.boards_behind(catalog)):
+            if self._board_ids.isdisjoint(cycles.boards_behind(catalog)):
+                continue
+            if self.user is not None and (entry := self.directory.entries.get(name)) and uses_user_variables(entry):
+                # It may be this user's own value that leads back here, so the others keep the server.
+                log.warning("Left out server %r for user %r, for whom it leads back to this gateway.", name, self.user)
+                self._show_without([*self._own_cycles, name])
+            else:
                 cycles.leave_out(self.directory, name)
