@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import mcp_types as types
 import pytest
 
 from support.gateway import NEW, answering, config, names, on_stdio, rooted, said, until
@@ -81,7 +82,7 @@ def test_a_handed_over_call_has_questions_progress_and_ctrl_c(tmp_path):
         with on_terminal("call", "s__greet") as terminal:
             terminal.expect("Answer it")
             terminal.sendline("y")
-            terminal.expect("> ")
+            terminal.expect(">")
             terminal.sendline("Ann")
             terminal.expect("Hello, Ann")
 
@@ -104,12 +105,17 @@ async def test_hosts_share_only_a_server_that_says_keep_alive(tmp_path):
         assert [await said(host, "n__greet") for host in (first, second)] == ["Hello, Ann", "Hello, Bob"]
         for _ in ("by the command", "handed over"):
             assert await said(second, "n__roots") == "file:///work"
-            assert pegboard("call", "n__roots", "--config", path).stdout == "\n"
+            assert json.loads(pegboard("call", "n__roots", "--json", "--config", path).stdout)["data"] == {"result": ""}
         assert (await second.read_resource("notes://today")).contents[0].text == "Buy milk"
         assert (await second.get_prompt("n__review", {"code": "x"})).messages[0].content.text == "Review x"
+        assert [each.uri for each in (await second.list_resources()).resources] == ["notes://today"]
+        completed = await second.complete(types.PromptReference(name="n__review"), {"name": "code", "value": "Mon"})
+        assert completed.completion.values == ["Monday"]
 
+        subscribe = types.SubscribeRequest(params=types.SubscribeRequestParams(uri="notes://today"))
+        await first.session.send_request(subscribe, types.EmptyResult)
         await said(second, "n__grow", name="fresh")
-        await until(lambda: "notifications/tools/list_changed" in notices)
+        await until(lambda: {"notifications/tools/list_changed", "notifications/resources/updated"} <= {*notices})
         assert "n__fresh" in await names(first)
 
     wait_for_end(*own)
@@ -125,6 +131,9 @@ def test_a_remote_server_is_kept_until_a_logout():
             assert pegboard("call", "far__pid").stdout == f"{server.pid}\n"
             assert is_handed_over("far__pid")
             [process] = background_processes()
+            own_servers(far={"url": f"http://127.0.0.1:{port}/mcp", "rate_limit": "9/hour"})
+            other_settings = os.environ | {"PEGBOARD_REDIS_URL": f"redis://127.0.0.1:{free_port()}"}
+            assert "'far' will end with this command" in pegboard("call", "far__pid", env=other_settings).stderr
 
             pegboard("logout", "far")
 

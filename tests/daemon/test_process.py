@@ -14,6 +14,7 @@ from pegboard.daemon.client import Keeping
 from pegboard.servers.server import UNKNOWN
 from support.kept import all_processes, background_processes, is_running, own_servers, started, state, wait_for_end
 from support.outside import wait_until
+from support.providers import call, echo
 from support.stateful_server import entry
 from support.terminal import pegboard
 
@@ -63,21 +64,31 @@ def test_nothing_is_left_after_the_idle_time_but_a_call_is_not_idle(monkeypatch)
     assert not channel.socket_path().exists()
 
 
-def test_when_it_is_killed_its_servers_end_and_a_write_has_an_unknown_outcome():
-    own_servers(s=entry(), t=entry())
+def test_when_it_is_killed_its_servers_end_and_a_write_has_an_unknown_outcome(provider, tmp_path):
+    Path("reads").mkdir()
+    own_servers(s=entry(), t=entry(), r=entry(cwd=str(tmp_path / "reads"), read_only=["slow_write"]))
+    provider.script = [call("t__slow_write"), call("t__slow_write"), echo]
     before = state()
-    # The background process runs the first of these itself. The second command attaches to its server.
-    writes = [started("call", f"{server}__slow_write") for server in "st"]
-    wait_until(lambda: Path("begun").exists() and Path("begun").read_text() == "once\n" * 2)
+    pegboard("call", "r__state")
+    # The background process runs the two calls itself. The agent attaches to its server.
+    write, read, agent = (
+        started("call", "s__slow_write"),
+        started("call", "r__slow_write"),
+        started("ask", "--yes", "Go"),
+    )
+    wait_until(lambda: Path("reads/begun").exists() and Path("begun").exists() and len(Path("begun").read_text()) == 10)
     process, *_ = ours = all_processes()
 
     process.kill()
 
-    for write in writes:
-        assert UNKNOWN in write.communicate()[1] and write.returncode == 1
+    assert UNKNOWN in write.communicate()[1] and write.returncode == 1
+    agent.communicate()
+    assert UNKNOWN in provider.requests[1]["messages"][-1]["content"]
     wait_for_end(*ours)
+    Path("reads/go").touch()
+    assert read.communicate()[0] == "Written.\n" and Path("reads/begun").read_text() == "once\n" * 2
     assert state()["pid"] != before["pid"]
-    assert Path("begun").read_text() == "once\n" * 2
+    assert Path("begun").read_text() == "once\n" * 2, "neither write was sent again, though the model asked for it"
 
 
 def test_a_command_that_outlasts_it_goes_on_with_another_and_says_that_state_was_lost():

@@ -62,7 +62,7 @@ class Attachment:
         ours = Listener(
             progress=lambda *report: peer.notify("progress", key=key, report=report),
             log=(lambda message: peer.notify("log", key=key, message=message)) if listener["log"] else None,
-            question=(lambda asked: peer.request("question", key=key, asked=asked)) if listener["question"] else None,
+            question=partial(self._ask, key) if listener["question"] else None,
             roots=listener["roots"] or (),  # None would leave the server with the roots of an earlier command.
             host=peer,
             relay=relay,
@@ -72,6 +72,12 @@ class Attachment:
         finally:
             if relay:
                 peer.notify("relayed", key=key, relay=asdict(relay))
+
+    async def _ask(self, key: int, asked: Json) -> Any:
+        try:
+            return await self._peer.request("question", key=key, asked=asked)
+        except ConnectionError:
+            return {"action": "cancel"}
 
     async def _call(self, definition: Json, arguments: Json, read_only: bool, listener: Listener) -> Json:
         reply = await self._server.call(definition, arguments, read_only=read_only, listener=listener)
