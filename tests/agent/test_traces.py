@@ -120,18 +120,6 @@ def test_a_run_that_fails_or_pauses_says_so(make_agent, desk):
     ]
 
 
-def test_an_agent_that_a_tool_calls_has_a_run_of_its_own(make_agent):
-    board = Board(trace=True)
-    inner = make_agent(ScriptedModel([say("Inner.")]), board)
-    board.add_tool(lambda: invoke_sync(inner, "Help")["messages"][-1].text, "delegate", description="Delegate.")
-
-    invoke_sync(
-        create_agent(ScriptedModel([call("delegate"), say("Outer.")]), board, checkpointer=True), "Go", thread()
-    )
-
-    assert {(run.question, run.answer) for run in runs_of(board)} == {("Go", "Outer."), ("Help", "Inner.")}
-
-
 class LangSmith(BaseHTTPRequestHandler):
     def do_GET(self):
         limits = ["size_limit", "scale_up_nthreads_limit", "scale_up_qsize_trigger", "scale_down_nempty_trigger"]

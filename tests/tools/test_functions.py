@@ -159,7 +159,7 @@ def test_a_developers_mistake_is_explained():
         (needs_socket, {}, "functools.partial"),
         (unknown_type, {}, "type of 'a'"),
         (needs_socket, {"args_schema": Place}, "does not take the fields of Place"),
-        (needs_graph, {}, "needs state from a graph"),
+        (needs_graph, {}, "needs state from a framework"),
         (lambda: 1, {}, "lambda has no name"),
         ("text", {}, "not str"),
     ]:

@@ -67,6 +67,7 @@ class Agent(GuardedGraph):
             user=board.user,
             model=ModelId.of(self._model).name,
             run_id=run.id,
+            name=((self.config or {}).get("metadata") or {}).get("lc_agent_name"),
         )
         run.id = run.span.id
         invocation.run = invocation.config["configurable"][self.runs.key] = run

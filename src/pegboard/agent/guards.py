@@ -150,7 +150,7 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         return await run_to_end(run_async(update))
 
     def _invocation(self, config: RunnableConfig | None, options: Json) -> Invocation:
-        board = board_for(options.get("context") or _inherited_context(), self.board, config)
+        board = board_for(options.get("context") or _inherited_context(), self.board, config, in_node=False)
         return Invocation(self, board, config, options)
 
     def _scope(self, invocation: Invocation) -> AbstractContextManager[object]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractContextManager, closing
-from functools import partial
+from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any
 
@@ -21,20 +21,20 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt import ToolNode
 from langgraph.runtime import Runtime
 
-from pegboard.agent import approvals
+from pegboard.agent import approvals, tool_filter
 from pegboard.agent.limits import Limits
 from pegboard.agent.messages import last_turn, since_question, unanswered_calls
 from pegboard.agent.models.handlers import AsyncHandler, Handler
 from pegboard.agent.node_context import NodeContext
-from pegboard.agent.outer_middleware import OutermostCalls
+from pegboard.agent.outer_middleware import OutermostCalls, OutermostRequests
 from pegboard.agent.request_listeners import RequestListener
-from pegboard.agent.run_config import as_mapping, board_for
+from pegboard.agent.run_config import as_mapping, board_for, step_board
 from pegboard.agent.runs import Run, Runs
 from pegboard.agent.state import RUN, THREAD, BoardState, check_owner, new_run, new_thread
 from pegboard.agent.steps import StepRunner
 from pegboard.agent.tool_calls import CallRunner
 from pegboard.agent.write_order import ToolOutput
-from pegboard.board import Board
+from pegboard.board import Board, toolset_core
 from pegboard.board.langchain.langgraph_internals import require_guard
 from pegboard.board.sync_async import Caller, run_async, run_sync
 from pegboard.errors import ConfigError, ThreadError
@@ -45,7 +45,7 @@ from pegboard.tools import Json
 class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
     """LangChain middleware that shows the model a board's tools and runs its calls, with approval and the journal.
 
-    Put it after middleware that sets the prompt or filters tools.
+    Put it after your other middleware, best with `around`.
 
     `max_steps` limits a run's model requests, `max_tool_calls` its calls, `max_run_tokens` its input and output
     tokens, and `max_cost` its US dollars. The last two count summaries and sub-agents. None means no limit.
@@ -78,12 +78,20 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         self.suggests = True
         """Whether to suggest tools for each message. A local model's own loop chooses its tools instead."""
 
+    @cached_property
+    def tools(self) -> Sequence[BaseTool]:  # type: ignore[override]
+        """Stand-ins for the tools that are known when the graph is built. Earlier middleware can filter by them."""
+        return tool_filter.stand_ins_ahead(toolset_core(self.board))
+
     def around(self, *middleware: AgentMiddleware[Any, Any, Any]) -> list[AgentMiddleware[Any, Any, Any]]:
         """Return this middleware and yours as a list for LangChain's `create_agent`, as Pegboard's agent has them.
 
         Yours then sees all of the board's tools in `request.tools`, and its functions' exceptions.
         """
+        self.tools = []
         outer: list[AgentMiddleware[Any, Any, Any]] = []
+        if _has_hook(middleware, "wrap_model_call"):
+            outer.append(OutermostRequests(self.board))
         if _has_hook(middleware, "wrap_tool_call"):
             outer.append(OutermostCalls(self._calls))
         return [*outer, *middleware, self]
@@ -138,6 +146,7 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
             new = takewhile(lambda each: isinstance(each, HumanMessage) and each.id != last, state["messages"][::-1])
             return {"messages": [RemoveMessage(str(message.id)) for message in new]}
 
+        node.run = {**node.run, "filter": None}  # That was the last run's.
         update: Json = {}
         if repaired := await node.repaired_history(caller):
             update["messages"] = [RemoveMessage(REMOVE_ALL_MESSAGES), *repaired]
@@ -163,7 +172,17 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         node = self._node_context(request.state, request.runtime.context)
         with self._join(node) as run, run.span.as_current():
             run.span.set(previous_run=node.run.get("previous"))
-            return await self.steps.run(request, handler, node, run, caller)
+            left = None
+            if tool_filter.dropped_from(request, self.tools):
+                left = tool_filter.filter_for(request, self.tools, await toolset_core(node.board).offer(caller))
+            if has_changed := left != node.run.get("filter"):
+                node.run = {**node.run, "filter": left}
+            request, token = tool_filter.without_stand_ins(request), step_board.set(node.filtered_board)
+            try:
+                again = has_changed and self.suggests
+                return await self.steps.run(request, handler, node, run, caller, suggest_again=again)
+            finally:
+                step_board.reset(token)
 
     async def _approve(self, state: BoardState, runtime: Runtime[Any], caller: Caller) -> Json | None:
         """Pause once for all of the reply's calls that need approval, before any call starts.

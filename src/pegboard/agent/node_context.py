@@ -12,14 +12,16 @@ from langchain_core.tools import BaseTool
 from pegboard.agent.approvals import describe, from_answer
 from pegboard.agent.call_as_tool import CallAsTool
 from pegboard.agent.call_events import CallStreams
-from pegboard.agent.messages import error_result, open_calls
+from pegboard.agent.messages import error_result, open_calls, since_question
 from pegboard.agent.state import RunState, ThreadState
 from pegboard.board import Board, Call, ToolsetCore, toolset_core
 from pegboard.board.addresses import hosts_named_in
+from pegboard.board.board import restricted
 from pegboard.board.cancellation import Stop
 from pegboard.board.langchain.conversation import Conversation, labelled
 from pegboard.board.langchain.graph_call import GraphCall
 from pegboard.board.langchain.langgraph_internals import Checkpointing, stops_of
+from pegboard.board.restriction import NamedTools
 from pegboard.board.sync_async import Caller
 from pegboard.servers import Listener
 from pegboard.tools import Json, ToolResult
@@ -50,9 +52,17 @@ class NodeContext:
         self.stops = stops_of(self.configurable)
 
     @cached_property
+    def filtered_board(self) -> Board:
+        """The board with just the tools that other middleware has left in this step's request."""
+        if not (left := self.run.get("filter")):
+            return self.board
+        only = frozenset(left["only"]) if "only" in left else None
+        return restricted(self.board, NamedTools(only, frozenset(left.get("deny", ()))))
+
+    @cached_property
     def toolset(self) -> ToolsetCore:
-        """The board as this run's model sees it."""
-        return toolset_core(self.board)
+        """The board as this step's model sees it."""
+        return toolset_core(self.filtered_board)
 
     @cached_property
     def checkpointing(self) -> Checkpointing:
@@ -71,6 +81,16 @@ class NodeContext:
         """Save the hosts that the system prompt names. It is not in the state, so later nodes cannot read it."""
         if (hosts := _hosts_in(str(prompt.text)) if prompt else []) or "hosts" in self.run:
             self.run["hosts"] = hosts
+
+    async def suggest_again(self, caller: Caller) -> None:
+        """Replace the tools that were suggested for the latest question, since the step's filter has changed."""
+        question, _ = since_question(self.messages)
+        if question and question.id:
+            notes = {id: note for id, note in self.thread["suggestions"].items() if id != question.id}
+            if text := await self.toolset.suggestions(question.text, caller):
+                notes[question.id] = text
+            if notes != self.thread["suggestions"]:
+                self.thread, self.run["size"] = {**self.thread, "suggestions": notes}, 0
 
     def call_for(self, call: ToolCall, reply: AIMessage, *, earlier: bool = False) -> Call:
         """Convert one of a reply's calls to the board's form. Set `earlier` for a call that a past run left open."""

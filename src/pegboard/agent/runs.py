@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import ensure_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
@@ -82,7 +83,8 @@ class Runs:
         if (run := self._open.get(id)) is None:
             question, _ = since_question(messages)
             text, thread = question.text if question else "", configurable.get("thread_id")
-            span = board.tracer.start_run(text, thread=thread, user=board.user, run_id=id)
+            name = ensure_config()["metadata"].get("lc_agent_name")
+            span = board.tracer.start_run(text, thread=thread, user=board.user, run_id=id, name=name)
             run = self._open[id] = Run(id, span=span, meter=self.new_meter())
             if paused := self._paused_meters.pop(id, None):
                 run.meter.restore(paused.total)

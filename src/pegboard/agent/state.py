@@ -49,6 +49,13 @@ class ThreadState(TypedDict):
     """The adjustments that providers' refusals have called for, by model."""
 
 
+class FilterState(TypedDict, total=False):
+    """What other middleware has left of the board's tools in one step: either those it kept, or those it dropped."""
+
+    only: list[str]
+    deny: list[str]
+
+
 class RunState(TypedDict):
     """The progress of the work on one question, across pauses and crashes."""
 
@@ -67,6 +74,8 @@ class RunState(TypedDict):
     """Whether this model takes images in results."""
     hosts: NotRequired[list[str]]
     """The hosts that the system prompt names."""
+    filter: NotRequired[FilterState | None]
+    """The filter on the last request, which also holds for its reply's calls."""
     asking: dict[str, Json]
     """The last turn's calls that wait for approval, by call id."""
     decisions: dict[str, Json]

@@ -49,11 +49,20 @@ class StepRunner:
         """Whether to limit a model's silence here. Pegboard's own agent does that next to the model."""
 
     async def run(
-        self, request: ModelRequest[Any], handler: Handler | AsyncHandler, node: NodeContext, run: Run, caller: Caller
+        self,
+        request: ModelRequest[Any],
+        handler: Handler | AsyncHandler,
+        node: NodeContext,
+        run: Run,
+        caller: Caller,
+        *,
+        suggest_again: bool,
     ) -> ExtendedModelResponse[Any]:
         """Ask the model, unless a limit ends the run. Return its response, with the update to the graph's state."""
         saved = node.thread
         node.run = {**node.run, "asking": {}, "decisions": {}}
+        if suggest_again:
+            await node.suggest_again(caller)
         node.record_prompt_hosts(request.system_message)
         _, results = last_turn(node.messages)
         if delivered := {*delivered_in(results), *failed_writes(results, node.configurable)}:

@@ -14,6 +14,7 @@ from pegboard.agent.messages import error_result, last_turn
 from pegboard.agent.node_context import NodeContext
 from pegboard.agent.run_config import board_for
 from pegboard.agent.runs import Run, Runs
+from pegboard.agent.tool_filter import StandIn
 from pegboard.agent.write_order import ToolOutput, WriteOrder
 from pegboard.board import Board, cancellation
 from pegboard.board.langchain.commands import answer_in
@@ -37,7 +38,7 @@ class CallRunner:
     ) -> ToolOutput:
         """Run one call: on the board if it names a board's tool, and through LangChain if it names one in `tools=`."""
         call, name = request.tool_call, request.tool_call["name"]
-        is_board_tool = request.tool is None  # The tool node knows only the agent's own tools.
+        is_board_tool = request.tool is None or isinstance(request.tool, StandIn)
         reply = last_turn(node.messages)[0] or AIMessage("", tool_calls=[call], id=new_run_id())
         run_inner: Callable[[ToolCallRequest], Awaitable[ToolOutput]] = partial(call_handler, handler, caller=caller)
 

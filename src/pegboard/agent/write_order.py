@@ -15,6 +15,7 @@ from langgraph.types import Command
 
 from pegboard.agent.messages import error_result, last_turn, unanswered_calls
 from pegboard.agent.run_config import as_mapping, board_for
+from pegboard.agent.tool_filter import StandIn
 from pegboard.board import Board, toolset_core
 from pegboard.board.langchain.graph_call import failure_of
 from pegboard.board.sync_async import Caller
@@ -57,7 +58,7 @@ class WriteOrder:
         self, request: ToolCallRequest, work: Callable[[], Awaitable[ToolOutput]], caller: Caller
     ) -> ToolOutput:
         """Await `work`, which runs the request's call, once the writes that must precede it have finished."""
-        call, own = request.tool_call, {tool.name for tool in request.runtime.tools}
+        call, own = request.tool_call, {tool.name for tool in request.runtime.tools if not isinstance(tool, StandIn)}
         reply, after = last_turn(as_mapping(request.state).get("messages", []))
         calls = [each for each in unanswered_calls(reply, after) if each["name"] not in own] if reply else []
         ids = [each["id"] for each in calls]

@@ -375,6 +375,18 @@ def restricted(board: B, restriction: Restriction) -> B:
     return _view(board, board._path.registry.restricted(restriction))
 
 
+def acting_as(board: Board, view: Board, *, is_inner: bool) -> Board:
+    """The board for a run whose agent was built on `board` and is given `view`. It has the restrictions of both.
+
+    An inner agent inherits the outer one's view. If that is of another board, it only says who the user is.
+    """
+    own, given = board._path.registry, view._path.registry
+    if is_inner and own.sources is not given.sources:
+        return board if given.user is None or own.user is not None else board.for_user(given.user, given.variables)
+    combined = given.within(own)
+    return view if combined is given else _view(view, combined)
+
+
 def call_path_of(board: Board) -> CallPath:
     """A board's parts. Only the modules of `pegboard.board` use this."""
     return board._path

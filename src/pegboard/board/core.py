@@ -60,6 +60,11 @@ class ToolsetCore:
         starting = [server.name for server in registry.still_starting]
         return offer.with_starting_servers(starting) if starting else offer
 
+    @property
+    def has_unlisted_servers(self) -> bool:
+        """Whether some server's tools are not known yet."""
+        return any(server.catalog is None for server in self._path.registry.servers().values())
+
     def known_offer(self) -> Offer:
         """What to show of the tools that are known already. It starts nothing and waits for nothing."""
         return offer_for(self._path.registry.known, self._path.offer_options)

@@ -21,6 +21,7 @@ from pegboard.tools import Tool
 from pegboard.tools.functions import Function
 from pegboard.tools.names import name_prefix
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -50,6 +51,21 @@ class Registry:
         view = copy(self)
         view._functions, view._hidden = self._functions.new_child(), self._hidden.new_child()
         view.restrictions = (*self.restrictions, restriction)
+        return view
+
+    def within(self, other: Self) -> Self:
+        """This user's tools as another view has them: with its restrictions, and its functions unless it is a user's.
+
+        Returns this very registry if the other adds nothing.
+        """
+        shares_functions = other.sources is self.sources and other.user in (None, self.user)
+        functions = _merged(self._functions, other._functions) if shares_functions else self._functions
+        restrictions = tuple(dict.fromkeys((*self.restrictions, *other.restrictions)))
+        if functions is self._functions and restrictions == self.restrictions:
+            return self
+        view = copy(self)
+        view._functions, view.restrictions, view._latest = functions, restrictions, None
+        view._hidden = _merged(self._hidden, other._hidden) if shares_functions else self._hidden
         return view
 
     def for_roots(self, roots: tuple[str, ...]) -> Self:
@@ -241,6 +257,14 @@ class Registry:
         finally:
             # A server whose variable was set late comes with a stored catalog, and so reports no change.
             self._latest = None
+
+
+def _merged(own: ChainMap[K, T], other: ChainMap[K, T]) -> ChainMap[K, T]:
+    """`own`, with the layers that only `other` has put ahead of those that they share."""
+    mine, theirs = ({id(layer) for layer in each.maps} for each in (own, other))
+    if theirs <= mine:
+        return own
+    return ChainMap(*(layer for layer in own.maps if id(layer) not in theirs), *other.maps)
 
 
 async def _try_all(starts: Iterable[Awaitable[object]]) -> list[ServerError]:

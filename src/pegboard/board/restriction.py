@@ -59,6 +59,26 @@ class Restriction:
         return self.only is None or any(matches(name, self.only) for name in names)
 
 
+@dataclass(frozen=True)
+class NamedTools(Restriction):
+    """A restriction to exact names of tools, which may be thousands. Resources go with the name `read_resource`."""
+
+    def has_tool(self, tool: Tool) -> bool:
+        return self._has_name(tool.name)
+
+    def has_prompt(self, server: str, name: str) -> bool:
+        return True
+
+    def has_resources(self, server: str) -> bool:
+        return self._has_name("read_resource")
+
+    def may_use(self, server: str, *, is_toolkit: bool) -> bool:
+        return True
+
+    def _has_name(self, name: str) -> bool:
+        return name not in self.deny and (self.only is None or name in self.only)
+
+
 def _patterns(option: str, given: Iterable[str]) -> frozenset[str]:
     patterns = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if wrong := [each for each in patterns if not isinstance(each, str)]:

@@ -128,8 +128,12 @@ class _RestrictedSnapshot(Snapshot):
         self.by_name = {name: each for name, each in whole.by_name.items() if restriction.has_tool(each.tool)}
         self.tools = tuple(registered.tool for registered in self.by_name.values())
         used = {tool.server for tool in self.tools}
+        # A server's instructions are on its tools, so they go when all of those have gone.
+        lost = {tool.server for tool in whole.tools} - used
         self.catalogs = {
-            name: c for name, c in whole.catalogs.items() if name in used or restriction.has_resources(name)
+            name: catalog
+            for name, catalog in whole.catalogs.items()
+            if name in used or (name not in lost and restriction.has_resources(name))
         }
         self.derived = {}
 

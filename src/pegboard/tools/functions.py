@@ -94,8 +94,8 @@ def _wrap(
         from pegboard.tools.langchain import unwrap_langchain_tool
 
         source = getattr(fn, "func", None) or getattr(fn, "coroutine", None) or fn._run
-        schema, call, acall = unwrap_langchain_tool(fn, _runtime_parameters(source, fn.name))
         _check_langchain_tool(source, fn.name)
+        schema, call, acall = unwrap_langchain_tool(fn, _runtime_parameters(source, fn.name))
         return Function(_tool(name or fn.name, description or fn.description, schema, read_only), call, acall, source)
     if not callable(fn):
         raise ConfigError(f"A tool is a function or a LangChain tool, not {type(fn).__name__}.")

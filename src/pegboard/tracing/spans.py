@@ -58,6 +58,11 @@ class Span:
         """The span that stands for the whole run."""
         return self.parent.root if self.parent else self
 
+    @property
+    def agent(self) -> RunSpan | None:
+        """The span of the nearest agent, which for a sub-agent's work is not the root."""
+        return self if isinstance(self, RunSpan) else self.parent.agent if self.parent else None
+
     def start(self, parent: Span | None, attributes: Json) -> Self:
         """Start the span under `parent`, or as the root of a run, and return it."""
         from pegboard.tracing.context import TraceContext  # OpenTelemetry is not imported while tracing is off.
@@ -200,7 +205,7 @@ class ModelSpan(Span):
 
 
 class RunSpan(Span):
-    """The root span of a run: one question, and all that is done to answer it.
+    """The span of a run: one question, and all that is done to answer it. It is the root, except for a sub-agent.
 
     A run outlasts any one `with` block, so end it by calling `finish`.
     """
@@ -209,11 +214,10 @@ class RunSpan(Span):
     question = ""
     answer: str | None = None
     has_request = False
-
-    @property
-    def id(self) -> str:
-        """The run's id, by which the store finds it."""
-        return self.run_id
+    id = ""
+    """The run's id, by which the store finds it. A sub-agent's spans are stored under its caller's instead."""
+    started_by: object = None
+    """The tracer that started it. For a sub-agent on another board, that is not the one that reports it."""
 
     @contextmanager
     def as_current(self) -> Iterator[None]:

@@ -26,6 +26,7 @@ class Tracer:
     """
 
     def __init__(self, store: Store | None) -> None:
+        self._store = store
         self._store_exporter = StoreExporter(store) if store else None
         self._collector = CollectorExporter.from_environment(content=_captures_content(default=True))
         self.further_exporters: list[BackgroundExporter] = []
@@ -53,24 +54,27 @@ class Tracer:
         user: str | None = None,
         model: str | None = None,
         run_id: str | None = None,
+        name: str | None = None,
     ) -> RunSpan:
-        """Start a run, or continue the one that has `run_id`.
+        """Start a run, or continue the one that has `run_id`. Inside a tool call, it is a part of that call's run.
 
         Pass the result as `parent` to `tool_call` and `model_request`, and end it with its `finish` method.
         """
-        run = RunSpan("invoke_agent pegboard", self._report if self.enabled else None)
-        run.run_id, run.question, run.user = str(run_id or new_run_id()), question, user
+        parent, name = self._calling_span(user), name or "pegboard"
+        run = RunSpan(f"invoke_agent {name}", self._reporter(parent))
+        run.id = run.run_id = str(run_id or new_run_id())
+        run.question, run.user, run.started_by = question, user, self
         if not run.recording:
             return run
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
-            "gen_ai.agent.name": "pegboard",
+            "gen_ai.agent.name": name,
             "gen_ai.conversation.id": None if thread is None else str(thread),
             "gen_ai.request.model": model,
             "gen_ai.input.messages": [{"role": "user", "parts": [{"type": "text", "content": question}]}],
             "user.id": user,
         }
-        return run.start(None, attributes)
+        return run.start(parent, attributes)
 
     def tool_call(
         self,
@@ -87,9 +91,10 @@ class Tracer:
 
         It goes under `parent`, or else the current span. With neither, the call is a run of its own.
         """
-        if not self.enabled:
+        parent = self._parent(parent)
+        if not (report := self._reporter(parent)):
             return _NO_OP_TOOL_SPAN
-        span = ToolSpan(f"execute_tool {name}", self._report)
+        span = ToolSpan(f"execute_tool {name}", report)
         span.user = user
         attributes = {
             "gen_ai.operation.name": "execute_tool",
@@ -99,7 +104,7 @@ class Tracer:
             "gen_ai.tool.call.arguments": snapshot(arguments),
             "user.id": user,
         }
-        return span.start(self._parent(parent), attributes)
+        return span.start(parent, attributes)
 
     def model_request(
         self,
@@ -116,13 +121,13 @@ class Tracer:
         turns each of those into a chat message (`role`, `content`, `tool_calls`, `tool_call_id`) or one with GenAI
         `parts`.
         """
-        if not self.enabled:
-            return _NO_OP_MODEL_SPAN
         parent = self._parent(parent)
+        if not (report := self._reporter(parent)):
+            return _NO_OP_MODEL_SPAN
         first = True
-        if parent and isinstance(run := parent.root, RunSpan):
+        if run := parent and parent.agent:
             first, run.has_request = not run.has_request, True
-        span = ModelSpan(f"chat {model}", self._report)
+        span = ModelSpan(f"chat {model}", report)
         all_messages = messages()
         attributes = {
             "gen_ai.operation.name": "chat",
@@ -144,11 +149,28 @@ class Tracer:
                 exporter.flush()
 
     def _parent(self, given: Span | None) -> Span | None:
-        # A span of another tracer belongs to a run in another store.
-        if given and given.report == self._report:
+        if given and self._owns(given):
             return given
         found = current.get()
-        return found if found and found.report == self._report and found.root.recording else None
+        return found if found and self._owns(found) and found.root.recording else None
+
+    def _owns(self, span: Span) -> bool:
+        """Any other span belongs to a run in another store."""
+        if span.report is None:
+            return False
+        return span.report == self._report or (span.agent is not None and span.agent.started_by is self)
+
+    def _reporter(self, parent: Span | None) -> Callable[[Span], None] | None:
+        return parent.report if parent else self._report if self.enabled else None
+
+    def _calling_span(self, user: str | None) -> Span | None:
+        """The tool call that is starting a run, unless the run is another user's or is kept in another store."""
+        span = current.get()
+        if not (isinstance(span, ToolSpan) and span.recording and span.root.recording) or user not in (None, span.user):
+            return None
+        ours, theirs = self._store, getattr(span.report, "__self__", self)._store
+        is_kept_apart = ours is not None and ours is not theirs and (ours.in_memory or str(ours) != str(theirs))
+        return None if is_kept_apart else span
 
     def _report(self, span: Span) -> None:
         if self._store_exporter:
