@@ -60,6 +60,13 @@ def test_an_implied_tool_takes_a_last_place(index, more, last):
     assert hits[0].startswith("rail__")
 
 
+def test_of_several_general_tools_that_of_the_server_named_for_the_job_is_taken():
+    trains = [tool(f"get_train_{n}", "Get train tickets.", "rail") for n in range(9)]
+    index = ToolIndex([*trains, tool("fetch", server="genes"), tool("fetch", server="fetch")])
+
+    assert index.search("Get train tickets as on https://rail.example", wait=True)[-1].name == "fetch__fetch"
+
+
 def test_implied_tools_leave_most_places_to_the_ranking(index):
     query = "Get the list of train tickets for tomorrow"
 

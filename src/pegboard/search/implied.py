@@ -27,7 +27,7 @@ NEEDS = [
         (
             rf"\b(?:today|tonight|tomorrow|yesterday|(?:next|last|this|past|coming) (?:\w+ )?{_UNIT}s?"
             rf"|{_UNIT}s? (?:ago|from now|later))\b",
-            r"(?:get )?(?:current |today s |todays )?(?:date|time|datetime|date time|date and time)|(?:get )?now",
+            r"(?:get )?(?:current |today s |todays )?(?:date|time|datetime|date time|date and time)",
         ),
         (
             r"\bhttps?://|\bwww\.",

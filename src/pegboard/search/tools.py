@@ -90,7 +90,17 @@ class ToolIndex:
             (need, [t for t, name in zip(self._tools, names, strict=True) if need.name.fullmatch(name)])
             for need in implied.NEEDS
         )
-        return [(need, current) for need, tools in found if (current := [t for t in tools if not is_deprecated(t)])]
+        return [(need, _most_general_first(tools)) for need, tools in found if tools]
+
+
+def _most_general_first(tools: list[Tool]) -> list[Tool]:
+    """Return the current tools, first those of a server that is named for their job, as `filesystem` and `time` are."""
+
+    def is_its_servers_job(tool: Tool) -> bool:
+        server = _server(tool).lower()
+        return spell_out(_name(tool)).lower().split()[-1] in server
+
+    return sorted((tool for tool in tools if not is_deprecated(tool)), key=is_its_servers_job, reverse=True)
 
 
 def _with_implied(hits: list[Tool], needs: list[list[Tool]], limit: int) -> list[Tool]:
