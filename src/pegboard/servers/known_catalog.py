@@ -30,7 +30,7 @@ class FirstListing:
     """An entry's catalog as it was listed before anyone had called the server. Each new user begins from it.
 
     A process renews it once, so that it follows the server's upgrades. That stops when a call is seen to change the
-    tools, since the server may remember the change and show it to its next connection too.
+    catalog, since the server may remember the change and show it to its next connection too.
     """
 
     def __init__(self, key: object, stamp: str) -> None:
@@ -155,6 +155,8 @@ class KnownCatalog:
         items = redact_keeping_names(await session.list_all(field), self._source.user)
         catalog = self.catalog
         if catalog and field in catalog.offered_lists and catalog.lists.get(field) != items:
+            if self._first and session.called and field in catalog.lists:
+                self._first.make_final()
             self._store(replace(catalog, lists=catalog.lists | {field: items}))
         return items
 
