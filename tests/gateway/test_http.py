@@ -1,5 +1,6 @@
 """Who may connect, the limits, and how it stops."""
 
+import json
 import os
 import signal
 import sys
@@ -122,12 +123,16 @@ async def test_a_call_that_outlasts_the_grace_is_answered(tmp_path):
 
 
 @pytest.mark.anyio
-async def test_a_server_that_is_slow_to_start_holds_up_no_list_and_is_announced(tmp_path):
+async def test_a_server_that_is_slow_to_start_holds_up_no_list_and_is_announced(tmp_path, home):
     gate, heard = tmp_path / "gate", []
     waiting = ["-c", 'while [ -e "$0" ]; do sleep 0.2; done; exec "$@"', str(gate), OLD["command"], *OLD["args"]]
     path = config(tmp_path, quick=OLD, slow={"command": program("sh"), "args": waiting, "startup_timeout_seconds": 600})
     with Board.from_file(path) as board:
         board.list_tools()
+    for file in (home / "cache" / "catalogs").iterdir():  # As 0.1.0 stored them, with no prompts.
+        stored = json.loads(file.read_text())
+        del stored["catalog"]["lists"]
+        file.write_text(json.dumps(stored))
     gate.touch()
     hasty = "import pegboard.gateway.board_view as f; f.LISTING_SECONDS = 0; from pegboard.cli import main; main()"
 

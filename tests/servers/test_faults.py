@@ -229,7 +229,7 @@ def test_no_secret_shows_in_errors_logs_or_stored_catalogs(board_of, make_faulty
     shown = [repr(board.list_tools()), board.call_tool("web__echo").text, repr(board.status()), caplog.text]
     stored = [path.read_text() for path in (home / "cache").rglob("*.json")]
 
-    assert len(stored) == 2
+    assert len(stored) == 5  # Each listed server's own and first listing, and the command's for other folders.
     assert "HTTP 403" in shown[1]
     assert not [secret for secret in (password, token, key) if secret in "".join(shown + stored)]
 
