@@ -129,7 +129,7 @@ async def test_a_server_that_is_slow_to_start_holds_up_no_list_and_is_announced(
     path = config(tmp_path, quick=OLD, slow={"command": program("sh"), "args": waiting, "startup_timeout_seconds": 600})
     with Board.from_file(path) as board:
         board.list_tools()
-    for file in (home / "cache" / "catalogs").iterdir():  # As 0.1.0 stored them, with no prompts.
+    for file in (home / "cache").rglob("*.json"):  # As 0.1.0 stored them, with no prompts.
         stored = json.loads(file.read_text())
         del stored["catalog"]["lists"]
         file.write_text(json.dumps(stored))
