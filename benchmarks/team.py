@@ -11,6 +11,7 @@ import argparse
 import asyncio
 import io
 import os
+import random
 import sys
 import tempfile
 import time
@@ -55,7 +56,8 @@ async def latency(folder, options):
             ]:
                 hosts[mode, name] = await stack.enter_async_context(connected(gateway, http, mode))
         for turn in range(options.rounds + 1):
-            for key, host in hosts.items():
+            # The order changes, since a gateway writes its traces while the next one is timed.
+            for key, host in random.Random(turn).sample(list(hosts.items()), len(hosts)):
                 for _ in range(10):
                     began = time.perf_counter()
                     answer = await said(host, TOOL)

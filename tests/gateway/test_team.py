@@ -8,15 +8,17 @@ from itertools import count
 from types import SimpleNamespace
 
 import anyio
+import httpx2
 import jwt
 import mcp_types as types
 import pytest
 from mcp.shared.exceptions import MCPError
 
+from pegboard.gateway.audit import MAX_NAMELESS_A_MINUTE
 from pegboard.store import Store
 from support.gateway import MODES, NEW, OLD, TOKEN, answering, config, names, rooted, said, served, until
 from support.outside import wait_until
-from support.team import PERSONAL, KeyServer, connected, http_client, records
+from support.team import DESK, PERSONAL, KeyServer, connected, http_client, records
 from support.terminal import pegboard
 
 pytestmark = [pytest.mark.slow, pytest.mark.anyio, pytest.mark.filterwarnings("ignore:.*(deprecated|removed)")]
@@ -145,6 +147,37 @@ async def test_a_stream_ends_with_its_token_but_a_call_outlasts_expiry(team, tmp
             group.start_soon(let_go_after_expiry)
             assert str(tmp_path) in await said(host, "old__wait", hold=str(tmp_path))
         await listen(ada.token, lambda: team.store.tokens.revoke(ada.name))
+
+
+def test_refusals_with_no_user_all_get_a_line_but_cannot_fill_the_traces(tmp_path):
+    with served(tmp_path, "--toolkit", "math") as gateway, httpx2.Client(trust_env=False) as http:
+        for _ in range(MAX_NAMELESS_A_MINUTE + 10):
+            http.post(gateway.url, headers={"User-Agent": f"echoes {TOKEN}"})
+
+    assert len(records(gateway, user=None, outcome="refused", status=401)) == MAX_NAMELESS_A_MINUTE + 10
+    assert TOKEN not in gateway.log.read_text()
+    with Store() as store:
+        assert len(store.traces.list(limit=1000)) == MAX_NAMELESS_A_MINUTE
+
+
+async def test_always_holds_for_the_user_who_said_it_and_no_other(tmp_path):
+    asked = []
+
+    def saying(name):
+        async def answer(context, question):
+            asked.append(name)
+            return types.ElicitResult(action="accept", content={"always": True})
+
+        return {"elicitation_callback": answer}
+
+    with Store() as store:
+        tokens = {name: store.tokens.add(name) for name in ("ada", "grace")}
+    with served(tmp_path, "--config", config(tmp_path, desk=DESK), "--ask", token="") as gateway:
+        for name in ("ada", "ada", "grace"):
+            async with connected(gateway, http_client(tokens[name]), **saying(name)) as host:
+                assert name in await said(host, "desk__note", text=name)
+
+    assert asked == ["ada", "grace"]
 
 
 def test_stored_tokens_are_enough_and_revoking_the_last_opens_nothing(tmp_path):
@@ -336,6 +369,18 @@ async def test_each_call_is_one_line_and_one_run(team, mode):
     assert {tuple(line) for line in lines} == {("time", "user", "client", "tool", "outcome", "ms", "run")}
     assert {run["id"] for run in runs} == {line["run"] for line in lines}
     assert "an argument" not in team.gateway.log.read_text()
+
+
+async def test_a_user_s_secret_hides_neither_their_call_nor_another_s_words(team):
+    ada, grace, asked = team.user(), team.user(), []
+    tool = f"mine__only_for_{ada.name}"
+    async with ada.host(variables={"owner": ada.name, "api_key": tool}) as host:
+        await host.call_tool(tool)
+        async with grace.host(**answering("Grace", asked)) as other:
+            await other.call_tool("mine__ask", {"text": tool})
+
+    assert asked == [tool]
+    await until(lambda: records(team.gateway, user=ada.name, tool=tool))
 
 
 async def test_ready_gives_the_state_of_each_of_the_caller_s_servers(team):

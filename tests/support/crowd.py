@@ -18,6 +18,7 @@ import psutil
 
 from pegboard.store import Store
 from support.gateway import MODES, config, names, served
+from support.outside import wait_until
 from support.team import DESK, PERSONAL, KeyServer, connected, http_client, records
 
 GROUPS = ["red", "blue"]
@@ -145,6 +146,7 @@ async def run_crowd(folder, database_url, *, users, rounds):
                     started |= _measure_and_kill(processes, report, random.Random(tick), max(users // 10, 1))
                 stop.set()
             report.counts["seconds of the replicas' CPU"] = round(sum(sum(each.cpu_times()[:2]) for each in processes))
+            _check_revoking(replicas, store, report)
         report.faults += [f"process {child.pid} was left" for child in started if _is_alive(child)]
         _check_the_record(everyone, replicas, store)
     report.counts["calls"] = sum(user.calls for user in everyone)
@@ -161,6 +163,14 @@ def _measure_and_kill(replicas, report, chance, kills):
             child.kill()
             report.counts["kills"] += 1
     return set(everything)
+
+
+def _check_revoking(replicas, store, report):
+    token = store.tokens.add("leaver")
+    if any(replica.post(token).status_code != 200 for replica in replicas):
+        report.faults.append("a new token was refused")
+    store.tokens.revoke("leaver")
+    wait_until(lambda: all(replica.post(token).status_code == 401 for replica in replicas), 30)
 
 
 def _is_alive(process):
