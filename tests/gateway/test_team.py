@@ -190,6 +190,12 @@ def test_stored_tokens_are_enough_and_revoking_the_last_opens_nothing(tmp_path):
             assert gateway.get("/.well-known/oauth-protected-resource/mcp").status_code == 404
 
 
+def test_a_person_s_token_cannot_become_the_operator_s(team):
+    done = pegboard("serve", "--http", "--port", 0, env=os.environ | {"PEGBOARD_TOKEN": team.user().token}, timeout=120)
+
+    assert done.returncode == 1 and "could not be revoked" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [(["--http", "--issuer", "https://issuer.test"], "needs --audience"), (["--access", "a.json"], "needs --http")],
@@ -312,6 +318,7 @@ async def test_groups_add_up_and_none_gives_nothing(team):
         assert (await host.list_prompts()).prompts == [] and (await host.list_resources()).resources
     async with team.user("unlisted").host() as host:
         assert await names(host) == ["read_result"] and not host.instructions
+    assert "has none of their groups, ('unlisted',)" in team.gateway.log.read_text()
     async with team.gateway.host() as operator:
         assert {"old__pid", "calculate"} <= set(await names(operator))
 

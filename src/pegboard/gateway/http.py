@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +30,7 @@ from pegboard.gateway.signals import run_until_stopped, wait_for_stop
 from pegboard.gateway.users import Users
 from pegboard.redaction.secrets import remember
 from pegboard.servers.relay import enable_relay
+from pegboard.store.tokens import PREFIX
 
 # At shutdown, how long the responses of finished calls may take to be written.
 FLUSH_SECONDS = 3
@@ -188,6 +190,11 @@ def _read_token() -> str:
     token = os.environ.get("PEGBOARD_TOKEN", "").strip()  # A secret stored with `echo` ends in a newline.
     if not (token.isascii() and token.isprintable()):
         raise ConfigError("PEGBOARD_TOKEN has a character that a header cannot carry. Use ASCII letters and digits.")
+    if re.fullmatch(f"{PREFIX}[0-9a-f]{{64}}", token):  # Clients keep theirs in a variable of the same name.
+        raise ConfigError(
+            "PEGBOARD_TOKEN holds a token from `pegboard tokens add`, which would then have every tool and could not "
+            "be revoked. Unset it for this command, or set it to a secret of the operator's own."
+        )
     remember(token)
     return token
 

@@ -56,6 +56,8 @@ class Users:
         identity = _Identity(token.subject, (token.claims or {})["groups"], _variables(scope))
         if (service := self._services.get(identity)) is None:
             service = self._services[identity] = self._gateway.new_service(self._view(identity), self._options)
+            if self._rules and self._rules.groups.keys().isdisjoint(identity.groups):
+                log.warning("User %r gets no tools: the access file has none of their groups, %r.", *identity[:2])
         self._recent[identity] = service
         return service
 
