@@ -275,7 +275,8 @@ def test_with_no_checkpointer_a_cancelled_write_is_repeated_only_with_a_yes(pass
         assert "sent before" in texts(again)[0]
 
 
-def test_no_write_starts_after_a_client_leaves_the_fastapi_example(board, log, go, four):
+def test_no_write_starts_after_a_client_leaves_the_fastapi_example(board, log, go, four, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "fastapi_app.py"))
     app, port = example["create_app"](ScriptedModel([four, say("Done.")]), board), free_port()
     server = uvicorn.Server(uvicorn.Config(app, port=port, log_level="critical"))

@@ -9,12 +9,17 @@ from pegboard.store.checkpoints import checkpointer
 from pegboard.testing import ScriptedModel, call, say
 from tests.support import notes_server
 
-deepagents = pytest.importorskip("deepagents")
-
 pytestmark = pytest.mark.slow
 
 THREAD = {"configurable": {"thread_id": "t1"}}
 DELEGATE = call("task", description="Note it down", subagent_type="clerk")
+
+
+@pytest.fixture
+def deepagents():
+    import deepagents  # Not at the top: the quick tests also run on a LangChain that is too old for it.
+
+    return deepagents
 
 
 def repeat_the_result(messages):
@@ -43,7 +48,7 @@ def compiled(model, board):
 
 
 @pytest.mark.parametrize("clerk", [declared, compiled])
-def test_a_sub_agent_has_part_of_the_board_as_the_user_and_pauses_for_its_write(board, tmp_path, clerk):
+def test_a_sub_agent_has_part_of_the_board_as_the_user_and_pauses_for_its_write(deepagents, board, tmp_path, clerk):
     inner = ScriptedModel([call("whoami"), call("notes__append", line="milk"), say("Noted.")])
     outer = ScriptedModel([DELEGATE, repeat_the_result])
     graph = deepagents.create_deep_agent(
@@ -68,7 +73,7 @@ def test_a_sub_agent_has_part_of_the_board_as_the_user_and_pauses_for_its_write(
     assert "execute_tool notes__append" in {span.name for span in board.store.traces.get(run.id).spans}
 
 
-def test_sub_agents_inherit_exported_tools(board):
+def test_sub_agents_inherit_exported_tools(deepagents, board):
     model = ScriptedModel(
         [call("task", description="Pay", subagent_type="general-purpose"), call("refund"), *[repeat_the_result] * 2]
     )
@@ -79,7 +84,7 @@ def test_sub_agents_inherit_exported_tools(board):
 
 
 @pytest.mark.anyio
-async def test_pegboards_agent_streams_the_calls_of_deepagents_sub_agents(board):
+async def test_pegboards_agent_streams_the_calls_of_deepagents_sub_agents(deepagents, board):
     from deepagents.backends import StateBackend
 
     board = board.restrict(deny=["notes__*"])
