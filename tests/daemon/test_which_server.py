@@ -102,7 +102,7 @@ def test_a_server_gets_the_calling_commands_variables_and_folder(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_repeated_call_is_handed_over_until_something_that_it_rests_on_changes(tmp_path):
+def test_a_repeated_call_is_handed_over_until_something_that_it_rests_on_changes(tmp_path, home):
     script = shutil.copy(stateful_server.__file__, tmp_path / "server.py")
     mine = entry(env={"WHO": "${WHO:-nobody}"}) | {"args": ["-S", str(script)]}
     own_servers(s=mine)
@@ -110,6 +110,11 @@ def test_a_repeated_call_is_handed_over_until_something_that_it_rests_on_changes
     assert is_handed_over("note", "line=10019", "times=2") and is_handed_over("s__note", "-", input='{"line": "é"}')
     assert state()["notes"] == ["10019", "10019", "é"]
     assert len(json.loads(pegboard("runs", "--json").stdout)) == 4
+
+    for path in home.glob("pegboard.db*"):
+        path.unlink()
+    state()
+    assert len(json.loads(pegboard("runs", "--json").stdout)) == 1
 
     own_servers(s=mine | {"deny": ["note"]})
     assert "no tool named" in pegboard("call", "s__note", "line=a").stderr

@@ -33,6 +33,7 @@ class Shortcut:
         self.names: dict[str, str] = wire["names"]
         """The server's own name for each tool, by every name that can be typed for it."""
         self._spec, self._store = Spec.from_wire(wire["spec"]), wire["store"]
+        self._store_inode: int | None = None
         self._secrets = hold(wire["secrets"], None)
         self._files: dict[str, list[int] | None] = wire["files"]
         self._on_catalog_changed: Callable[[], None] = lambda: None
@@ -41,6 +42,8 @@ class Shortcut:
     def current(self) -> bool:
         """Whether a command that read its files now would come to the same server."""
         unchanged = all(file_stamp(path) == stamp for path, stamp in self._files.items())
+        if self._store_inode not in (None, _inode(self._store)):  # Traces would go to a file that was deleted.
+            return False
         return self.kept.available and unchanged and disk_stamp(self._spec.entry) == self._spec.stamp
 
     @cached_property
@@ -63,6 +66,7 @@ class Shortcut:
         finally:
             current_command.reset(token)
             self.kept.leave(command)
+            self._store_inode = _inode(self._store)
 
     def find_tool(self, name: str) -> Tool | None:
         """Return the tool that a typed name stands for, if the server still has it."""
@@ -105,12 +109,17 @@ class Shortcuts:
 
 
 def file_stamp(path: str | Path) -> list[int] | None:
-    """Return a value that changes when a file does, with the time of that change last. None if there is no file."""
+    """Return a value that changes when a file does, or None if there is no file. It ends with the time of that."""
     try:
         found = Path(path).stat()
     except OSError:
         return None
     return [found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
+
+
+def _inode(path: str) -> int | None:
+    stamp = file_stamp(path)
+    return stamp[0] if stamp else None
 
 
 async def _ask_command(question: Question) -> Any:

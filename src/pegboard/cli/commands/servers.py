@@ -20,7 +20,7 @@ Name = Annotated[str, typer.Argument(metavar="SERVER", help="The server's name o
 User = Annotated[str | None, typer.Option(metavar="ID", help="Act for this user of `board.for_user`.")]
 
 
-app = typer.Typer()
+app = typer.Typer(subcommand_metavar="[COMMAND]")
 for command in (kept.stop, kept.restart, kept.logs):
     app.command()(command)
 
