@@ -1,9 +1,9 @@
 """One step of a run: the request to the model, and what its reply asks for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from langchain.agents.middleware.types import (
     ExtendedModelResponse,
@@ -150,13 +150,12 @@ class StepRunner:
         return replace(response, result=[*before, reply, *after, *mistakes])
 
     async def _send(self, request: ModelRequest[Any], handler: Any, caller: Caller) -> ModelResponse[Any]:
-        response: ModelResponse[Any]
-        if self.limits_silence and needs_supervision(model := request.model):
-            send: Callable[[], Any] = partial(handler, request)
-            response = await atimed(model, send) if caller.is_async else timed(model, send)
+        model, send = request.model, partial(handler, request)
+        if not (self.limits_silence and needs_supervision(model)):
+            sent = await call_handler(handler, request, caller)
         else:
-            response = await call_handler(handler, request, caller)
-        return response
+            sent = await atimed(model, send) if caller.is_async else timed(model, send)
+        return cast("ModelResponse[Any]", sent)
 
     async def _plan_calls(
         self, response: ModelResponse[Any], builder: requests.RequestBuilder, names: ToolNames
