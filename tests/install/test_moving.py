@@ -187,6 +187,7 @@ def test_an_administrators_rule_for_a_whole_server_moves_too(desk, tmp_path):
         ("claude-code", ".claude/settings.json", {"permissions": {"deny": ["mcp__git__push"]}}, "that project only"),
         ("claude-code", ".mcp.json", {"mcpServers": {"git": PLAIN}}, "one hides the other"),
         ("codex", ".codex/config.toml", {"mcp_servers": {"git": {"enabled": False}}}, "one hides the other"),
+        ("codex", ".codex/hooks.json", {"hooks": {"PreToolUse": [{"matcher": "mcp__git__push"}]}}, "hook"),
         ("gemini", "~/.gemini/mcp-server-enablement.json", {"git": {"enabled": False}}, "turns it off"),
         ("gemini", ".gemini/settings.json", {"mcp": {"excluded": ["git"]}}, "turns it off"),
         ("gemini", POLICY, {"rule": [{"mcpName": "git", "argsPattern": "main", "decision": "deny"}]}, "only Gemini"),

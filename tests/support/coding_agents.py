@@ -149,7 +149,10 @@ class Codex(Agent):
 
     def notebook(self, name, **options):
         # On a busy machine, even this server may miss the second that Codex gives an optional one.
-        return super().notebook(name, **options) | {"required": True, "startup_timeout_sec": 180}
+        waiting = {"required": True, "startup_timeout_sec": 180}
+        # Codex passes on only the variables that are named, and the gateway must have the closed proxies too.
+        passed = [variable for variable in self.env if variable.upper().endswith(("_PROXY", "_OFFLINE"))]
+        return super().notebook(name, **options) | waiting | {"env_vars": passed}
 
     def variables(self):
         return {"SCRIPTED_KEY": KEY}

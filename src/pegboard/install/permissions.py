@@ -111,6 +111,8 @@ class PermissionRules:
         match self._client.name:
             case "claude-code" | "windsurf":
                 return ["*"] if rule.tools == f"mcp__{plain}" else _suffix_patterns(f"mcp__{plain}__", rule.tools)
+            case "codex":
+                return _suffix_patterns(f"mcp__{plain.replace('-', '_')}__", rule.tools.replace("-", "_"))
             case "opencode":
                 return _suffix_patterns(f"{plain}_", rule.tools)
             case "gemini":

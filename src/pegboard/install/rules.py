@@ -60,6 +60,7 @@ class RuleReader:
         """Return the rules. Where their order matters to the client, it is theirs."""
         readers = {
             "claude-code": self._claude_rules,
+            "codex": self._codex_rules,
             "cursor": self._cursor_rules,
             "gemini": self._gemini_rules,
             "opencode": self._opencode_rules,
@@ -210,7 +211,14 @@ class RuleReader:
                     reason = cannot_move or ("denies its tools, with exceptions" if excepted else None)
                     yield replace(found, cannot_move=reason)
 
-    # Cursor, opencode and Zed
+    # Codex, Cursor, opencode and Zed
+
+    def _codex_rules(self) -> Iterator[Rule]:
+        if self._get(requirements := system_folder("Codex", "codex") / "requirements.toml", "mcp_servers") is not None:
+            yield Rule(requirements, None, cannot_move=_CHOOSES_SERVERS)
+        for table in self.tables:
+            for file in (table.file, table.file.with_name("hooks.json")):
+                yield from self._hook_rules(file, table.project)
 
     def _cursor_rules(self) -> Iterator[Rule]:
         own = user_table(self.client).file.with_name("cli-config.json")
@@ -269,9 +277,11 @@ class RuleReader:
 
 def system_folder(name: str, unix_name: str) -> Path:
     """Return the folder in which an administrator puts a client's settings on this platform."""
-    windows = Path("C:/Program Files", name) if name == "ClaudeCode" else Path("C:/ProgramData", unix_name)
-    folders = {"darwin": Path("/Library/Application Support", name), "win32": windows}
-    return folders.get(sys.platform, Path("/etc", unix_name))
+    if sys.platform == "win32":
+        exceptions = {"ClaudeCode": "C:/Program Files/ClaudeCode", "Codex": "C:/ProgramData/OpenAI/Codex"}
+        return Path(exceptions.get(name, f"C:/ProgramData/{unix_name}"))
+    is_in_library = sys.platform == "darwin" and name != "Codex"
+    return Path("/Library/Application Support", name) if is_in_library else Path("/etc", unix_name)
 
 
 def _for_one_agent(rule: Rule) -> Rule:
