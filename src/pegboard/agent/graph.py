@@ -129,7 +129,7 @@ def create_agent(
         from pegboard.store import checkpoints
 
         checkpointer = checkpoints.checkpointer(board.durable_store())
-    for_model = model_middleware(model, board, middleware)
+    for_model = model_middleware(model, middleware)
     graph = agents.create_agent(
         model, middleware=[*board_middleware.around(*middleware), *for_model], checkpointer=checkpointer, **options
     )

@@ -29,7 +29,7 @@ from pegboard.agent.models.failures import TooLongError
 from pegboard.agent.models.handlers import AsyncHandler, Handler
 from pegboard.agent.models.traits import context_window
 from pegboard.agent.replies import was_cut_off
-from pegboard.agent.run_config import board_for
+from pegboard.agent.run_config import step_board
 from pegboard.board import Board
 from pegboard.errors import ConfigError
 from pegboard.tools.names import new_call_id
@@ -60,10 +60,6 @@ ModelDialogue = Generator[ModelRequest[Any], ModelResponse[Any], Any]
 class LocalModelLoop(AgentMiddleware[Any, Any, Any]):
     """Middleware that turns one model step into the several short, checked requests that a local model needs."""
 
-    def __init__(self, board: Board) -> None:
-        super().__init__()
-        self._board = board
-
     def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
         """Ask the model until it gives valid calls or a grounded answer, or runs out of tries."""
         step = self._step(request)
@@ -86,7 +82,7 @@ class LocalModelLoop(AgentMiddleware[Any, Any, Any]):
             raise ConfigError(
                 "A local model cannot give structured output. Drop response_format, or name another model."
             )
-        return (yield from _Step(request, board_for(request.runtime.context, self._board)).run())
+        return (yield from _Step(request, step_board.get()).run())
 
 
 def _advance(step: ModelDialogue, reply: Any) -> ModelRequest[Any] | AIMessage:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain.agents.middleware.types import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.language_models import BaseChatModel
@@ -18,15 +18,10 @@ from pegboard.agent.models.identity import provider_of, spec_of, wire_format
 from pegboard.agent.models.supervision import asupervised, needs_supervision, supervised
 from pegboard.tools.tool import Json
 
-if TYPE_CHECKING:
-    from pegboard.board import Board
-
 Middleware = AgentMiddleware[Any, Any, Any]
 
 
-def model_middleware(
-    model: BaseChatModel, board: "Board", user_middleware: Sequence[Middleware] = ()
-) -> list[Middleware]:
+def model_middleware(model: BaseChatModel, user_middleware: Sequence[Middleware] = ()) -> list[Middleware]:
     """Return the middleware that this model needs, outermost first.
 
     Prompt caching is left out if `user_middleware` already has it.
@@ -35,7 +30,7 @@ def model_middleware(
     if provider == "local":
         from pegboard.agent.local.loop import LocalModelLoop
 
-        return [LocalModelLoop(board)]
+        return [LocalModelLoop()]
     # Each layer costs time on every step, so a model gets none that it can do without.
     middleware: list[Middleware] = []
     if provider in ("groq", "ollama"):
