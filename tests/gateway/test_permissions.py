@@ -15,6 +15,18 @@ pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 SEARCHING = ["search_tools", "call_read_tool", "call_tool", "run_code", "read_result"]
 CONFIRM = {"anthropic/requiresUserInteraction": True}
+APP_SERVER = """
+from mcp.server.mcpserver import MCPServer
+
+class Unlisted(MCPServer):
+    async def list_resources(self):
+        return []
+
+server = Unlisted("app")
+server.add_tool(lambda: "Drawn", name="chart", meta={"ui": {"resourceUri": "ui://chart"}})
+server.resource("ui://chart", name="page")(lambda: "<p>A chart")
+server.run()
+"""
 
 
 def tool(name, meta=None, *, read_only=False):
@@ -73,6 +85,29 @@ async def test_some_tools_are_listed_beside_search_and_a_prompt_cannot_be_got_ro
             assert result.is_error and "under its own name" in result.content[0].text
         assert (await host.call_tool("call_tool", {"name": "s__redraw"})).is_error
         assert not (await host.call_tool("call_tool", {"name": "s__note"})).is_error
+
+
+async def test_an_apps_page_is_read_though_its_server_does_not_list_it(tmp_path):
+    script = tmp_path / "server.py"
+    script.write_text(APP_SERVER)
+    entry = {"command": sys.executable, "args": [str(script)]}
+
+    async with on_stdio("--config", config(tmp_path, app=entry, new=NEW)) as host:
+        assert "app__chart" in await names(host)
+        assert (await host.read_resource("ui://chart")).contents[0].text == "<p>A chart"
+
+
+async def test_the_first_list_waits_for_a_required_server(tmp_path, monkeypatch):
+    def late(**settings):
+        entry = echo(tool("note"), **settings)
+        return entry | {"command": "sh", "args": ["-c", 'sleep 1; exec "$@"', "-", entry["command"], *entry["args"]]}
+
+    impatient = "import pegboard.gateway.board_view as v, runpy; v.LISTING_SECONDS = 0; runpy.run_module('pegboard')"
+    monkeypatch.setattr("support.gateway.SERVE", [sys.executable, "-c", impatient, "serve"])
+    never = {"command": "sleep", "args": ["600"], "startup_timeout_seconds": 600}
+
+    async with on_stdio("--config", config(tmp_path, s=late(required=True), never=never)) as host:
+        assert "s__note" in await names(host)
 
 
 def test_an_agent_is_shown_a_pinned_tool_and_can_call_it():

@@ -52,6 +52,7 @@ def test_codex_keeps_each_tools_settings_and_waits_as_it_did(desk):
     assert desk.gateway["tools"] == {"git__push": tools["push"], "git__log": tools["log"]}
     assert desk.gateway["required"] and "--all-tools" in desk.gateway["args"]
     assert desk.moved["git"].timeout_seconds == 300 and "tool_timeout_sec" not in desk.gateway
+    assert desk.moved["git"].required
     assert "no longer stops if git cannot start" in said
 
     later = PLAIN | {"tools": {"add": tools["push"]}}

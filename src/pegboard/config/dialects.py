@@ -13,7 +13,7 @@ Dialect = Literal["claude", "codex", "gemini", "opencode", "zed"]
 OWN_KEYS = (
     *("command", "args", "env", "cwd", "url", "headers", "type", "oauth", "env_file", "disabled"),
     *("read_only", "allow", "deny", "only", "pin", "timeout_seconds", "startup_timeout_seconds", "parallel", "roots"),
-    *("inherit_env", "rate_limit", "shared", "host_roots", "keep_alive"),
+    *("inherit_env", "rate_limit", "shared", "host_roots", "keep_alive", "required"),
 )
 
 # Another client's key, and the key of ours that takes the same value.
@@ -49,7 +49,7 @@ CONVERTED = (
 # These change how another client shows, loads or debugs a server, and nothing about what it may do.
 IGNORED = frozenset(
     {"name", "description", "title", "icon", "id", "version", "gallery", "source", "comment", "note", "notes", "dev"}
-    | {"required", "alwaysLoad", "watchPaths", "extension", "encoding", "encoding_error_handler", "session_kwargs"}
+    | {"alwaysLoad", "watchPaths", "extension", "encoding", "encoding_error_handler", "session_kwargs"}
     | {"terminate_on_close", "oauth_resource", "environment_id", "experimental_environment"}
     | {"settings", "remote", "codemode"}
 )

@@ -64,6 +64,8 @@ class ServerEntry:
     pin: tuple[str, ...] = ()
     timeout_seconds: float = 60
     startup_timeout_seconds: float = 60
+    required: bool = False
+    """Whether a gateway's first list waits for this server for all of `startup_timeout_seconds`."""
     parallel: bool = False
     roots: tuple[str, ...] = ()
     """Folders; absolute once resolved."""

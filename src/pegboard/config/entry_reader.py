@@ -48,6 +48,7 @@ class EntryReader:
             **self._policy(),
             **self._timeouts(),
             parallel=any(fields.flag(key) for key in fields.keys_for("parallel")),
+            required=fields.raw.get("required") is True,
             shared=fields.flag("shared"),
             host_roots=fields.flag("host_roots"),
             keep_alive=None if fields.raw.get("keep_alive") is None else fields.flag("keep_alive"),

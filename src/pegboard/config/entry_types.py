@@ -53,6 +53,7 @@ class ServerConfig(TypedDict, total=False):
     type: Literal["stdio", "http", "sse"]
     timeout_seconds: float | timedelta
     startup_timeout_seconds: float | timedelta
+    required: bool
     parallel: bool
     roots: Sequence[StrPath]
     host_roots: bool

@@ -19,7 +19,7 @@ from pegboard.servers.parallel_start import failure_of
 log = get_logger(__name__)
 
 LISTING_SECONDS = 20
-"""How long after a server's start a list request still waits for it."""
+"""How long after a server's start a list request still waits for it, unless its entry is `required`."""
 
 
 class BoardView:
@@ -88,11 +88,13 @@ class BoardView:
             if server.catalog is None and server not in self._met:
                 self._met.add(server)
                 listing = detach(self._list(server))
-                self._deadlines[listing] = time.monotonic() + LISTING_SECONDS
+                entry = self.directory.entries.get(server.name)
+                seconds = entry.startup_timeout_seconds if entry and entry.required else LISTING_SECONDS
+                self._deadlines[listing] = time.monotonic() + seconds
                 listing.add_done_callback(self._deadlines.pop)
 
     async def wait_for_servers(self) -> None:
-        """Wait for the servers that are being listed for the first time, but for none past `LISTING_SECONDS`.
+        """Wait for the servers that are being listed for the first time, but for none past its deadline.
 
         Hosts learn of a slower server's tools from a notification. With nothing to wait for, this tries any failed
         servers again in the background.

@@ -14,11 +14,10 @@ from pegboard.gateway.board_view import LISTING_SECONDS, BoardView
 from pegboard.gateway.host_request import HostRequest
 from pegboard.gateway.hosts import Context
 from pegboard.gateway.input_relay import InputRelay
-from pegboard.gateway.tool_list import NAME_LIMIT
 from pegboard.servers import Server
 from pegboard.servers.loop import detach
 from pegboard.tools import Json
-from pegboard.tools.names import assign_names
+from pegboard.tools.names import HOST_NAME_LIMIT, assign_names
 
 MAX_LINKS = 10_000
 LEGACY_RESOURCE_NOT_FOUND = -32002
@@ -50,7 +49,8 @@ class Resources:
     async def owner(self, uri: str) -> str:
         """Return the name of the server that has this resource, or raise `MCPError`."""
         directory = self._view.directory
-        if (linked := self._link_owners.get(uri)) and directory.may_read_resources(linked):
+        linked = self._link_owners.get(uri) or (uri.startswith("ui://") and self._view.tool_list.app_server(uri))
+        if linked and directory.may_read_resources(linked):
             return linked
         try:
             return await directory.aresource_owner(uri)
@@ -155,7 +155,7 @@ class Resources:
             needs_prefix = self._prefix or name_counts[prompt["name"]] > 1
             return prompt["server"] if needs_prefix else None, prompt["name"]
 
-        names = assign_names([preferred_name(prompt) for prompt in found], NAME_LIMIT)
+        names = assign_names([preferred_name(prompt) for prompt in found], HOST_NAME_LIMIT)
         self._prompts = dict(zip(names, found, strict=True))
 
     async def _find_prompt(self, name: str) -> Json:

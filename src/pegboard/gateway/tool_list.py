@@ -8,10 +8,8 @@ from pydantic import ValidationError
 from pegboard.board import HostToolset
 from pegboard.tools import Tool
 from pegboard.tools.formats import export
-from pegboard.tools.interaction import is_for_apps_only
+from pegboard.tools.interaction import app_uri, is_for_apps_only
 from pegboard.tools.names import HOST_NAME_LIMIT, assign_names
-
-NAME_LIMIT = HOST_NAME_LIMIT
 
 
 class ToolList:
@@ -35,6 +33,11 @@ class ToolList:
         names = assign_names([preferred_name(tool) for tool in offer.tools], HOST_NAME_LIMIT)
         self.tools = dict(zip(names, offer.tools, strict=True))
         self.definitions = [_definition(name, tool) for name, tool in self.tools.items()]
+
+    def app_server(self, uri: str) -> str | None:
+        """Return the one server whose tools show the app with this URI. It need not list that among its resources."""
+        servers = {tool.server for tool in self.tools.values() if app_uri(tool) == uri}
+        return servers.pop() if len(servers) == 1 else None
 
     def differs_from(self, other: "ToolList") -> bool:
         """Whether any host would be shown something else. One that is a board is shown the unlisted tools too."""

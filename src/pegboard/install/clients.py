@@ -189,6 +189,7 @@ CLIENTS = {
                 "headers": "http_headers",
                 "deny": "disabled_tools",
                 "only": "enabled_tools",
+                "required": "required",
                 "timeout_seconds": "tool_timeout_sec",
             },
         ),

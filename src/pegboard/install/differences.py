@@ -27,6 +27,8 @@ def _of_move(move: Move, gateway: Entry) -> Iterator[str]:
         )
     yield "A large result comes as a preview, and the model reads on with read_result."
     yield "Once its tools are known, a server starts at its first call, and not with the client."
+    if client.name in ("gemini", "opencode"):
+        yield 'Until then, the gateway waits 20 s for a server\'s tools. Give a slower one "required": true.'
     if move.trusts_gateway:
         yield (
             f"{client.title} trusts the gateway, as it did each of these servers. With --ask, the gateway itself asks "

@@ -64,7 +64,7 @@ def translate(table: ServerTable, name: str, raw: Any, *, allow_new_login: bool)
             ours["cwd" if key == "cwd" else "env_file"] = path
         ours["inherit_env"] = ["*"] if client.passes_environment else list(entry.inherit_env)
     ours |= {key: list(getattr(entry, key)) for key in ("deny", "allow", "read_only", "pin", "roots")}
-    ours |= {key: getattr(entry, key) for key in ("parallel", "shared", "rate_limit")}
+    ours |= {key: getattr(entry, key) for key in ("required", "parallel", "shared", "rate_limit")}
     ours = {key: value for key, value in ours.items() if value}
     if entry.only is not None:
         ours["only"] = list(entry.only)
