@@ -4,7 +4,7 @@ import asyncio
 import subprocess
 import sys
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 from langchain.tools import ToolRuntime, tool
@@ -25,9 +25,13 @@ class Wrapped:
     about: ToolContext
 
 
-def as_host(board, name, arguments):
+async def say_yes(request):
+    return Decision()
+
+
+def as_host(board, name, arguments, **options):
     host = HostToolset(board, all_tools=True, reads_only=False)
-    return asyncio.run(host.run(host.make_call(name, arguments), Listener()))
+    return asyncio.run(host.run(replace(host.make_call(name, arguments), **options), Listener()))
 
 
 def test_the_context_is_hidden_and_filled_on_each_route(make_board):
@@ -140,6 +144,7 @@ def test_a_hosts_call_goes_to_the_boards_approve_if_the_function_asks(make_board
 
     assert not as_host(board, "refund", {"dollars": 5}).is_error
     assert "Too much." in as_host(board, "refund", {}).text
+    assert "Too much." in as_host(board, "refund", {}, approve=say_yes).text
     assert paid == [5]
 
 

@@ -219,7 +219,8 @@ class CallPath:
             _check_not_stopped(call)
             with tracing.step("approval", repeat=bool(request and request.repeat)):
                 if request and decision is None:
-                    decision = await (call.approve(request) if call.approve else self.policy.decide(request, caller))
+                    of_host = None if registered.function and self.policy.approve else call.approve
+                    decision = await (of_host(request) if of_host else self.policy.decide(request, caller))
                 by = {"by": decision.by} if decision and decision.by is not None else {}
                 tracing.note("decision", approved=bool(decision and decision.approved), **by)
         return decision
