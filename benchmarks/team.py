@@ -64,7 +64,7 @@ async def latency(folder, options):
                     times[key] += [time.perf_counter() - began] if turn else []
                     assert answer == "ada", answer
     costs = {(mode, name): median(each) / median(times[mode, "no identity"]) for (mode, name), each in times.items()}
-    for (mode, name), cost in costs.items():
+    for (mode, name), cost in sorted(costs.items()):
         print(f"{mode:12}{name:16}{median(times[mode, name]) * 1000:6.2f} ms{cost:6.2f}")
     print(f"The highest cost is {max(costs.values()):.2f} (at most {MAX_COST})")
     return max(costs.values()) <= MAX_COST

@@ -155,6 +155,7 @@ def test_refusals_with_no_user_all_get_a_line_but_cannot_fill_the_traces(tmp_pat
             http.post(gateway.url, headers={"User-Agent": f"echoes {TOKEN}"})
 
     assert len(records(gateway, user=None, outcome="refused", status=401)) == MAX_NAMELESS_A_MINUTE + 10
+    assert len(records(gateway, run=None)) == 10
     assert TOKEN not in gateway.log.read_text()
     with Store() as store:
         assert len(store.traces.list(limit=1000)) == MAX_NAMELESS_A_MINUTE

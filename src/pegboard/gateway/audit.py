@@ -54,7 +54,7 @@ class AuditLog(BackgroundExporter):
     def export(self, spans: list[Span]) -> None:
         for span in spans:
             # Not through `sys.stderr`: its lock would be held at exit if the reader had stalled.
-            os.write(_STDERR, _line(span).encode())
+            os.write(_STDERR, _line(span, is_traced=span.report != self.add).encode())
 
     def flush(self) -> None:
         self.drain(FLUSH_SECONDS)
@@ -127,7 +127,7 @@ def _span_for(board: Board, ctx: Context) -> ToolSpan:
     return span
 
 
-def _line(span: Span) -> str:
+def _line(span: Span, *, is_traced: bool) -> str:
     attributes = span.attributes
     tool = attributes["gen_ai.tool.name"]
     # A real tool's name is never redacted, or a user could hide a call by sending that name as a secret variable.
@@ -141,7 +141,7 @@ def _line(span: Span) -> str:
         "tool": tool,
         "outcome": attributes.get("pegboard.outcome") or ("unknown" if is_unknown else span.status),
         "ms": round(((span.ended or span.started) - span.started) * 1000, 1),
-        "run": span.run_id,
+        "run": span.run_id if is_traced else None,
     }
     if reason := attributes.get("pegboard.reason"):
         fields |= {"status": attributes[_STATUS], "reason": reason}
