@@ -13,7 +13,6 @@ from pegboard.install import approvals, gateway_entry, team_entry
 from pegboard.install.clients import Client, Entry
 from pegboard.install.differences import differences
 from pegboard.install.documents import Document, Documents, same_settings
-from pegboard.install.errors import CannotMove
 from pegboard.install.move import Move
 from pegboard.install.permissions import PermissionRules
 from pegboard.install.saving import Change, earlier_versions
@@ -26,9 +25,9 @@ from pegboard.install.scopes import (
     table_for,
     user_table,
 )
-from pegboard.install.translate import credentials_in, with_edits
+from pegboard.install.translate import credentials_in
+from pegboard.install.undo import Undo
 from pegboard.redaction.secrets import remember_found
-from pegboard.tools.names import name_prefix
 
 _GEMINI_WITHHOLDS = re.compile(r"TOKEN|SECRET|PASSW|KEY|AUTH|CRED|PRIVATE|CERT", re.IGNORECASE)
 
@@ -194,7 +193,9 @@ class Plan:
                 self.documents[table.servers_file].put((*SERVERS, name, "env"), keys | entry.get("env", {}))
 
     def _undo(self, table: ServerTable) -> None:
-        lines = [] if self.request.url else self._undo_move(table)
+        undo = Undo(table, user_table(table.client, self.request.file), self.documents)
+        lines = [] if self.request.url else undo.run()
+        self.notes += undo.notes
         if table.team_gateway in self._servers(table):
             self.documents[table.file].remove((*table.keys, table.team_gateway))
             lines.append(f"  - {table.team_gateway}")
@@ -204,61 +205,6 @@ class Plan:
     def _remove_team_file(self, table: ServerTable) -> None:
         if (team_file := self.documents[table.team_file]).data:
             team_file.remove(SERVERS)
-
-    def _undo_move(self, table: ServerTable) -> list[str]:
-        client_file, servers_file, undo_record = (
-            self.documents[file] for file in (table.file, table.servers_file, table.undo_file)
-        )
-        lines = []
-        if servers_file.before is None:  # The file is missing, not emptied, so use the undo record.
-            moved = {name: saved["written"] for name, saved in undo_record.data.items()}
-        else:
-            moved = dict(self._moved(table))
-        for name, current in moved.items():
-            saved, keys = undo_record.data.get(name, {}), (*table.keys, name)
-            try:
-                entry = with_edits(table.client, saved.get("original", {}), saved.get("written", {}), current)
-            except CannotMove as reason:
-                self.notes.append(f"Left {name} behind the gateway, in {table.servers_file}: {reason}.")
-                continue
-            if name in self._servers(table):
-                lines.append(f"  = {name} (added again since; that entry is kept)")
-            elif table.shared and credentials_in(json.dumps(entry)):
-                self.notes.append(f"Left {name} behind the gateway, in {table.servers_file}: it now holds a key.")
-                continue
-            else:
-                if saved.get("source"):
-                    client_file.restore(keys, saved["original"], saved["source"], saved["later"])
-                client_file.put(keys, entry)
-                lines.append(f"  + {name}")
-            if name in self._moved(table):
-                servers_file.remove((*SERVERS, name))
-        for name in [name for name in undo_record.data if name not in self._moved(table)]:
-            undo_record.remove((name,))
-        if not self._moved(table) and gateway_entry.is_gateway(self._servers(table).get(table.gateway)):
-            client_file.remove((*table.keys, table.gateway))
-            lines.append(f"  - {table.gateway}")
-        if restored := [name for name in moved if name not in self._moved(table)]:
-            try:
-                lines += self._remove_approvals(table, restored)
-            except ConfigError as error:  # A mistake in another file is no reason to keep the servers from the user.
-                self.notes.append(f"Left any rules for the gateway's tools. {error}")
-        return lines
-
-    def _remove_approvals(self, table: ServerTable, restored: list[str]) -> list[str]:
-        """Remove the rules that allow these servers' tools at the gateway, or all that a move adds once it is gone."""
-        lines = []
-        # A rule in the user's settings also holds for the gateways of this name in other projects.
-        namesakes = [other for other in self._rules.tables if other.gateway == table.gateway]
-        for rule, tools in self._rules.gateway_approvals(table):
-            reached = [other for other in namesakes if not other.project or rule.project in (None, other.project)]
-            in_use = {name for other in (table, *reached) for name in self._moved(other)}
-            prefixes = tuple(name_prefix(name) for name in restored if name not in in_use)
-            is_unused = tools.startswith(prefixes) or (tools == approvals.READ_RESULT and not in_use)
-            if is_unused and approvals.remove_rule(rule, self.documents):
-                name = table.client.tool_format.format(table.gateway, tools)
-                lines.append(f"    no longer allows {name} in {rule.file}")
-        return lines
 
     def _mention_other_files(self) -> None:
         client = self.request.client
