@@ -151,6 +151,17 @@ async def test_error_middleware_masks_an_error_and_the_model_may_try_again(build
     assert (asked, len(attempts)) == ([ConnectionError], 2)
 
 
+def test_a_script_is_no_way_round_error_middleware():
+    board, _ = flaky(2, read_only=True)
+
+    def script_result(*middleware):
+        model = ScriptedModel([call("run_code", code="charge()"), say("Done.")])
+        return results(create_agent(model, board, middleware=middleware).invoke({"messages": "Go"}))[0].text
+
+    masked = script_result(ToolErrorMiddleware(lambda *_: "Try later."))
+    assert ("charge failed" in masked, "db-7" in masked, "db-7" in script_result()) == (True, False, True)
+
+
 def test_an_error_that_error_middleware_declines_fails_the_run_and_stays_masked_on_resume():
     board, attempts = flaky(1)
     model = ScriptedModel([call("charge"), say("Done.")])

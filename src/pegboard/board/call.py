@@ -94,6 +94,9 @@ class CallingGraph(Protocol):
     def take_error(self, error: Exception) -> ToolResult:
         """Keep the function's exception, and return the result for the journal."""
 
+    def handles_errors_of(self, name: str) -> bool:
+        """Whether the graph has middleware that is meant for this tool's exceptions, and may mask them."""
+
     def restore(self, result: ToolResult) -> ToolResult:
         """Return the call's own result, given the one for the journal or from it."""
 
@@ -130,6 +133,7 @@ class Call:
     runtime: Any = None
     """LangChain's `ToolRuntime`, if a graph makes the call or the script that it is in."""
     graph: CallingGraph | None = None
+    """The graph that makes the call, or the script that it is in."""
     key: str | None = None
     """The identity of a write in the journal. It is the same on every replay, which a provider's id need not be."""
     recovery: Recovery = "none"

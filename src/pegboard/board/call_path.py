@@ -101,7 +101,7 @@ class CallPath:
                 if isinstance(error, ArgumentError | UnknownToolError):
                     span.set(outcome="refused")
                 reply = Reply(ToolResult.error(f"{name} was not run. {error}" if known else str(error)), "unsent")
-            own = call.graph.restore(reply.result) if call.graph else reply.result
+            own = call.graph.restore(reply.result) if call.graph and call.origin == "model" else reply.result
             result = _with_marks(await self._for_caller(own, call, caller), reply, call)
             if not (known and known.tool.read_only):
                 span.set(write_outcome=reply.outcome)

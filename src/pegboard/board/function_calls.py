@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from pegboard import tracing
 from pegboard.board import cancellation
 from pegboard.board.call import COMMAND, Call
 from pegboard.board.execution import is_interrupt
@@ -33,7 +34,7 @@ class _OutOfTime(TimeoutError):
 
 async def run_function(function: Function, arguments: Json, call: Call, user: str | None, caller: Caller) -> Reply:
     """Run a function. An exception becomes an error result, unless it is LangGraph's own."""
-    tool, graph = function.tool, call.graph
+    tool, graph = function.tool, None if call.origin == "script" else call.graph
     implementation = (function.acall or function.call) if caller.is_async else (function.call or function.acall)
     assert implementation is not None
     context = ToolContext(user, call.thread_id, call.id, call.context)
@@ -54,9 +55,19 @@ async def run_function(function: Function, arguments: Json, call: Call, user: st
         log.debug("%s raised", tool.name, exc_info=True)
         if isinstance(error, _OutOfTime) and not tool.read_only:
             return Reply(ToolResult.error(f"{tool.name} {error}.\n{UNKNOWN}"), "unknown")
-        if graph and not isinstance(error, ArgumentError):
-            return Reply(graph.take_error(error), "answered")
-        return Reply(failure(tool.name, error), "answered")
+        return Reply(_failed(tool.name, error, call), "answered")
+
+
+def _failed(name: str, error: Exception, call: Call) -> ToolResult:
+    if call.graph is None or isinstance(error, ArgumentError):
+        return failure(name, error)
+    if call.origin != "script":
+        return call.graph.take_error(error)
+    if not call.graph.handles_errors_of(name):
+        return failure(name, error)
+    # A script's calls pass no middleware, and the model reads what the script raises.
+    tracing.note("exception", type=type(error).__name__, message=str(error))
+    return ToolResult.error(f"{name} failed. Call it outside a script to learn more.")
 
 
 def failure(name: str, error: Exception) -> ToolResult:

@@ -114,6 +114,7 @@ class MetaToolHandlers:
         listener = Listener(roots=call.listener.roots, host=call.listener.host)
         inner = Call("", origin="script", id=call.id, reads_only=True, recovery=call.recovery, listener=listener)
         inner.thread_id, inner.context, inner.runtime = call.thread_id, call.context, call.runtime
+        inner.graph = call.graph
         inner.exposure = (lambda: exposure) if exposure else None
 
         def call_tool(name: str, arguments: Json) -> ToolResult:

@@ -125,7 +125,7 @@ class Tracer:
         if not (report := self._reporter(parent)):
             return _NO_OP_MODEL_SPAN
         first = True
-        if run := parent and parent.agent:
+        if parent and (run := parent.agent):
             first, run.has_request = not run.has_request, True
         span = ModelSpan(f"chat {model}", report)
         all_messages = messages()

@@ -66,7 +66,8 @@ class GraphCall:
         result = await self.core.run(call, caller)
         if self._error is None:
             return result
-        failures[attempt] = Failure(self._error, call, None if self._is_handled() else result, self.was_approved)
+        fallback = None if self.handles_errors_of(call.name) else result
+        failures[attempt] = Failure(self._error, call, fallback, self.was_approved)
         with redacting_errors(self.core.user):
             raise self._error
 
@@ -85,7 +86,7 @@ class GraphCall:
     def take_error(self, error: Exception) -> ToolResult:
         """Keep a function's exception, and return the result for the journal."""
         has_middleware = any(_is_users(each) for each in tool_middleware_of(self.configurable))
-        if not (self._is_handled() or (self.can_recover and has_middleware)):
+        if not (self.handles_errors_of(self.call.name) or (self.can_recover and has_middleware)):
             return failure(self.call.name, error)
         self._error = error
         # A replay passes no middleware, so it must not tell the model what that would have masked.
@@ -101,11 +102,11 @@ class GraphCall:
             self._command = commands.unpack(packed)
         return result
 
-    def _is_handled(self) -> bool:
+    def handles_errors_of(self, name: str) -> bool:
         """Whether one of LangChain's middlewares for errors watches this tool."""
         return any(
             _ERROR_MIDDLEWARE.intersection(kind.__name__ for kind in type(each).__mro__)
-            and ((names := getattr(each, "_tool_filter", None)) is None or self.call.name in names)
+            and ((names := getattr(each, "_tool_filter", None)) is None or name in names)
             for each in tool_middleware_of(self.configurable)
         )
 
