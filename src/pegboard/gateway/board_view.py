@@ -39,6 +39,7 @@ class BoardView:
         self._reported: set[str] = set()
         self._retry: asyncio.Task[None] | None = None
         self.use(board)
+        self._unshown: object = self.directory.configured
         self.list_new_servers()
 
     def use(self, board: Board) -> None:
@@ -69,6 +70,11 @@ class BoardView:
             return []  # All boards without servers have the same id, and none of them can be part of a cycle.
         behind = {board for catalog in self.directory.catalogs.values() for board in cycles.boards_behind(catalog)}
         return [cycles.board_id(self.directory.configured), *sorted(behind)]
+
+    @property
+    def is_warming_up(self) -> bool:
+        """Whether the first servers are being listed and no host has had a list, so that none needs to be told."""
+        return bool(self._deadlines) and self._unshown is self.directory.configured
 
     @property
     def has_servers_to_list(self) -> bool:
@@ -105,6 +111,7 @@ class BoardView:
             self._retry = detach(self.toolset.list_missing_servers())
         for listing, deadline in list(self._deadlines.items()):
             await asyncio.wait([listing], timeout=max(deadline - time.monotonic(), 0))
+        self._unshown = None
         if self._configured is not self.directory.configured:
             await self.wait_for_servers()
 

@@ -137,7 +137,7 @@ class Notifications:
         may_have_more = self._configured is not view.directory.configured and view.has_servers_to_list
         self._configured = view.directory.configured
         old_tools, self._tool_list = self._tool_list, view.tool_list
-        if may_have_more or self._tool_list.differs_from(old_tools):
+        if not view.is_warming_up and (may_have_more or self._tool_list.differs_from(old_tools)):
             self._publish(ToolsListChanged())
         old_offering, self._offering = self._offering, self._servers_by_list()
         if old_offering != self._offering:
@@ -145,7 +145,7 @@ class Notifications:
             self._watch_lists()
             detach(self._move_subscriptions())
         for kind, event in LIST_CHANGED.items():
-            if old_offering[kind] != self._offering[kind]:
+            if not view.is_warming_up and old_offering[kind] != self._offering[kind]:
                 self._publish(event)
 
     def _servers_by_list(self) -> dict[str, list[Server]]:
