@@ -15,7 +15,7 @@ from pegboard.cli.arguments import parse_arguments
 from pegboard.cli.call_io import STDIN
 from pegboard.cli.call_job import context_of, report_of
 from pegboard.config import dotenv
-from pegboard.config.folders import config_folder
+from pegboard.config.folders import own_servers_file
 from pegboard.config.references import files_read_by
 from pegboard.daemon.client import KeptServer
 from pegboard.daemon.peer import Peer
@@ -39,7 +39,11 @@ def leave_shortcut(board: Board, tool: Tool, params: Mapping[str, Any]) -> None:
     if not (isinstance(server, KeptServer) and store) or any(name.startswith(_OWN_PROCESS_ONLY) for name in os.environ):
         return
     entries = directory.entries.values()
-    paths = [".env", *(params["config"] or [config_folder() / "mcp.json"]), *(e.source for e in entries if e.source)]
+    paths = [".env", *(params["config"] or [own_servers_file()]), *(e.source for e in entries if e.source)]
+    if params["client"]:
+        from pegboard.manage import moved
+
+        paths += moved.places_of(params["client"])
     paths += files_read_by(directory.entries[server.name])
     files = {str(path): file_stamp(path) for path in (Path(each).expanduser().absolute() for each in paths)}
     # A file may have changed since it was read. And a pipe, or `/dev/stdin`, is something else for each command.

@@ -63,7 +63,7 @@ def _directory(context: typer.Context) -> "Iterator[ServerDirectory | None]":
                 load_dotenv()
         with suppress(PegboardError, typer.BadParameter):
             configs = [Path(path) for path in params.get("config") or ()]
-            board = stack.enter_context(open_board(configs, params.get("server"), params.get("toolkit")))
+            board = stack.enter_context(open_board(configs, *map(params.get, ("client", "server", "toolkit"))))
             directory = ServerDirectory(board)
             for server in directory.servers().values():
                 if server.source.fixed and not server.catalog:  # A toolkit runs in this process.

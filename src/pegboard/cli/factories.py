@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 @contextmanager
 def open_board(
     configs: list[Path] | None,
+    clients: list[str] | None,
     servers: list[str] | None,
     toolkits: list[str] | None,
     *,
@@ -29,7 +30,7 @@ def open_board(
     session: str | None = None,
     **options: Any,
 ) -> "Iterator[Board]":
-    """Open a board with exactly these config files, servers and toolkits, and close it afterwards.
+    """Open a board with exactly these config files, clients, servers and toolkits, and close it afterwards.
 
     With none of them, the board has the built-in toolkits and the user's `mcp.json`. With `follow`, it takes each
     change in those files and in `.env`. With `keep`, servers may outlive the process, by the rules for a command or for
@@ -37,9 +38,14 @@ def open_board(
     """
     from pegboard import toolkits as built_in
     from pegboard.board import Board, ServerDirectory
-    from pegboard.config.folders import config_folder
+    from pegboard.config.folders import own_servers_file
     from pegboard.config.watch import polling
 
+    if clients:
+        from pegboard.manage import moved
+
+        configs = [*(configs or ()), *moved.files_of(clients)]
+        moved.set_workspace(clients)
     is_chosen = bool(configs or servers or toolkits)
     if is_chosen:
         config = _read_config(configs or [], servers or [])
@@ -48,7 +54,7 @@ def open_board(
         except ConfigError as error:
             raise typer.BadParameter(str(error), param_hint="--toolkit") from error
     else:
-        config = _read_config([config_folder() / "mcp.json"], [], optional=True)
+        config = _read_config([own_servers_file()], [], optional=True)
         toolkits = [name for name in built_in.DEFAULT if name not in config.entries]
     # Make SIGTERM close the board and save its traces, as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -3,15 +3,15 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-if TYPE_CHECKING:
-    pass
-
 Configs = Annotated[list[Path] | None, Option("--config", metavar="FILE", help="An MCP client's config file.")]
+Clients = Annotated[
+    list[str] | None, Option("--client", metavar="CLIENT", help="The servers that `install --move` took from it.")
+]
 Servers = Annotated[list[str] | None, Option("--server", metavar="SERVER", help="'[NAME=]COMMAND' or '[NAME=]URL'.")]
 Toolkits = Annotated[list[str] | None, Option("--toolkit", metavar="NAME", help="math, text, weather, nyc, docs:DIR.")]
 Session = Annotated[

@@ -17,7 +17,7 @@ Queued = Annotated[bool, typer.Option("--queue", help="Have workers answer, with
 
 _WORKER_OPTIONS = (
     *("model", "system", "temperature", "max_tokens", "option", "max_steps", "max_cost"),
-    *("allow", "yes", "session", "config", "server", "toolkit"),
+    *("allow", "yes", "session", "config", "client", "server", "toolkit"),
 )
 
 

@@ -26,7 +26,11 @@ _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[\]}}])")
 def read_entries(path: Path | str) -> dict[str, ServerEntry]:
     """Return the enabled servers in any client's config file. A `ConfigError` gives the path, line and cause."""
     path = Path(path).expanduser().absolute()
-    text = read_text(path)
+    return entries_in(read_text(path), path)
+
+
+def entries_in(text: str, path: Path) -> dict[str, ServerEntry]:
+    """Like `read_entries`, for the text that the file at an absolute path has or is about to have."""
     document = parse_document(text, path)
     project, dialect = _project_of(path), _dialect_of(path, document)
     servers = _servers_in(document, path, dialect)
@@ -69,6 +73,13 @@ def parse_document(text: str, path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise ConfigError(f'{path}, line 1: the file should hold an object, like {{"mcpServers": {{...}}}}.')
     return document
+
+
+def table_keys(document: dict[str, Any]) -> list[tuple[str, ...]]:
+    """Return the path of keys to each table of servers in a file, other than those for one project."""
+    found = [(key,) for key in ROOT_KEYS if key in document] + [("mcp",)] * bool(_directly_under_mcp(document))
+    nested = [("mcp", key) for key in ROOT_KEYS if key in _table(document.get("mcp"))]
+    return [*found, *nested] or [()] * any(map(_is_entry, document.values()))
 
 
 def without_comments(text: str) -> str:

@@ -11,6 +11,11 @@ def config_folder() -> Path:
     return _home() or platformdirs.user_config_path("pegboard", appauthor=False)
 
 
+def own_servers_file() -> Path:
+    """Return the user's own list of servers. It may not exist yet."""
+    return config_folder() / "mcp.json"
+
+
 def data_folder() -> Path:
     """Return the folder for data that must be kept, such as the store and logins. It may not exist yet."""
     return _home() or platformdirs.user_data_path("pegboard", appauthor=False)

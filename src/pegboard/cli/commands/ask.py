@@ -34,6 +34,7 @@ def ask(
     queue: queue_client.Queued = False,
     session: options.Session = None,
     config: options.Configs = None,
+    client: options.Clients = None,
     server: options.Servers = None,
     toolkit: options.Toolkits = None,
 ) -> None:
@@ -55,7 +56,9 @@ def ask(
     if queue:
         _finish(queue_client.ask_workers(question or None, thread, quiet=as_json), as_json)
     with (
-        open_board(config, server, toolkit, keep="command", session=session, **board_options(allow, yes)) as board,
+        open_board(
+            config, client, server, toolkit, keep="command", session=session, **board_options(allow, yes)
+        ) as board,
         asyncio.Runner() as runner,
     ):
         with head_start(board, question):

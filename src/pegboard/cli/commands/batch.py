@@ -42,6 +42,7 @@ def batch(
     allow: options.Allow = None,
     yes: options.Yes = False,
     config: options.Configs = None,
+    client: options.Clients = None,
     server: options.Servers = None,
     toolkit: options.Toolkits = None,
 ) -> None:
@@ -77,7 +78,7 @@ def batch(
                 return await (await workers.start(job)).result()
         else:
             allowed = options.allow_patterns(allow, yes)
-            board = stack.enter_context(open_board(config, server, toolkit, trace=True, allow=allowed))
+            board = stack.enter_context(open_board(config, client, server, toolkit, trace=True, allow=allowed))
             # Open the store now, so that a broken one fails once and not for each question.
             board.store.threads.latest()
             answers.bind_store(f"the store at {board.store}")

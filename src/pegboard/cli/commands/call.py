@@ -11,7 +11,7 @@ from pegboard.cli.arguments import parse_arguments
 from pegboard.cli.commands.tools import tool_as_json
 from pegboard.cli.completion import complete_argument, complete_tool
 from pegboard.cli.factories import open_board
-from pegboard.cli.options import AsJson, Configs, Servers, Session, Toolkits
+from pegboard.cli.options import AsJson, Clients, Configs, Servers, Session, Toolkits
 from pegboard.cli.server_progress import watch_servers
 from pegboard.cli.terminal import can_prompt, print_json, print_note, print_result
 from pegboard.errors import ServerError
@@ -35,6 +35,7 @@ def call(
     save: Annotated[str | None, Option(metavar="DIR", help="Save images and other binary content as files.")] = None,
     session: Session = None,
     config: Configs = None,
+    client: Clients = None,
     server: Servers = None,
     toolkit: Toolkits = None,
     show_help: Annotated[bool, Option("-h", "--help", help="Describe the tool, or else this command.")] = False,
@@ -54,13 +55,15 @@ def call(
     from pegboard.tools.derived import portable_form
 
     if show_help:
-        with open_board(config, server, toolkit, keep="command", session=session) as board:
+        with open_board(config, client, server, toolkit, keep="command", session=session) as board:
             _describe(board, tool, as_json)
         return
     words, ask = arguments or [], answer_question if can_prompt() else None
     call_io.make_folder(save)
     stdin = call_io.read_stdin() if call_io.STDIN in words else None
-    with open_board(config, server, toolkit, keep="command", session=session, trace=True, on_question=ask) as board:
+    with open_board(
+        config, client, server, toolkit, keep="command", session=session, trace=True, on_question=ask
+    ) as board:
         with watch_servers(board, failures=False):
             schema = None
             # The schema gives each key=value word its type. If the server fails, the call below reports that.

@@ -34,6 +34,7 @@ def chat(
     yes: options.Yes = False,
     session: options.Session = None,
     config: options.Configs = None,
+    client: options.Clients = None,
     server: options.Servers = None,
     toolkit: options.Toolkits = None,
 ) -> None:
@@ -47,7 +48,7 @@ def chat(
     failed = False
     with (
         open_board(
-            config, server, toolkit, follow=True, keep="command", session=session, **board_options(allow, yes)
+            config, client, server, toolkit, follow=True, keep="command", session=session, **board_options(allow, yes)
         ) as board,
         asyncio.Runner() as runner,
     ):

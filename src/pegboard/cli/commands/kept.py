@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from pegboard.cli.completion import complete_server
 from pegboard.cli.factories import open_board
-from pegboard.cli.options import Configs, Servers
+from pegboard.cli.options import Clients, Configs, Servers
 from pegboard.cli.server_progress import watch_servers
 from pegboard.cli.terminal import plural, print_note, print_result
 from pegboard.errors import ConfigError
@@ -29,7 +29,11 @@ def stop(name: Annotated[str | None, _NAME] = None, session: OneSession = None) 
 
 
 def restart(
-    name: Annotated[str, _NAME], session: OneSession = None, config: Configs = None, server: Servers = None
+    name: Annotated[str, _NAME],
+    session: OneSession = None,
+    config: Configs = None,
+    client: Clients = None,
+    server: Servers = None,
 ) -> None:
     """Start a kept server afresh, for this folder."""
     from pegboard.board import ServerDirectory
@@ -37,12 +41,12 @@ def restart(
     from pegboard.daemon.client import KeptServer
     from pegboard.servers import submit
 
-    with open_board(config, server, None, keep="command", session=session) as board:
+    with open_board(config, client, server, None, keep="command", session=session) as board:
         directory = ServerDirectory(board)
         if name not in directory.entries:
             raise ConfigError(
                 f"There is no server named {name!r}. The board has: {', '.join(directory.entries) or 'none'}. "
-                "Give the --config, --server and --session that the server was started with."
+                "Give the --config, --client, --server and --session that the server was started with."
             )
         kept = directory.server(name)
         if kept.error:

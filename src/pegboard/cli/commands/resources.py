@@ -6,7 +6,7 @@ import typer
 
 from pegboard.cli.arguments import parse_arguments
 from pegboard.cli.factories import open_board
-from pegboard.cli.options import AsJson, Configs, Servers, Toolkits
+from pegboard.cli.options import AsJson, Clients, Configs, Servers, Toolkits
 from pegboard.cli.server_progress import watch_servers
 from pegboard.cli.terminal import print_json, print_note, print_result, print_table
 
@@ -18,11 +18,12 @@ def resources(
     owner: From = None,
     as_json: AsJson = False,
     config: Configs = None,
+    client: Clients = None,
     server: Servers = None,
     toolkit: Toolkits = None,
 ) -> None:
     """List the servers' resources, or read one."""
-    with open_board(config, server, toolkit) as board, watch_servers(board):
+    with open_board(config, client, server, toolkit) as board, watch_servers(board):
         if uri:
             result = board.read_resource(uri, server=owner)
             if as_json:
@@ -46,13 +47,14 @@ def prompts(
     owner: From = None,
     as_json: AsJson = False,
     config: Configs = None,
+    client: Clients = None,
     server: Servers = None,
     toolkit: Toolkits = None,
 ) -> None:
     """List the servers' prompts, or fill one in."""
     from pegboard.tools import ToolResult
 
-    with open_board(config, server, toolkit) as board, watch_servers(board):
+    with open_board(config, client, server, toolkit) as board, watch_servers(board):
         if name:
             prompt = board.get_prompt(name, parse_arguments(arguments or []), server=owner)
             if as_json:

@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from pegboard.cli.factories import open_board
-from pegboard.cli.options import Configs, Servers, Toolkits, reject_options
+from pegboard.cli.options import Clients, Configs, Servers, Toolkits, reject_options
 from pegboard.cli.terminal import print_note
 
 _HTTP_ONLY_OPTIONS = ("host", "port", "stateless", "allow_host", "trust_platform", "max_body_mb")
@@ -19,6 +19,7 @@ _TEAM_OPTIONS = ("issuer", "audience", "login_scope", "access")
 def serve(
     context: typer.Context,
     config: Configs = None,
+    client: Clients = None,
     server: Servers = None,
     toolkit: Toolkits = None,
     all_tools: Annotated[bool, Option("--all-tools", help="List every tool, however many there are.")] = False,
@@ -57,7 +58,7 @@ def serve(
     if audience is None:
         reject_options(context, ("issuer",), "It needs --audience, or a token for any other service would do.")
     with (
-        open_board(config, server, toolkit, follow=True, keep=None if http else "host", trace=True) as board,
+        open_board(config, client, server, toolkit, follow=True, keep=None if http else "host", trace=True) as board,
         cycles.outermost(ServerDirectory(board).entries),
     ):
         from pegboard.gateway.options import Options

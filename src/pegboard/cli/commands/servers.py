@@ -7,7 +7,7 @@ import typer
 
 from pegboard.cli.commands import kept
 from pegboard.cli.factories import open_board
-from pegboard.cli.options import AsJson, Configs, Servers, Toolkits
+from pegboard.cli.options import AsJson, Clients, Configs, Servers, Toolkits
 from pegboard.cli.server_progress import watch_servers
 from pegboard.cli.terminal import print_json, print_note, print_result, print_table
 from pegboard.errors import ConfigError, ServerError
@@ -30,19 +30,20 @@ def servers(
     context: typer.Context,
     as_json: AsJson = False,
     config: Configs = None,
+    client: Clients = None,
     server: Servers = None,
     toolkit: Toolkits = None,
 ) -> None:
     """Start each server afresh, and say how it is or why it fails."""
     if subcommand := context.invoked_subcommand:
-        if as_json or config or server or toolkit:
+        if as_json or config or client or server or toolkit:
             raise typer.BadParameter(f"Options go after `servers {subcommand}`. See its --help.")
         return
 
     from pegboard.board import ServerDirectory
     from pegboard.servers import submit
 
-    with open_board(config, server, toolkit) as board:
+    with open_board(config, client, server, toolkit) as board:
         with watch_servers(board, failures=False):
             for start in [submit(each.start()) for each in ServerDirectory(board).servers().values()]:
                 with suppress(ServerError):
@@ -62,7 +63,9 @@ def servers(
     raise typer.Exit(int(any(report["error"] for report in reports)))
 
 
-def login(name: Name, user: User = None, config: Configs = None, server: Servers = None) -> None:
+def login(
+    name: Name, user: User = None, config: Configs = None, client: Clients = None, server: Servers = None
+) -> None:
     """Log in to a server with OAuth."""
     import webbrowser
 
@@ -72,17 +75,19 @@ def login(name: Name, user: User = None, config: Configs = None, server: Servers
         print_note(f"Log in with your browser. If it does not open, go to:\n{url}", bold=False)
         return webbrowser.open(url)
 
-    entry = _find_entry(name, config, server)
+    entry = _find_entry(name, config, client, server)
     servers.login(entry, user, open_url=open_url)
     _drop_connections(entry, user)
     print_result(f"Logged in to {entry.name}.")
 
 
-def logout(name: Name, user: User = None, config: Configs = None, server: Servers = None) -> None:
+def logout(
+    name: Name, user: User = None, config: Configs = None, client: Clients = None, server: Servers = None
+) -> None:
     """Forget a server's OAuth tokens."""
     from pegboard import servers
 
-    entry = _find_entry(name, config, server)
+    entry = _find_entry(name, config, client, server)
     was_logged_in = servers.logout(entry, user)
     _drop_connections(entry, user)
     print_result(f"Logged out of {entry.name}." if was_logged_in else f"You were not logged in to {entry.name}.")
@@ -97,7 +102,7 @@ def _drop_connections(entry: "ServerEntry", user: str | None) -> None:
             control.stop_url(entry.resolve().url or "")
 
 
-def _find_entry(name: str, config: Configs, server: Servers) -> "ServerEntry":
+def _find_entry(name: str, config: Configs, client: Clients, server: Servers) -> "ServerEntry":
     if "://" in name:
         from pegboard.config.entries import parse_server_option
 
@@ -105,12 +110,13 @@ def _find_entry(name: str, config: Configs, server: Servers) -> "ServerEntry":
 
     from pegboard.board import ServerDirectory
 
-    with open_board(config, server, None) as board:
+    with open_board(config, client, server, None) as board:
         entries = ServerDirectory(board).entries
     if name not in entries:
         others = f" The board has: {', '.join(entries)}." if entries else ""
         raise ConfigError(
-            f"There is no server named {name!r}.{others} Add the --config or --server that names it, or give its URL."
+            f"There is no server named {name!r}.{others} "
+            "Add the --config, --client or --server that names it, or give its URL."
         )
     return entries[name]
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pegboard.cli.factories import open_board
-from pegboard.cli.options import AsJson, Configs, Servers, Toolkits
+from pegboard.cli.options import AsJson, Clients, Configs, Servers, Toolkits
 from pegboard.cli.server_progress import watch_servers
 from pegboard.cli.terminal import print_json, print_note, print_table
 
@@ -21,11 +21,12 @@ def tools(
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many matches.")] = 5,
     as_json: AsJson = False,
     config: Configs = None,
+    client: Clients = None,
     server: Servers = None,
     toolkit: Toolkits = None,
 ) -> None:
     """List the board's tools."""
-    with open_board(config, server, toolkit) as board, watch_servers(board):
+    with open_board(config, client, server, toolkit) as board, watch_servers(board):
         found = board.list_tools() if search is None else board.search_tools(search, limit)
         failed = any(status.error for status in board.status().values())
     if as_json:

@@ -27,6 +27,7 @@ def ui(
     max_cost: options.MaxCost = None,
     allow: options.Allow = None,
     config: options.Configs = None,
+    client: options.Clients = None,
     server: options.Servers = None,
     toolkit: options.Toolkits = None,
 ) -> None:
@@ -40,7 +41,7 @@ def ui(
     token, questions = secrets.token_urlsafe(24), Questions()
     with (
         open_board(
-            config, server, toolkit, follow=True, trace=True, allow=allow or [], on_question=questions.ask
+            config, client, server, toolkit, follow=True, trace=True, allow=allow or [], on_question=questions.ask
         ) as board,
         listen(port) as listener,
     ):

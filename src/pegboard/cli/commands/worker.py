@@ -29,6 +29,7 @@ def worker(
     allow: options.Allow = None,
     yes: options.Yes = False,
     config: options.Configs = None,
+    client: options.Clients = None,
     server: options.Servers = None,
     toolkit: options.Toolkits = None,
 ) -> None:
@@ -40,7 +41,7 @@ def worker(
 
     settings = options.model_options(option)
     allowed = options.allow_patterns(allow, yes)
-    with open_board(config, server, toolkit, trace=True, allow=allowed) as board, asyncio.Runner() as runner:
+    with open_board(config, client, server, toolkit, trace=True, allow=allowed) as board, asyncio.Runner() as runner:
         queue = runner.run(workers.Queue.connect())
         # Try the namespace and the store now, so that a wrong one fails the command and not each job.
         runner.run(queue.has_workers())
