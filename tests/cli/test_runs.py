@@ -57,20 +57,33 @@ def stored(tracer):
 def test_the_table_has_the_newest_first(stored):
     header, newer, older = runs().stdout.splitlines()
 
-    assert header.split() == ["RUN", "STARTED", "STATUS", "TIME", "CALLS", "TOKENS", "COST", "QUESTION"]
-    assert re.fullmatch(r"aa22 .* error .* 0 +– +– +Größe\?", newer)
-    assert re.fullmatch(r"aa11 .* ok .* 2 \(1 failed\) +11,000 +\$0\.0350 +Weather in Oslo\?", older)
+    assert header.split() == ["RUN", "STARTED", "STATUS", "TIME", "CALLS", "TOKENS", "COST", "USER", "QUESTION"]
+    assert re.fullmatch(r"aa22 .* error .* 0 +– +– +ann +Größe\?", newer)
+    assert re.fullmatch(r"aa11 .* ok .* 2 \(1 failed\) +11,000 +\$0\.0350 +- +Weather in Oslo\?", older)
 
 
 def test_filters_and_search(stored):
     assert listed() == listed("--since", "1h") == ["aa22", "aa11"]
     for option in ["--status error", "--search GRÖSSE", "--search down", "--user ann", "--limit 1"]:
         assert listed(*option.split()) == ["aa22"], option
-    for option in ["--thread t1", "--tool get_weather", "--model gpt-4o", "--search run_code"]:
+    for option in ["--thread t1", "--tool get_weather", "--model gpt-4o", "--search run_code", "--failed-call"]:
         assert listed(*option.split()) == ["aa11"], option
-    assert listed("--since", "2999-01-01") == []
+    assert listed("--since", "2999-01-01") == listed("--until", "1h") == []
+    assert listed("--until", time.strftime("%Y-%m-%d")) == ["aa22", "aa11"]
     assert "No run matches." in runs("--search", "zebra").stderr
     assert "older runs" in runs("--limit", "1").stderr
+
+
+def test_spend_and_a_threads_totals(stored):
+    assert [line.split() for line in runs("--by", "user").stdout.splitlines()] == [
+        ["USER", "RUNS", "REQUESTS", "TOKENS", "COST"],
+        ["(no", "user)", "1", "1", "11,000", "$0.0350"],
+        ["ann", "1", "0", "–", "–"],
+        ["(all)", "2", "1", "11,000", "$0.0350"],
+    ]
+    [model] = json.loads(runs("--by", "model", "--status", "ok", "--json").stdout)
+    assert (model["model"], model["input_tokens"], model["cost"]) == ("gpt-4o", 10_000, pytest.approx(0.035))
+    assert "The whole thread: 1 run · 11,000 tokens · $0.0350" in runs("--thread", "t1").stderr
 
 
 def test_a_run_is_a_tree_with_timings(stored):
@@ -142,6 +155,7 @@ def test_mistakes_name_the_next_move(stored):
         (["zz"], 1, "There is no run 'zz'. `pegboard runs` lists them."),
         (["aa"], 1, "Give more of the id."),
         (["--status", "eror"], 2, "Did you mean error?"),
+        (["--by", "days"], 2, "Did you mean day?"),
         (["--since", "yesterday"], 2, "Give an age such as"),
     ]:
         done = pegboard("runs", *words)

@@ -1,7 +1,10 @@
+import threading
 from contextlib import ExitStack, closing
 
 import pytest
+from typer.testing import CliRunner
 
+from pegboard.cli.app import app
 from support.pages import TOKEN, Site, chromium
 
 
@@ -39,3 +42,18 @@ def page(browser, serve):
 @pytest.fixture
 def visit(page):
     return lambda site, path="/": page.goto(f"{site.url}{path}{'&' if '?' in path else '?'}token={TOKEN}")
+
+
+@pytest.fixture
+def terminal(monkeypatch):
+    """What a command prints, on the store that the pages show."""
+    monkeypatch.setattr("logging.root.handlers", [])
+    return lambda *words: CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).output
+
+
+@pytest.fixture
+def gate(serve):
+    """An event for a tool to wait on. It is set before the site closes."""
+    event = threading.Event()
+    yield event
+    event.set()

@@ -10,7 +10,7 @@ from pegboard.errors import ConfigError, ModelError
 from pegboard.redaction.secrets import remember
 from pegboard.testing import ScriptedModel, call, say
 from support import notes_server
-from support.pages import HOSTILE, fits_a_phone
+from support.pages import HOSTILE, answered, fits_a_phone, press, repeat, send
 
 pytestmark = pytest.mark.slow
 
@@ -23,25 +23,6 @@ def notes(tmp_path):
 @pytest.fixture
 def desk(serve, notes):
     return serve({"notes": notes_server.entry(notes)})
-
-
-def send(page, question):
-    expect(page.get_by_role("button", name="Send")).to_be_enabled()
-    page.get_by_label("Question").fill(question)
-    page.keyboard.press("Enter")
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def repeat(messages):
-    return say(messages[-1].text)
-
-
-def answered(page, text):
-    expect(page.locator(".answer").last).to_contain_text(text)
-    expect(page.locator("#last-run")).to_be_visible()
 
 
 def test_steps_show_as_they_happen_and_outlast_a_reload(site, page, visit):
@@ -97,7 +78,7 @@ def test_writes_are_refused_edited_approved_and_always_allowed(desk, notes, page
 
     desk.script += [[call("notes__append", line=line) for line in ("three", "four")], say("One of two.")]
     send(page, "Note both")
-    page.get_by_role("checkbox").first.uncheck()
+    page.get_by_role("checkbox", name="Run").first.uncheck()
     assert fits_a_phone(page)
     press(page, "Approve ticked")
     answered(page, "One of two.")
@@ -117,7 +98,7 @@ def test_a_users_pause_is_answered_as_that_user_and_shows_no_secret(desk, notes,
     run = desk.ask("Keep my key", call("notes__append", line=secret), board=desk.board.for_user("ann"))
     desk.script.append(repeat)
 
-    expect(page.get_by_title("Waiting for a yes")).to_have_text("1")
+    expect(page.get_by_title("Waiting for you")).to_have_text("1")
     page.get_by_role("link", name="Keep my key").click()
     expect(page.get_by_text("belongs to user ann")).to_be_visible()
     assert secret not in page.content()

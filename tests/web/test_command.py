@@ -30,7 +30,7 @@ CHAIN = ["convert_address_to_point", "get_police_precinct", "get_precinct_info"]
 
 
 @contextmanager
-def ui(*options):
+def ui(*options, warnings=0):
     command = [*COMMAND, "ui", "--port", "0", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -38,7 +38,7 @@ def ui(*options):
         finally:
             process.send_signal(signal.SIGINT)
             _, errors = process.communicate(timeout=60)
-    assert (process.returncode, errors.splitlines()[1:]) == (0, [])
+    assert (process.returncode, len(errors.splitlines()[1:]) <= warnings) == (0, True), errors
 
 
 def last_result(body):
@@ -121,3 +121,37 @@ def test_it_listens_on_loopback_alone_and_names_a_port_that_is_taken():
 
     assert (second.returncode, second.stdout) == (1, "")
     assert f"Port {port} cannot be used" in second.stderr
+
+
+def test_try_again_takes_the_files_as_they_are_now(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config, dotenv, ready = tmp_path / "servers.json", tmp_path / ".env", tmp_path / "ready"
+    start = "import os, runpy; open(os.environ['READY']); "
+    start += f"runpy.run_path({notes_server.__file__!r}, run_name='__main__')"
+    server = page.get_by_role("region", name="notes")
+
+    def configure(**entry):
+        config.write_text(json.dumps({"mcpServers": {"notes": entry}}))
+
+    def try_again():
+        with page.expect_response("**/servers/check*"):
+            server.get_by_role("button", name="Check notes").click()
+        expect(server.locator("form")).not_to_have_attribute("aria-busy", "true")
+
+    configure(command="no-such-program")
+    dotenv.write_text("READY=wrong-path")
+    with ui("--config", str(config), warnings=20) as (address, _):
+        page.goto(address.replace("/?", "/tools?"))
+        expect(server).to_contain_text("no-such-program")
+        config.write_text("{")
+        expect(page.locator("#notices")).to_contain_text("servers.json")
+        configure(command=sys.executable, args=["-c", start, str(tmp_path / "notes")], env={"READY": "${READY}"})
+        try_again()
+        expect(server).to_contain_text("FileNotFoundError")
+        dotenv.write_text(f"READY={ready}")
+        for _ in range(3):  # Each failure doubles the back-off.
+            try_again()
+        expect(server).to_contain_text("FileNotFoundError")
+        ready.touch()
+        try_again()
+        assert server.locator(".status").inner_text() == "Ready"

@@ -12,8 +12,9 @@ pytestmark = pytest.mark.slow
 
 
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
-PAGES = ["/", "/runs/abc", "/tools", "/tools/act", "/chat"]
+PAGES = ["/", "/runs/abc", "/spend", "/tools", "/tools/act", "/chat"]
 ACTIONS = ["/tools/act", "/servers/check", "/chat/ask", "/chat/decide", "/chat/go-on", "/chat/stop", "/questions/1"]
+ACTIONS += ["/calls/1", "/approvals/revoke"]
 
 
 @pytest.fixture
@@ -43,7 +44,7 @@ def test_the_cookie_reads_but_does_not_act(client):
     root = re.search(r"Path=(/~\w{16});", first.headers["set-cookie"])[1]
     assert [client.get(root + path).status_code for path in PAGES] == [200] * len(PAGES)
     assert [client.post(root + path, json={}).status_code for path in ACTIONS] == [401] * len(ACTIONS)
-    assert "Acted." in client.post("/tools/act", json={}, headers=BEARER).text
+    assert client.post("/tools/act", json={}, headers=BEARER).status_code == 204
     assert client.get(root, params={"token": "an-old-one"}).status_code == 401
     for path, status in [("/", 401), ("/~0/", 401), ("/static/none", 404)]:
         outside = client.get(path, headers={"Accept": "text/html"})
@@ -107,6 +108,10 @@ def test_bad_input_gets_a_message(client):
         (client.get("/", params={"since": "soon"}), 400, "'soon' is not a time."),
         (client.get("/", params={"search": "\0%_'", "before": "\0"}), 200, "No run matches"),
         (client.get("/", headers={"Pegboard-Version": "@" + "9" * 5000}), 200, "A private question"),
+        (client.get("/spend", params={"until": "9999-12-32"}), 400, "is not a time."),
+        (client.get(f"/files/{10**30}", params={"run": "abc"}), 404, "no longer kept"),
+        (client.get("/calls/1/0"), 404, "no longer kept"),
+        (client.post("/calls/1", json={"action": "cancel"}), 409, "no longer known"),
         (client.get("/tools/akt"), 404, "Did you mean act?"),
         (client.get("/chat", params={"thread": "gone"}), 404, "There is no thread 'gone'."),
         (client.post("/chat/ask", json={"question": " "}), 400, "Type a question first."),

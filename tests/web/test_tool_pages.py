@@ -51,7 +51,7 @@ def test_a_form_gives_each_argument_its_type(site, page, visit):
     page.get_by_label("size").select_option(label="2")
     page.get_by_label("pets").select_option(label="false")
     page.get_by_role("button", name="Run").click()
-    expect(page.locator("#outcome")).to_have_text("nights must be a number, such as 12 or -0.5, not 'two'.")
+    expect(page.locator("#problem")).to_have_text("nights must be a number, such as 12 or -0.5, not 'two'.")
 
     page.get_by_label("nights").fill("3")
     page.keyboard.press("Enter")
@@ -70,6 +70,7 @@ def test_a_write_is_sent_once_and_only_after_a_yes(site, page, visit):
     page.get_by_label("line").fill("first")
     page.keyboard.press("Enter")
     page.get_by_role("button", name="Cancel").click()
+    expect(page.locator("#outcome")).to_contain_text("This call was not sent.")
     page.get_by_role("button", name="Run").click()
     expect(confirm).to_be_visible()
     page.get_by_label("line").fill("second")
@@ -78,10 +79,10 @@ def test_a_write_is_sent_once_and_only_after_a_yes(site, page, visit):
     expect(page.locator("#outcome pre")).to_contain_text('"line": "second"')
     assert sent == []
 
-    ticket = page.locator("[name=ticket]").input_value()
+    address = site.url + page.get_by_role("form", name="Confirmation").get_attribute("action")
     confirm.dblclick()
     expect(page.locator("#outcome .status")).to_have_text("Done")
-    again = page.request.post(page.url, data={"ticket": ticket}, headers={"Authorization": f"Bearer {TOKEN}"})
+    again = page.request.post(address, data={"action": "send"}, headers={"Authorization": f"Bearer {TOKEN}"})
     assert (again.status, sent) == (409, ["second"])
 
 

@@ -3,35 +3,31 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from textwrap import wrap
 
 import typer
 
 from pegboard._text import visible
-from pegboard.cli.terminal import one_line, plural
+from pegboard.cli.terminal import one_line
 from pegboard.store import RunRecord
-from pegboard.web import formatting
-from pegboard.web.outline import Row, extent, outline
+from pegboard.store.records import Attachment
+from pegboard.web import formatting, run_summary
+from pegboard.web.outline import Row, breaks, extent, outline, waiting_calls
 
 _BAR_WIDTH = 16
-_COLORS = {"error": "red", "interrupted": "red", "waiting": "yellow", "running": "yellow", "tool": "cyan"}
+_COLORS = {
+    **dict.fromkeys(["error", "interrupted"], "red"),
+    **dict.fromkeys(["waiting", "running", "stopped", "cancelled", "unknown"], "yellow"),
+    "tool": "cyan",
+}
 
 
-def tree_lines(run: RunRecord, full: bool) -> Iterator[str]:
+def tree_lines(run: RunRecord, attachments: Sequence[Attachment], full: bool) -> Iterator[str]:
     """Yield the lines that show a run. With `full`, arguments and results are not shortened."""
-    tokens = run.input_tokens + run.output_tokens
-    facts = [
-        f"Run {run.id}",
-        run.status,
-        formatting.moment(run.started),
-        run.ended and formatting.duration(run.duration),
-    ]
-    facts += [tokens and plural(tokens, "token"), run.cost and formatting.money(run.cost)]
-    facts += [run.thread and f"thread {run.thread}", run.user and f"user {run.user}"]
-    yield _styled(one_line(" · ".join(map(str, filter(None, facts))), 500), dim=True)
     rows = outline(run)
-    has_question = any(row.span.kind == "run" for row in rows)
+    yield _styled(one_line(" · ".join(_facts(run, rows)), 500), dim=True)
+    has_question = bool(rows) and rows[0].span.kind == "run"
     if has_question:
         yield f"\n{_styled('Question', bold=True)}  {_hanging_indent(run.question, 10)}"
     yield ""
@@ -41,21 +37,39 @@ def tree_lines(run: RunRecord, full: bool) -> Iterator[str]:
         span = row.span
         start = min(int(row.start / total * _BAR_WIDTH), _BAR_WIDTH - 1)
         bar = (" " * start + "━" * max(round(row.seconds / total * _BAR_WIDTH), 1))[:_BAR_WIDTH].ljust(_BAR_WIDTH)
-        line = f"{name:<{width}}  {formatting.duration(span.duration):>8}  {bar}  "
-        line += "  ".join(filter(None, ["" if span.status == "ok" else span.status, row.tokens]))
-        yield _styled(line.rstrip(), fg=_COLORS.get(span.status) or _COLORS.get(span.kind))
+        line = f"{name:<{width}}  {formatting.duration(row.seconds):>8}  {bar}  "
+        line += "  ".join(
+            filter(None, [{"ok": "", "unknown": "outcome unknown"}.get(row.status, row.status), row.tokens])
+        )
+        yield _styled(line.rstrip(), fg=_COLORS.get(row.status) or _COLORS.get(span.kind))
         has_children = index + 1 < len(rows) and len(rows[index + 1].lineage) > len(row.lineage)
-        yield from _details(row, _guide_lines(row.lineage) + ("│ " if has_children else "  "), full)
+        files = [each for each in attachments if each.span_id == span.id]
+        yield from _details(row, files, _guide_lines(row.lineage) + ("│ " if has_children else "  "), full)
     if has_question and run.answer:
         yield f"\n{_styled('Answer', bold=True)}    {_hanging_indent(run.answer, 10)}"
     if has_question and run.error:
         yield f"\n{_styled('Error', fg='red', bold=True)}     {_hanging_indent(run.error, 10)}"
-    if run.status == "waiting":
-        yield "\nIt waits for a yes. Answer in `pegboard ui`, or with `pegboard ask --thread`."
+    if ending := run_summary.what_happened(run):
+        hint = " Answer in `pegboard ui`, or with `pegboard ask --thread`." if run.status == "waiting" else ""
+        yield f"\n{visible(ending)}{hint}"
+    for call in waiting_calls(run):
+        text = f"{call.get('name')} {formatting.call_arguments(call.get('arguments'))}"
+        yield f"  {_hanging_indent(text, 2) if full else one_line(text)}"
 
 
-def _details(row: Row, margin: str, full: bool) -> Iterator[str]:
-    """Yield the lines under a span: its arguments, its events, and its result or error."""
+def _facts(run: RunRecord, rows: list[Row]) -> Iterator[str]:
+    yield from [f"Run {run.id}", run.status, formatting.moment(run.started)]
+    gaps = [f" ({formatting.duration(seconds)} {reason})" for reason, seconds in breaks(run).items()]
+    yield formatting.duration(run_summary.elapsed(run)) + "".join(gaps)
+    yield from run_summary.usage(run)
+    client = rows[0].span.attributes.get("pegboard.client") if rows else None
+    yield from (
+        f"{name} {value}" for name, value in [("thread", run.thread), ("user", run.user), ("client", client)] if value
+    )
+
+
+def _details(row: Row, files: Sequence[Attachment], margin: str, full: bool) -> Iterator[str]:
+    """Yield the lines under a span: its arguments, its events, its result or error, and what `--save` would write."""
     span = row.span
     details = [("→", formatting.call_arguments(row.arguments))]
     for event in span.events:
@@ -63,6 +77,11 @@ def _details(row: Row, margin: str, full: bool) -> Iterator[str]:
         details.append(("·", f"{event['name']} {formatting.call_arguments(facts)}"))
     details += [("…", part["content"]) for part in row.parts("reasoning") if full]
     details.append(("✗", span.error) if span.error and span.kind != "run" else ("←", row.result or ""))
+    if span.kind == "model" and row.status != "ok":
+        details.append(("←", row.text))
+    if row.status == "unknown" and not span.error:
+        details.append(("✗", run_summary.OUTCOME_UNKNOWN))
+    details += [("+", f"{each.media_type}, {formatting.size(each.size)}: --save DIR writes it") for each in files]
     width_left = max(shutil.get_terminal_size((120, 24)).columns - len(margin) - 3, 20)
     for mark, text in details:
         lines = (

@@ -151,10 +151,10 @@ class ToolSpan(Span):
             self.name = f"execute_tool {name}"
             self._add(tool_attributes(name, server))
 
-    def sending_write(self) -> None:
-        """Record that a write is being sent, so that its outcome shows as unknown if the span never gets a result."""
+    def set(self, **attributes: Any) -> None:
+        """Add attributes, and save them now: a call may run for long, and its process be killed meanwhile."""
+        super().set(**attributes)
         if self.recording and self.report:
-            self.set(outcome="unknown")
             self.report(self)
 
     def finish(self, result: ToolResult, whole: ToolResult | None = None) -> None:

@@ -51,9 +51,14 @@ def make_app(board: Board, questions: Questions, token: str, model: str, make_ag
     routes = [
         Route("/", runs.index),
         Route("/runs/{id:path}", runs.run),
+        Route("/files/{position:int}", runs.file),
+        Route("/spend", runs.spend),
         Route("/tools", tools.index),
         Route("/tools/{name}", tools.tool),
         Route("/tools/{name}", tools.try_tool, methods=["POST"]),
+        Route("/calls/{id}", tools.decide, methods=["POST"]),
+        Route("/calls/{id}/{position:int}", tools.file),
+        Route("/approvals/revoke", tools.revoke, methods=["POST"]),
         Route("/servers/check", tools.check_server, methods=["POST"]),
         Route("/chat", chat.page),
         Route("/chat/ask", chat.ask, methods=["POST"]),
@@ -64,7 +69,9 @@ def make_app(board: Board, questions: Questions, token: str, model: str, make_ag
         Mount("/static", StaticFiles(packages=[("pegboard.web", "static")])),
     ]
     handlers = dict.fromkeys([HTTPException, PegboardError], _handle_error)
-    return AuthMiddleware(Starlette(routes=routes, exception_handlers=handlers, lifespan=lifespan), token)
+    app = Starlette(routes=routes, exception_handlers=handlers, lifespan=lifespan)
+    app.state.questions = questions
+    return AuthMiddleware(app, token)
 
 
 def listen(port: int | None) -> socket.socket:

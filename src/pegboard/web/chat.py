@@ -1,27 +1,28 @@
 """The chat page: conversations, and the calls in them that wait for approval."""
 
 import asyncio
-import json
-from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from pegboard._text import visible
-from pegboard.board import Board, Decision, ServerDirectory
-from pegboard.errors import ArgumentError, ThreadBusyError
-from pegboard.redaction.secrets import REDACTED
-from pegboard.store import RunRecord, Thread
+from pegboard.board import Board, ServerDirectory
+from pegboard.errors import ThreadBusyError
+from pegboard.store import Thread
 from pegboard.store.records import new_thread_id
-from pegboard.tools import Json
-from pegboard.web import transcript
-from pegboard.web.forms import parse_object, read_form
+from pegboard.tracing.content import MAX_CHARACTERS
+from pegboard.web import history
+from pegboard.web.decisions import decisions_of, editable, pause_digest
+from pegboard.web.forms import read_form
+from pegboard.web.history import CUT_SHORT, History
 from pegboard.web.live import LivePage
-from pegboard.web.questions import Questions
+from pegboard.web.questions import Origin, Questions
 from pegboard.web.render import no_content, url
-from pegboard.web.turns import Turn, Turns
+from pegboard.web.run_summary import what_happened
+from pegboard.web.transcript import Item, Message, Step
+from pegboard.web.turns import STOPPED, Turn, Turns
 
 MAX_THREADS = 40
 MAX_ITEMS = 100
@@ -43,23 +44,22 @@ class ChatPages:
         running = self.turns.running.get(id)
         waiting, recent = store.threads.waiting(), store.threads.list(limit=MAX_THREADS)
         progress = f"{running.started}/{running.event_count}" if running else ""
-        questions = self.questions.open.copy()
-        state = [progress, id in self.turns.failed, self.turns.has_model, list(questions), waiting, recent]
+        state = [progress, id in self.turns.failed, self.turns.has_model, waiting, recent]
         page = LivePage(request, store, state)
         if page.is_current:
             return no_content()
         thread = store.threads.get(id) if id else None
-        turn = running or self._failed_turn(id, thread)
-        if id and not (thread or turn):
+        failed = None if running else self._failed_turn(id, thread)
+        if id and not (thread or running or failed):
             raise HTTPException(404, f"There is no thread {id!r}. It may have been deleted.")
-        if turn:
-            items = list(turn.items)
-        elif thread:
-            items = transcript.from_thread(store, id)
-        else:
-            items = []
+        past = history.load(store, thread) if thread and not running else History([])
+        items = list(running.items if running else past.items)
+        if failed and failed.was_refused and failed.question:
+            items.append(Message("question", failed.question, note="Not sent"))
         hidden = 0 if "all" in request.query_params else max(len(items) - MAX_ITEMS, 0)
         approvals = thread.waiting if thread and thread.waiting and not running else []
+        asking = {origin.thread for origin in self.questions.origins if origin.thread}
+        needs_you = [*filter(None, map(store.threads.get, asking)), *waiting]
         return page.render(
             "chat.html",
             id=id,
@@ -68,16 +68,20 @@ class ChatPages:
             hidden=hidden,
             progress=progress,
             seen=_events_seen(request, running),
-            questions=questions,
-            working=running is not None,
+            questions=self.questions.on_page(Origin(thread=id)),
+            turn=running,
             loading=not self.turns.has_model,
-            error=turn.error if turn and not running else None,
-            run=self._last_run(id),
-            requests=[{**approval, "editable": _editable(approval["arguments"])} for approval in approvals],
+            error=failed.error if failed else None if approvals else _why_it_ended(past),
+            unknown=_unknown_writes(items),
+            run=past.last_run,
+            is_external=past.is_external,
+            totals=store.traces.totals(thread=id) if thread and not running else None,
+            requests=[{**approval, "editable": editable(approval["arguments"])} for approval in approvals],
+            pause=pause_digest(approvals),
             entry_of=ServerDirectory(self.board).entry_of,
-            waiting=waiting[:MAX_THREADS],
-            waiting_count=len(waiting),
-            recent=[each for each in recent if not each.waiting],
+            waiting=needs_you[:MAX_THREADS],
+            waiting_count=len(needs_you),
+            recent=[each for each in recent if not each.waiting and each.id not in asking],
             model=self.model,
         )
 
@@ -96,8 +100,16 @@ class ChatPages:
         id = request.query_params.get("thread", "")
         await self._check_not_busy(id)
         thread = await asyncio.to_thread(self.board.store.threads.get, id)
-        turn = self._failed_turn(id, thread)
-        await self.turns.ask(id, turn.question if turn and not turn.reached_thread else None)
+        failed = self._failed_turn(id, thread)
+        unsent = (await asyncio.to_thread(history.load, self.board.store, thread)).unsent_run if thread else None
+        if failed and failed.question and (unsent or failed.was_refused):
+            await self.turns.ask(id, failed.question, failed.run_id)
+        elif unsent and len(unsent.question) > MAX_CHARACTERS:
+            raise HTTPException(409, "Only part of this long question was kept. Ask it again.")
+        elif unsent:
+            await self.turns.ask(id, unsent.question, unsent.id)
+        else:
+            await self.turns.ask(id, None)
         return no_content()
 
     async def stop(self, request: Request) -> Response:
@@ -109,10 +121,9 @@ class ChatPages:
         """Answer the pause named by `?pause=` with the approval form's decisions, and continue the turn."""
         form, query = await read_form(request), request.query_params
         thread = await asyncio.to_thread(self.board.store.threads.get, query.get("thread", ""))
-        if not thread or not thread.waiting or thread.waiting[0]["pause"] != query.get("pause"):
+        if not thread or not thread.waiting or pause_digest(thread.waiting) != query.get("pause"):
             raise ThreadBusyError("This thread is not waiting for this decision. It may have been answered already.")
-        decisions = [_decision(form, index, approval) for index, approval in enumerate(thread.waiting)]
-        await self.turns.decide(thread, decisions)
+        await self.turns.decide(thread, decisions_of(form, thread.waiting))
         return no_content()
 
     def _failed_turn(self, id: str, thread: Thread | None) -> Turn | None:
@@ -120,9 +131,6 @@ class ChatPages:
         turn = self.turns.failed.get(id)
         updated = thread.updated if thread else None
         return turn if turn and turn.updated_after == updated else None
-
-    def _last_run(self, id: str) -> RunRecord | None:
-        return next(iter(self.board.store.traces.list(thread=id, limit=1)), None) if id else None
 
     async def _check_not_busy(self, id: str) -> None:
         if id not in self.turns.running and await asyncio.to_thread(self.board.store.leases.is_held, id):
@@ -139,27 +147,15 @@ def _events_seen(request: Request, running: Turn | None) -> int:
     return int(events[:20]) if is_same_turn and events.isdecimal() else -1
 
 
-def _editable(arguments: Json) -> str:
-    """Return arguments as JSON for a text area, in a form that comes back unchanged unless the user edits it.
+def _why_it_ended(past: History) -> str | None:
+    """Say why the thread's last run has no answer, if it was cut short."""
+    run = past.last_run
+    if run is None or run.status not in CUT_SHORT:
+        return None
+    return STOPPED if run.status == "cancelled" else run.error or what_happened(run)
 
-    Rendering would replace a hidden character with a visible spelling, so JSON that has one is escaped to ASCII.
-    """
-    text = json.dumps(arguments, indent=2, ensure_ascii=False)
-    return text if visible(text) == text else json.dumps(arguments, indent=2)
 
-
-def _decision(form: Mapping[str, str], index: int, approval: Json) -> Decision:
-    """Read the decision on one approval request from the form. A call whose box is not ticked is refused."""
-    action = form.get("action")
-    if action not in ("approve", "always", "refuse"):
-        raise HTTPException(400, "Choose to approve or to refuse.")
-    if action == "refuse" or f"run-{index}" not in form:
-        return Decision(False, reason=form.get("reason", "").strip() or None)
-    text = form.get(f"arguments-{index}")
-    edited = None if text is None else parse_object(text)
-    # Compare the JSON texts, because in Python True == 1.
-    if edited is None or json.dumps(edited) == json.dumps(approval["arguments"]):
-        return Decision(always=action == "always")
-    if REDACTED in json.dumps(edited):
-        raise ArgumentError(f"The edited arguments have {REDACTED} where a secret was. Replace it, or refuse the call.")
-    return Decision(arguments=edited, always=action == "always")
+def _unknown_writes(items: list[Item]) -> list[str]:
+    """Return the names of the writes that end a transcript, and whose outcome is unknown."""
+    last_steps = takewhile(lambda item: item.kind == "step", reversed(items))
+    return [item.name for item in last_steps if isinstance(item, Step) and item.status == "unknown"]

@@ -3,10 +3,12 @@
 import json
 import re
 import time
+from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from typing import Any
 
+from pegboard._text import strings_in
 from pegboard.errors import ConfigError
 
 UNKNOWN = "–"
@@ -43,6 +45,13 @@ def number(amount: int | None) -> str:
     return f"{amount:,}" if amount else UNKNOWN
 
 
+def size(count: int) -> str:
+    """Format a number of bytes, such as `12 KB` or `5.0 MB`."""
+    if count < 1000:
+        return f"{count} bytes"
+    return f"{count / 1000:.0f} KB" if count < 999_500 else f"{count / 1e6:.1f} MB"
+
+
 def moment(seconds: float) -> str:
     """Format a Unix time as a local date and time, to the second."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
@@ -76,6 +85,13 @@ def parse_since(text: str) -> float:
         ) from error
 
 
+def parse_until(text: str) -> float:
+    """As `parse_since`, but a date with no time stands for the end of that day."""
+    with suppress(ValueError, OverflowError):
+        text = (date.fromisoformat(text.strip()) + timedelta(days=1)).isoformat()
+    return parse_since(text)
+
+
 def progress(done: float, total: float | None, message: str | None) -> str:
     """Format a progress report, such as `3/10 Reading pages`."""
     amount = f"{done:g}/{total:g}" if total else f"{done:g}"
@@ -87,6 +103,22 @@ def call_arguments(arguments: Any) -> str:
     if not isinstance(arguments, dict):
         return "" if arguments is None else str(arguments)
     return ", ".join(f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in arguments.items())
+
+
+def labelled_parts(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Split arguments so that each text of several lines stands alone, under a path such as `edits[0].new`.
+
+    JSON would show such a text as one line of escapes. Arguments that have none stay whole, under an empty path.
+    """
+    if not isinstance(value, dict | list) or not any("\n" in text for text in strings_in(value)):
+        yield path, value
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from labelled_parts(item, f"{path}[{index}]")
+    else:
+        for key, item in value.items():
+            name = key if key.isidentifier() else json.dumps(key, ensure_ascii=False)
+            yield from labelled_parts(item, f"{path}.{name}" if path else name)
 
 
 def indented(value: Any) -> str:

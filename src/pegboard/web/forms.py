@@ -1,62 +1,16 @@
-"""HTML forms: the fields for a tool's schema, and the arguments that a submitted form stands for."""
+"""Submitted forms, and the arguments that they stand for."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import chain
-from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from pegboard.errors import ArgumentError
 from pegboard.tools import Json, Tool
-from pegboard.tools.derived import portable_form
+from pegboard.web.fields import fields_of, parse_json
 
 MAX_FORM_BYTES = 10_000_000
-
-
-@dataclass(frozen=True)
-class Field:
-    """One input of a form, made from one property of a schema."""
-
-    name: str
-    types: list[str]
-    required: bool
-    description: str
-    default: Any
-    choices: list[Any]
-    """The allowed values, if they are fixed. The browser sends an index into this list, so a choice keeps its type."""
-
-    @property
-    def key(self) -> str:
-        """The input's name in the submitted form."""
-        return f"argument:{self.name}"
-
-    @property
-    def hint(self) -> str:
-        """The default value as text, for a placeholder."""
-        if self.default is None or isinstance(self.default, str):
-            return self.default or ""
-        return json.dumps(self.default, ensure_ascii=False)
-
-    def parse(self, text: str) -> Any:
-        """Convert what the user entered to the property's type, or raise `ArgumentError`."""
-        if self.choices:
-            choices = {str(index): choice for index, choice in enumerate(self.choices)}
-            if text not in choices:
-                raise ArgumentError(f"{self.name} has no such choice. Load the page again.")
-            return choices[text]
-        if "string" in self.types:
-            return text
-        try:
-            return parse_json(text)
-        except ValueError as error:
-            if not self.types:  # The schema allows any type, so text that is not JSON is a string.
-                return text
-            if set(self.types) <= {"number", "integer"}:
-                raise ArgumentError(f"{self.name} must be a number, such as 12 or -0.5, not {text[:80]!r}.") from error
-            raise ArgumentError(f"{self.name} must be JSON ({' or '.join(self.types)}): {error}.") from error
 
 
 async def read_form(request: Request) -> dict[str, str]:
@@ -75,30 +29,27 @@ async def read_form(request: Request) -> dict[str, str]:
     return form
 
 
-def fields_of(tool: Tool) -> list[Field]:
-    """Return a field for each top-level property of the tool's input schema."""
-    # The portable schema has its `$ref`s inlined, and the call path accepts arguments that follow it.
-    schema = portable_form(tool).schema
-    required = schema.get("required", ())
-    return [_field(name, subschema, name in required) for name, subschema in schema.get("properties", {}).items()]
-
-
 def arguments_of(tool: Tool, form: Mapping[str, str], *, defaults: bool = False) -> Json:
-    """Convert a submitted form to the tool's arguments.
+    """Convert a submitted form to the tool's arguments. The object in its `json` input overrides the fields.
 
-    An empty field is left out, unless it is a required string, or `defaults` is set and it has a default. The object in
-    the form's `json` input overrides the fields.
+    An empty field is left out. If it is required, or `defaults` is set, it takes its default instead. Raises
+    `ArgumentError` if a required field has no value.
     """
-    arguments = {}
+    arguments, overrides = {}, parse_object(form.get("json", "").strip() or "{}")
     for field in fields_of(tool):
-        text = form.get(field.key, "")
-        takes_text = "string" in field.types and not field.choices
-        is_given = bool(text or field.required) if takes_text else bool(text.strip())
-        if defaults and not text and field.default is not None:
+        if field.name in overrides:
+            continue
+        if field.is_given(form):
+            arguments[field.name] = field.read(form)
+        elif field.default is not None and (defaults or field.required):
             arguments[field.name] = field.default
-        elif is_given:
-            arguments[field.name] = field.parse(text)
-    return arguments | parse_object(form.get("json", "").strip() or "{}")
+        elif field.required and field.nullable:
+            arguments[field.name] = None
+        elif field.required:
+            can_be_empty = "string" in field.types and not field.choices and "json" in form
+            hint = f' For an empty text, put {{"{field.name}": ""}} under "Arguments as JSON".' if can_be_empty else ""
+            raise ArgumentError(f"{field.name} is required, so nothing was sent.{hint}")
+    return arguments | overrides
 
 
 def parse_object(text: str) -> Json:
@@ -110,39 +61,3 @@ def parse_object(text: str) -> Json:
     if not isinstance(arguments, dict):
         raise ArgumentError('The arguments must be a JSON object, such as {"city": "Oslo"}.')
     return arguments
-
-
-def parse_json(text: str) -> Any:
-    """Parse strict JSON, which has no `NaN` or `Infinity`, or raise `ValueError`."""
-
-    def refuse_constant(word: str) -> None:
-        raise ValueError(f"JSON has no {word}")
-
-    try:
-        return json.loads(text, parse_constant=refuse_constant)
-    except RecursionError as error:
-        raise ValueError("it is nested too deeply") from error
-
-
-def _field(name: str, schema: Any, required: bool) -> Field:
-    schema = schema if isinstance(schema, dict) else {}
-    branches = [
-        branch for branch in schema.get("anyOf", [schema]) if isinstance(branch, dict) and branch.get("type") != "null"
-    ]
-    types = [kind for branch in branches for kind in _types(branch) if kind != "null"]
-    # A drop-down list can be offered only if every branch has a fixed set of values.
-    choices_by_branch = [_choices(branch) for branch in branches]
-    choices = list(chain.from_iterable(choices_by_branch)) if all(choices_by_branch) else []
-    description = str(schema.get("description", ""))
-    return Field(name, list(dict.fromkeys(types)), required, description, schema.get("default"), choices)
-
-
-def _types(schema: Json) -> list[str]:
-    declared = schema.get("type", [])
-    return [declared] if isinstance(declared, str) else list(declared)
-
-
-def _choices(schema: Json) -> list[Any]:
-    if "const" in schema:
-        return [schema["const"]]
-    return list(schema.get("enum") or ([True, False] if schema.get("type") == "boolean" else []))

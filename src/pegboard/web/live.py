@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from pegboard.store import Store
+from pegboard.web.questions import Questions
 from pegboard.web.render import render_template
 
 # A change gets its time just before it is committed, and perhaps from another machine's clock.
@@ -19,14 +20,16 @@ _MAX_AGE_SECONDS = 30
 class LivePage:
     """A page that polls its own address, and sends the version that it has in the `Pegboard-Version` header.
 
-    A version is a hash of `state` and the time of rendering. The page is out of date once any run has changed, or
-    `state` has. So `state` should hold whatever the page shows besides runs.
+    A version is a hash of `state` and the time of rendering. The page is out of date once any run or server's
+    question has changed, or `state` has. So `state` should hold whatever else the page shows.
     """
 
     def __init__(self, request: Request, store: Store, state: object = None) -> None:
         self._request, self._store = request, store
         self._now = time.time()
-        self._state_hash = hashlib.sha256(ascii(state).encode()).hexdigest()[:16]
+        questions: Questions = request.app.state.questions
+        self._asking = questions.origins
+        self._state_hash = hashlib.sha256(ascii([state, list(questions.open)]).encode()).hexdigest()[:16]
 
     @property
     def is_current(self) -> bool:
@@ -39,7 +42,13 @@ class LivePage:
             return False
         return not self._store.traces.list(changed_after=rendered_at - _SLACK_SECONDS, limit=1)
 
-    def render(self, template: str, /, **values: Any) -> Response:
-        """Render the page, with its version and the number of paused runs for the header's badge."""
+    def render(self, template: str, /, *, ticking: bool = False, **values: Any) -> Response:
+        """Render the page, with its version and what the header's badges count.
+
+        A `ticking` page shows a time that grows, so it gets no version and is sent again at each poll.
+        """
         paused = len(self._store.traces.list(status="waiting", limit=10))
-        return render_template(template, version=f"{self._state_hash}@{self._now:.0f}", paused=paused, **values)
+        in_chat = sum(origin.thread is not None for origin in self._asking)
+        badges = {"Chat": paused + in_chat, "Tools": len(self._asking) - in_chat}
+        version = "" if ticking else f"{self._state_hash}@{self._now:.0f}"
+        return render_template(template, version=version, badges=badges, asking=self._asking, **values)

@@ -1,5 +1,6 @@
 """The Jinja environment, links, and the responses that every page uses."""
 
+import json
 from contextvars import ContextVar
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -11,7 +12,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
 from pegboard._text import shorten, visible
 from pegboard.redaction.secrets import redact
-from pegboard.web import formatting
+from pegboard.web import formatting, run_summary
 from pegboard.web.markdown import markdown
 
 MAX_VALUE_CHARACTERS = 200_000
@@ -31,13 +32,22 @@ def _brief(text: str, limit: int = 200) -> str:
     return shorten(" ".join(redact(text)[: limit * 10].split()), limit)
 
 
-def _pretty(value: Any, limit: int | None = MAX_VALUE_CHARACTERS) -> str:
-    """Return a value as indented JSON or as text, without secrets, cut to `limit` characters."""
-    is_long_text = limit is not None and isinstance(value, str) and len(value) > limit
-    text = redact(value if is_long_text else formatting.indented(value))
-    if limit is None or len(text) <= limit:
-        return text
-    return f"{text[:limit]}\n… [{len(text) - limit:,} more characters]"
+def _pretty(value: Any) -> str:
+    """Return a value as indented JSON or as text, without secrets, and cut if it is very long."""
+    is_long_text = isinstance(value, str) and len(value) > MAX_VALUE_CHARACTERS
+    return _cut(redact(value if is_long_text else formatting.indented(value)))
+
+
+def _verbatim(value: Any, whole: bool) -> str:
+    """Return an argument: a text of several lines as it is, and any other value as JSON."""
+    is_lines = isinstance(value, str) and "\n" in value
+    text = redact(value if is_lines else json.dumps(value, indent=2, ensure_ascii=False, default=str))
+    return text if whole else _cut(text)
+
+
+def _cut(text: str) -> str:
+    excess = len(text) - MAX_VALUE_CHARACTERS
+    return text if excess <= 0 else f"{text[:MAX_VALUE_CHARACTERS]}\n… [{excess:,} more characters]"
 
 
 def url(path: str, name: str = "", /, **query: Any) -> str:
@@ -55,17 +65,26 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals["url"] = url
-_TEMPLATES.filters |= {"brief": _brief, "pretty": _pretty, "markdown": markdown}
+_TEMPLATES.globals |= {"url": url, "OUTCOME_UNKNOWN": run_summary.OUTCOME_UNKNOWN}
+_TEMPLATES.filters |= {"brief": _brief, "pretty": _pretty, "verbatim": _verbatim, "markdown": markdown}
 _TEMPLATES.filters |= {
     each.__name__: each
     for each in (
         formatting.ago,
         formatting.call_arguments,
         formatting.duration,
+        formatting.labelled_parts,
         formatting.moment,
         formatting.money,
         formatting.number,
+        formatting.size,
+        run_summary.cost,
+        run_summary.elapsed,
+        run_summary.status_label,
+        run_summary.tokens,
+        run_summary.usage,
+        run_summary.what_happened,
+        run_summary.what_is_missing,
     )
 }
 

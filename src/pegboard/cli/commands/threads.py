@@ -1,7 +1,7 @@
 """`pegboard threads` and `pegboard approvals`."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +9,9 @@ from pegboard.cli.options import AsJson
 from pegboard.cli.terminal import plural, print_json, print_note, print_result, print_table
 from pegboard.errors import PegboardError, ThreadError
 from pegboard.web import formatting
+
+if TYPE_CHECKING:
+    from pegboard.store import Thread
 
 
 def threads(
@@ -29,12 +32,14 @@ def threads(
     if as_json:
         print_json([asdict(thread) for thread in found])
     elif found:
-        rows = [
-            (t.id, formatting.minute(t.updated), "waiting" if t.waiting else "-", t.user or "-", t.title) for t in found
-        ]
+        rows = [(t.id, formatting.minute(t.updated), _state(t), t.user or "-", t.title) for t in found]
         print_table(("THREAD", "LAST USED", "STATE", "USER", "TITLE"), rows)
     else:
         print_note("There are no threads yet.")
+
+
+def _state(thread: "Thread") -> str:
+    return "waiting" if thread.waiting else "-" if thread.has_messages else "no saved messages"
 
 
 def approvals(

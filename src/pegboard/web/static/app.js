@@ -1,31 +1,20 @@
-// What every page does in the browser: the token, forms, buttons and keyboard shortcuts.
+// What every page does in the browser: forms, buttons and keyboard shortcuts.
 
+import { followRestart, withoutRoot } from "./access.js";
+import { forgetDraft, restoreDrafts, saveDraft } from "./drafts.js";
 import { refresh, schedule } from "./live.js";
 
 const find = (selector) => document.querySelector(selector);
-const withoutRoot = (path) => path.replace(/^\/~\w+/, "");
-
-// The token
-
-// Move the token out of the address, which people copy, and into local storage, which only this port's pages can read.
-const address = new URL(location);
-const { root } = document.body.dataset;
-if (root && address.searchParams.has("token")) Object.assign(localStorage, { root, token: address.searchParams.get("token") });
-address.searchParams.delete("token");
-// The browser sends the cookie only under the secret path prefix, `root`, and the server gives `root` only to a request
-// that it let in. So a link with no prefix, or with that of an earlier server, is loaded again under the stored one.
-address.pathname = (root || localStorage.root || "") + withoutRoot(address.pathname);
-if (root || address.pathname === location.pathname) history.replaceState(null, "", address);
-else location.replace(address);
 
 // Forms
 
 async function submit(form, submitter) {
   if (form.ariaBusy) return;
-  const into = document.getElementById(form.dataset.into);
+  const result = document.getElementById(form.dataset.result);
+  const alert = find(result ? "#problem" : "#toast");
   const fields = Object.fromEntries(new FormData(form, submitter));
   form.ariaBusy = "true";
-  find("#toast").hidden = true;
+  alert.hidden = find("#toast").hidden = true;
   try {
     const response = await fetch(form.getAttribute("action"), {
       method: "POST",
@@ -33,26 +22,25 @@ async function submit(form, submitter) {
       body: JSON.stringify(fields),
     });
     const text = await response.text();
-    if (!response.ok) return showError(text, into);
-    if (into) {
-      into.innerHTML = text;
-      into.scrollIntoView({ block: "nearest" });
-      into.querySelector("[data-focus]")?.focus();
+    if (!response.ok) return showError(text, alert);
+    if ("reset" in form.dataset) {
+      forgetDraft(form);
+      form.reset();
     }
-    if ("reset" in form.dataset) form.reset();
     if (response.headers.has("Location")) history.replaceState(null, "", response.headers.get("Location"));
     await refresh({ force: true });
+    result?.querySelector("[data-focus]")?.focus();
     scrollLogToEnd();
   } catch {
-    showError("Pegboard did not answer, so it is not known whether this was done. Is `pegboard ui` running?", into);
+    showError("Pegboard did not answer, so it is not known whether this was done. Is `pegboard ui` running?", alert);
   } finally {
     form.ariaBusy = null;
+    result?.scrollIntoView({ block: "nearest" });
   }
 }
 
-function showError(text, into) {
-  if (into) into.replaceChildren(Object.assign(document.createElement("p"), { className: "notice error", textContent: text }));
-  else Object.assign(find("#toast"), { textContent: text, hidden: false });
+function showError(text, alert = find("#toast")) {
+  Object.assign(alert, { textContent: text, hidden: false });
 }
 
 function applyFilter(form) {
@@ -73,13 +61,10 @@ document.addEventListener("input", ({ target: { form } }) => {
     clearTimeout(filterTimer);
     filterTimer = setTimeout(applyFilter, 150, form);
   }
+  if (form?.matches("[data-draft]")) saveDraft(form);
   // After an edit, a confirmation that is still open would show, and send, the old arguments.
-  if (form?.id === "try" && find("#outcome .approval")) cancelConfirmation();
+  if (form?.dataset.result) find("[data-cancel]")?.click();
 });
-
-function cancelConfirmation() {
-  find("#outcome").replaceChildren(Object.assign(document.createElement("p"), { textContent: "Nothing was sent." }));
-}
 
 // Buttons
 
@@ -93,6 +78,16 @@ async function copy(button, text) {
   }, 1200);
 }
 
+// A browser says nothing of a download that fails, so ask for it first.
+async function save(event, link) {
+  event.preventDefault();
+  if (followRestart()) await refresh({ force: true });
+  const response = await fetch(link.href, { method: "HEAD" }).catch(() => null);
+  if (response?.ok) link.click();
+  else if (response) showError(await (await fetch(link.href)).text());
+  else showError("Pegboard did not answer. Is `pegboard ui` running?");
+}
+
 function switchTheme() {
   const { style } = document.documentElement;
   const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
@@ -102,6 +97,8 @@ function switchTheme() {
 document.addEventListener("click", (event) => {
   if (event.target.id === "toast") event.target.hidden = true;
   if (event.target.matches("a[href^='#span-']")) revealSpan(event.target.hash);
+  const download = event.target.closest("a[download]");
+  if (download && event.isTrusted) save(event, download);
   const button = event.target.closest("button");
   if (!button) return;
   const data = button.dataset;
@@ -109,7 +106,6 @@ document.addEventListener("click", (event) => {
   if (button.form && event.detail > 1) event.preventDefault();
   else if ("copy" in data) copy(button, data.copy || button.closest("[data-copyable]").querySelector("[data-text]").textContent);
   else if ("copyLink" in data) copy(button, location.origin + withoutRoot(data.copyLink));
-  else if ("cancel" in data) cancelConfirmation();
   else if ("theme" in data) switchTheme();
   else if ("keys" in data) find("#keys").showModal();
 });
@@ -135,6 +131,8 @@ document.addEventListener("keydown", (event) => {
   if (event.isComposing) return;
   if (key === "Escape") find("#toast").hidden = true;
   if (target.matches("input, textarea, select")) {
+    // Esc would also empty a search box with no input event, and Enter on a checkbox would press a button.
+    if (key === "Escape" || (key === "Enter" && target.type === "checkbox")) event.preventDefault();
     if (key === "Escape") target.blur();
     if (key === "Enter" && !event.shiftKey && target.matches("[data-enter]")) {
       event.preventDefault();
@@ -170,6 +168,10 @@ addEventListener("hashchange", () => revealSpan(location.hash));
 document.addEventListener("visibilitychange", () => {
   if (!document.hidden && Number(document.body.dataset.poll)) refresh();
 });
+// Another tab has opened the address of a server that was started again.
+addEventListener("storage", ({ key }) => key === "root" && refresh());
+addEventListener("pageshow", ({ persisted }) => persisted && refresh());
+restoreDrafts();
 revealSpan(location.hash);
 scrollLogToEnd();
 schedule();

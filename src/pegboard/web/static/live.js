@@ -1,12 +1,16 @@
 // Keeps a page up to date. It polls its own address and patches only the nodes that differ, so that focus, selection,
 // typed text and open sections are preserved. The server's half is live.py.
 
+import { followRestart } from "./access.js";
+import { restoreDrafts } from "./drafts.js";
+
 let timer;
 let latestRequest = 0;
 
 // Fetch the page and show it. Unless `force` is set, the server answers 204 if this version is still current.
 export async function refresh({ force = false } = {}) {
   clearTimeout(timer);
+  force = followRestart() || force;
   const request = ++latestRequest;
   const { version, progress } = document.body.dataset;
   const headers = force ? {} : { "Pegboard-Version": version, "Pegboard-Progress": progress };
@@ -35,9 +39,21 @@ function show(page) {
   const log = document.getElementById("log");
   const wasAtEnd = log && log.scrollHeight - log.scrollTop - log.clientHeight < 40;
   const height = log?.scrollHeight;
+  const focused = document.activeElement;
   document.title = page.title;
   morph(document.body, page.body);
+  restoreDrafts();
+  keepFocus(focused);
   if (wasAtEnd && log.scrollHeight !== height) log.scrollTop = log.scrollHeight;
+}
+
+// A browser drops the focus from an element that is moved, hidden or removed. Give it back, or to the page's fallback.
+function keepFocus(focused) {
+  if (focused === document.body) return;
+  const canHaveFocus = (element) => element?.isConnected && !element.disabled && element.checkVisibility();
+  const fallbacks = [document.querySelector("[data-focus-fallback]"), document.getElementById("main")];
+  const target = [focused, ...fallbacks].find(canHaveFocus);
+  if (target !== document.activeElement) target.focus({ preventScroll: true });
 }
 
 // Change `old` in place to match `fresh`. An element with data-keep on either side is left alone.
