@@ -82,16 +82,14 @@ def _index_runs(operations: "Operations") -> None:
     )
     connection, runs, spans = operations.get_bind(), schema.runs, schema.spans
     run_search.create_index(connection)
-    detail = sa.case((spans.c.status == "error", spans.c.detail))
+    detail = sa.case((spans.c.status == "error", spans.c.detail)).label("failure")
     select_runs = sa.select(*runs.c["id", "words", "user", "thread"]).order_by(runs.c.id).limit(500)
     last = ""
     while batch := connection.execute(select_runs.where(runs.c.id > last)).all():
         in_batch = (spans.c.run_id > last) & (spans.c.run_id <= batch[-1].id)
-        texts = defaultdict(list)
-        for id, tool, model, failure in connection.execute(
-            sa.select(*spans.c["run_id", "tool", "model"], detail).where(in_batch)
-        ):
-            texts[id] += [tool, model, failure and json.loads(failure)["error"]]
+        texts = defaultdict[str, list[str | None]](list)
+        for span in connection.execute(sa.select(*spans.c["run_id", "tool", "model"], detail).where(in_batch)):
+            texts[span.run_id] += [span.tool, span.model, span.failure and json.loads(span.failure)["error"]]
         words = {run.id: run_search.words_of(run, texts[run.id]) for run in batch}
         update = runs.update().where(runs.c.id == sa.bindparam("run_id"))
         connection.execute(update, [{"run_id": id, "words": each} for id, each in words.items()])

@@ -69,7 +69,7 @@ class RunFilter:
 
     def _on_spans(self) -> list[Condition]:
         """Return conditions that some span of the run must each meet."""
-        conditions = []
+        conditions: list[Condition] = []
         if self.tool is not None:  # With both filters, it is this tool's call that must have failed.
             conditions.append((spans.c.tool == self.tool) & (IS_FAILED_CALL if self.failed_call else sa.true()))
         elif self.failed_call:

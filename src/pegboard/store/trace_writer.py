@@ -70,7 +70,7 @@ class TraceWriter:
         taken its thread further has `previous_run`: the id of the run before its question, or None.
         """
         sizes: Counter[str] = Counter()
-        texts = defaultdict(list)
+        texts = defaultdict[str, list[str | None]](list)
         for span in span_rows:
             texts[span["run_id"]] += span.get("words", ())
             if span["ended"] is not None:
