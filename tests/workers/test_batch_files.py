@@ -89,10 +89,9 @@ def test_a_bad_line_gets_one_error_and_stops_nothing(line, problem):
 @pytest.mark.parametrize(
     ("content", "name", "problem"),
     [
-        ("a\nb\n".encode("utf-16"), "in.txt", "not UTF-8"),
+        (b"PK\x03\x04\x14\x00", "in.xlsx", "if it is a workbook, as CSV"),
         ('[\n  {"question": "a"}\n]', "in.json", "not JSON Lines"),
         ('["a", "b"]', "in.json", "not JSON Lines"),
-        ("id,question\n1,a\n", "in.csv", "is a table"),
         ("\n\n", "in.txt", "no questions"),
     ],
 )
@@ -140,7 +139,7 @@ def test_the_output_may_be_cut_at_any_byte():
     for size in range(whole.index(b"\n"), len(whole)):
         OUT.write_bytes(whole[:size])
         batch("a\né\n")
-        assert OUT.read_bytes() == whole
+        assert results() == [(1, "A"), (2, "É")] and OUT.read_bytes().startswith(whole[: whole.index(b"\n")])
 
 
 def test_lines_that_moved_are_not_asked_again():

@@ -113,6 +113,8 @@ class Outcome:
     """What was spent since the question, across pauses."""
     structured: Any = None
     """The value that `response_format` asked for. `answer` is then its JSON."""
+    model: str | None = None
+    """The agent's model: its name as it was given, or `provider:name` for an object."""
 
 
 Event = Text | Reasoning | ModelSilent | CallStarted | Progress | CallFinished | Waiting | Outcome

@@ -32,6 +32,8 @@ class Agent(GuardedGraph):
     """
 
     runs: Runs
+    model_name: str
+    """The model's name as it was given, or `provider:name` for an object."""
     _model: BaseChatModel
 
     @property
@@ -120,6 +122,7 @@ def create_agent(
         summarize=summarize,
         pause=pause,
     )
+    name = model if isinstance(model, str) else ":".join(ModelId.of(model))
     model = load_model(model, temperature=temperature, max_tokens=max_tokens, options=model_options)
     if max_cost is not None:
         require_price(*ModelId.of(model))
@@ -135,4 +138,5 @@ def create_agent(
     )
     agent = Agent(**vars(without_bookkeeping(graph)))
     agent.board, agent.runs, agent._model = board, board_middleware.runs, model
+    agent.model_name = name
     return agent

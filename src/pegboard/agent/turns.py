@@ -115,12 +115,12 @@ async def stream_turn(
         yield Waiting(pending)
     elif rest := replies.rest_of(answer):
         yield Text(rest)
-    calls = _finished_calls(since_question(messages)[1])
+    calls = finished_calls(since_question(messages)[1])
     if structured is not None and isinstance(messages[-1], ToolMessage):
         # The value came as a call, which is the answer and not a tool's work.
         calls = [call for call in calls if call["name"] != messages[-1].name]
     limit = messages[-1].response_metadata.get(LIMIT)
-    yield Outcome(answer, run.id, thread, calls, pending, limit, run.meter.total.usage, structured)
+    yield Outcome(answer, run.id, thread, calls, pending, limit, run.meter.total.usage, structured, agent.model_name)
 
 
 async def run_turn(agent: Agent, question: str | None = None, **options: Any) -> Outcome:
@@ -147,7 +147,8 @@ async def _resume(
     return Command(resume=answers_for(thread, waiting_requests(saved.interrupts), decisions, pause))
 
 
-def _finished_calls(messages: Sequence[BaseMessage]) -> list[Json]:
+def finished_calls(messages: Sequence[BaseMessage]) -> list[Json]:
+    """Return the calls that have a result, as `Outcome.tool_calls` lists them."""
     calls: list[Json] = []
     turn: Mapping[str | None, Json] = {}
     for message in messages:

@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -36,6 +37,8 @@ class Answers:
         self._id_in_lines = False
         self.answered = 0
         """How many of the questions had an answer at the start."""
+        self.answered_by: Counter[str | None] = Counter()
+        """How many of those answers each model gave. Release 0.1.0 did not record the model."""
         self.unmatched_lines = 0
         """How many lines are about questions that the input no longer has."""
 
@@ -139,6 +142,7 @@ class Answers:
             self.unmatched_lines += 1
         elif self._questions.mark_answered(question):
             self.answered += 1
+            self.answered_by[model if isinstance(model := record.get("model"), str) else None] += 1
             if record["id"] != question.id:
                 return _line({**record, "id": question.id})
         return line if line.endswith(b"\n") else line + b"\n"

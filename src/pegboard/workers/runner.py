@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import count
 
 from langchain_core.messages import RemoveMessage
@@ -11,10 +12,11 @@ from langchain_core.messages import RemoveMessage
 from pegboard.agent.approvals import waiting_requests
 from pegboard.agent.graph import Agent
 from pegboard.agent.limits import LIMIT
+from pegboard.agent.messages import since_question
 from pegboard.agent.middleware import BoardMiddleware
 from pegboard.agent.run_config import store_of
 from pegboard.agent.saved_threads import SavedThread
-from pegboard.agent.turns import Outcome, run_turn
+from pegboard.agent.turns import Outcome, finished_calls, run_turn
 from pegboard.board import Board
 from pegboard.errors import RateLimitError, ThreadError
 from pegboard.redaction.secrets import get_logger, redact
@@ -25,6 +27,8 @@ log = get_logger(__name__)
 
 BACKOFF_SECONDS = (1, 2, 4, 8, 16, 32, 60, 60)
 BUSY_SECONDS = 120
+_MODEL = "pegboard_model"
+"""The key of a checkpoint's metadata that names the model of the attempt that saved it."""
 
 
 class Runner:
@@ -59,6 +63,14 @@ class Runner:
                 await asyncio.sleep(max(retry_after, BACKOFF_SECONDS[tries]) * random.uniform(1, 1.5))
         raise AssertionError
 
+    async def progress(self, job: Job) -> Outcome:
+        """Return what a job that failed had called and spent. It has no answer."""
+        outcome = Outcome("", job.run_id or "", job.thread, model=self.agent.model_name)
+        saved = await self.agent.asaved(job.thread, self.board_for(job))
+        if not saved or saved.run_id != job.run_id:
+            return outcome
+        return replace(outcome, tool_calls=finished_calls(since_question(saved.messages)[1]), usage=saved.spent.usage)
+
     async def _attempt(self, job: Job, is_retry: bool) -> Outcome:
         board = self.board_for(job)
         await self._wait_for_thread(job.thread)
@@ -72,7 +84,7 @@ class Runner:
             open_pauses = {request["pause"] for request in waiting_requests(saved.interrupts)}
             if job.pause not in open_pauses:  # An earlier attempt has applied the decisions.
                 decisions = None
-        return await run_turn(
+        outcome = await run_turn(
             self.agent,
             question,
             thread=job.thread,
@@ -80,7 +92,13 @@ class Runner:
             pause=job.pause,
             board=board,
             run_id=job.run_id,
+            config={"metadata": {_MODEL: self.agent.model_name}},
         )
+        if question is not None:
+            return outcome
+        # An earlier attempt, with another model, may have left the whole answer in the thread.
+        state = await self.agent.aget_state({"configurable": {"thread_id": job.thread}})
+        return replace(outcome, model=dict(state.metadata or {}).get(_MODEL))
 
     async def _wait_for_thread(self, thread: str) -> None:
         """Wait for a dead or stalled worker's lease to expire. If the thread stays busy, the turn itself raises."""

@@ -22,15 +22,18 @@ if TYPE_CHECKING:
 
 ERRORS_SHOWN = 5
 
+Encoding = Annotated[str | None, Option("--encoding", metavar="NAME", help="FILE's, if not UTF-8, such as cp1252.")]
+
 
 def batch(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="One question a line, or JSON Lines: id, question.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="One question a line, JSON Lines or CSV.")],
     output: Annotated[Path, Option("-o", "--output", metavar="OUT", help="The JSON Lines file for the answers.")],
     concurrency: Annotated[
         int | None,
         Option("-j", "--concurrency", min=1, max=10_000, metavar="N", help="Runs at once: 8, or 100 with --queue."),
     ] = None,
+    encoding: Encoding = None,
     queue: queue_client.Queued = False,
     model: options.Model = "local",
     system: options.System = None,
@@ -60,15 +63,17 @@ def batch(
     if queue:
         queue_client.refuse_local_options(context)
     with ExitStack() as stack:
-        questions = stack.enter_context(closing(Questions(file)))
+        questions = stack.enter_context(closing(Questions(file, encoding)))
         answers = stack.enter_context(Answers(output, questions))
         if answers.unmatched_lines:
             print_note(
                 f"Kept {plural(answers.unmatched_lines, 'line')} of {output} whose question is not in {file}.",
                 fg="yellow",
             )
+        _note_kept_answers(answers.answered_by, None if queue else model, output)
         if answers.answered == len(questions):
             return print_note(f"Every question has its answer in {output} already.")
+        progress = None
         if queue:
             runner = stack.enter_context(asyncio.Runner())
             workers = queue_client.connect(runner)
@@ -88,17 +93,32 @@ def batch(
             agent = make_agent(
                 board, model, system, temperature, max_tokens, max_steps, max_cost, model_options=settings, pause=False
             )
-            run = Runner(agent).run
+            here = Runner(agent)
+            run, progress = here.run, here.progress
             with watch_servers(board):
                 board.list_tools()
             runner = stack.enter_context(asyncio.Runner())
         with _progress(len(questions), answers.answered, output) as (tally, on_line):
-            runner.run(
-                run_batch(questions, answers, run, concurrency=concurrency or (100 if queue else 8), on_line=on_line)
-            )
+            concurrency = concurrency or (100 if queue else 8)
+            runner.run(run_batch(questions, answers, run, concurrency=concurrency, on_line=on_line, progress=progress))
         if not tally["failed"]:
             answers.unbind_store()
     raise typer.Exit(1 if tally["failed"] else 0)
+
+
+def _note_kept_answers(answered_by: "Counter[str | None]", model: str | None, output: Path) -> None:
+    """Say so if the output has answers that may not be from `model`, which is None if workers choose it."""
+    kept = [
+        f"{plural(count, 'answer')} from {name or 'a model that was not recorded'}"
+        for name, count in answered_by.items()
+        if name is None or name != model
+    ]
+    if kept:
+        asked = model or "the workers' model"
+        print_note(
+            f"Kept the old answers in {output}: {', '.join(kept)}. To ask {asked} every question, name another file.",
+            fg="yellow",
+        )
 
 
 @contextmanager
