@@ -14,14 +14,12 @@ from pegboard.agent.call_as_tool import CallAsTool
 from pegboard.agent.call_events import CallStreams
 from pegboard.agent.messages import error_result, open_calls, since_question
 from pegboard.agent.state import RunState, ThreadState
-from pegboard.board import Board, Call, ToolsetCore, toolset_core
+from pegboard.board import Board, Call, NamedTools, ToolsetCore, restricted, toolset_core
 from pegboard.board.addresses import hosts_named_in
-from pegboard.board.board import restricted
 from pegboard.board.cancellation import Stop
 from pegboard.board.langchain.conversation import Conversation, labelled
 from pegboard.board.langchain.graph_call import GraphCall
 from pegboard.board.langchain.langgraph_internals import Checkpointing, stops_of
-from pegboard.board.restriction import NamedTools
 from pegboard.board.sync_async import Caller
 from pegboard.servers import Listener
 from pegboard.tools import Json, ToolResult

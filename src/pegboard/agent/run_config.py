@@ -6,8 +6,7 @@ from typing import Any
 
 from langchain_core.runnables.config import RunnableConfig, var_child_runnable_config
 
-from pegboard.board import Board
-from pegboard.board.board import acting_as
+from pegboard.board import Board, acting_as
 from pegboard.errors import ConfigError
 from pegboard.store import Store
 

@@ -3,13 +3,13 @@
 Programs use `Board` and `Toolset`. Pegboard's other layers use `ToolsetCore`, and never a board's parts.
 """
 
-from pegboard.board.board import Board, BoardOptions, ServerStatus, restricted, toolset_core
+from pegboard.board.board import Board, BoardOptions, ServerStatus, acting_as, restricted, toolset_core
 from pegboard.board.call import ApprovalRequest, Call, Decision, Question
 from pegboard.board.core import ToolsetCore
 from pegboard.board.directory import ServerDirectory
 from pegboard.board.host_toolset import HostToolset
 from pegboard.board.offer import Offer
-from pegboard.board.restriction import Restriction
+from pegboard.board.restriction import NamedTools, Restriction
 from pegboard.board.toolset import Toolset
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Call",
     "Decision",
     "HostToolset",
+    "NamedTools",
     "Offer",
     "Question",
     "Restriction",
@@ -26,6 +27,7 @@ __all__ = [
     "ServerStatus",
     "Toolset",
     "ToolsetCore",
+    "acting_as",
     "restricted",
     "toolset_core",
 ]
