@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from pegboard.errors import ConfigError
 from pegboard.store import schema, traces
 from pegboard.store.trace_writer import TraceWriter
+from pegboard.tools import ToolResult
 from pegboard.tracing import Tracer
 from support.stores import DAY, contents, days_ago, record_run
 
@@ -168,3 +169,17 @@ def test_a_deleted_run_leaves_nothing_to_find(store, either_way):
 
     assert store.traces.list(search="zebra") == []
     assert len(contents(store)["pegboard_run_trigrams"]) == 1
+
+
+def test_the_oldest_attachments_make_room_and_cost_no_run(store, monkeypatch):
+    monkeypatch.setenv("PEGBOARD_TRACE_MEGABYTES", "1")
+    tracer = Tracer(store)
+    for letter in "abcd":
+        with tracer.tool_call("dump", {}) as span:
+            span.finish(ToolResult.of(letter * 100_000))
+        tracer.flush()
+
+    runs = store.traces.list()
+    kept = store.attachments.list([run.id for run in runs])
+    texts = sorted(store.attachments.read(each.run_id, each.span_id, each.position)[1] for each in kept)
+    assert (len(runs), texts) == (4, [b"c" * 100_000, b"d" * 100_000])

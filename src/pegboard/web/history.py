@@ -50,7 +50,7 @@ def load(store: Store, thread: Thread) -> History:
     files = files_by_span(attachments)
     if not (thread.has_messages or thread.waiting or any(map(_is_unsent, runs))):
         calls = [item for run in reversed(runs) for item in transcript.from_run(run, outline(run), files)]
-        return History(calls, is_external=True)
+        return History([item for item in calls if isinstance(item, Step)], is_external=True)
 
     items = transcript.from_thread(store, thread.id)
     turns = [run for run in runs if not run.spans or run.spans[0].kind == "run"]

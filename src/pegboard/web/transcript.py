@@ -61,7 +61,8 @@ def from_run(run: RunRecord, rows: list[Row], files: Mapping[str, list[File]]) -
     """Build the transcript of a traced run from its outline. What happens inside a call is left out."""
     # A run without an agent is a single tool call, which has no question or answer.
     has_agent = bool(rows) and rows[0].span.kind == "run"
-    items: list[Item] = [Message("question", run.question)] if has_agent else []
+    # `Toolset.call` knows no question, and names its run after the tool.
+    items: list[Item] = [Message("question", run.question)] if has_agent and run.question not in run.tools[:1] else []
     for row in rows:
         if row.span.kind == "tool" and row.depth <= int(has_agent):
             items.append(step := step_of(row))
