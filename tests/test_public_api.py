@@ -31,7 +31,7 @@ EXPORTS = {
 }
 
 BOARD = """
-    from_file for_user for_model add_tool tool remove_tool list_tools alist_tools search_tools asearch_tools
+    from_file for_user restrict for_model add_tool tool remove_tool list_tools alist_tools search_tools asearch_tools
     call_tool acall_tool list_resources alist_resources read_resource aread_resource list_prompts alist_prompts
     get_prompt aget_prompt status close user store durable_store tracer"""
 
