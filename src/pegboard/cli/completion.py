@@ -48,6 +48,17 @@ def complete_server(context: typer.Context, incomplete: str) -> list[str]:
         return list(filter(_is_plain, directory.entries)) if directory else []
 
 
+def complete_listed_server(context: typer.Context, incomplete: str) -> list[str]:
+    """Offer the names in the list that a command edits, with those of disabled servers."""
+    from pegboard.manage.moved import lists_for
+    from pegboard.manage.server_file import ServerFile
+
+    with suppress(PegboardError):
+        paths = lists_for(context.params.get("client"))
+        return [name for path in paths for name in ServerFile(path).written if _is_plain(name)]
+    return []
+
+
 @contextmanager
 def _directory(context: typer.Context) -> "Iterator[ServerDirectory | None]":
     """Open the board that the options typed so far describe. Nothing is printed or asked, and a mistake gives None."""

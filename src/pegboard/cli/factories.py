@@ -56,8 +56,7 @@ def open_board(
     else:
         config = _read_config([own_servers_file()], [], optional=True)
         toolkits = [name for name in built_in.DEFAULT if name not in config.entries]
-    # Make SIGTERM close the board and save its traces, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    exit_on_sigterm()
     with Board(config.entries, toolkits=toolkits, **options) as board, ExitStack() as stack:
         if keep:
             from pegboard.daemon.client import Keeping
@@ -69,6 +68,11 @@ def open_board(
             directory.follow(config)
             stack.enter_context(polling(directory.reload))
         yield board
+
+
+def exit_on_sigterm() -> None:
+    """Make SIGTERM close the board and save its traces, as Ctrl-C does."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def make_agent(

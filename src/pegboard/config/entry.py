@@ -157,14 +157,19 @@ class ServerEntry:
 
     def environment(self) -> dict[str, str]:
         """Return the complete environment for the server's process."""
+        # `*` stands for what is exported. Servers that come from other clients have it, and never got keys from `.env`.
+        named = [pattern for pattern in self.inherit_env if pattern != "*"]
         keys = {
             name: value
             for name, value in dotenv.supplied.items()
-            if matches(name, self.inherit_env) and names_a_secret(name) and not affects_what_runs(name)
+            if matches(name, named) and names_a_secret(name) and not affects_what_runs(name)
+        }
+        exported = {
+            name: text for name, text in inherited(self.inherit_env).items() if dotenv.supplied.get(name) != text
         }
         # Windows takes `Path` and `PATH` for one variable, and `os.environ` spells all in capitals there.
         own = {name.upper() if os.name == "nt" else name: value for name, value in self.env.items()}
-        merged = keys | inherited(self.inherit_env) | own
+        merged = keys | exported | inherited(named) | own
         return {name: value for name, value in merged.items() if name not in self.unset_env}
 
     def secrets(self) -> Iterator[str]:

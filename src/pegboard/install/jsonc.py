@@ -120,7 +120,9 @@ class JsonText:
         line = self.text.rfind("\n", 0, start) + 1
         rest = re.compile(r"[ \t]*(\r?\n)?").match(self.text, end)
         assert rest
-        if not rest[1]:
+        if index == len(members) - 1 > 0 and (lead := self.text[line:start].rstrip()):
+            start = line + len(lead)  # The space before the last member goes with it, and that after it stays.
+        elif not rest[1]:
             end = rest.end()
         elif not self.text[line:start].strip():
             start, end = line, rest.end()

@@ -1,5 +1,6 @@
 """Read a client's servers, and those that a move took from it. Nothing here writes a file."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ def read_servers(table: ServerTable) -> ClientServers:
     documents = Documents()
     rules = PermissionRules(user_table(table.client), documents)
     found = ClientServers(dict(documents[table.servers_file].table(SERVERS)), {})
+    table = replace(table, for_own_list=True)
     for name, raw in documents[table.file].table(table.keys).items():
         if is_gateway(raw):
             continue

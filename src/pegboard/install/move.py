@@ -89,7 +89,9 @@ class Move:
             raise CannotMove("the gateway has a server or toolkit of this name already")
         if only := self._gateway and next(filter(self._gateway.get, ("enabled_tools", "includeTools")), None):
             raise CannotMove(f"the gateway's entry has {only}, which would hide its tools")
-        entry = self.rules.with_denials(table, name, translate(table, name, raw, allow_new_login=name in self.also))
+        entry = translate(table, name, raw, allow_new_login=name in self.also)
+        self.rules.check_name_is_unique(table, name)
+        entry = self.rules.with_denials(table, name, entry)
         self.rules.check_nothing_more_is_allowed(table, name)
         copied = list(self._copyable_approvals(name))
         if copied and not table.client.has_tool_search:

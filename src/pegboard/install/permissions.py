@@ -34,12 +34,15 @@ class PermissionRules:
         self.tables = self._reader.tables
         """Every table of servers that the client is known to read."""
 
-    def with_denials(self, table: ServerTable, name: str, entry: Entry) -> Entry:
-        """Return a server's entry with the rules' denials in `deny`. Raises `CannotMove` for any other restriction."""
+    def check_name_is_unique(self, table: ServerTable, name: str) -> None:
+        """Raise `CannotMove` if another scope has a server of this name. After a move, neither would hide the other."""
         for other in self.tables:
             overlaps = (other.file, other.scope) != (table.file, table.scope) and _overlap(other.project, table.project)
             if overlaps and name in self._documents[other.file].table(other.keys):
                 raise CannotMove(f"{other.title} has a server of this name too, and one hides the other")
+
+    def with_denials(self, table: ServerTable, name: str, entry: Entry) -> Entry:
+        """Return a server's entry with the rules' denials in `deny`. Raises `CannotMove` for any other restriction."""
         is_claudes_project = table.scope == "project" and self._client.name == "claude-code"
         if is_claudes_project and not self._reader.claude_approves(table, name):
             raise CannotMove("you have not approved it in Claude Code")

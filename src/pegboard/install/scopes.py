@@ -24,6 +24,8 @@ class ServerTable:
     file: Path
     project: Path | None = None
     parent_keys: tuple[str, ...] = ()
+    for_own_list: bool = False
+    """Whether its servers are being copied to the user's own list, which no one else receives."""
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -58,7 +60,7 @@ class ServerTable:
 
         Servers from a file that is not shared must never move to one that is.
         """
-        if self.scope != "project" or self._private_file.exists():
+        if self.for_own_list or self.scope != "project" or self._private_file.exists():
             return False
         return self._shared_file.exists() or not _ignored_by_git(self.file)
 

@@ -28,6 +28,11 @@ def files_of(clients: Iterable[str]) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
+def lists_for(client: str | None) -> list[Path]:
+    """Return the files that an edit is for: a client's, or with no client the user's own list."""
+    return [own_servers_file()] if client is None else files_of([client])
+
+
 def places_of(clients: Iterable[str]) -> list[Path]:
     """Return every file that a later move could add to `files_of`, whether or not it exists."""
     return [table.servers_file for client in map(find_client, clients) for table in tables_in_use(client)]

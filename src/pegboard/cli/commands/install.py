@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from pegboard._text import visible
-from pegboard.cli.options import Configs, Servers, Toolkits
+from pegboard.cli.options import Clients, Configs, Servers, Toolkits
 from pegboard.cli.terminal import print_note, print_result
 from pegboard.errors import ConfigError
 
@@ -48,6 +48,7 @@ def install(
         str | None, Option("--command", metavar="PROGRAM", help="What starts Pegboard, in place of its full path.")
     ] = None,
     config: Configs = None,
+    other_client: Clients = None,
     server: Servers = None,
     toolkit: Toolkits = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show the change.")] = False,
@@ -58,11 +59,12 @@ def install(
     from pegboard.install.gateway_entry import board_options, is_gateway
     from pegboard.install.plan import Plan, Request
     from pegboard.install.team_entry import checked_url
+    from pegboard.manage import moved
     from pegboard.redaction.secrets import redact
 
-    if undo and (move or also or command or config or server or toolkit or login):
+    if undo and (move or also or command or config or other_client or server or toolkit or login):
         raise typer.BadParameter("It goes only with --url, --scope, --file, --dry-run and --yes.", param_hint="--undo")
-    if url is not None and (move or config or server or toolkit):
+    if url is not None and (move or config or other_client or server or toolkit):
         raise typer.BadParameter("A team's gateway has a board of its own. Install yours apart.", param_hint="--url")
     if login and not url:
         raise typer.BadParameter("It needs --url.", param_hint="--login")
@@ -76,11 +78,13 @@ def install(
         found = find_client(client)
     except ConfigError as error:
         raise typer.BadParameter(str(error), param_hint="CLIENT") from None
+    if found in map(find_client, other_client or []):
+        raise typer.BadParameter(f"{found.title}'s gateway has its own moved servers already.", param_hint="--client")
     request = Request(
         client=found,
         scope=scope and scope.value,
         file=file and file.expanduser().absolute(),
-        board=board_options(config or [], server or [], toolkit or []),
+        board=board_options([*(config or []), *moved.files_of(other_client or [])], server or [], toolkit or []),
         command=command,
         move=move,
         also=also or [],

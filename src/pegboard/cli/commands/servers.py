@@ -1,19 +1,18 @@
 """`pegboard servers`, `login` and `logout`."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pegboard.cli.commands import kept
+from pegboard.cli.commands import kept, server_list
 from pegboard.cli.factories import open_board
 from pegboard.cli.options import AsJson, Clients, Configs, Servers, Toolkits
-from pegboard.cli.server_progress import watch_servers
+from pegboard.cli.server_reports import report_on, start_all, warnings_in
 from pegboard.cli.terminal import print_json, print_note, print_result, print_table
 from pegboard.errors import ConfigError, ServerError
 
 if TYPE_CHECKING:
-    from pegboard.board import Board
     from pegboard.config.entry import ServerEntry
 
 Name = Annotated[str, typer.Argument(metavar="SERVER", help="The server's name on the board, or its URL.")]
@@ -21,7 +20,9 @@ User = Annotated[str | None, typer.Option(metavar="ID", help="Act for this user 
 
 
 app = typer.Typer(subcommand_metavar="[COMMAND]")
-for command in (kept.stop, kept.restart, kept.logs):
+app.command(cls=server_list.AddCommand)(server_list.add)
+app.command("import")(server_list.import_)
+for command in (server_list.remove, server_list.enable, server_list.disable, kept.stop, kept.restart, kept.logs):
     app.command()(command)
 
 
@@ -40,15 +41,9 @@ def servers(
             raise typer.BadParameter(f"Options go after `servers {subcommand}`. See its --help.")
         return
 
-    from pegboard.board import ServerDirectory
-    from pegboard.servers import submit
-
     with open_board(config, client, server, toolkit) as board:
-        with watch_servers(board, failures=False):
-            for start in [submit(each.start()) for each in ServerDirectory(board).servers().values()]:
-                with suppress(ServerError):
-                    start.result()
-        reports = [_report(board, name) for name in board.status()]
+        start_all(board)
+        reports = [report_on(board, name) for name in board.status()]
     if as_json:
         print_json(reports)
     elif not reports:
@@ -58,7 +53,7 @@ def servers(
         rows = [["-" if report[column] is None else report[column] for column in columns] for report in reports]
         print_table(("SERVER", "STATE", "PROTOCOL", "TOOLS", "ASK FIRST", "TOKENS"), rows)
         for report in reports:
-            for warning in _warnings(report):
+            for warning in warnings_in(report):
                 print_result(f"\n{warning}")
     raise typer.Exit(int(any(report["error"] for report in reports)))
 
@@ -119,41 +114,3 @@ def _find_entry(name: str, config: Configs, client: Clients, server: Servers) ->
             "Add the --config, --client or --server that names it, or give its URL."
         )
     return entries[name]
-
-
-def _report(board: "Board", name: str) -> dict[str, Any]:
-    """Describe one server, with the keys that `--json` prints. The figures are None for a server that failed."""
-    from pegboard.board import ServerDirectory, toolset_core
-    from pegboard.board.sync_async import Caller, run_sync
-    from pegboard.tools.formats import tool_tokens
-
-    directory = ServerDirectory(board)
-    server, entry, tools = directory.server(name), directory.entries.get(name), directory.tools_of(name)
-    catalog = None if server.error else server.catalog
-
-    async def count_needing_approval(caller: Caller) -> int:
-        return sum([await toolset_core(board).needs_yes(tool.name, caller) for tool in tools])
-
-    remote_names = [*catalog.left_out, *(tool["name"] for tool in catalog.tools)] if catalog else []
-    return {
-        "name": name,
-        "state": server.state,
-        "error": server.error,
-        "protocol": catalog and catalog.protocol,
-        "tools": catalog and len(tools),
-        "ask_first": catalog and run_sync(count_needing_approval),
-        "tokens": catalog and sum(map(tool_tokens, tools)),
-        "left_out": catalog.left_out if catalog else {},
-        "unmatched": entry.unmatched(remote_names) if catalog and entry else {},
-    }
-
-
-def _warnings(report: dict[str, Any]) -> list[str]:
-    name = report["name"]
-    warnings = [report["error"]] if report["error"] else []
-    warnings += [f"{name}: left out {tool}: {reason}" for tool, reason in report["left_out"].items()]
-    for key, patterns in report["unmatched"].items():
-        warnings.append(f'{name}: no tool matches {", ".join(map(repr, patterns))} under "{key}". Check the spelling.')
-    if report["tools"] and report["ask_first"] == report["tools"]:
-        warnings.append(f'{name} marks no tool as read-only. List those that only read under "read_only" in its entry.')
-    return warnings
