@@ -12,6 +12,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from pegboard import Board, create_agent
+from pegboard.agent.limits import require_price
 from pegboard.agent.models import load_model
 from pegboard.agent.turns import run_turn
 from pegboard.errors import ConfigError
@@ -183,3 +184,9 @@ def test_work_that_a_tool_leaves_in_the_background_is_not_held_to_the_run(provid
 def test_max_cost_must_be_a_positive_number(value):
     with pytest.raises(ConfigError, match="US dollars above 0"):
         create_agent(MODEL, Board(), max_cost=value)
+
+
+def test_a_gemini_model_has_its_price_under_its_long_name():
+    require_price("google_genai", "models/gemini-2.5-pro")
+    with pytest.raises(ConfigError, match="no known price"):
+        require_price("google_genai", "models/no-such-model")

@@ -9,10 +9,12 @@ import sqlalchemy as sa
 
 from pegboard.store.database import DAY, Database, owned_by
 from pegboard.store.records import ANYONE, Approval, UserFilter
+from pegboard.store.row_limit import RowLimit
 from pegboard.store.schema import approvals, requests, threads
 
 KEEP_REQUESTS_DAYS = 30
 """How long to keep a request that has no stored thread. The others stay as long as their thread."""
+KEEP_REQUESTS_IN_MEMORY = 10_000
 
 
 class Approvals:
@@ -20,6 +22,7 @@ class Approvals:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._limit = RowLimit(database, requests.c.created, KEEP_REQUESTS_IN_MEMORY)
 
     def add(self, fingerprint: str, *, user: str | None, tool: str, server: str | None) -> None:
         """Record that a user always allows a tool.
@@ -60,6 +63,7 @@ class Approvals:
         row = {"thread": thread, "fingerprint": fingerprint, "is_repeat": repeat, "created": time.time()}
         insert = self._database.insert(requests).values(key=key, **row)
         self._database.change(insert.on_conflict_do_update(index_elements=["key"], set_=row))
+        self._limit.note_row()
 
     def find_request(self, key: str) -> tuple[str, bool] | None:
         """Return the `fingerprint` and `repeat` that were recorded for the call with this key, if any."""

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from pegboard.redaction.secrets import redact_json
 from pegboard.store.database import DAY, Database
 from pegboard.store.records import JournalEntry
+from pegboard.store.row_limit import RowLimit
 from pegboard.store.schema import checkpoints, journal, threads
 from pegboard.tools.result import ToolResult
 from pegboard.tools.tool import Json
@@ -44,7 +45,8 @@ class Journal:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._insert = database.insert(journal).on_conflict_do_nothing()
-        self._begun = 0
+        # Writes with an unknown outcome are kept, since repeating one would need a warning.
+        self._limit = RowLimit(database, journal.c.created, KEEP_IN_MEMORY, journal.c.known)
 
     def begin(
         self,
@@ -111,13 +113,8 @@ class Journal:
             self._database.change(journal.update().where(chosen, ~journal.c.settled).values(settled=True))
 
     def _prune_if_due(self) -> None:
-        self._begun += 1
-        if self._database.location.in_memory:
-            if self._begun % (KEEP_IN_MEMORY // 10) == 0:
-                # Writes with an unknown outcome are kept, since repeating one would need a warning.
-                old = sa.select(journal.c.key).order_by(journal.c.created.desc()).offset(KEEP_IN_MEMORY)
-                self._database.change(journal.delete().where(journal.c.key.in_(old), journal.c.known))
-        elif self._database.claim_maintenance("journal"):
+        self._limit.note_row()
+        if not self._database.location.in_memory and self._database.claim_maintenance("journal"):
             self._database.change(
                 journal.delete().where(
                     journal.c.created < time.time() - KEEP_DAYS * DAY,

@@ -67,6 +67,6 @@ def _find(provider: str | None, model: str | None) -> Any:
     from genai_prices import Usage, calc_price
 
     try:
-        return calc_price(Usage(), model, provider_id=provider).model
+        return calc_price(Usage(), model.removeprefix("models/"), provider_id=provider).model  # Google's long form.
     except LookupError:
         return None

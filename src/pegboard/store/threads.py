@@ -9,6 +9,7 @@ from pegboard.errors import ThreadError
 from pegboard.redaction.secrets import redact
 from pegboard.store.database import Database, owned_by
 from pegboard.store.records import ANYONE, Thread, UserFilter
+from pegboard.store.row_limit import RowLimit
 from pegboard.store.schema import (
     RUN_PARTS,
     checkpoints,
@@ -25,6 +26,8 @@ from pegboard.tools.tool import Json
 
 MAX_ID_LENGTH = 255
 TITLE_LENGTH = 200
+KEEP_IN_MEMORY = 10_000
+"""How many threads a store in memory keeps, besides those that have messages in it or wait for approval."""
 _HAS_MESSAGES = sa.exists().where(checkpoints.c.thread == threads.c.id)
 
 
@@ -33,6 +36,7 @@ class Threads:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._limit = RowLimit(database, threads.c.updated, KEEP_IN_MEMORY, ~_HAS_MESSAGES, threads.c.waiting.is_(None))
         insert = database.insert(threads)
         if database.location.is_postgres:  # Use the database's clock, which all machines share.
             insert = insert.values(created=database.now, updated=database.now)
@@ -55,6 +59,7 @@ class Threads:
         times = {} if self._database.location.is_postgres else dict.fromkeys(["created", "updated"], time.time())
         if not self._database.write(lambda connection: connection.execute(self._claim, row | times).rowcount):
             raise ThreadError(f"Thread {id!r} belongs to another user. Run it as that user, or start a new thread.")
+        self._limit.note_row()
 
     def get(self, id: str) -> Thread | None:
         """Return the thread with this id, whoever owns it, or None if there is none."""
