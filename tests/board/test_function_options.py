@@ -233,6 +233,21 @@ def test_running_a_cell_again_replaces_its_function(make_board, cell):
     assert len(board.list_tools()) == 1
 
 
+def test_one_requests_closure_does_not_replace_anothers(make_board):
+    board = make_board()
+
+    def handle(user):
+        @board.tool
+        def my_orders():
+            return user
+
+    handle("ann")
+    handle("ann")
+    with pytest.raises(ConfigError, match="already has a function named 'my_orders'"):
+        handle("bob")
+    assert board.call_tool("my_orders").text == "ann"
+
+
 def test_another_function_of_the_same_name_is_still_refused(make_board):
     def for_table(table):
         def query():

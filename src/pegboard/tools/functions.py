@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from types import FunctionType
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pegboard.errors import ConfigError
@@ -53,13 +54,24 @@ class Function:
     def redefines(self, earlier: "Function", is_definition: bool) -> bool:
         """Whether this is the same `def` as `earlier`, run again. `is_definition` says that a decorator is adding it.
 
-        Two closures of one factory, or two objects' methods, have one name too, and are different tools.
+        Two closures of one factory, or two objects' methods, have one name too, and are different tools. One request's
+        closure must not replace another's, whose user would then get its data.
         """
         new, old = (inspect.unwrap(each.source) for each in (self, earlier))
         if not (inspect.isfunction(new) and inspect.isfunction(old)) or new.__name__ == "<lambda>":
             return False
         is_same_name = (new.__module__, new.__qualname__) == (old.__module__, old.__qualname__)
-        return is_same_name and (is_definition or new.__code__ is not old.__code__)
+        is_same_again = is_definition and _enclosed(new) == _enclosed(old)
+        return is_same_name and (is_same_again or new.__code__ is not old.__code__)
+
+
+def _enclosed(fn: FunctionType) -> list[int]:
+    """The ids of the objects that a closure holds, other than itself."""
+    ids = []
+    for cell in fn.__closure__ or ():
+        with suppress(ValueError):  # The variable has no value yet.
+            ids += [] if cell.cell_contents is fn else [id(cell.cell_contents)]
+    return ids
 
 
 def wrap_function(
