@@ -385,6 +385,46 @@ async def test_openai_agents_streams_and_keeps_nothing_of_a_finished_run(client,
     assert sent == ["a", "b", "c"] and not framework.server._runs
 
 
+async def test_openai_agents_keeps_nothing_of_a_run_whose_context_holds_its_result(client, provider, sender):
+    framework, context = OpenAIAgents(client, sender()), {}
+    provider.script = [call("send", text="a")]
+
+    context["last"] = await agents.Runner.run(framework.agent, "Go", context=context)
+    del context
+    await asyncio.sleep(0)
+    gc.collect()
+
+    assert not framework.server._runs
+
+
+async def test_openai_agents_keeps_users_apart_in_runs_that_share_their_usage(client, provider, make_board):
+    board, usage, seen = make_board(), agents.Usage(), []
+
+    @board.tool(read_only=True)
+    def whoami(tool: ToolContext) -> None:
+        seen.append((tool.user, tool.context))
+
+    agent = OpenAIAgents(client, lambda run: board.for_user(run.context)).agent
+    for user in ("ann", "bob"):
+        provider.script = [call("whoami")]
+        await agents.Runner.run(agent, "Go", context=agents.RunContextWrapper(user, usage))
+
+    assert seen == [("ann", "ann"), ("bob", "bob")]
+
+
+async def test_each_framework_can_be_told_to_outlive_a_name_that_was_not_shown(client, provider, sender, sent):
+    board, script = sender(max_tools=0), [*[call("send", text="a")] * 2]
+    script += [call("call_tool", name="send", arguments={"text": "a"})]
+
+    provider.script = list(script)
+    config = agents.RunConfig(tool_not_found_behavior="return_error_to_model")
+    await agents.Runner.run(OpenAIAgents(client, board).agent, "Go", run_config=config)
+    provider.script = list(script)
+    await PydanticAI(client, board).agent.run("Go", retries=3)
+
+    assert sent == ["a", "a"]
+
+
 @pytest.mark.parametrize("example", ["pydantic_ai_agent.py", "openai_agents_agent.py"])
 def test_the_example_reads_asks_and_writes(example, tmp_path, provider):
     provider.script = [call("calculate", expression="17 * 23"), call("notes__add_note", text="391"), "Saved 391."]

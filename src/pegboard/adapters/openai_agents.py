@@ -45,7 +45,7 @@ class BoardServer(MCPServer):
     ) -> None:
         super().__init__(require_approval=self._needs_approval, tool_meta_resolver=_note_current_call)
         self._board, self._thread, self._images = board, thread, images
-        self._runs: dict[int, _Run] = {}
+        self._runs: dict[tuple[int, str | None, str | None], _Run] = {}
 
     @property
     def name(self) -> str:
@@ -115,17 +115,21 @@ class BoardServer(MCPServer):
         return self._run_of(context).needs_approval(tool.name, context.usage.requests)
 
     def _run_of(self, context: RunContextWrapper[Any]) -> "_Run":
-        # A run has a new context for each call, but one `usage`.
-        if (key := id(context.usage)) not in self._runs:
-            board = self._board(context) if callable(self._board) else self._board
-            thread = self._thread(context) if callable(self._thread) else self._thread
-            self._runs[key] = _Run(FrameworkToolset(board, thread=thread, context=context.context, images=self._images))
+        board = self._board(context) if callable(self._board) else self._board
+        thread = self._thread(context) if callable(self._thread) else self._thread
+        toolset = FrameworkToolset(board, thread=thread, images=self._images)
+        # A run has a new context for each call, but one `usage`. An application may give that to its next run too.
+        if (key := (id(context.usage), board.user, thread)) not in self._runs:
+            self._runs[key] = _Run(toolset)
             weakref.finalize(context.usage, self._runs.pop, key)
         return self._runs[key]
 
 
 class _Run:
-    """What a `BoardServer` knows of one run. A step is counted by the requests that the run has made so far."""
+    """What a `BoardServer` knows of one run. A step is counted by the requests that the run has made so far.
+
+    It does not hold the application's context, which may hold the run's result and so keep it alive for good.
+    """
 
     def __init__(self, toolset: FrameworkToolset) -> None:
         self.toolset = toolset
@@ -165,7 +169,7 @@ class _Run:
         id, written_name = context.tool_call_id, context.tool_name
         item = call_item(id, written_name, context.tool_arguments)
         self._steps_with_calls.add(context.usage.requests)
-        call = ModelCall(id, name, arguments, lambda: [*self._conversation(context), item])
+        call = ModelCall(id, name, arguments, context.context, lambda: [*self._conversation(context), item])
         approved = bool(context.is_tool_approved(written_name, id))
         is_always_approved = bool(context.is_tool_approved(written_name, "no such call"))
         async with self.toolset.in_order(self.toolset.is_write(name, arguments)):

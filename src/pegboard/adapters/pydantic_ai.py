@@ -65,7 +65,7 @@ class BoardToolset(AbstractToolset[Any]):
         board = self._board(ctx) if callable(self._board) else self._board
         thread = self._thread(ctx) if callable(self._thread) else self._thread
         thread = ctx.conversation_id if thread is None else thread
-        return _Run(self.id, FrameworkToolset(board, thread=thread, context=ctx.deps, images=self._images))
+        return _Run(self.id, FrameworkToolset(board, thread=thread, images=self._images))
 
 
 class _Run(AbstractToolset[Any]):
@@ -89,7 +89,7 @@ class _Run(AbstractToolset[Any]):
         return dict(self._shown[1])
 
     async def call_tool(self, name: str, tool_args: Json, ctx: RunContext[Any], tool: ToolsetTool[Any]) -> Any:
-        call = ModelCall(ctx.tool_call_id or "", name, tool_args, partial(_as_items, list(ctx.messages)))
+        call = ModelCall(ctx.tool_call_id or "", name, tool_args, ctx.deps, partial(_as_items, list(ctx.messages)))
         is_write = self._toolset.is_write(name, tool_args)
         async with self._toolset.in_order(is_write):
             if is_write and self._step_with_paused_write == ctx.run_step and not ctx.tool_call_approved:

@@ -31,6 +31,8 @@ class ModelCall(NamedTuple):
     id: str
     name: str
     arguments: Json
+    context: Any
+    """The application's own object, for a function's `ToolContext`."""
     conversation: Callable[[], Iterable[Any]]
     """Returns the conversation up to and with this call, as items of the Responses API. Most reads never need it."""
 
@@ -61,10 +63,10 @@ def unanswered_item(id: str, *, maybe_sent: bool) -> Json:
 class FrameworkToolset(Toolset):
     """The board for one run of a framework's agent, on that run's event loop. The adapters are built on it."""
 
-    def __init__(self, board: Board, *, thread: str | None, context: Any, images: bool) -> None:
+    def __init__(self, board: Board, *, thread: str | None, images: bool) -> None:
         if not isinstance(board, Board):
             raise ConfigError(f"Expected a Board, or a function that returns one, not a {type(board).__name__}.")
-        super().__init__(toolset_core(board), "openai-responses", thread=thread, context=context, images=images)
+        super().__init__(toolset_core(board), "openai-responses", thread=thread, context=None, images=images)
         # An asyncio lock serves its waiters in the order of their arrival, which is the model's order.
         self._write_order = asyncio.Lock()
         self._is_claimed = False
@@ -159,7 +161,7 @@ class FrameworkToolset(Toolset):
         find_tool = self._core.find_tool
         turn = cache(lambda: self._read(given.conversation()))
         call = self._on_thread(lone_call(given.name, given.arguments, given.id, self._scope).as_call(find_tool))
-        call = replace(call, history=cache(lambda: turn().history(find_tool)))
+        call = replace(call, context=given.context, history=cache(lambda: turn().history(find_tool)))
         if (tool := find_tool(call.name)) and tool.read_only:
             return call
         # The name and the arguments stay as given: the application may have changed those that the model wrote.
