@@ -109,6 +109,28 @@ async def test_a_sub_agent_keeps_its_restriction_under_the_runs_user(board, buil
     assert (user, "no tool named" in refused) == ("ann", True)
 
 
+@pytest.mark.parametrize("build", [create_agent, with_middleware])
+@pytest.mark.parametrize("route", ["function", "own tool", "restricted run", "toolset"])
+async def test_a_sub_agent_acts_for_the_user_whose_call_started_it(board, build, route):
+    model = ScriptedModel([call("whoami"), say("Inner."), call("whoami"), say("Inner.")])
+    inner = build(model, board.restrict(only=["whoami"]))
+    view = board.for_user("ann").restrict(deny=["whoami"])
+    outer, tools = ScriptedModel([call("helper"), say("Outer.")]), []
+    if route == "own tool":
+        tools = [tool("helper", description="Look.")(lambda: inner.invoke({"messages": "Look"}) and "Looked.")]
+    else:
+        add_helper(board, inner)
+
+    if route == "toolset":
+        view.for_model().call("helper")
+    else:
+        given = board.restrict(deny=["refund"]) if route == "restricted run" else None
+        await run_turn(create_agent(outer, view, tools=tools), "Go", board=given)
+    inner.invoke({"messages": "Look"})
+
+    assert [model.requests[step].messages[-1].text for step in (1, 3)] == ["ann", "nobody"]
+
+
 async def test_a_sub_agents_write_pauses_the_outer_run(board):
     model = ScriptedModel([call("refund"), lambda messages: say(messages[-1].text)])
     add_helper(board, create_agent(model, board.restrict(only=["refund"])))

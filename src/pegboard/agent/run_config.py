@@ -35,7 +35,7 @@ def board_for(context: Any, default: Board, config: RunnableConfig | None = None
     if view is not None and not isinstance(view, Board):
         raise ConfigError(f'The context\'s "board" is a {type(view).__name__}. Give it board.for_user(id).')
     nodes = inherited.get("checkpoint_ns", "")
-    return default if view is None else acting_as(default, view, is_inner="|" in nodes if in_node else bool(nodes))
+    return acting_as(default, view, is_inner="|" in nodes if in_node else bool(nodes))
 
 
 def as_mapping(state: Any) -> Mapping[str, Any]:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack, cast, overload
 
-from pegboard.board import resources
+from pegboard.board import calling_user, resources
 from pegboard.board.call import Call, OnProgress
 from pegboard.board.call_path import CallPath
 from pegboard.board.core import ToolsetCore
@@ -375,14 +375,23 @@ def restricted(board: B, restriction: Restriction) -> B:
     return _view(board, board._path.registry.restricted(restriction))
 
 
-def acting_as(board: Board, view: Board, *, is_inner: bool) -> Board:
+def acting_as(board: Board, view: Board | None, *, is_inner: bool) -> Board:
     """The board for a run whose agent was built on `board` and is given `view`. It has the restrictions of both.
 
-    An inner agent inherits the outer one's view. If that is of another board, it only says who the user is.
+    An inner agent inherits the outer one's view. If that is of another board, it only says who the user is. Where
+    neither names a user, the run is for the user whose call started it, if any.
     """
+    board = board if view is None else _combined(board, view, is_inner)
+    user = calling_user.current()
+    return board.for_user(*user) if user and board.user is None else board
+
+
+def _combined(board: Board, view: Board, is_inner: bool) -> Board:
     own, given = board._path.registry, view._path.registry
     if is_inner and own.sources is not given.sources:
         return board if given.user is None or own.user is not None else board.for_user(given.user, given.variables)
+    if given.user is None and own.user is not None and own.sources is given.sources:
+        return _view(board, own.within(given))  # A view that only restricts does not take the user away.
     combined = given.within(own)
     return view if combined is given else _view(view, combined)
 

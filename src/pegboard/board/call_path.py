@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from pegboard import tracing
-from pegboard.board import cancellation, exfiltration
+from pegboard.board import calling_user, cancellation, exfiltration
 from pegboard.board.addresses import addresses_sent_in, host_of
 from pegboard.board.call import ApprovalRequest, Call, Decision
 from pegboard.board.execution import OnQuestion, run_remote
@@ -268,7 +268,7 @@ class CallPath:
         if not registered.tool.read_only:
             span.set(write_outcome="unknown")  # It stays so if the run is cancelled or killed before the reply.
         if registered.function:
-            with exfiltration.within(registered.tool.name, arguments, call.exposure):
+            with calling_user.of(self.registry), exfiltration.within(registered.tool.name, arguments, call.exposure):
                 return await run_function(registered.function, arguments, call, self.registry.user, caller)
         tool, registry = registered.tool, self.registry
         assert tool.server is not None

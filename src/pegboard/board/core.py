@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
-from pegboard.board import exfiltration, matches
+from pegboard.board import calling_user, exfiltration, matches
 from pegboard.board.call import ApprovalRequest, Call, Decision
 from pegboard.board.call_path import CallPath
 from pegboard.board.large_results import lost_secret
@@ -180,9 +180,9 @@ class ToolsetCore:
     def foreign_call(self, name: str, arguments: Json, history: Callable[[], History]) -> Iterator[str | None]:
         """Surround a model's call to a tool that is not on the board. Yields the reason not to run it, if there is one.
 
-        An agent that the tool starts is taken to know whatever `history` holds, in the check on reads that carry
-        data out.
+        An agent that the tool starts acts for this user. It is taken to know whatever `history` holds, in the check on
+        reads that carry data out.
         """
         exposure = exfiltration.exposure_of(history, lambda: self._path.registry.known)
-        with exfiltration.within(name, arguments, exposure):
+        with calling_user.of(self._path.registry), exfiltration.within(name, arguments, exposure):
             yield lost_secret(arguments)
