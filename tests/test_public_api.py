@@ -21,9 +21,9 @@ EXPORTS = {
         Agent ApprovalRequest Board BoardMiddleware ConfigError Decision PegboardError Question ServerConfig
         ServerStatus Tool ToolContext ToolFormat ToolResult Toolset UnknownToolError create_agent guard""",
     "pegboard.errors": """
-        ArgumentError ConfigError MissingExtraError ModelError PegboardError RateLimitError ServerError StoreError
-        ThreadBusyError ThreadError UnknownToolError UnusableModelError""",
-    "pegboard.testing": "Request ScriptedModel call say",
+        ArgumentError ConfigError MissingExtraError ModelError PegboardError RateLimitError ReplayError ServerError
+        StoreError ThreadBusyError ThreadError UnknownToolError UnusableModelError""",
+    "pegboard.testing": "ReplayError Request ScriptedModel call recording say",
     "pegboard.agent.turns": """
         CallFinished CallStarted Event ModelSilent Outcome Progress Reasoning Text Usage Waiting
         run_turn stream_turn""",

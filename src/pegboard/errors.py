@@ -9,6 +9,7 @@ __all__ = [
     "ModelError",
     "PegboardError",
     "RateLimitError",
+    "ReplayError",
     "ServerError",
     "StoreError",
     "ThreadBusyError",
@@ -19,7 +20,7 @@ __all__ = [
 
 
 class PegboardError(Exception):
-    """The base class of every exception that Pegboard defines."""
+    """The base class of every exception that Pegboard defines, except `ReplayError`."""
 
 
 class ConfigError(PegboardError, ValueError):
@@ -76,3 +77,10 @@ class RateLimitError(ModelError):
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         self.retry_after = retry_after
         super().__init__(message)
+
+
+class ReplayError(BaseException):
+    """A run departs from its recording. The message shows the difference.
+
+    It is not an `Exception`, so that no retry, fallback or tool's error handling can take it for a failure to get over.
+    """

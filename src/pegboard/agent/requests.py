@@ -3,16 +3,18 @@
 Within a thread, each request begins with the bytes of the one before, so that providers' prompt caches hold.
 """
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
-from langchain.agents.middleware.types import ModelRequest
+from langchain.agents.middleware.types import ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.constants import TAG_NOSTREAM
 
+from pegboard import _recorder
 from pegboard.agent.limits import LimitReached
 from pegboard.agent.messages import last_turn, since_question, through_call_tool, with_notes
 from pegboard.agent.models import context_window, wire
@@ -61,6 +63,13 @@ def tool_names(tools: list[BaseTool | Json]) -> set[str]:
 def messages_of(request: ModelRequest[Any]) -> list[AnyMessage]:
     """Return a request's messages, with its system message first."""
     return [request.system_message, *request.messages] if request.system_message else request.messages
+
+
+async def ask(
+    request: ModelRequest[Any], send: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]], caller: Caller
+) -> ModelResponse[Any]:
+    """Send a request, by way of the test's recording if one is open."""
+    return await (_recorder.current.ask(request, send, caller) if _recorder.current else send(request))
 
 
 @dataclass
@@ -161,14 +170,17 @@ class RequestBuilder:
         return True
 
     async def _request_summary(self, prompt: str) -> AIMessage:
-        model, messages = self.original.model, wire.repair([HumanMessage(prompt)], self.target)
+        messages = wire.repair([HumanMessage(prompt)], self.target)
         request = self.summary_request = self.original.override(messages=messages, system_message=None, tools=[])
-        config: RunnableConfig = {"tags": [TAG_NOSTREAM], "metadata": {"lc_source": "summarization"}}
         with recorded(request, self.run.meter, self.node.board.tracer, self.run.span) as exchange:
             exchange.request.span.set(purpose="summary")
-            if self.caller.is_async:
-                reply = await asupervised(model, partial(model.ainvoke, messages, config))
-            else:
-                reply = supervised(model, partial(model.invoke, messages, config))
+            reply = cast(AIMessage, (await ask(request, self._send_summary, self.caller)).result[0])
             exchange.finish(reply)
         return reply
+
+    async def _send_summary(self, request: ModelRequest[Any]) -> ModelResponse[Any]:
+        model, messages = request.model, request.messages
+        config: RunnableConfig = {"tags": [TAG_NOSTREAM], "metadata": {"lc_source": "summarization"}}
+        if self.caller.is_async:
+            return ModelResponse([await asupervised(model, partial(model.ainvoke, messages, config))])
+        return ModelResponse([supervised(model, partial(model.invoke, messages, config))])

@@ -130,7 +130,8 @@ class StepRunner:
         """Return the model's response, with its reply normalised and a result for each call that cannot be run."""
         node = builder.node
         with recorded(request, builder.run.meter, node.board.tracer, builder.run.span) as exchange:
-            response = await self._send(with_reasoning_fields(request), handler, builder.caller)
+            send = partial(self._send, handler=handler, caller=builder.caller)
+            response = await requests.ask(with_reasoning_fields(request), send, builder.caller)
             reply, after = last_turn(response.result)
             if reply is None:
                 exchange.finish(AIMessage(""))

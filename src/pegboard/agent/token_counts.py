@@ -14,6 +14,7 @@ from pegboard.tools.formats import count_tokens
 _MESSAGE_TOKENS = 4
 _MEDIA_TOKENS = 1500
 _SHORTEST_RESULT = 100
+_USUAL_ID = "call_9f3b72c41ad05e86b7c2d014"
 
 
 def size_of(messages: Iterable[BaseMessage]) -> int:
@@ -73,5 +74,6 @@ def _cut(result: ToolMessage, tokens: int) -> ToolMessage:
 def _size(message: BaseMessage, count: Callable[[str], int]) -> int:
     size = _MESSAGE_TOKENS + count(message.content if isinstance(message.content, str) else message.text)
     if isinstance(message, AIMessage) and message.tool_calls:
-        size += count(str(message.tool_calls))
+        # Ids are random, and the same conversation should always be summarised at the same point.
+        size += count(str([{**call, "id": _USUAL_ID} for call in message.tool_calls]))
     return size + _MEDIA_TOKENS * media_in(message)

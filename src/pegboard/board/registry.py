@@ -7,6 +7,7 @@ from copy import copy
 from functools import reduce
 from typing import Any, Self, TypeVar
 
+from pegboard import _recorder
 from pegboard.board.restriction import Restriction
 from pegboard.board.snapshot import Registered, Snapshot
 from pegboard.board.sources import Sources
@@ -104,8 +105,11 @@ class Registry:
 
     def _server(self, name: str) -> Server:
         if name in self.sources.toolkits:
-            return self.sources.toolkits[name]
-        return self.sources.pool.server(self.sources.entries[name], self.user, self.variables, self._roots)
+            server = self.sources.toolkits[name]
+        else:
+            server = self.sources.pool.server(self.sources.entries[name], self.user, self.variables, self._roots)
+        recorder = _recorder.current
+        return recorder.server(server, self.sources, self.sources.changed) if recorder else server
 
     def servers(self) -> dict[str, Server]:
         """Every toolkit and every server of this user, by name."""
@@ -127,8 +131,8 @@ class Registry:
     @property
     def _unrestricted(self) -> Snapshot:
         """The tools of the servers that cannot be used are here too, so that names and the search index are shared."""
-        version, latest = self.sources.version, self._latest
-        if latest is None or latest[0] is not version:
+        version, latest = (self.sources.version, _recorder.current), self._latest
+        if latest is None or latest[0] != version:
             with self.sources.pool.lock:
                 entries = self.sources.entries
                 servers = {name: self._server(name) for name in (*self.sources.toolkits, *entries)}
@@ -167,6 +171,7 @@ class Registry:
         if not (missing := self._unlisted()):
             return self.known
         others = self._servers(*self.sources.entries).values()
+        wait_for_slow |= _recorder.current is not None  # What is recorded must not depend on how fast a server starts.
 
         def needed(server: Server) -> bool:
             if wait_for_slow:

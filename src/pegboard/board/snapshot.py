@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
-from pegboard import tracing
+from pegboard import _recorder, tracing
 from pegboard.board.restriction import Restriction
 from pegboard.config.entry import ServerEntry
 from pegboard.servers import Catalog
@@ -81,7 +81,10 @@ class Snapshot:
 
     def search(self, query: str, limit: int, *, wait: bool) -> list[Tool]:
         """The tools that best match a query. Without `wait`, it searches by words until the index is ready."""
-        hits = self._best(query, limit, wait)
+        if recorder := _recorder.current:  # It waits, so that what is recorded does not depend on timing.
+            hits = recorder.search(query, limit, self.tools, partial(self._best, query, limit, wait=True))
+        else:
+            hits = self._best(query, limit, wait)
         tracing.note("search", query=query, hits=[tool.name for tool in hits])
         return hits
 

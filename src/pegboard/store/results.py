@@ -5,6 +5,7 @@ import time
 
 import sqlalchemy as sa
 
+from pegboard import _recorder
 from pegboard.store.database import DAY, Database
 from pegboard.store.schema import results, threads
 from pegboard.tools.result import ToolResult
@@ -26,7 +27,7 @@ class Results:
         """Store a result, and return its new id."""
         if self._database.claim_maintenance("results"):
             self._database.change(results.delete().where(_expired()))
-        id = f"result_{secrets.token_hex(6)}"
+        id = _recorder.current.new_result_id() if _recorder.current else f"result_{secrets.token_hex(6)}"
         row = {"id": id, "user": user, "thread": thread, "created": time.time(), "result": result.to_wire()}
 
         def record(connection: sa.Connection) -> None:

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from langchain_core.language_models import BaseChatModel, ModelProfile
 from pydantic import SecretStr, ValidationError
 
+from pegboard import _recorder
 from pegboard._text import closest
 from pegboard.agent.models import integrations, silence
 from pegboard.agent.models.identity import is_openai_host
@@ -49,9 +50,14 @@ def load_model(
     provider = provider.lower()
     if not (provider and name) and provider != "local":
         raise _no_model(spec, provider, name)
-    dotenv.admit_model(spec)
     given = {"temperature": temperature, "max_tokens": max_tokens, **(options or {})}
     model_options = {key: value for key, value in given.items() if value is not None}
+    load = partial(_load, spec, provider, name, model_options)
+    return _recorder.current.load_model(spec, model_options, load) if _recorder.current else load()
+
+
+def _load(spec: str, provider: str, name: str, model_options: Json) -> BaseChatModel:
+    dotenv.admit_model(spec)
     if provider != "local":
         model_options["timeout"] = _seconds(model_options.get("timeout", silence.limit()))
     try:

@@ -18,8 +18,6 @@ from pydantic import PrivateAttr
 from pegboard.tools import Json
 from pegboard.tools.names import new_call_id
 
-__all__ = ["Request", "ScriptedModel", "call", "say"]
-
 Reply = AIMessage | Sequence[AIMessage]
 Step = Reply | BaseException | Callable[[list[BaseMessage]], Reply]
 
@@ -79,22 +77,8 @@ class ScriptedModel(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=self._reply(messages, options))])
 
     def _stream(self, messages: list[BaseMessage], *_: Any, **options: Any) -> Iterator[ChatGenerationChunk]:
-        reply = self._reply(messages, options)
-        for word in re.findall(r"\s*\S+|\s+", reply.text):
-            yield ChatGenerationChunk(message=AIMessageChunk(content=word))
-        calls = [(each["name"], json.dumps(each["args"]), each["id"]) for each in reply.tool_calls]
-        invalid_calls = [(each["name"], each["args"], each["id"]) for each in reply.invalid_tool_calls]
-        last = AIMessageChunk(
-            content="",
-            tool_call_chunks=[
-                tool_call_chunk(name=name, args=arguments, id=id, index=index)
-                for index, (name, arguments, id) in enumerate([*calls, *invalid_calls])
-            ],
-            usage_metadata=reply.usage_metadata,
-            response_metadata=reply.response_metadata,
-            chunk_position="last",
-        )
-        yield ChatGenerationChunk(message=last)
+        for chunk in chunks_of(self._reply(messages, options)):
+            yield ChatGenerationChunk(message=chunk)
 
     def _reply(self, messages: list[BaseMessage], options: Json) -> AIMessage:
         with self._lock:
@@ -110,3 +94,21 @@ class ScriptedModel(BaseChatModel):
         # A copy, since LangChain writes an id into the message and a script may use one step many times.
         content = parts[0].content if len(parts) == 1 else "".join(part.text for part in parts)
         return parts[0].model_copy(update={"content": content, "tool_calls": calls})
+
+
+def chunks_of(reply: AIMessage) -> Iterator[AIMessageChunk]:
+    """Yield a reply as a stream: a chunk for each word, and a last one with its calls and usage."""
+    for word in re.findall(r"\s*\S+|\s+", reply.text):
+        yield AIMessageChunk(content=word)
+    calls = [(each["name"], json.dumps(each["args"]), each["id"]) for each in reply.tool_calls]
+    invalid_calls = [(each["name"], each["args"], each["id"]) for each in reply.invalid_tool_calls]
+    yield AIMessageChunk(
+        content="",
+        tool_call_chunks=[
+            tool_call_chunk(name=name, args=arguments, id=id, index=index)
+            for index, (name, arguments, id) in enumerate([*calls, *invalid_calls])
+        ],
+        usage_metadata=reply.usage_metadata,
+        response_metadata=reply.response_metadata,
+        chunk_position="last",
+    )
