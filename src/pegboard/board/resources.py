@@ -26,7 +26,7 @@ async def list_resources(registry: Registry, server: str | None, caller: Caller,
 
 async def list_prompts(registry: Registry, server: str | None, caller: Caller) -> list[Json]:
     """The prompts of one server, or of all."""
-    return await _gather(registry, "prompts", server, Server.list_prompts, caller)
+    return await _gather(registry, "prompts", server, lambda each: each.list_prompts(), caller)
 
 
 async def owner(registry: Registry, uri: str, caller: Caller) -> str:
