@@ -17,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from pegboard import ToolResult
 from pegboard.testing import call, say
+from support.evaluations import record_evaluation
 from support.pages import TOKEN, Site, chromium
 from support.stores import days_ago, record_run
 
@@ -70,6 +71,14 @@ def fill(site):
     writes = [call("write_file", path="main.py", content=SOURCE), call("write_file", path="a.txt", content="One line")]
     paused = site.ask("Write both files", writes, thread="paused")
     board.for_model("openai", thread="application").call("chart", {"city": "Oslo"})
+    cases = [
+        {"id": "reverse", "question": "Reverse the word 'drawer'", "expect": "reward", "tools": ["reverse"]},
+        {"id": "capital", "question": "What is the capital of Portugal?", "expect": "Lisbon", "tools": []},
+    ]
+    careful = [call("reverse", text="drawer"), say("reward"), say("Lisbon.")]
+    hasty = [say("redraw"), say("Lisbon."), say("reward"), say("Porto.")]
+    record_evaluation(board, cases, {"openai:large": careful})
+    evaluation = record_evaluation(board, cases, {"openai:large": careful * 2, "ollama:small": hasty}, repeat=2)
     board.tracer.flush()
     return {
         "runs": "/",
@@ -77,6 +86,8 @@ def fill(site):
         "run": f"/runs/{done.id}",
         "run-paused": f"/runs/{paused.id}",
         "run-cancelled": f"/runs/{stopped.id}",
+        "evaluations": "/evals",
+        "evaluation": f"/evals/{evaluation}",
         "tools": "/tools",
         "tool": "/tools/chart",
         "tool-confirm": "/tools/write_file",

@@ -96,6 +96,7 @@ class Request:
     query: dict
     port: int
     alongside: list = field(default_factory=list)  # The paths of the requests that were in flight when it came.
+    time: float = field(default_factory=time.monotonic, compare=False)
 
 
 class Refusal(Exception):
@@ -139,9 +140,10 @@ class WeatherServices:
     def count(self, path):
         return sum(request.path == path for request in self.requests)
 
-    def overlapped(self, path=None):
+    def overlapped(self, path=None, since=0):
         """Whether two requests, for `path` if it is given, were ever in flight together."""
-        return any(path in (None, other) and path in (None, r.path) for r in self.requests for other in r.alongside)
+        recent = [request for request in self.requests if request.time >= since]
+        return any(path in (None, other) and path in (None, r.path) for r in recent for other in r.alongside)
 
     @property
     def most_in_flight(self):

@@ -24,7 +24,8 @@ class ServerDirectory:
     """
 
     def __init__(self, board: Board) -> None:
-        self._registry = call_path_of(board).registry
+        path = call_path_of(board)
+        self._registry, self._policy = path.registry, path.policy
 
     def for_roots(self, roots: tuple[str, ...]) -> Self:
         """Return a directory of the same servers, on connections that offer them these root URIs."""
@@ -118,6 +119,14 @@ class ServerDirectory:
     def tools_of(self, server: str) -> list[Tool]:
         """Return the known tools of one server or toolkit, without those that are denied or removed."""
         return [tool for tool in self.tools if tool.server == server]
+
+    def unguarded_functions(self) -> list[str]:
+        """Return the names of the functions that may write, never ask, and are not named by the board's `allow`."""
+        return [
+            name
+            for name, each in self._registry.known.by_name.items()
+            if each.function and not (each.tool.read_only or each.function.ask or self._policy.names_tool(each.tool))
+        ]
 
     def find_tool(self, name: str) -> Tool | None:
         """Return the known tool with this name, or the only one whose server knows it by this name."""

@@ -13,6 +13,7 @@ from pegboard.cli.commands import (
     batch,
     call,
     chat,
+    evaluate,
     install,
     nyc,
     resources,
@@ -34,6 +35,7 @@ for command in (
     ask.ask,
     chat.chat,
     batch.batch,
+    evaluate.evaluate,
     worker.worker,
     tools.tools,
     call.call,
@@ -48,7 +50,8 @@ for command in (
     threads.threads,
     threads.approvals,
 ):
-    app.command(no_args_is_help=False, context_settings=call.SETTINGS if command is call.call else None)(command)
+    name = "eval" if command is evaluate.evaluate else None
+    app.command(name, no_args_is_help=False, context_settings=call.SETTINGS if command is call.call else None)(command)
 app.add_typer(servers.app, name="servers")
 app.add_typer(tokens.app, name="tokens")
 app.add_typer(nyc.app, name="nyc")

@@ -46,6 +46,7 @@ def _to_version_2(operations: "Operations") -> None:
     order = ["thread", "namespace", "sequence", "id"]
     operations.create_index("pegboard_checkpoints_in_order", "pegboard_checkpoints", order)
     _add_trace_details(operations)
+    _add_evaluations(operations)
     _index_runs(operations)
     _price_requests(operations.get_bind())
 
@@ -69,6 +70,37 @@ def _add_trace_details(operations: "Operations") -> None:
         sa.Column("media_type", Text, nullable=False),
         sa.Column("size", sa.BigInteger, nullable=False),
         sa.Column("content", sa.LargeBinary, nullable=False),
+    )
+
+
+def _add_evaluations(operations: "Operations") -> None:
+    operations.create_table(
+        "pegboard_evaluations",
+        sa.Column("id", Text, primary_key=True),
+        sa.Column("file", Text, nullable=False),
+        sa.Column("started", sa.Double, nullable=False),
+        sa.Column("ended", sa.Double),
+        sa.Column("case_count", sa.Integer, nullable=False),
+        sa.Column("repeat", sa.Integer, nullable=False),
+        sa.Column("min_pass", sa.Double, nullable=False),
+        sa.Column("models", sa.Text, nullable=False),
+        sa.Column("errors", sa.Text),
+        sa.Column("cases", sa.Text, nullable=False),
+    )
+    operations.create_table(
+        "pegboard_scores",
+        sa.Column("evaluation", Text, primary_key=True),
+        sa.Column("case", sa.Integer, primary_key=True),
+        sa.Column("model", sa.Integer, primary_key=True),
+        sa.Column("repeat", sa.Integer, primary_key=True),
+        sa.Column("run_id", Text, nullable=False),
+        sa.Column("passed", sa.Boolean, nullable=False),
+        sa.Column("reasons", sa.Text, nullable=False),
+        sa.Column("input_tokens", sa.BigInteger, nullable=False),
+        sa.Column("output_tokens", sa.BigInteger, nullable=False),
+        sa.Column("cost", sa.Double),
+        sa.Column("partial", sa.Boolean, nullable=False),
+        sa.Column("seconds", sa.Double, nullable=False),
     )
 
 

@@ -226,5 +226,37 @@ run_trigrams = Table(
     Column("trigrams", Text, nullable=False),
 )
 
+evaluations = Table(
+    "pegboard_evaluations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("file", RedactedText, nullable=False),
+    Column("started", Double, nullable=False),
+    Column("ended", Double),
+    Column("case_count", Integer, nullable=False),
+    Column("repeat", Integer, nullable=False),
+    Column("min_pass", Double, nullable=False),
+    Column("models", RedactedJson, nullable=False),
+    Column("errors", RedactedJson),
+    Column("cases", RedactedJson, nullable=False),
+)
+
+scores = Table(
+    "pegboard_scores",
+    metadata,
+    Column("evaluation", Text, primary_key=True),
+    Column("case", Integer, primary_key=True),
+    Column("model", Integer, primary_key=True),
+    Column("repeat", Integer, primary_key=True),
+    Column("run_id", Text, nullable=False),
+    Column("passed", Boolean, nullable=False),
+    Column("reasons", RedactedJson, nullable=False),
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    Column("cost", Double),
+    Column("partial", Boolean, nullable=False),
+    Column("seconds", Double, nullable=False),
+)
+
 RUN_PARTS = (spans, attachments, run_trigrams)
 """The tables whose rows belong to the run that their `run_id` names, and are deleted with it."""

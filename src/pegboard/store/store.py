@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pegboard.store.approvals import Approvals
     from pegboard.store.attachments import Attachments
     from pegboard.store.database import Database
+    from pegboard.store.evaluations import Evaluations
     from pegboard.store.journal import Journal
     from pegboard.store.leases import Leases
     from pegboard.store.results import Results
@@ -113,6 +114,13 @@ class Store:
         from pegboard.store.attachments import Attachments
 
         return Attachments(self.database)
+
+    @cached_property
+    def evaluations(self) -> Evaluations:
+        """The scores that `pegboard eval` gave."""
+        from pegboard.store.evaluations import Evaluations
+
+        return Evaluations(self.database)
 
     def close(self) -> None:
         """Close the database connections. A store that is used again reopens them."""

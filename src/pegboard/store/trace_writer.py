@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from pegboard.store.database import DAY, Database
 from pegboard.store.run_search import trigrams_of, words_of
-from pegboard.store.schema import RUN_PARTS, attachments, run_trigrams, runs, spans
+from pegboard.store.schema import RUN_PARTS, attachments, evaluations, run_trigrams, runs, scores, spans
 from pegboard.tools.tool import Json
 
 _ROW_BYTES = 400
@@ -151,6 +151,16 @@ class TraceWriter:
             parts = [table.delete().where(table.c.run_id.in_(batch)) for table in RUN_PARTS]
             self._database.change(*parts, runs.delete().where(runs.c.id.in_(batch)))
         self._prune_attachments()
+        self._prune_evaluations()
+
+    def _prune_evaluations(self) -> None:
+        # One with no end may still be running, however short the age limit is.
+        last_active = sa.func.coalesce(evaluations.c.ended, evaluations.c.started + 7 * DAY)
+        is_old = last_active < time.time() - self._seconds
+        for (id,) in self._database.rows(sa.select(evaluations.c.id).where(is_old)):
+            self._database.change(
+                scores.delete().where(scores.c.evaluation == id), evaluations.delete().where(evaluations.c.id == id)
+            )
 
     def _prune_attachments(self) -> None:
         running_total = sa.func.sum(attachments.c.size).over(order_by=attachments.c.created.desc())

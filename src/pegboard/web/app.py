@@ -20,6 +20,7 @@ from pegboard.board import Board
 from pegboard.errors import ConfigError, PegboardError, ServerError, StoreError, ThreadError, UnknownToolError
 from pegboard.web.auth import AuthMiddleware
 from pegboard.web.chat import ChatPages
+from pegboard.web.evaluations import EvaluationPages
 from pegboard.web.questions import Questions
 from pegboard.web.render import error_response
 from pegboard.web.runs import RunPages
@@ -41,6 +42,7 @@ def make_app(board: Board, questions: Questions, token: str, model: str, make_ag
     """
     turns = Turns(board, make_agent)
     runs, tools = RunPages(board.durable_store()), ToolPages(board, questions)
+    evaluations = EvaluationPages(board.durable_store())
     chat = ChatPages(board, turns, questions, model)
 
     @asynccontextmanager
@@ -53,6 +55,8 @@ def make_app(board: Board, questions: Questions, token: str, model: str, make_ag
         Route("/runs/{id:path}", runs.run),
         Route("/files/{position:int}", runs.file),
         Route("/spend", runs.spend),
+        Route("/evals", evaluations.index),
+        Route("/evals/{id}", evaluations.grid),
         Route("/tools", tools.index),
         Route("/tools/{name}", tools.tool),
         Route("/tools/{name}", tools.try_tool, methods=["POST"]),

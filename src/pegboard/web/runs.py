@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from pegboard.errors import PegboardError
 from pegboard.redaction.secrets import redact_json
 from pegboard.store import RunRecord, Store
 from pegboard.store.records import Totals
@@ -20,6 +22,7 @@ from pegboard.web.live import LivePage
 from pegboard.web.outline import as_json, breaks, extent, outline
 from pegboard.web.render import no_content
 from pegboard.web.run_summary import status_label
+from pegboard.workers.run_case import case_line
 
 PAGE_SIZE = 50
 _TEXT_FILTERS = ("search", "status", "thread", "tool", "model", "user")
@@ -74,8 +77,12 @@ class RunPages:
             headers = {"Content-Disposition": f'attachment; filename="run-{name}.json"'}
             return Response(json.dumps(redact_json(as_json(run)), indent=2), 200, headers, "application/json")
         rows, files = outline(run), files_by_span(self.store.attachments.list([run.id]))
+        case = None
+        with suppress(PegboardError):  # Not every run can be a case.
+            case = None if run.status == "running" else case_line(run, self.store)
         return page.render(
             "run.html",
+            case=case,
             ticking=run.status == "running",
             run=run,
             breaks=breaks(run),

@@ -40,6 +40,8 @@ class Question(NamedTuple):
     """Identifies the question even after other lines are added, removed or moved."""
     fields: Json | None = None
     """The line's other fields or columns."""
+    is_row: bool = False
+    """Whether it is from a table, in which every value is text."""
 
 
 _Entry = tuple[int, Question, bool]
@@ -175,7 +177,7 @@ def _read_table(lines: Iterable[str], path: Path) -> Iterator[_Entry]:
         if row.is_too_long:
             problem = "has more cells than the header. Put quotes around a cell that has the separator in it."
             question = question._replace(problem=problem)
-        yield row.line, question, has_id
+        yield row.line, question._replace(is_row=True), has_id
 
 
 def _parse(number: int, line: str) -> tuple[Question, bool]:

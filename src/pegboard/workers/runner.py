@@ -98,7 +98,8 @@ class Runner:
             return outcome
         # An earlier attempt, with another model, may have left the whole answer in the thread.
         state = await self.agent.aget_state({"configurable": {"thread_id": job.thread}})
-        return replace(outcome, model=dict(state.metadata or {}).get(_MODEL))
+        model = dict(state.metadata or {}).get(_MODEL)
+        return replace(outcome, model=model if isinstance(model, str) else None)
 
     async def _wait_for_thread(self, thread: str) -> None:
         """Wait for a dead or stalled worker's lease to expire. If the thread stays busy, the turn itself raises."""

@@ -35,6 +35,7 @@ def runs(
     limit: Annotated[int, Option(min=1, max=10**9, metavar="N", help="How many to list.")] = 20,
     full: Annotated[bool, Option("--full", help="Show a run's arguments and results whole.")] = False,
     save: Annotated[Path | None, Option(metavar="DIR", help="Write a run's images and long results here.")] = None,
+    case: Annotated[bool, Option("--case", help="Print a run as a line for `pegboard eval`.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first, or show one as a tree."""
@@ -45,8 +46,8 @@ def runs(
     _check_choice(by, GROUPINGS, "--by")
     if by and id is not None:
         raise typer.BadParameter("It adds up many runs, so give no id.", param_hint="--by")
-    if save and id is None:
-        raise typer.BadParameter("Give a run's id, or 'last'.", param_hint="--save")
+    if (save or case) and id is None:
+        raise typer.BadParameter("Give a run's id, or 'last'.", param_hint="--save" if save else "--case")
     given = {"search": search, "status": status, "thread": thread, "tool": tool, "model": model, "user": user}
     times = {
         "since": _parse_time(since, formatting.parse_since, "--since"),
@@ -60,6 +61,8 @@ def runs(
             _show_spend(store, by, filters, as_json)
         elif id is None:
             _show_list(store, filters, limit, as_json)
+        elif case:
+            _show_case(store, _find(store, id, filters))
         elif save:
             _save_attachments(store, _find(store, id, filters), save)
         else:
@@ -123,6 +126,12 @@ def _show_run(store: "Store", run: "RunRecord", full: bool, as_json: bool) -> No
         print_json(outline.as_json(run))
     else:
         print("\n".join(tree_lines(run, store.attachments.list([run.id]), full)), flush=True)
+
+
+def _show_case(store: "Store", run: "RunRecord") -> None:
+    from pegboard.workers.run_case import case_line
+
+    print(case_line(run, store), flush=True)
 
 
 def _save_attachments(store: "Store", run: "RunRecord", folder: Path) -> None:
