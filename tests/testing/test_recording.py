@@ -194,7 +194,7 @@ def test_resources_prompts_a_crash_and_a_failed_start_replay_with_no_secret(file
     replayed = run({**GONE, "args": [str(tmp_path)]})
 
     assert secret not in file.read_text()
-    assert (recorded.pop(1), replayed.pop(1).lower()) == (secret, "[redacted]")
+    assert (recorded.pop(1), replayed.pop(1).lower()) == (secret, "[redacted-secret]")
     assert replayed == recorded
     assert "outcome is unknown" in replayed[-2]
 

@@ -81,7 +81,7 @@ class ReplayedModel(BaseChatModel):
             return
         chunks = list(chunks_of(self.reply))[: -1 if self.error else None]
         if thought := reasoning_of(self.reply):
-            chunks.insert(0, AIMessageChunk([{"type": "reasoning", "reasoning": thought}]))
+            chunks.insert(0, AIMessageChunk(content=[{"type": "reasoning", "reasoning": thought}]))
         for chunk in chunks:
             chunk.id = self.reply.id
             yield ChatGenerationChunk(message=chunk)

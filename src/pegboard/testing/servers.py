@@ -122,7 +122,7 @@ class RecordedServer(StandInServer):
 
     async def _start(self) -> None:
         try:
-            response = {"catalog": self._take(await self.real.refresh())}
+            response: Json = {"catalog": self._take(await self.real.refresh())}
         except ServerError as error:
             self.error = str(error)
             response = {"error": self.error}
