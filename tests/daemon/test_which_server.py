@@ -145,3 +145,11 @@ def test_the_background_process_follows_the_config_file(home):
 
     own_servers(s=entry("another-argument"))
     wait_for_end(untouched, process)
+
+
+def test_a_server_that_inherits_everything_outlasts_the_shells_bookkeeping():
+    own_servers(s=entry(inherit_env=["*"]))
+    first = state(env=os.environ | {"OLDPWD": "/a", "SHLVL": "1", "_": "pegboard"})
+
+    assert state(env=os.environ | {"OLDPWD": "/b", "SHLVL": "2", "_": "xargs", "TERM": "other"})["pid"] == first["pid"]
+    assert state(env=os.environ | {"STAGE": "live"})["env"]["STAGE"] == "live"

@@ -6,11 +6,15 @@ from typing import Any
 
 import psutil
 
-from pegboard.daemon import channel, logs
+from pegboard.daemon import channel, launch, logs
 from pegboard.errors import ServerError
 
-ANSWER_SECONDS = 60
+ANSWER_SECONDS = 30
 EXIT_SECONDS = 10
+
+
+class _NoAnswer(ServerError):
+    """The background process is there, but is frozen."""
 
 
 def stop(
@@ -19,18 +23,18 @@ def stop(
     """End the kept servers with this name, session and `Spec.slot`, each of which matches all if it is None.
 
     Returns the names of the servers that were stopped, and of those that are left. If none is left and no slot was
-    given, the background process has ended too.
+    given, the background process has ended too. If all are to end and that process does not answer, it is killed.
     """
-    reply = _request("stop", name=name, session=session, slot=slot)
+    try:
+        reply = _request("stop", name=name, session=session, slot=slot)
+    except _NoAnswer:
+        if name or session or slot or not _kill():
+            raise
+        return ["the background process, which did not answer"], []
     if reply is None:
         return [], []
     if reply["pid"]:
-        deadline = time.monotonic() + EXIT_SECONDS
-        with suppress(psutil.NoSuchProcess):
-            process = psutil.Process(reply["pid"])
-            # `wait` would not return in a container whose first process collects no orphans.
-            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-                time.sleep(0.01)
+        _wait_for_end(reply["pid"])
     return reply["stopped"], reply["others"]
 
 
@@ -46,12 +50,38 @@ def read_logs(name: str, session: str | None = None) -> list[dict[str, Any]]:
     return [] if (saved := logs.read(name)) is None else [{"log": saved}]
 
 
+def _kill() -> bool:
+    """Kill the background process that has this data folder's socket, and return whether there was one."""
+    path = str(channel.socket_path())
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            sockets = process.net_connections("unix") if launch.MODULE in process.cmdline() else []
+            if any(str(each.laddr) == path for each in sockets):
+                children = process.children(recursive=True)
+                process.kill()  # Its servers end with it.
+                _wait_for_end(process.pid, *(child.pid for child in children))
+                return True
+    return False
+
+
+def _wait_for_end(*pids: int) -> None:
+    deadline = time.monotonic() + EXIT_SECONDS
+    for pid in pids:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(pid)
+            # `wait` would not return in a container whose first process collects no orphans.
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.01)
+
+
 def _request(method: str, **params: Any) -> Any:
     try:
         if connection := channel.connect():
             with connection, suppress(ConnectionError):  # It was ending anyway.
                 connection.settimeout(ANSWER_SECONDS)
                 return channel.request(connection, method, params)
+    except TimeoutError:
+        raise _NoAnswer("The background process does not answer. `pegboard servers stop` ends it.") from None
     except OSError as error:
         raise ServerError(f"The background process is out of reach: {error.strerror or error}.") from None
     return None

@@ -10,7 +10,7 @@ from pegboard.config.environment import inherited
 from pegboard.config.folders import data_folder, make_private
 from pegboard.daemon import channel
 
-_MODULE = "pegboard.cli.background"
+MODULE = "pegboard.cli.background"
 
 
 def connect_or_start() -> socket.socket:
@@ -54,7 +54,7 @@ def _spawn(listener: socket.socket) -> None:
     with open(log_path(), "wb", opener=lambda path, flags: os.open(path, flags | os.O_APPEND, 0o600)) as log:
         # This returns at once: the process forks, so that it is no child of the command.
         subprocess.run(
-            [sys.executable, "-P", "-m", _MODULE, str(listener.fileno())],
+            [sys.executable, "-P", "-m", MODULE, str(listener.fileno())],
             pass_fds=[listener.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=log,

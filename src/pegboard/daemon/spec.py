@@ -15,8 +15,14 @@ from pegboard.tools import Json
 
 IDLE_SECONDS = 15 * 60
 
-_TERMINAL_VARIABLES = ("TERM", "LC_TERMINAL*")
-"""These differ from one window to the next, and mean nothing to a server, which has no terminal."""
+_INCIDENTAL = (
+    *("_", "OLDPWD", "SHLVL"),
+    *("TERM", "TERM_*", "LC_TERMINAL*", "COLUMNS", "LINES", "WINDOWID", "TMUX_PANE", "GPG_TTY", "SSH_TTY"),
+    *("PEGBOARD_MODEL*", "GOMP_SPINCOUNT", "ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"),
+)
+"""Variables that differ between one user's commands and mean nothing to a server: the shell's bookkeeping, the
+terminal's, and those for Pegboard's own models. A server keeps its state when they change, unless its entry names them.
+"""
 
 
 @dataclass(frozen=True)
@@ -80,10 +86,13 @@ class Spec:
         return replace(self.entry, env=self.environment, inherit_env=(), unset_env=ours)
 
     def _variables(self, named_only: bool) -> dict[str, str]:
+        """Return the variables that have to agree. Those in the entry's `env` are part of its identity."""
+        named = [pattern for pattern in self.entry.inherit_env if pattern != "*"]
+        all_count = "*" in self.entry.inherit_env or not named_only
         return {
             name: value
             for name, value in self.environment.items()
-            if matches(name, self.entry.inherit_env) or not (named_only or matches(name, _TERMINAL_VARIABLES))
+            if matches(name, named) or (all_count and not matches(name, _INCIDENTAL))
         }
 
 

@@ -72,7 +72,7 @@ def logs(name: Annotated[str, _NAME], session: OneSession = None) -> None:
         raise typer.Exit(1)
     for each in found:
         if "folder" not in each:
-            print_note(f"Server {name} is not running. This is from its last run.")
+            print_note(f"Server {name} is not running. This is from its last runs.")
         elif len(found) > 1:
             print_result(f"==> {each['folder']}" + (f", session {each['session']}" if each["session"] else "") + " <==")
         if each["log"]:
