@@ -120,3 +120,29 @@ def test_a_block_that_cannot_be_saved_is_still_printed(tmp_path, capsys):
 
     printed = capsys.readouterr()
     assert json.loads(printed.out)["content"] == [block] and "Could not save shot.png" in printed.err
+
+
+def test_saving_leaves_the_result_whole_for_its_trace_and_takes_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    data = base64.b64encode(PICTURE).decode()
+    blocks = [
+        {"type": "image", "mimeType": "image/png", "data": data},
+        {"type": "resource", "resource": {"uri": "file:///a.pdf", "blob": data}},
+    ]
+    report = report_of("draw", ToolResult(content=json.loads(json.dumps(blocks))))
+
+    call_io.make_folder("~/shots")
+    assert call_io.show(report, True, "~/shots") == 0
+
+    assert list(report["content"]) == blocks
+    assert sorted(path.name for path in (tmp_path / "user/shots").iterdir()) == ["a.pdf", "draw.png"]
+
+
+def test_a_working_folder_that_was_deleted_is_named(tmp_path, monkeypatch):
+    (folder := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(folder)
+    folder.rmdir()
+
+    done = pegboard("call", "add", "a=1", "b=2")
+
+    assert done.returncode == 1 and "current folder has been deleted" in done.stderr

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from pathlib import Path
 
 from pegboard.cli.terminal import print_error
 from pegboard.errors import PegboardError
@@ -25,5 +26,18 @@ def main() -> None:
     except PegboardError as error:
         print_error(str(error))
         sys.exit(1)
+    except FileNotFoundError:
+        if _has_working_folder():
+            raise
+        print_error("The current folder has been deleted. Change to another, and run the command again.")
+        sys.exit(1)
     finally:
         gc.freeze()  # Skip the collection at exit too.
+
+
+def _has_working_folder() -> bool:
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        return False
+    return True

@@ -1,6 +1,7 @@
 """What `pegboard call` reads and writes, whichever process runs the call. It imports nothing that is slow to load."""
 
 import itertools
+import os
 import re
 import sys
 from functools import cache
@@ -37,8 +38,8 @@ def make_folder(save: str | None) -> None:
     import tempfile
 
     try:
-        Path(save).mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=save).close()
+        _folder(save).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=_folder(save)).close()
     except OSError as error:
         cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise ConfigError(f"Cannot save in {save}: {cause}. The tool was not called.") from None
@@ -46,16 +47,17 @@ def make_folder(save: str | None) -> None:
 
 def show(report: dict[str, Any], as_json: bool, save: str | None) -> int:
     """Print the report of a call, save its binary blocks if asked to, and return the exit status."""
-    content, saved, failures = report["content"], [], []
+    content, saved, failures = list(report["content"]), [], []  # A copy, since the trace may not be written yet.
     for index, name in report["files"] if save is not None else ():
         try:
-            saved.append(_save(content[index], Path(str(save), name)))
+            content[index] = _save(content[index], _folder(save or "") / name)
+            saved.append(content[index]["path"])
         except (OSError, ValueError) as error:
             failures.append(f"Could not save {name}: {getattr(error, 'strerror', 'its content is not base64')}.")
     for note in report["notes"]:
         print_note(note, fg="yellow")
     if as_json:
-        print_json({key: report[key] for key in ("text", "data", "is_error", "content")})
+        print_json({key: report[key] for key in ("text", "data", "is_error")} | {"content": content})
     else:
         (print_error if report["is_error"] else print_result)(report["text"])
         for path in saved:
@@ -67,8 +69,12 @@ def show(report: dict[str, Any], as_json: bool, save: str | None) -> int:
     return int(report["is_error"] or bool(failures))
 
 
-def _save(block: dict[str, Any], wanted: Path) -> Path:
-    """Write a block's bytes to a new file, and put that file's `path` in their place."""
+def _folder(save: str) -> Path:
+    return Path(os.path.expanduser(save))  # noqa: PTH111 (Path raises for `~name` of no user; shells leave `--save=~`)
+
+
+def _save(block: dict[str, Any], wanted: Path) -> dict[str, Any]:
+    """Write a block's bytes to a new file. Return a copy of the block with that file's `path` in their place."""
     from base64 import b64decode
 
     holder, key = (block["resource"], "blob") if block.get("resource") else (block, "data")
@@ -83,6 +89,5 @@ def _save(block: dict[str, Any], wanted: Path) -> Path:
         except FileExistsError:
             continue
         break
-    del holder[key]
-    block["path"] = str(path)
-    return path
+    rest = {name: value for name, value in holder.items() if name != key}
+    return (rest if holder is block else block | {"resource": rest}) | {"path": str(path)}
