@@ -116,3 +116,11 @@ def test_a_mistake_is_named_without_its_value_and_writes_nothing(run, own, words
     said = run("servers", "add", *words, status=2)
 
     assert problem in said and KEY not in said and not own.exists()
+
+
+def test_a_servers_own_dash_h_is_no_request_for_help():
+    Path(".env").write_text(f"API_KEY={KEY}")
+
+    done = pegboard("servers", "add", "s", "--env", "API_KEY", "--", *SERVER, "-h", "localhost")
+
+    assert done.returncode == 0 and "It started" in done.stdout

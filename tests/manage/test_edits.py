@@ -199,3 +199,12 @@ def test_the_shell_completes_a_disabled_servers_name(monkeypatch):
         monkeypatch.setenv(name, value)
 
     assert pegboard().stdout.split() == ["off"]
+
+
+@pytest.mark.anyio
+async def test_a_toolkit_comes_back_when_the_server_in_its_place_is_removed(run):
+    own_servers(math=stateful_server.entry())
+    async with on_stdio("--all-tools") as host:
+        assert {"math__note", "calculate"} & {*await names(host)} == {"math__note"}
+        run("servers", "remove", "math")
+        assert {"math__note", "calculate"} & {*await names(host)} == {"calculate"}

@@ -86,8 +86,12 @@ class ServerDirectory:
         self._registry.sources.replace(entries)
 
     def follow(self, config: "LiveConfig") -> None:
-        """Have each call, each listing and `reload` take the changes in these files first."""
+        """Have each call, each listing and `reload` take the changes in these files first.
+
+        From here on the board has their entries, and one with a toolkit's name takes that toolkit's place.
+        """
         self._registry.sources.config = config
+        self._registry.sources.replace(config.entries)
 
     def reload(self) -> None:
         """Take any change in the files that the board follows. This blocks until a save that is under way ends."""

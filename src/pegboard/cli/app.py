@@ -3,6 +3,7 @@
 import os
 import sys
 from functools import partial
+from itertools import takewhile
 from typing import Annotated
 
 import typer
@@ -88,7 +89,8 @@ def set_up(
     if dotenv not in ("", "off", "trust"):
         raise ConfigError(f"PEGBOARD_DOTENV is {dotenv!r}. Set it to off or trust, or unset it.")
     # `call TOOL --help` describes a tool, whose server may need the file.
-    only_helps = {"-h", "--help"} & {*sys.argv} and not (context.invoked_subcommand == "call" and sys.argv[3:])
+    own_words = takewhile(lambda word: word != "--", sys.argv)  # What follows may be a server's own `-h HOST`.
+    only_helps = {"-h", "--help"} & {*own_words} and not (context.invoked_subcommand == "call" and sys.argv[3:])
     if dotenv != "off" and not only_helps:
         has_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
         load_dotenv(ask=partial(typer.confirm, err=True) if has_terminal else None)

@@ -55,9 +55,11 @@ def open_board(
             raise typer.BadParameter(str(error), param_hint="--toolkit") from error
     else:
         config = _read_config([own_servers_file()], [], optional=True)
-        toolkits = [name for name in built_in.DEFAULT if name not in config.entries]
+        toolkits = [name for name in built_in.DEFAULT if follow or name not in config.entries]
+    # A default toolkit that an entry replaces must be there to come back to. `follow` puts that entry in.
+    entries = {name: entry for name, entry in config.entries.items() if is_chosen or name not in toolkits}
     exit_on_sigterm()
-    with Board(config.entries, toolkits=toolkits, **options) as board, ExitStack() as stack:
+    with Board(entries, toolkits=toolkits, **options) as board, ExitStack() as stack:
         if keep:
             from pegboard.daemon.client import Keeping
 

@@ -47,8 +47,8 @@ def copy_into(file: ServerFile, servers: ClientServers) -> Imported:
     return report
 
 
-def _for_own_list(table: ServerTable, entry: Entry) -> Entry:
-    entry = _replaced(entry, f"${{{WORKSPACE}}}", "${workspaceFolder}")
+def _for_own_list(table: ServerTable, original: Entry) -> Entry:
+    entry: Entry = _replaced(original, f"${{{WORKSPACE}}}", "${workspaceFolder}")
     if entry.get("timeout_seconds") == DAY:  # That leaves a call for the client to cancel, and here is no client.
         del entry["timeout_seconds"]
     if table.project:  # The user's list applies in every folder, and the entry was written for this one.
