@@ -9,7 +9,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from langchain.agents.middleware import ModelFallbackMiddleware, ModelRetryMiddleware, ToolRetryMiddleware
+from langchain.agents.middleware import (
+    LLMToolSelectorMiddleware,
+    ModelFallbackMiddleware,
+    ModelRetryMiddleware,
+    ToolRetryMiddleware,
+)
+from langchain_core.globals import get_llm_cache
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
@@ -284,6 +290,41 @@ def test_a_local_model_s_steps_replay(file):
     assert run() == "It is 3."
     with pytest.raises(ReplayError, match=r"tools\[add\].description"):
         run(description="Sum.")
+
+
+@pytest.mark.parametrize("invoke", [invoke_sync, invoke_async])
+def test_the_requests_of_other_middleware_and_of_functions_replay(invoke, file, monkeypatch):
+    def run(script, word="cat"):
+        board, translator = Board(), ScriptedModel(script)
+        board.add_tool(lambda: translator.invoke(f"In French: {word}").text, "translate", read_only=True)
+        with recording(file):
+            return seen(invoke(create_agent("openai:test", board, middleware=[LLMToolSelectorMiddleware()]), "Go"))
+
+    choice = providers.call("ToolSelectionResponse", tools=["translate"])
+    with providers.Provider([choice, providers.call("translate"), choice]) as provider, monkeypatch.context() as patch:
+        provider.apply(patch)
+        recorded = run([say("chat")])
+
+    assert recorded[2][1] == "chat"
+    assert get_llm_cache() is None
+    with offline(monkeypatch):
+        assert run([]) == recorded
+        with pytest.raises(ReplayError, match=r'\+ "In French: dog"'):
+            run([], "dog")
+
+
+def test_a_call_that_was_cancelled_waits_to_be_cancelled_again(file, tmp_path):
+    async def run(entry):
+        with recording(file), Board({"desk": entry}) as board:
+            await board.alist_tools()
+            arguments = {"path": str(tmp_path / "a"), "line": "x", "until": str(tmp_path / "never")}
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(board.acall_tool("desk__append", arguments), 1)
+
+    asyncio.run(run(DESK))
+    asyncio.run(run(GONE))
+
+    assert json.loads(file.read_text())["calls"][0]["response"] == {"cancelled": True}
 
 
 def test_structured_output_replays(file):

@@ -59,12 +59,12 @@ class Resources:
 
     async def list_resources(self, ctx: Context, _: object) -> types.ListResourcesResult:
         """Handle `resources/list`, with the resources of every server."""
-        found = await self._collect("resources", partial(Server.list_resources, stored=True))
+        found = await self._collect("resources", lambda each: each.list_resources(stored=True))
         return types.ListResourcesResult.model_validate({"resources": found})
 
     async def list_templates(self, ctx: Context, _: object) -> types.ListResourceTemplatesResult:
         """Handle `resources/templates/list`, with the templates of every server."""
-        found = await self._collect("resources", partial(Server.list_resource_templates, stored=True))
+        found = await self._collect("resources", lambda each: each.list_resource_templates(stored=True))
         return types.ListResourceTemplatesResult.model_validate({"resourceTemplates": found})
 
     async def read_resource(self, ctx: Context, params: types.ReadResourceRequestParams) -> Json:
@@ -148,7 +148,7 @@ class Resources:
         directory = None
         while directory is not self._view.directory:  # Again, if the user's access changes meanwhile.
             directory = self._view.directory
-            found = await self._collect("prompts", partial(Server.list_prompts, stored=stored))
+            found = await self._collect("prompts", lambda each: each.list_prompts(stored=stored))
         name_counts = Counter(prompt["name"] for prompt in found)
 
         def preferred_name(prompt: Json) -> tuple[str | None, str]:

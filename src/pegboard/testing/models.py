@@ -91,8 +91,8 @@ class ReplayedModel(BaseChatModel):
             raise self.error
         if self.reply is None:
             raise ReplayError(
-                f"{self.model_name} was loaded by name in a replay, so it has only the recorded replies to an agent's "
-                "own requests. To use it outside the block, make the agent outside the block."
+                f"{self.model_name} was loaded by name in a replay, so it has only recorded replies. "
+                "To use the agent after the block, make it before the block."
             )
         return ChatResult(generations=[ChatGeneration(message=self.reply)])
 
@@ -112,6 +112,11 @@ class _StreamedText(BaseCallbackHandler):
 
 _streamed: ContextVar[_StreamedText | None] = ContextVar("pegboard_streamed_text", default=None)
 register_configure_hook(_streamed, inheritable=False)
+
+
+def is_being_recorded() -> bool:
+    """Return whether this code is part of a request that `record` is sending."""
+    return _streamed.get() is not None
 
 
 def load(tape: Tape, spec: str, settings: Json, load_real: Callable[[], BaseChatModel]) -> BaseChatModel:
@@ -162,10 +167,10 @@ async def replay(tape: Tape, request: ModelRequest[Any], send: Send, caller: Cal
 
 async def _transcript(request: ModelRequest[Any], caller: Caller) -> Transcript:
     if not is_small(request.model):
-        return Transcript(request)
+        return Transcript.of(request)
     # A local model's loop takes its tools from the board, and not from the request.
     offer = await toolset_core(step_board.get()).offer(caller)
-    return Transcript(request, [export(tool, "openai")["function"] for tool in offer.all_tools])
+    return Transcript.of(request, [export(tool, "openai") for tool in offer.all_tools])
 
 
 def _traits(model: BaseChatModel) -> Json:

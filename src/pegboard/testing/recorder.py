@@ -8,10 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from langchain_core.globals import get_llm_cache, set_llm_cache
+
 from pegboard import _recorder
 from pegboard.board.sync_async import Caller
 from pegboard.errors import ConfigError
 from pegboard.testing import models
+from pegboard.testing.other_requests import OtherRequests
 from pegboard.testing.servers import RecordedServer, ReplayedServer, StandInServer
 from pegboard.testing.tape import Tape
 from pegboard.tools import Json, Tool
@@ -36,12 +39,15 @@ def recording(path: str | os.PathLike[str]) -> Iterator[None]:
         if _recorder.current:
             raise ConfigError("A recording covers the whole process, and one is open already. End it first.")
         _recorder.current = _Recorder(tape)
+    cache = get_llm_cache()
+    set_llm_cache(OtherRequests(tape))
     try:
         yield
     except Exception:
         tape.check()  # Whatever failed after a departure was probably caused by it.
         raise
     finally:
+        set_llm_cache(cache)
         _recorder.current = None
     tape.finish()
 

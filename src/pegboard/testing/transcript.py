@@ -4,8 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from itertools import count
-from typing import Any
+from typing import Any, Self
 
 from langchain.agents.middleware.types import ModelRequest
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
@@ -33,20 +32,24 @@ _WORD = re.compile(r"[\w-]{5,}")
 class Transcript:
     """One request as plain data. Its calls' ids are left out, and its stored results are numbered in order."""
 
-    def __init__(self, request: ModelRequest[Any], hidden_tools: Sequence[Json] = ()) -> None:
-        messages = messages_of(request)
-        schema = getattr(request.response_format, "schema", request.response_format)
-        fields = {
-            "model": ModelId.of(request.model).name,
-            "messages": list(map(_message, messages)),
-            "tools": [*map(_tool, request.tools), *hidden_tools],
-            "tool_choice": request.tool_choice,
-            "response_format": schema and _schema(schema),
-        }
-        described = plain({name: value for name, value in fields.items() if value or name == "messages"})
+    def __init__(self, messages: Sequence[BaseMessage], **fields: object) -> None:
+        given = {name: value for name, value in fields.items() if value}
+        described = plain({"messages": list(map(_message, messages)), **given})
         ids = dict.fromkeys(id for text in strings_in(described["messages"]) for id in RESULT_ID.findall(text))
-        self._numbered = {id: f"<result{number}>" for id, number in zip(ids, count(1))}
+        self._numbered = {id: f"<result{number}>" for number, id in enumerate(ids, 1)}
         self.request: Json = self._renamed(described, RESULT_ID, self._numbered)
+
+    @classmethod
+    def of(cls, request: ModelRequest[Any], other_tools: Sequence[Json] = ()) -> Self:
+        """Return the transcript of an agent's request."""
+        schema = getattr(request.response_format, "schema", request.response_format)
+        return cls(
+            messages_of(request),
+            model=ModelId.of(request.model).name,
+            tools=list(map(_tool, [*request.tools, *other_tools])),
+            tool_choice=request.tool_choice,
+            response_format=schema and _schema(schema),
+        )
 
     def describe(self, reply: AIMessage) -> Json:
         """Return what a replay needs of the reply. Signatures and ids are left out, since no provider will see it."""
