@@ -66,6 +66,7 @@ def test_a_batch_leaves_a_pause_for_the_command_line(tmp_path, notes, workers_en
 
         assert pegboard(*BATCH).returncode == 0
         assert [(each["answer"], each["run_id"]) for each in lines()] == [("milk: Saved.", line["run_id"])]
+        assert lines()[0]["model"] == "openai:test" and lines()[0]["usage"]["input_tokens"] > 0
         reply = json.loads(pegboard("ask", "--queue", "--json", "eggs").stdout)
         assert reply["tool_calls"] == [{"name": "notes__append", "arguments": {"line": "eggs"}, "is_error": False}]
 

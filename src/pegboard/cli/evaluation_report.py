@@ -29,7 +29,8 @@ def print_report(evaluation: "EvaluationRecord", lines: "Sequence[list[Json]]", 
         if missing := model.total - model.scored:
             why = model.error or "The evaluation was stopped."
             print_note(f"{model.name} has no result for {plural(missing, 'run')}. {why}", fg="red")
-    if under := [model.name for model in evaluation.models if model.share < evaluation.min_pass]:
+    finished = [model for model in evaluation.models if model.scored == model.total]
+    if under := [model.name for model in finished if model.share < evaluation.min_pass]:
         print_note(f"Under the pass mark of {percent(evaluation.min_pass)}: {', '.join(under)}.", fg="red")
     print_note(f"Evaluation {evaluation.id} is under Evals in `pegboard ui`.")
 
