@@ -442,6 +442,53 @@ def test_the_working_folder_may_move(file, tmp_path, monkeypatch):
     assert json.loads(file.read_text())["requests"][0]["request"]["messages"] == [{"role": "user", "text": "In <cwd>."}]
 
 
+def test_text_that_looks_like_a_placeholder_stays_as_it_is(file):
+    for _ in range(2):
+        with recording(file), Board(toolkits=["text"]) as board:
+            assert board.call_tool("reverse", {"text": ">1pmt!< >dwc<"}).text == "<cwd> <!tmp1>"
+
+
+def test_a_server_that_was_not_recorded_fails_at_once(file):
+    record_a_sum(file)
+    listed = []
+
+    with pytest.raises(ReplayError, match='server: "new"'), recording(file), Board({"new": GONE}) as board:
+        listed.append(board.list_tools())
+    assert listed == []
+
+
+def test_a_provider_s_own_exception_replays_in_langchain_s_agent(file, monkeypatch):
+    import openai
+    from langchain_openai import ChatOpenAI
+
+    def run():
+        agent = langchains_agent(ChatOpenAI(model="test", max_retries=0), adding_board())
+        with recording(file):
+            first = answer(invoke_sync(agent, "Hi"))
+            with pytest.raises(openai.AuthenticationError, match="Bad key") as raised:
+                invoke_sync(agent, "Again")
+            return first, raised.value.status_code
+
+    with providers.Provider(["Hello.", providers.fail(401, f"Bad key {providers.KEY}")]) as provider:
+        provider.apply(monkeypatch)
+        assert run() == ("Hello.", 401)
+    assert run() == ("Hello.", 401)
+    assert providers.KEY not in file.read_text()
+
+
+def test_a_request_that_was_refused_as_too_long_is_shortened_again(file, monkeypatch):
+    def run():
+        with recording(file):
+            history = [("user", "some words " * 1500), ("ai", "Noted."), ("user", "And so?")]
+            return answer(invoke_sync(create_agent("openai:test", Board()), {"messages": history}))
+
+    with providers.Provider([providers.fail(400, "This model's maximum context length is 2048 tokens.")]) as provider:
+        provider.apply(monkeypatch)
+        assert run() == "Done."
+    assert len(provider.requests) > 2
+    assert run() == "Done."
+
+
 def test_a_file_that_an_editor_has_saved_replays(file):
     record_a_sum(file)
     file.write_text(json.dumps(json.loads(file.read_text()), indent=4, sort_keys=True), "utf-8-sig", newline="\r\n")

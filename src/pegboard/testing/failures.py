@@ -20,19 +20,19 @@ def describe(error: BaseException) -> Json:
         for name, value in vars(error).items()
         if isinstance(value, str | int | float | dict | None) and not name.startswith("_") and name != "request_id"
     }
-    return {"error": {"type": f"{type(error).__module__}.{type(error).__name__}", "message": str(error), **fields}}
+    kind = f"{type(error).__module__}.{type(error).__name__}"
+    return {"error": {"type": kind, "message": str(error), "attributes": fields}}
 
 
 def rebuild(described: Json) -> Exception:
     """Return an exception of the recorded class, with its message and plain attributes. No module is imported."""
-    fields = dict(described)
-    module, _, name = fields.pop("type").rpartition(".")
-    kind, message = getattr(sys.modules.get(module), name, None), fields["message"]
+    module, _, name = described["type"].rpartition(".")
+    kind, message = getattr(sys.modules.get(module), name, None), described["message"]
     if isinstance(kind, type) and issubclass(kind, Exception):
         with suppress(TypeError):  # A class that is written in C may need its own arguments.
             error = kind.__new__(kind)  # Its `__init__` may want an HTTP response, and would word the message again.
             error.args = (message,)
-            vars(error).update(fields)
+            vars(error).update(described["attributes"])
             return error
     return PegboardError(f"{name}: {message}")
 

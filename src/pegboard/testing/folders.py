@@ -8,7 +8,8 @@ from pathlib import Path
 from pegboard._text import each_string
 from pegboard.tools import Json
 
-_PLACEHOLDER = re.compile(r"<(?:cwd|home|tmp\d+)>")
+_PLACEHOLDER = re.compile(r"<(!*(?:cwd|home|tmp\d+))>")
+"""Text that only looks like a placeholder gets a `!`, which a replay takes out again."""
 _START, _END = r"(?<![\w.-])", r"(?![\w-]|\.\w)"
 # The names that pytest's `tmp_path` and the `tempfile` module give.
 _MADE_UP = r"pytest-of-[^/\\\s]+[/\\]pytest-\d+[/\\](?:popen-gw\d+[/\\])?[\w-]+|(?:tmp|[\w.-]+[_-])[a-z0-9_]{8}"
@@ -40,6 +41,7 @@ class Folders:
         """Return plain data with placeholders for its folders."""
 
         def mask(text: str) -> str:
+            text = _PLACEHOLDER.sub(r"<!\1>", text)
             # Looking for the fixed parts first is far quicker than the pattern, on a long history or an image.
             return self._pattern.sub(self._name, text) if any(hint in text for hint in self._hints) else text
 
@@ -58,6 +60,8 @@ class Folders:
         return self._names[found[0]]
 
     def _path(self, found: re.Match[str]) -> str:
+        if found[1].startswith("!"):
+            return f"<{found[1][1:]}>"
         if found[0] not in self._paths:  # A folder that a server made for itself, and so is nowhere in this run.
             self._add(found[0], str(Path(tempfile.gettempdir(), f"replayed-{found[0][4:-1]:0>8}")))
         return self._paths[found[0]]

@@ -73,6 +73,7 @@ class _Recorder:
         return await (models.replay if self._tape.is_replay else models.record)(self._tape, request, send, caller)
 
     def server(self, real: Any, board: Hashable, on_catalog_changed: Callable[[], None]) -> Any:
+        self._tape.check()
         # By name, since an entry with an unset variable gets a new `Server` each time that it is looked up.
         key = (board, real.name, real.source.user)
         with _lock:

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pegboard.errors import ServerError
+from pegboard.errors import ReplayError, ServerError
 from pegboard.servers import Catalog, Listener, Reply, Server
 from pegboard.servers.request import NO_LISTENER
 from pegboard.servers.source import EntrySource
@@ -52,7 +53,11 @@ class StandInServer:
             raise ServerError(self.error)
         return self.catalog
 
-    learn_catalog = refresh = retry = start
+    refresh = retry = start
+
+    async def learn_catalog(self) -> None:
+        with suppress(ReplayError):  # Nothing awaits this. The board's next look at its servers raises it again.
+            await self.start()
 
     def borrow_catalog(self) -> None:
         pass
