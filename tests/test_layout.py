@@ -13,7 +13,15 @@ SOURCE = ROOT / "src" / "pegboard"
 # What the other layers may import from `pegboard.board`, besides the package's own exports. None holds a board's state.
 SHARED_WITH_OTHER_LAYERS = tuple(
     f"pegboard.board.{name}"
-    for name in ("framework_toolset", "addresses", "cancellation", "langchain", "meta_tools", "sync_async")
+    for name in (
+        "framework_toolset",
+        "addresses",
+        "cancellation",
+        "langchain",
+        "meta_tools",
+        "sync_async",
+        "transcript",
+    )
 )
 
 
