@@ -161,6 +161,19 @@ def test_no_server_moves_under_a_rule_that_allows_the_whole_gateway(desk, client
     assert re.search("Left git .*would then run unasked", desk.install("--move"))
 
 
+@pytest.mark.parametrize(
+    ("client", "file", "rule"),
+    [
+        ("cursor", "~/.cursor/cli-config.json", "Mcp(*:list*)"),
+        ("claude-code", CLAUDE, "mcp__pegboard__lists__*"),
+        ("claude-code", CLAUDE, "mcp__pegboard__lists__delete"),
+    ],
+)
+def test_a_server_stays_if_a_rule_would_allow_its_tools_under_their_new_names(desk, client, file, rule):
+    desk = desk(client).having(lists=PLAIN, git=PLAIN).write({"permissions": {"allow": [rule]}}, file)
+    assert re.search("Left lists .*would then run unasked", desk.install("--move")) and list(desk.moved) == ["git"]
+
+
 def test_opencodes_copies_keep_their_place_in_the_order(desk):
     rules = {"git_log": "allow", "*": "ask", "git_p*": "allow", "bash": "deny", "git_prune": "deny"}
     desk = desk("opencode").write({"mcp": {"git": LOCAL}, "permission": rules})

@@ -10,11 +10,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from pegboard.config.environment import matches
 from pegboard.install.clients import Entry
 from pegboard.install.documents import Documents
 from pegboard.install.errors import CannotMove
 from pegboard.install.rules import Rule, RuleReader
 from pegboard.install.scopes import ServerTable
+from pegboard.tools.names import name_prefix
 
 
 class Approval(NamedTuple):
@@ -79,11 +81,14 @@ class PermissionRules:
         """Raise `CannotMove` if a rule for the gateway would let this server's tools run unasked for the first time."""
         if self._allows_by_default(table, name):
             return
-        whole = [rule.project for rule, tools in self._rules_on(table, name) if rule.allows and "*" in tools]
+        own = [(rule.project, each) for rule, tools in self._rules_on(table, name) if rule.allows for each in tools]
         generic = () if self._client.has_tool_search else ("call_tool", "call_read_tool", "run_code")
-        for rule, tools in self._rules_on(table, table.gateway):
-            reaches_any = "*" in tools or any(fnmatchcase(tool, pattern) for tool in generic for pattern in tools)
-            if rule.allows and reaches_any and not {None, rule.project}.intersection(whole):
+        for rule, pattern in self.gateway_approvals(table):
+            reaches_any = any(fnmatchcase(tool, pattern) for tool in generic)
+            # A new name begins with the server's, so a rule for `list*` comes to cover all of a server named `lists`.
+            reached = ["*"] if reaches_any else _suffix_patterns(name_prefix(name), pattern)
+            allowed = [each for project, each in own if project in (None, rule.project)]
+            if not all(matches(tools, allowed) for tools in reached):
                 raise CannotMove(f"{rule.file} allows the gateway's tools, and its own would then run unasked")
 
     def gateway_approvals(self, table: ServerTable) -> list[Approval]:
