@@ -6,6 +6,7 @@ import pytest
 
 from pegboard.errors import ConfigError
 from pegboard.gateway.access import read_access
+from pegboard.tools.names import tool_name
 
 GROUPS = {
     "eng": {"only": ["wiki__*"]},
@@ -63,3 +64,13 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path):
 def test_a_mistake_is_named_and_never_gives_more(tmp_path, text, words):
     with pytest.raises(ConfigError, match=words):
         read(tmp_path, text)
+
+
+def test_a_name_that_ends_like_a_hash_opens_no_other_server(tmp_path):
+    shortened = tool_name(server := "a-server-with-a-long-name", "t" * 60)
+    (file := tmp_path / "access.json").write_text(
+        json.dumps({"groups": {"a": {"only": ["db__sales_202401", shortened]}}})
+    )
+    restriction = read_access(file).restriction_for(["a"])
+
+    assert [name for name in ("db", "wiki", server) if restriction.may_use(name, is_toolkit=False)] == ["db", server]

@@ -8,7 +8,7 @@ from typing import Self
 from pegboard.config.environment import matches
 from pegboard.errors import ConfigError
 from pegboard.tools import Tool
-from pegboard.tools.names import name_prefix
+from pegboard.tools.names import name_prefix, plain_letters
 
 _WILDCARD = re.compile(r"[*?\[]")
 _HASHED_NAME = re.compile(r".*_[0-9a-f]{6}")
@@ -98,9 +98,12 @@ def _covers(patterns: Iterable[str], server: str) -> bool:
 
 
 def _may_match(pattern: str, server: str, bare: bool) -> bool:
-    # In a name that was too long, the server's part may have been cut.
-    if (bare and "__" not in pattern) or _HASHED_NAME.fullmatch(pattern):
+    if bare and "__" not in pattern:
         return True
     start = _WILDCARD.split(pattern)[0]
+    # In a name that was too long, the server's part may have been cut.
+    cut_server = plain_letters(start.partition("__")[0], "-")
+    if _HASHED_NAME.fullmatch(pattern) and (plain_letters(server, "-") or "server").startswith(cut_server):
+        return True
     is_open = start != pattern
     return any(start.startswith(each) or (is_open and each.startswith(start)) for each in _full_names(server, ""))
