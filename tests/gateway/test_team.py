@@ -191,6 +191,22 @@ def test_stored_tokens_are_enough_and_revoking_the_last_opens_nothing(tmp_path):
             assert gateway.get("/.well-known/oauth-protected-resource/mcp").status_code == 404
 
 
+def test_an_open_gateway_needs_a_token_once_there_is_one(tmp_path):
+    with Store() as store, served(tmp_path, "--toolkit", "math", token="") as gateway:
+        assert gateway.post(None).status_code == 200
+        token = store.tokens.add("ada")
+        assert wait_until(lambda: gateway.post(None).status_code == 401)
+        assert gateway.post(token).status_code == 200
+
+
+def test_the_operator_is_warned_of_a_user_s_variable_only_if_no_user_can_give_it(tmp_path):
+    with served(tmp_path, "--config", config(tmp_path, mine=PERSONAL, ours=PERSONAL | {"shared": True})) as gateway:
+        servers = gateway.get("/ready", headers={"Authorization": f"Bearer {TOKEN}"}).json()["servers"]
+
+    assert (servers["mine"]["state"], servers["ours"]["state"]) == ("per-user", "failed")
+    assert "Take out one of the two" in gateway.log.read_text() and "'mine'" not in gateway.log.read_text()
+
+
 def test_a_person_s_token_cannot_become_the_operator_s(team):
     done = pegboard("serve", "--http", "--port", 0, env=os.environ | {"PEGBOARD_TOKEN": team.user().token}, timeout=120)
 

@@ -125,6 +125,8 @@ class BoardView:
 
     async def _list(self, server: Server) -> None:
         await failure_of(server.learn_catalog())
+        if self._options.many_hosts and self.user is None and server.source.lacks_user_value:
+            return  # Nothing is wrong: each user sends their own.
         if (error := server.error) and error not in self._reported:
             self._reported.add(error)
             log.warning("%s", error)

@@ -112,7 +112,7 @@ def serve_http(
             gateway,
             sessions,
             _host_check(address, team.audience),
-            Authenticator(store, token, issuer, needs_token=needs_token),
+            Authenticator(store, token, issuer, needs_token=needs_token, open_to_all=open_to_all),
             Discovery(issuer, team.login_scopes),
             Users(board, gateway, access),
             HttpRefusals(board.tracer, audit_log),

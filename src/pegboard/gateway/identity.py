@@ -33,16 +33,21 @@ class Authenticator:
     """Checks bearer tokens. It is the SDK's `TokenVerifier`, except that it raises `Refusal` to give a reason.
 
     In an `AccessToken`, `subject` is the user, which is None for `PEGBOARD_TOKEN`. The claims hold their `groups`.
+    A gateway that is `open_to_all` needs a token from the moment that its store has one.
     """
 
-    def __init__(self, store: Store, shared_token: str, issuer: Issuer | None, *, needs_token: bool) -> None:
+    def __init__(
+        self, store: Store, shared_token: str, issuer: Issuer | None, *, needs_token: bool, open_to_all: bool
+    ) -> None:
         self.issuer, self._shared_token = issuer, shared_token
         self._stored = StoredTokens(store)
-        self._needs_token = needs_token
+        self._needs_token, self._open_to_all = needs_token, open_to_all
         self._backend = BearerAuthBackend(self)
 
     async def identify(self, request: HTTPConnection) -> AuthenticatedUser | None:
         """Return who sent the request, or None if they gave no token and need none. Raises `Refusal`."""
+        if self._open_to_all and await self._stored.has_any():
+            self._needs_token, self._open_to_all = True, False
         if found := await self._backend.authenticate(request):
             user: AuthenticatedUser = found[1]
             return user
@@ -85,6 +90,15 @@ class StoredTokens:
         # A token that is not in the copy may have been added a moment ago.
         await self._catch_up(now - TRUSTED_SECONDS if digest in self._by_digest else now)
         return self._by_digest.get(digest)
+
+    async def has_any(self) -> bool:
+        """Return whether the store is known to have had a token. One that cannot be read is not."""
+        if not self._failing:
+            with suppress(Unavailable):
+                await self._catch_up(time.monotonic() - TRUSTED_SECONDS)
+        elif time.monotonic() - self._tried_at > REREAD_SECONDS:
+            self._start_reading()
+        return bool(self._by_digest)
 
     async def _catch_up(self, moment: float) -> None:
         """Wait until the copy is no older than `moment`."""

@@ -5,7 +5,6 @@ import asyncio
 from starlette.responses import JSONResponse
 
 from pegboard.board import ServerDirectory
-from pegboard.config.variables import HEADER_PREFIX
 from pegboard.redaction.secrets import redact
 from pegboard.servers import Server
 from pegboard.servers.loop import detach
@@ -33,7 +32,7 @@ async def readiness(
 
 
 async def _state(server: Server, user: str | None) -> tuple[str, Json]:
-    if user is None and HEADER_PREFIX in (server.source.config_error or ""):
+    if user is None and server.source.lacks_user_value:
         return server.name, {"state": "per-user", "error": None}
     asking = detach(failure_of(server.refresh()))  # A slow start goes on after the answer has been sent.
     await asyncio.wait([asking], timeout=WAIT_SECONDS)

@@ -12,6 +12,7 @@ from pegboard.config import dotenv
 from pegboard.config.entry import ServerEntry
 from pegboard.config.environment import matches
 from pegboard.config.folders import logins_folder
+from pegboard.config.variables import HEADER_PREFIX
 from pegboard.errors import ConfigError
 from pegboard.servers.catalog import CatalogCache, any_folder_cache, stamp_of
 from pegboard.servers.process import Process
@@ -35,6 +36,8 @@ class Source:
     """The latest process of a stdio server."""
     config_error: str | None = None
     """A mistake in the entry, such as an unset variable, that keeps the server from starting at all."""
+    lacks_user_value = False
+    """Whether the `config_error` is only that a `${user:...}` has no value."""
     user: str | None = None
     host_roots: tuple[str, ...] = ()
     """The roots of the gateway hosts that it serves, if it is theirs alone."""
@@ -87,6 +90,12 @@ class EntrySource(Source):
         except ConfigError as error:
             self.use(entry)
             self.config_error = str(error)
+            self.lacks_user_value = HEADER_PREFIX in self.config_error and not entry.shared
+            if HEADER_PREFIX in self.config_error and entry.shared:
+                self.config_error = (
+                    f'Server {entry.name!r} uses ${{user:...}}, but "shared" gives everyone one connection, which can '
+                    "have no user's values. Take out one of the two."
+                )
             return
         lent_keys = frozenset(item for item in dotenv.supplied.items() if matches(item[0], entry.inherit_env))
         given_roots = roots if entry.host_roots else ()
