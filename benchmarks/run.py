@@ -1,6 +1,6 @@
 """Pegboard beside its peers, on the same scripted model and servers. Prints Markdown; exits 1 if a target is missed.
 
-    python benchmarks/run.py [PART ...] [--cpu] [--verbose]
+    python benchmarks/run.py [PART ...] [--cpu] [--rounds N] [--verbose]
 
 With no part it runs every row, the faults and the search benchmark. uv installs each library once, in an environment of
 its own in the user's cache folder. docs/benchmarks.md describes the method.
@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import groupby
 from pathlib import Path
 
 from peers import faults, model
@@ -40,7 +41,7 @@ def rounded(figure):
 
 def compare(row, figures):
     rival = min(row.against or row.peers, key=figures.get)
-    return rival, round(figures[PEGBOARD] / figures[rival], 2)
+    return rival, round(figures[row.ours] / figures[rival], 2)
 
 
 def show_ratios(results):
@@ -51,7 +52,7 @@ def show_ratios(results):
         rival, ratio = compare(row, figures)
         missed = row.target is not None and ratio > row.target
         holds &= not missed
-        ours, theirs = (f"{rounded(figures[each])} {row.unit}" for each in (PEGBOARD, rival))
+        ours, theirs = (f"{rounded(figures[each])} {row.unit}" for each in (row.ours, rival))
         target = f"{row.target or 'none'}{', **missed**' if missed else ''}"
         lines.append([row.title, f"`{name}`", ours, f"{theirs} ({rival})", f"**{ratio:.2f}**", target])
     table(["Work", "Part", "Pegboard", "Against", "Ratio", "Target"], lines)
@@ -59,13 +60,13 @@ def show_ratios(results):
 
 
 def show_figures(results):
-    titles = list(dict.fromkeys(contender.title for contender in [PEGBOARD, *CLIENTS]))
+    titles = list(dict.fromkeys(contender.title for contender in CLIENTS))
     lines = []
     for name, figures in results.items():
-        ordered = sorted(figures, key=lambda contender: contender.best)
-        cells = [" / ".join(rounded(figures[each]) for each in ordered if each.title == title) for title in titles]
-        lines.append([f"`{name}`, {ROWS[name].unit}", *cells])
-    table(["Default / best", *titles], lines)
+        row = ROWS[name]
+        cells = [" / ".join(rounded(figures[each]) for each in row.peers if each.title == title) for title in titles]
+        lines.append([f"`{name}`, {row.unit}", rounded(figures[row.ours]), *cells])
+    table(["Default / best", PEGBOARD.title, *titles], lines)
 
 
 async def show_faults(stage, verbose):
@@ -96,22 +97,25 @@ async def show_faults(stage, verbose):
 async def run_rows(stage, names, clock):
     """The figures of each row that could be run. One that fails says why, and does not cost the others."""
     results = {}
-    for name in names:
-        row, began = ROWS[name], time.monotonic()
+    for measure, group in groupby(names, key=lambda name: ROWS[name].measure):
+        rows, began = {name: ROWS[name] for name in group}, time.monotonic()
+        contenders = dict.fromkeys(each for row in rows.values() for each in (row.ours, *row.peers))
         try:
-            results[name] = await row.measure(stage, [PEGBOARD, *row.peers], clock)
+            figures = await measure(stage, list(contenders), clock)
         except Failed as error:
             print(stage.log.read_text(errors="replace")[-3000:], file=sys.stderr)
-            print(f"\nThe row `{name}` failed, with {error.contender}: {error}")
-        else:
-            rival, ratio = compare(row, results[name])
+            print(f"\n{', '.join(rows)} failed, with {error.contender}: {error}")
+            continue
+        for name, row in rows.items():
+            results[name] = figures
+            rival, ratio = compare(row, figures)
             print(f"{name}: {ratio:.2f} of {rival}; took {time.monotonic() - began:.0f} s", file=sys.stderr)
     return results
 
 
 async def measure(parts, folder, options):
     async with model.serving() as url:
-        stage, names = Stage(folder, url), [part for part in ROWS if part in parts]
+        stage, names = Stage(folder, url, options.rounds), [part for part in ROWS if part in parts]
         try:
             results = await run_rows(stage, names, "cpu" if options.cpu else "wall")
             holds = len(results) == len(names)
@@ -129,6 +133,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--cpu", action="store_true", help="time steps and calls by CPU, for a busy machine")
+    parser.add_argument("--rounds", type=int, help="take this many rounds in every row, for a quick look")
     parser.add_argument("--verbose", action="store_true", help="say what each fault raised")
     options = parser.parse_args()
     if unknown := [part for part in options.parts if part not in PARTS]:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tomllib
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -56,9 +56,17 @@ class Contender:
     library: str
     title: str = field(compare=False)
     best: bool = False
+    variant: str = ""
+    """What sets this apart from the library's usual settings, for a row of its own."""
 
     def __str__(self):
-        return f"{self.title}, {'best' if self.best else 'default'}" if self not in (*OURS, SDK) else self.title
+        if self.is_ours or self == SDK:
+            return f"{self.title}, {self.variant}" if self.variant else self.title
+        return f"{self.title}, {'best' if self.best else 'default'}"
+
+    @property
+    def is_ours(self):
+        return self.library == "pegboard" or self.library.startswith("board_in")
 
     @property
     def command(self):
@@ -71,11 +79,14 @@ def both(library, title):
 
 
 PEGBOARD, SDK = Contender("pegboard", "Pegboard"), Contender("sdk", "Bare SDK")
+KEPT, UNNAMED, ALL_SHOWN = (replace(PEGBOARD, variant=each) for each in ("kept", "tool not named", "all shown"))
 IN_PYDANTIC_AI = Contender("board_in_pydantic_ai", "In pydantic-ai")
 IN_OPENAI_AGENTS = Contender("board_in_openai_agents", "In openai-agents")
 OURS = [PEGBOARD, IN_PYDANTIC_AI, IN_OPENAI_AGENTS, Contender("board_in_loop", "In a plain loop")]
 LANGCHAINS, PYDANTICS = both("langchain", "LangChain"), both("pydantic_ai", "pydantic-ai")
-AGENTS = [*LANGCHAINS, *both("adapters", "adapters"), *PYDANTICS, *both("openai_agents", "openai-agents")]
+OPENAI_AGENTS = both("openai_agents", "openai-agents")
+AGENTS = [*LANGCHAINS, *both("adapters", "adapters"), *PYDANTICS, *OPENAI_AGENTS]
+BEST_AGENTS = [contender for contender in AGENTS if contender.best]
 CLIENTS = [*AGENTS, *both("fastmcp", "FastMCP"), SDK]
 
 
@@ -109,8 +120,10 @@ def plain_server(*arguments):
 class Stage:
     """Starts every process of a run, with the same environment, and ends those that it started."""
 
-    def __init__(self, folder, model_url):
+    def __init__(self, folder, model_url, rounds=None):
         self.folder, self.log, self._workers = folder, folder / "stderr.log", {}
+        self.rounds = rounds
+        """How many rounds every row takes, in place of its own number."""
         kept = {name: value for name, value in os.environ.items() if not name.startswith(LEFT_OUT)}
         model = {"OPENAI_BASE_URL": model_url, "OPENAI_API_KEY": "scripted-model-key", "NO_PROXY": "127.0.0.1"}
         self._environment = kept | QUIET | model | {"PEGBOARD_HOME": str(folder / "home")}

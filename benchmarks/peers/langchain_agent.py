@@ -8,7 +8,7 @@ from langchain_openai import ChatOpenAI
 
 
 @asynccontextmanager
-async def asker(tools, *, database=None, search=False, **_):
+async def asker(tools, *, database=None, search=False, responses=False, **_):
     async with AsyncExitStack() as stack:
         saver, middleware, options = None, [], {}
         if database:
@@ -20,7 +20,8 @@ async def asker(tools, *, database=None, search=False, **_):
             from langchain.agents.middleware import ToolSearchMiddleware
 
             middleware = [ToolSearchMiddleware(searchable_tools=tools)]
-        graph = create_agent(ChatOpenAI(model="scripted"), tools, checkpointer=saver, middleware=middleware)
+        model = ChatOpenAI(model="scripted", use_responses_api=responses)
+        graph = create_agent(model, tools, checkpointer=saver, middleware=middleware)
 
         async def ask(question):
             config = {"configurable": {"thread_id": uuid4().hex}} if database else None

@@ -1,8 +1,8 @@
-"""The scripted model: OpenAI's Chat Completions on loopback, with no latency. It does not know who is asking.
+"""The scripted model: OpenAI's Chat Completions and Responses on loopback, with no latency, the same for every client.
 
 The question is the script. `Add 1 to 70, 9 times.` makes nine calls, each on the result of the last, so the answer is
-right only if every result came back. `Follow: [[["tool", "{}"], ...], ...]` makes those turns of calls, and answers
-with the results that it was shown.
+right only if every result came back. `What comes after 70?` makes one such call, without naming the tool.
+`Follow: [[["tool", "{}"], ...], ...]` makes those turns of calls, and answers with the results that it was shown.
 """
 
 import asyncio
@@ -63,6 +63,8 @@ def decide(request):
     question = text_of(messages[0])
     if script := re.search(r"Add 1 to (\d+), (\d+) times", question):
         return add_up(int(script[1]), int(script[2]), messages, offered)
+    if script := re.search(r"What comes after (\d+)\?", question):
+        return add_up(int(script[1]), 1, messages, offered)
     if len(offered) < len(functions) or not all(map(NAME.fullmatch, offered)):
         raise ValueError("Tool names must be distinct, and match ^[a-zA-Z0-9_-]{1,64}$.")
     return follow(json.JSONDecoder().raw_decode(question.partition("Follow: ")[2])[0], messages, offered)
@@ -92,13 +94,48 @@ def complete(request):
     return ("text/event-stream", f"data: {body}\n\ndata: [DONE]\n\n") if stream else ("application/json", body)
 
 
+def as_message(item):
+    """An item of a Responses request, in Chat Completions' form."""
+    if item.get("type") == "function_call":
+        return {"role": "assistant", "tool_calls": [{"id": item["call_id"], "function": item}]}
+    if item.get("type") == "function_call_output":
+        return {"role": "tool", "tool_call_id": item["call_id"], "content": item["output"]}
+    return item
+
+
+def respond(request):
+    """The content type and body of the reply to a Responses request."""
+    tools = [{"function": tool} for tool in request.get("tools") or ()]
+    move = decide({"messages": [as_message(item) for item in request["input"]], "tools": tools})
+    turn, items = len(request["input"]), []
+    if isinstance(move, list):
+        for i, (name, text) in enumerate(move):
+            items.append({"type": "function_call", "call_id": f"call_{turn}_{i}", "name": name, "arguments": text})
+    else:
+        content = [{"type": "output_text", "text": move, "annotations": []}]
+        items.append({"type": "message", "role": "assistant", "content": content})
+    details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+    response = {
+        "id": f"resp_{uuid4().hex}",
+        "object": "response",
+        "created_at": 1,
+        "model": "scripted",
+        "status": "completed",
+        "output": [{"id": f"item_{uuid4().hex}", "status": "completed", **item} for item in items],
+        "usage": {"input_tokens": 10, "output_tokens": 10, "total_tokens": 20, **details},
+    }
+    if request.get("stream"):
+        return "text/event-stream", f"data: {json.dumps({'type': 'response.completed', 'response': response})}\n\n"
+    return "application/json", json.dumps(response)
+
+
 async def converse(reader, writer):
     with suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
         while True:
             size = int(re.search(rb"(?i)content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))[1])
             request = from_json(await reader.readexactly(size))
             try:
-                status, (kind, body) = "200 OK", complete(request)
+                status, (kind, body) = "200 OK", respond(request) if "input" in request else complete(request)
             except Exception as error:
                 status, kind, body = "400 Refused", "application/json", json.dumps({"error": {"message": repr(error)}})
             writer.write(

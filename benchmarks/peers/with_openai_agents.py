@@ -3,7 +3,7 @@ names carry their server's, and structured content is used."""
 
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from agents import Agent, OpenAIChatCompletionsModel, Runner, set_tracing_disabled
+from agents import Agent, OpenAIChatCompletionsModel, OpenAIResponsesModel, Runner, set_tracing_disabled
 from agents.mcp import MCPServerManager, MCPServerStdio, MCPServerStreamableHttp
 from openai import AsyncOpenAI
 
@@ -18,7 +18,7 @@ def connection(name, entry, best):
 
 
 @asynccontextmanager
-async def agent(servers, best, **_):
+async def agent(servers, best, *, responses=False, **_):
     connections = [connection(name, entry, best) for name, entry in servers.items()]
     async with AsyncExitStack() as stack:
         if best:
@@ -28,7 +28,7 @@ async def agent(servers, best, **_):
             connections = [await stack.enter_async_context(each) for each in connections]
         runner = Agent(
             name="agent",
-            model=OpenAIChatCompletionsModel("scripted", AsyncOpenAI()),
+            model=(OpenAIResponsesModel if responses else OpenAIChatCompletionsModel)("scripted", AsyncOpenAI()),
             mcp_servers=connections,
             mcp_config={"include_server_in_tool_names": best and len(servers) > 1},
         )

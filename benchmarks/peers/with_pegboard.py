@@ -17,9 +17,10 @@ async def ready_board(servers, *, database=None, show_all=False, search=False, w
 
 
 @asynccontextmanager
-async def agent(servers, best, *, database=None, **options):
+async def agent(servers, best, *, database=None, responses=False, **options):
     async with ready_board(servers, database=database, **options) as board:
-        graph = pegboard.create_agent("openai:scripted", board, checkpointer=True if database else None)
+        model = "openai-responses:scripted" if responses else "openai:scripted"
+        graph = pegboard.create_agent(model, board, checkpointer=True if database else None)
 
         async def ask(question):
             config = {"configurable": {"thread_id": uuid4().hex}} if database else None

@@ -14,13 +14,13 @@ def toolset(entry, **options):
 
 
 @asynccontextmanager
-async def agent(servers, best, *, search=False, **_):
+async def agent(servers, best, *, search=False, responses=False, **_):
     # Five Python servers on two cores can need more than its default of 5 s to answer the greeting.
     options = {"init_timeout": 60, "tool_error_behavior": "failed"}
     toolsets = [toolset(entry, **options).prefixed(name) if best else toolset(entry) for name, entry in servers.items()]
     if search:
         toolsets = [each.defer_loading() for each in toolsets]
-    runner = Agent("openai-chat:scripted", toolsets=toolsets)
+    runner = Agent("openai-responses:scripted" if responses else "openai-chat:scripted", toolsets=toolsets)
 
     async def ask(question):
         # Its default of 50 requests would end the longest run one short.
