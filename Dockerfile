@@ -1,4 +1,4 @@
-# Pegboard's gateway. See docs/cloud-run.md.
+# Pegboard's gateway. See docs/deploy.md.
 FROM python:3.12-slim AS build
 # Such as postgres,redis
 ARG EXTRAS=""
