@@ -99,7 +99,7 @@ async def _locate(location: str) -> AsyncIterator[tuple[Provider, ResolvedPlace]
 
 async def _find(provider: Provider, location: str) -> ResolvedPlace:
     query = places.parse(location)
-    # The first call imports and indexes pycountry, which would stall the event loop.
+    # The first call reads and indexes the table of areas, which would stall the event loop.
     await asyncio.to_thread(areas.load)
     if place := await _search(provider, query):
         return place
