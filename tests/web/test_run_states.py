@@ -8,9 +8,10 @@ import time
 
 import pytest
 from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
 from playwright.sync_api import expect
 
-from pegboard import ToolResult, create_agent
+from pegboard import Board, ToolResult, create_agent
 from pegboard.redaction.secrets import remember
 from pegboard.store import schema
 from pegboard.testing import ScriptedModel, call, say
@@ -184,6 +185,51 @@ def test_each_way_to_end_says_what_happened(site, page, visit, terminal):
     assert 'pay to="Bob"' in terminal("runs", waiting.id)
 
 
+@pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt, "unknown"), (ValueError, "error")])
+def test_an_agents_own_tool_may_have_acted_if_it_was_cancelled(error, status, site, page, visit, terminal):
+    @tool
+    def pay() -> str:
+        """Pay."""
+        raise error
+
+    with pytest.raises(error):
+        site.ask("Pay", call("pay"), tools=[pay])
+    [run] = site.board.store.traces.list()
+
+    for path in (f"/runs/{run.id}", "/chat?thread=elsewhere"):
+        visit(site, path)
+        expect(page.locator(".transcript .step .mark")).to_have_attribute("aria-label", status)
+    assert ("may have taken effect" in terminal("runs", run.id)) == (status == "unknown")
+
+
+def test_a_waiting_write_does_not_take_the_result_of_an_earlier_call_with_its_id(site, page, visit):
+    site.board.add_tool(lambda: "Plenty.", "balance", description="Balance.", read_only=True)
+    site.board.add_tool(lambda: "Paid.", "pay", description="Pay.", ask=True)
+    site.ask("Pay", *(AIMessage("", tool_calls=[{"name": name, "args": {}, "id": "0"}]) for name in ("balance", "pay")))
+
+    visit(site, "/chat?thread=elsewhere")
+
+    expect(page.locator(".step summary")).to_have_text(
+        [re.compile("balance.*Plenty", re.S), re.compile(r"pay\s+Waiting")]
+    )
+
+
+def test_a_write_that_no_trace_has_seen_is_not_said_to_be_unsent(site, page, visit):
+    def pay():
+        raise KeyboardInterrupt
+
+    site.ask("Hello", say("Hello."))
+    with Board(trace=False) as untraced, pytest.raises(KeyboardInterrupt):
+        untraced.add_tool(pay, description="Pay.")
+        agent = create_agent(ScriptedModel([call("pay")]), untraced, checkpointer=True)
+        agent.invoke({"messages": "Pay"}, {"configurable": {"thread_id": "elsewhere"}})
+
+    visit(site, "/chat?thread=elsewhere")
+
+    expect(page.locator(".step .mark")).to_have_attribute("aria-label", "open")
+    expect(page.locator(".step")).not_to_contain_text("Not run")
+
+
 def test_search_and_filters_find_runs_and_spend_adds_them_up(site, page, visit):
     store, rows = site.board.store, page.locator("[data-row]")
     with days_ago(3):
@@ -247,8 +293,8 @@ def test_a_large_result_can_be_saved_and_an_image_is_shown(site, page, visit, te
         visit(site, path)
         assert saves_the_text(page.locator(".transcript"))
         assert shows_the_image(page.locator(".transcript"))
-    for tool, check in [("dump", saves_the_text), ("draw", shows_the_image)]:
-        visit(site, f"/tools/{tool}")
+    for name, check in [("dump", saves_the_text), ("draw", shows_the_image)]:
+        visit(site, f"/tools/{name}")
         page.get_by_role("button", name="Run").click()
         assert check(page.locator("#outcome"))
 

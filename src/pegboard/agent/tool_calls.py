@@ -25,6 +25,7 @@ from pegboard.board.langchain.langgraph_internals import stops_of, tool_middlewa
 from pegboard.board.langchain.tool_redaction import redact_output, redacting_errors
 from pegboard.board.sync_async import Caller
 from pegboard.store.records import new_run_id
+from pegboard.tracing import ToolSpan
 
 
 class CallRunner:
@@ -48,7 +49,7 @@ class CallRunner:
             with node.board.tracer.tool_call(name, call["args"], call_id=call["id"], parent=run.span) as span:
                 with node.toolset.foreign_call(name, call["args"], history) as problem, redacting_errors(user):
                     refusal = error_result(call, f"{name} was not run. {problem}") if problem else None
-                    output = redact_output(refusal or await run_inner(request), user)
+                    output = redact_output(refusal or await _as_write(span, run_inner(request)), user)
                 span.finish(model_spans.as_result(answer_in(output, call["id"])))
             return output
 
@@ -95,6 +96,18 @@ class CallRunner:
     def _streams(self, request: ToolCallRequest) -> CallStreams:
         run = request.runtime.config["configurable"].get(self._runs.key)
         return CallStreams.here(request.runtime.stream_writer if run and run.streams_calls else None)
+
+
+async def _as_write(span: ToolSpan, running: Awaitable[ToolOutput]) -> ToolOutput:
+    """Await a call to a tool in `tools=`. It may write, so its outcome stays unknown if it is cancelled or killed."""
+    span.set(write_outcome="unknown")
+    try:
+        output = await running
+    except Exception:
+        span.set(write_outcome="answered")
+        raise
+    span.set(write_outcome="answered")
+    return output
 
 
 async def call_handler(handler: Callable[..., Any], request: object, caller: Caller) -> Any:

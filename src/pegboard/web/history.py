@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pegboard.store import RunRecord, Store, Thread
 from pegboard.web import transcript
 from pegboard.web.files import files_by_span
-from pegboard.web.outline import outline
+from pegboard.web.outline import Row, outline
 from pegboard.web.transcript import Item, Message, Step
 
 UNSENT = "pegboard.unsent"
@@ -70,14 +70,29 @@ def load(store: Store, thread: Thread) -> History:
 def unanswered_writes(store: Store, thread: str) -> set[str | None]:
     """Return the ids of the calls that the thread's last run has sent to a tool that writes, with no answer so far."""
     runs = [store.traces.get(run.id) for run in store.traces.list(thread=thread, limit=1)]
-    calls = [span.attributes for run in runs if run for span in run.spans]
-    return {call.get("gen_ai.tool.call.id") for call in calls if call.get("pegboard.write_outcome") == "unknown"}
+    calls = [each for run in runs for each in _last_calls(run).items()]
+    return {id for id, row in calls if row and row.span.attributes.get("pegboard.write_outcome") == "unknown"}
+
+
+def _last_calls(run: RunRecord | None) -> dict[str | None, Row | None]:
+    """Map the id of each call of a run's last reply to its row, or to None if it has none.
+
+    Earlier calls are left out, since some providers use a call's id again.
+    """
+    calls: dict[str | None, Row | None] = {}
+    for row in outline(run) if run else ():
+        if row.is_reply:
+            calls = {part.get("id"): None for part in row.parts("tool_call")}
+        elif row.span.kind == "tool" and row.depth == 1:
+            calls[row.span.attributes.get("gen_ai.tool.call.id")] = row
+    return calls
 
 
 def _settle_open_steps(items: list[Item], run: RunRecord | None, *, is_paused: bool) -> None:
     """Give each call that has no result in the thread the status that the run's trace has for it."""
-    rows = {row.span.attributes.get("gen_ai.tool.call.id"): row for row in outline(run)} if run else {}
-    is_running = run is not None and run.status == "running"
+    rows = _last_calls(run)
+    # A killed process loses its last spans, so only the trace of a run that ended itself shows what was never sent.
+    is_whole = run is not None and run.status not in ("running", "interrupted")
     for step in items:
         if not isinstance(step, Step) or step.result is not None:
             continue
@@ -86,7 +101,7 @@ def _settle_open_steps(items: list[Item], run: RunRecord | None, *, is_paused: b
             step.status, step.result = traced.status, traced.result
         elif is_paused:
             step.status = "waiting"
-        elif run and not is_running:
+        elif is_whole and step.id in rows:
             step.status = "unsent"
 
 
