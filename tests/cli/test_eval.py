@@ -26,6 +26,16 @@ def make_board(**options):
     board.add_tool(lambda: Path("sent").write_text("x"), "send", description="Send it.")
     return board
 
+def asks_sometimes(**options):
+    board = Board(**options)
+    board.add_tool(lambda: Path("sent").write_text("x"), "send", description="Send it.", ask=lambda _: False)
+    return board
+
+def approves(**options):
+    board = Board(approve=lambda _: True, **options)
+    board.add_tool(lambda: Path("sent").write_text("x"), "send", description="Send it.", ask=True)
+    return board
+
 def untraced(**options):
     return Board()
 
@@ -183,6 +193,16 @@ def test_a_board_and_a_check_of_one_s_own(provider, run):
     reasons = [line["reasons"] for line in result["cases"]]
     assert reasons == [[], ["It is over 2."], ["The check short raised KeyError: 'most'"]]
     assert Path("sent").exists()
+
+
+@pytest.mark.parametrize(("board", "problem"), [("asks_sometimes", "unasked: send"), ("approves", "approve function")])
+def test_a_board_s_own_rules_let_no_write_run(board, problem, provider, run):
+    Path("own.py").write_text(OWN_CODE)
+    provider.script = [call("send")]
+    words = *write({"question": "Send it"}), "--board", f"own.py:{board}"
+
+    assert problem in run(*words).stderr and not Path("sent").exists()
+    assert run(*words, "--yes").exit_code == 0 and Path("sent").exists()
 
 
 def test_a_run_becomes_a_case_that_it_passes_and_a_worse_one_fails(provider, run):

@@ -125,12 +125,18 @@ class ServerDirectory:
         return [tool for tool in self.tools if tool.server == server]
 
     def unguarded_functions(self) -> list[str]:
-        """Return the names of the functions that may write, never ask, and are not named by the board's `allow`."""
+        """Return the names of the functions that may write, do not always ask, and are not in the board's `allow`."""
         return [
             name
             for name, each in self._registry.known.by_name.items()
-            if each.function and not (each.tool.read_only or each.function.ask or self._policy.names_tool(each.tool))
+            if each.function and (callable(each.function.ask) or not each.function.ask)
+            if not (each.tool.read_only or self._policy.names_tool(each.tool))
         ]
+
+    @property
+    def has_approve(self) -> bool:
+        """Whether the board has an `approve` function, which may say yes to any write."""
+        return self._policy.approve is not None
 
     def find_tool(self, name: str) -> Tool | None:
         """Return the known tool with this name, or the only one whose server knows it by this name."""

@@ -47,7 +47,14 @@ def open_own_board(reference: str, allow: list[str]) -> "Iterator[Board]":
         raise typer.BadParameter(shape, param_hint="--board")
     exit_on_sigterm()
     with board:
-        if names := ServerDirectory(board).unguarded_functions():
+        directory = ServerDirectory(board)
+        if directory.has_approve and "*" not in allow:
+            raise typer.BadParameter(
+                "The board has an approve function, which could let writes run once for each model and repeat. "
+                "Make it without one, and name the writes that may run with --allow.",
+                param_hint="--board",
+            )
+        if names := directory.unguarded_functions():
             raise typer.BadParameter(
                 f"These functions may write, and would run unasked: {', '.join(names)}. "
                 "Add each with read_only=True or ask=True, or name it with --allow.",
