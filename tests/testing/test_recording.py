@@ -489,6 +489,23 @@ def test_a_request_that_was_refused_as_too_long_is_shortened_again(file, monkeyp
     assert run() == "Done."
 
 
+def test_a_credential_among_a_model_s_options_is_not_kept(file, monkeypatch):
+    def run(credential):
+        options = {
+            "seed": 7,
+            "extra_body": {"top_k": 3, "fallbacks": [{"api_key": credential}]},
+            "password": credential,
+        }
+        with recording(file):
+            create_agent("openai:gpt-4o", Board(), model_options=options)
+
+    monkeypatch.setenv("OPENAI_API_KEY", providers.KEY)
+    run("unknown-to-pegboard")
+
+    assert "unknown-to-pegboard" not in file.read_text() and '"top_k": 3' in file.read_text()
+    run("another")
+
+
 def test_a_file_that_an_editor_has_saved_replays(file):
     record_a_sum(file)
     file.write_text(json.dumps(json.loads(file.read_text()), indent=4, sort_keys=True), "utf-8-sig", newline="\r\n")

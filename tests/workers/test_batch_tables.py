@@ -115,6 +115,19 @@ def test_a_line_has_the_other_columns_and_what_its_run_took_even_if_it_failed(pr
     assert batch("in.csv", "openai:gpt-4o")[1][1]["answer"] == "Done."
 
 
+def test_a_line_has_no_secret_from_the_model_and_no_names_that_differ_only_in_case(provider):
+    Path("in.csv").write_text("Question,Answer,Model\nOne,gold,T\n")
+    provider.script = [
+        Turn(calls=(("reverse", {"text": provider.key, "name": provider.key}),)),
+        f"It is {provider.key}",
+    ]
+
+    _, [line] = batch("in.csv", "openai:gpt-4o")
+
+    assert provider.key not in json.dumps(line) and line["answer"] == "It is [redacted-secret]"
+    assert (line["input_Answer"], line["input_Model"]) == ("gold", "T")
+
+
 def test_another_model_is_told_of_the_old_answers_and_gets_no_credit_for_them(provider):
     Path("in.txt").write_text("a\nb\n")
     _, lines = batch("in.txt", "openai:old")

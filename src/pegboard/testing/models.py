@@ -21,6 +21,7 @@ from pegboard.agent.run_config import step_board
 from pegboard.board import toolset_core
 from pegboard.board.sync_async import Caller
 from pegboard.errors import ReplayError
+from pegboard.redaction.credentials import names_a_secret
 from pegboard.testing import failures
 from pegboard.testing.scripted import chunks_of
 from pegboard.testing.tape import Tape
@@ -121,8 +122,7 @@ def is_being_recorded() -> bool:
 
 def load(tape: Tape, spec: str, settings: Json, load_real: Callable[[], BaseChatModel]) -> BaseChatModel:
     """Return a model that is given by name. A replay loads nothing, and takes the model's traits from the recording."""
-    kept = {name: value for name, value in settings.items() if not _ABOUT_THE_CONNECTION.search(name)}
-    request = tape.masked({"name": spec, **kept})
+    request = tape.masked({"name": spec, **_without_connection(settings)})
     if tape.is_replay:
         return ReplayedModel(**tape.take("models", request))
     model = load_real()
@@ -171,6 +171,19 @@ async def _transcript(request: ModelRequest[Any], caller: Caller) -> Transcript:
     # A local model's loop takes its tools from the board, and not from the request.
     offer = await toolset_core(step_board.get()).offer(caller)
     return Transcript.of(request, [export(tool, "openai") for tool in offer.all_tools])
+
+
+def _without_connection(settings: Any) -> Any:
+    """Leave out addresses and credentials, at any depth. One that is given only here is not known as a secret."""
+    if isinstance(settings, list | tuple):
+        return list(map(_without_connection, settings))
+    if not isinstance(settings, dict):
+        return settings
+    return {
+        name: _without_connection(value)
+        for name, value in settings.items()
+        if not (_ABOUT_THE_CONNECTION.search(str(name)) or names_a_secret(str(name)))
+    }
 
 
 def _traits(model: BaseChatModel) -> Json:

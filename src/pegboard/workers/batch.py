@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from pegboard.agent.events import Outcome
 from pegboard.errors import PegboardError
+from pegboard.redaction.secrets import redact_json
 from pegboard.tools import Json
 from pegboard.workers.answers import Answers
 from pegboard.workers.jobs import Job, describe_failure, stops_every_job
@@ -42,7 +43,7 @@ async def run_batch(
             thread = answers.thread_of(question)
             run_id = hashlib.sha256(thread.encode()).hexdigest()[:16]
             result = await ask(Job(thread, question.text, run_id, opens_thread=True), run, progress)
-        answers.add(record := record_of(question, result))
+        answers.add(record := record_of(question, redact_json(result)))
         on_line(record)
 
     await for_each(questions.unanswered(), answer, concurrency)
@@ -99,14 +100,15 @@ async def ask(job: Job, run: Run, progress: Run | None) -> Json:
 def record_of(question: Question, result: Json) -> Json:
     """Return a line of output: the question, the input's other fields, and the result.
 
-    A field with one of the result's names, such as a column of right answers, gets `input_` before it.
+    A field with one of the result's names, such as a column of right answers, gets `input_` before it. Letter case
+    is ignored, as it is by many programs that would read the output.
     """
     record = {"id": question.id, "question": question.text}
     taken = {"answer", "error", *result}
     fields = question.fields or {}
     for name, value in fields.items():
         key = name
-        while key in taken or (key != name and key in fields):
+        while key.lower() in taken or (key != name and key in fields):
             key = f"input_{key}"
         record[key] = value
     return record | result
