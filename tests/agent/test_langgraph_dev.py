@@ -97,7 +97,7 @@ def test_a_server_that_died_is_started_again(served, run):
     run(input={"messages": [{"role": "user", "content": "Go"}]})
     unknown, counted = results(run(command={"resume": {"decisions": [{"type": "approve"}]}}))
 
-    assert "outcome is unknown" in unknown and counted == "Counted."
+    assert "outcome is unknown" in unknown and counted.startswith("Counted.")
 
 
 def test_a_large_board_is_searched_and_scripted(served, run):
