@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pegboard.board import Board, ServerDirectory
+from pegboard.daemon.client import KeptServer
 from pegboard.servers import submit
 
 
@@ -19,9 +20,10 @@ def head_start(board: Board, question: str) -> Iterator[None]:
     gc.disable()
     try:
         with validators_built_on_first_use():
-            if names := _likely_servers(directory, question):
-                for name in names:
-                    submit(directory.server(name).start())
+            servers = [directory.server(name) for name in _likely_servers(directory, question)]
+            for server in servers:
+                submit(server.start())
+            if not all(isinstance(server, KeptServer) for server in servers):  # A kept server needs no SDK here.
                 # Wait for the board's thread to finish importing the SDK, so that two threads do not import at once.
                 import mcp  # noqa: F401
             import langsmith.schemas  # noqa: F401
