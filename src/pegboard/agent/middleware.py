@@ -131,11 +131,12 @@ class BoardMiddleware(AgentMiddleware[BoardState, Any, Any]):
         """Run one tool call, after the earlier writes of the same reply that it must follow."""
         return run_sync(partial(self._call_tool, request, handler))
 
-    async def awrap_tool_call(
+    def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolOutput]]
-    ) -> ToolOutput:
+    ) -> Coroutine[Any, Any, ToolOutput]:
         """The async form of `wrap_tool_call`."""
-        return await run_async(partial(self._call_tool, request, handler))
+        # Not `async def`, for the same reason as `awrap_model_call`.
+        return run_async(partial(self._call_tool, request, handler))
 
     async def _start_run(self, state: BoardState, runtime: Runtime[Any], caller: Caller) -> Json:
         try:

@@ -58,11 +58,11 @@ class OutermostCalls(AgentMiddleware[Any, Any, Any]):
         """Run the inner middleware and the call, once the earlier writes have finished."""
         return run_sync(partial(self._run, request, handler))
 
-    async def awrap_tool_call(
+    def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolOutput]]
-    ) -> ToolOutput:
+    ) -> Coroutine[Any, Any, ToolOutput]:
         """The async form of `wrap_tool_call`."""
-        return await run_async(partial(self._run, request, handler))
+        return run_async(partial(self._run, request, handler))
 
     async def _run(self, request: ToolCallRequest, handler: Callable[..., Any], caller: Caller) -> ToolOutput:
         return await self.runner.supervise(request, partial(call_handler, handler, request, caller), caller)

@@ -65,6 +65,9 @@ def plain(messages: Iterable[AnyMessage]) -> list[AnyMessage]:
     """
     result: list[AnyMessage] = []
     for given in messages:
+        if _is_plain(given):
+            result.append(given)
+            continue
         for message in _as_standard_messages(given):
             message = _well_formed(message)
             if _has_content(message):
@@ -72,6 +75,16 @@ def plain(messages: Iterable[AnyMessage]) -> list[AnyMessage]:
             elif isinstance(message, HumanMessage | ToolMessage):
                 result.append(changed(message, content="(no output)" if message.type == "tool" else "(empty message)"))
     return result
+
+
+def _is_plain(message: AnyMessage) -> bool:
+    """Return whether a message surely needs no repair. Nearly all do not, and every step goes through them all."""
+    text = message.content
+    if not (isinstance(text, str) and text.isascii()):
+        return False
+    if type(message) is AIMessage:
+        return not message.invalid_tool_calls and bool(text.strip() if text else message.tool_calls)
+    return type(message) in (ToolMessage, HumanMessage, SystemMessage) and bool(text.strip())
 
 
 def _as_standard_messages(message: AnyMessage) -> Iterator[AnyMessage]:

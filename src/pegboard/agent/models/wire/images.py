@@ -45,6 +45,8 @@ def has_images(messages: Iterable[BaseMessage]) -> bool:
 
 def within_limits(messages: list[AnyMessage], target: Target, limits: ImageLimits) -> list[AnyMessage]:
     """Shrink the images that are too large, and leave out the oldest once there are too many."""
+    if not has_images(messages):
+        return messages
     max_images = limits.number if target.most_images is None else target.most_images
     question = next((each for each in reversed(messages) if isinstance(each, HumanMessage)), None)
     contents: dict[int, list[Json]] = {}
@@ -96,7 +98,7 @@ def out_of_results(messages: list[AnyMessage], *, errors_only: bool = False) -> 
                 moved += [text_block(_MOVED.format(name=message.name)), *images]
             rest = [block for block in blocks if not is_image(block)]
             message = changed(message, content=compact(rest) or _ONLY_IMAGES)
-        elif not message.text:
+        elif isinstance(message.content, list) and not message.text:
             # With no tools in the request, Bedrock's client keeps only a result's text.
             message = changed(message, content=[text_block(_ONLY_IMAGES), *message.content])
         result.append(message)

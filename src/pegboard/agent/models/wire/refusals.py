@@ -89,6 +89,8 @@ def withhold_more(history: Sequence[AnyMessage], known: Adjustments) -> Adjustme
 
 def without_refused(messages: Iterable[AnyMessage], target: Target) -> list[AnyMessage]:
     """Put a note in place of the content that this provider has refused, and would refuse in every later request."""
+    if not (target.withheld or target.without_media):
+        return list(messages)
     result: list[AnyMessage] = []
     for message in messages:
         if message.id in target.withheld and isinstance(message, AIMessage):
