@@ -32,6 +32,18 @@ def test_ask_and_chat_share_a_server_with_call_and_keep_their_own_approvals(prov
     assert state()["notes"] == ["allowed"]
 
 
+def test_a_question_for_a_kept_server_loads_no_mcp_sdk(provider, monkeypatch):
+    own_servers(s=entry())
+    provider.script = [call("s__note", line="quick"), echo]
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+
+    done = pegboard("ask", "--yes", "Note it")
+
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.stdout == "Noted.\n"
+    assert "langgraph" in imported and "mcp" not in imported
+
+
 def test_restart_logs_and_stop(monkeypatch):
     monkeypatch.setenv("API_KEY", KEY)
     broken = {"command": sys.executable, "args": ["-c", "raise SystemExit('No licence')"]}
