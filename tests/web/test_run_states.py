@@ -245,6 +245,7 @@ def test_search_and_filters_find_runs_and_spend_adds_them_up(site, page, visit):
     page.keyboard.press("Escape")
     expect(page.get_by_label("Search")).to_have_value("tiny")
     expect(page.get_by_label("Search")).not_to_be_focused()
+    expect(rows).to_have_text(["Small"])
     page.get_by_label("Search").clear()
     for label, value, found in [("Tool", "map", "Old"), ("Model", "tiny-7b", "Small"), ("User", "ann", "Old")]:
         page.get_by_label(label, exact=True).select_option(value)
