@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 
 def replace(board, **servers):
-    ServerDirectory(board).replace_entries(parse_entries(servers))
+    call_path_of(board).registry.sources.replace(parse_entries(servers))
 
 
 def test_only_changed_servers_restart_for_the_board_and_its_views(board_of, make_faulty):

@@ -81,10 +81,6 @@ class ServerDirectory:
         """The whole board's entries, with any that were dropped. This is a new object after each change."""
         return self._registry.sources.configured
 
-    def replace_entries(self, entries: Mapping[str, ServerEntry]) -> None:
-        """Give the board and all its views these entries. Changed and removed servers end once their calls have."""
-        self._registry.sources.replace(entries)
-
     def follow(self, config: "LiveConfig") -> None:
         """Have each call, each listing and `reload` take the changes in these files first.
 
