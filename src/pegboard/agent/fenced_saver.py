@@ -19,8 +19,7 @@ from pegboard.store.msgpack_limits import JSON_LOADS, for_any_checkpointer
 from pegboard.store.thread_pool import in_pool
 
 if TYPE_CHECKING:
-    from pegboard.agent.stream_parts import INTERRUPT
-from pegboard.store.leases import Lease
+    from pegboard.store.leases import Lease
 
 Saver = BaseCheckpointSaver[Any]
 
