@@ -36,7 +36,8 @@ def add_up(start, times, messages, offered):
     # Like a real model, it can use only a tool that it has been told of, and otherwise has to search.
     told = next(filter(None, (re.search(r"\b\w+_add\b", text_of(message)) for message in messages)), None)
     if told and "call_tool" in offered:
-        return [("call_tool", json.dumps({"name": told[0], "arguments": arguments}))]
+        through = "call_read_tool" if "call_read_tool" in offered else "call_tool"
+        return [(through, json.dumps({"name": told[0], "arguments": arguments}))]
     if calls:
         return "I found no tool that adds."
     name, schema = next((name, schema) for name, schema in offered.items() if "search" in name)
