@@ -1,5 +1,6 @@
 """What a node can learn of the graph around it. LangGraph has no public names for these; tests pin the private ones."""
 
+import gc
 import inspect
 import secrets
 import sys
@@ -26,6 +27,7 @@ _marks: WeakKeyDictionary[InMemorySaver, str] = WeakKeyDictionary()
 _stops: WeakKeyDictionary[Any, Stop] = WeakKeyDictionary()
 _kept: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
 _lock = threading.Lock()
+_collector_lock = threading.RLock()
 
 
 class Checkpointing(NamedTuple):
@@ -167,12 +169,26 @@ class _GraphStop(Stop, BaseCallbackHandler):
 
     def poll(self) -> None:
         """See Ctrl-C while `ToolNode` or `batch` holds it back from the graph, waiting for its own threads."""
-        handled: Any = sys._current_exceptions().get(threading.main_thread().ident or 0)
-        error = handled[1] if isinstance(handled, tuple) else handled  # A tuple before Python 3.12.
+        error = _handled_by_main_thread()
         if isinstance(error, KeyboardInterrupt | SystemExit) and error.__traceback__ and (loop := self._loop()):
             around = traceback.walk_stack(error.__traceback__.tb_frame)
             if any(_waits_for(loop, frame) for frame, _ in around):
                 self.set(error)
+
+
+def _handled_by_main_thread() -> BaseException | None:
+    """The exception that the main thread is in the middle of handling, if any."""
+    # Python 3.11 deadlocks if a collection begins inside `_current_exceptions` and frees a `threading.local`.
+    with _collector_lock:
+        was_collecting = gc.isenabled()
+        try:
+            gc.disable()
+            handled: Any = sys._current_exceptions().get(threading.main_thread().ident or 0)
+        finally:
+            if was_collecting:
+                gc.enable()
+    error: BaseException | None = handled[1] if isinstance(handled, tuple) else handled  # A tuple before Python 3.12.
+    return error
 
 
 def _waits_for(loop: Any, frame: FrameType) -> bool:
