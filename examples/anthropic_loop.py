@@ -1,5 +1,6 @@
 """A board in a plain loop on Anthropic's Messages API, with no framework. A write waits for your yes.
 
+pip install anthropic
 python examples/anthropic_loop.py [MODEL]
 """
 

@@ -1,5 +1,6 @@
 """A board in a plain loop on OpenAI's Chat Completions API, with no framework. A write waits for your yes.
 
+pip install openai
 python examples/openai_chat_loop.py [MODEL]
 """
 

@@ -1,5 +1,6 @@
 """A board in a plain loop on OpenAI's Responses API, with no framework. A write waits for your yes.
 
+pip install openai
 python examples/openai_responses_loop.py [MODEL]
 """
 

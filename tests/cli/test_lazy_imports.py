@@ -16,8 +16,7 @@ from pegboard.cli import lazy_imports
 lazy_imports.install()
 from pegboard import Board, create_agent
 create_agent("openai:any", Board())
-assert not {"numpy", "langgraph_sdk.client", "openai.types.responses.response"} & sys.modules.keys()
-assert "httpx" in sys.modules  # Or the OpenAI SDK may meet it half imported.
+assert not {"numpy", "langgraph_sdk.client", "openai"} & sys.modules.keys()
 """
 
 # From several threads at once, each of which must see every name.

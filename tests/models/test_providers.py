@@ -308,7 +308,6 @@ def test_langchains_own_classes_get_the_same_care(provider, board):
 def test_what_is_known_of_a_model(provider, monkeypatch):
     from langchain_openai import ChatOpenAI
 
-    # This fails if LangChain moves the table that `load_model` reads.
     assert context_window(load_model("openai:gpt-5.2")) == ChatOpenAI(model="gpt-5.2").profile["max_input_tokens"]
     assert context_window(load_model("openai:gpt-5.4-mini")) == 272_000
     monkeypatch.setenv("PEGBOARD_CONTEXT_TOKENS", "8000")

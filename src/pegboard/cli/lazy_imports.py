@@ -1,4 +1,4 @@
-"""Import LangChain and the OpenAI SDK without the large parts of them that an agent does not use.
+"""Import LangChain without the large parts of it that an agent does not use.
 
 This changes how other packages load, so only the command line does it, in its own process.
 """
@@ -15,8 +15,6 @@ LAZY_PACKAGES = (
     "langchain.agents.middleware",
     "langgraph_sdk",
     "langsmith.types",
-    "openai.types",
-    "openai.types.responses",
 )
 """Packages whose `__init__` only re-exports names, from hundreds of modules of which we need a few."""
 

@@ -22,6 +22,12 @@ def has_price(provider: str | None, model: str | None) -> bool:
     return _find(provider, model) is not None
 
 
+def window_of(provider: str, model: str) -> int | None:
+    """Return the model's context window in tokens, which is listed with its prices, or None if it is not known."""
+    found = _find(provider, model)
+    return found.context_window if found else None
+
+
 def price_of(provider: str | None, model: str | None, tokens: Tokens, started: float) -> float | None:
     """Return the cost in US dollars of a request made at the time `started`, or None if its price is not known."""
     if not any(tokens):

@@ -1,4 +1,4 @@
-"""The HTTP transport and timeout that Pegboard gives to the OpenAI and Anthropic SDKs."""
+"""The HTTP transport and timeout of model requests, for Pegboard's own models and for providers' SDKs."""
 
 import asyncio
 
@@ -12,7 +12,7 @@ _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
 
 
 def timeout(seconds: float) -> httpx2.Timeout:
-    """Return the SDK timeout for a limit on silence of `seconds`.
+    """Return the HTTP timeout for a limit on silence of `seconds`.
 
     Its read timeout is a second longer, so that the limit is reached first and gives its clearer message.
     """

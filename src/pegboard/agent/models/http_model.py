@@ -8,11 +8,11 @@ import json
 import os
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import aclosing, closing
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
-import openai
+import httpx2
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
@@ -22,27 +22,22 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import Field, SecretStr, model_validator
 from pydantic_core import PydanticSerializationError, to_json
 
+from pegboard import __version__
 from pegboard.agent.models import silence
-from pegboard.agent.models.connections import PerLoopTransport, timeout
+from pegboard.agent.models.connections import timeout
+from pegboard.agent.models.endpoint import Endpoint
+from pegboard.agent.models.error_reports import read_error
 from pegboard.agent.models.failures import translated_errors
 from pegboard.agent.models.identity import WireFormat
 from pegboard.agent.models.reply_parser import ReplyParser
 from pegboard.agent.models.temperature import leave_out_temperature, refuses_temperature
 from pegboard.tools.tool import Json
 
-# OpenAI's SDK uses the older `httpx` as soon as it appears in `sys.modules`. Importing it now keeps a request from
-# finding it half imported by a tool on another thread.
-with suppress(ImportError):
-    import httpx  # noqa: F401
-
-# These make up half of the SDK's headers. No provider needs them, and each is copied several times on every step.
-_PLATFORM_HEADERS = [
-    f"X-Stainless-{name}" for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
-]
+_OPENAI_ACCOUNT_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
 
 class HttpModel(BaseChatModel):
-    """A chat model that posts JSON to one endpoint, using OpenAI's SDK for the connection and its retries.
+    """A chat model that posts JSON to one endpoint.
 
     A subclass handles one wire format. It builds the request in `_body`, and names the parser for the reply.
     """
@@ -156,12 +151,12 @@ class HttpModel(BaseChatModel):
         with translated_errors(self):
             while True:
                 try:
-                    http_stream = self._client.post(stream_cls=openai.Stream[object], **self._request(body))
+                    response = self._endpoint.post(self._encoded(body))
                     break
-                except openai.APIStatusError as refusal:
+                except httpx2.HTTPStatusError as refusal:
                     body = self._retry_body(refusal, body)
-            with http_stream:
-                for data in http_stream.response.iter_bytes():
+            with closing(response):
+                for data in response.iter_bytes():
                     yield from parser.feed(data)
             if any(delta := parser.finish()):
                 yield delta
@@ -173,14 +168,12 @@ class HttpModel(BaseChatModel):
         with translated_errors(self):
             while True:
                 try:
-                    http_stream = await self._async_client.post(
-                        stream_cls=openai.AsyncStream[object], **self._request(body)
-                    )
+                    response = await self._endpoint.apost(self._encoded(body))
                     break
-                except openai.APIStatusError as refusal:
+                except httpx2.HTTPStatusError as refusal:
                     body = self._retry_body(refusal, body)
-            async with http_stream:
-                async for data in http_stream.response.aiter_bytes():
+            async with aclosing(response):
+                async for data in response.aiter_bytes():
                     for delta in parser.feed(data):
                         yield delta
             if any(delta := parser.finish()):
@@ -189,25 +182,18 @@ class HttpModel(BaseChatModel):
     def _options(self, stop: list[str] | None, given: Json) -> Json:
         return {"temperature": self.temperature, "max_tokens": self.max_tokens, "stop": stop} | self.extra_body | given
 
-    def _request(self, body: Json) -> Json:
+    def _encoded(self, body: Json) -> bytes:
         body = {key: value for key, value in body.items() if value is not None and key not in self.refused}
         try:
-            content = to_json(body)
+            return to_json(body)
         # The text holds a lone surrogate, as a file name that is not valid UTF-8 can.
         except PydanticSerializationError:
-            content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
-        # The URL is absolute because the SDK would parse a relative one and join it to the base on every step.
-        base, mark, query = self.base_url.partition("?")
-        url = f"{base.rstrip('/')}{self.path}{mark}{query}"
-        uses_bearer_token = self.api_key.get_secret_value() and not self.key_header
-        sends_authorization = uses_bearer_token or "Authorization" in self.default_headers
-        options = {} if sends_authorization else {"headers": {"Authorization": openai.omit}}
-        return {"path": url, "content": content, "cast_to": object, "stream": True, "options": options}
+            return json.dumps(body, ensure_ascii=False).encode(errors="replace")
 
-    def _retry_body(self, refusal: openai.APIStatusError, body: Json) -> Json:
+    def _retry_body(self, refusal: httpx2.HTTPStatusError, body: Json) -> Json:
         """Return a body to send again without the setting that was refused, or raise `refusal` if none would help."""
-        error_text = str(refusal.body).lower()
-        if refusal.status_code not in (400, 422):
+        error_text = read_error(refusal).searchable
+        if refusal.response.status_code not in (400, 422):
             raise refusal
         if body.get("temperature") is not None and refuses_temperature(error_text):
             leave_out_temperature(self, self.origin)
@@ -217,37 +203,20 @@ class HttpModel(BaseChatModel):
         raise refusal
 
     @cached_property
-    def _client(self) -> openai.OpenAI:
-        return openai.OpenAI(**self._client_options(), http_client=openai.DefaultHttpxClient(**self._pool_options()))
+    def _endpoint(self) -> Endpoint:
+        base, mark, query = self.base_url.partition("?")
+        url = f"{base.rstrip('/')}{self.path}{mark}{query}"
+        return Endpoint(url, self._headers(), timeout(self.timeout) if self.timeout else None, self.max_retries)
 
-    @cached_property
-    def _async_client(self) -> openai.AsyncOpenAI:
-        return openai.AsyncOpenAI(
-            **self._client_options(), http_client=openai.DefaultAsyncHttpxClient(**self._pool_options())
-        )
-
-    def _client_options(self) -> Json:
-        key = self.api_key.get_secret_value()
-        headers: Json = dict.fromkeys(_PLATFORM_HEADERS, openai.omit)
-        if self.provider != "openai":
-            # The SDK adds the OpenAI account's headers from the environment, and other providers must not get them.
-            custom = [
-                line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
-            ]
-            headers |= dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *custom], openai.omit)
-            headers["Authorization"] = f"Bearer {key}"
-        if self.key_header:
-            headers[self.key_header] = key
-        return {
-            "base_url": self.base_url,
-            "api_key": key or "none",
-            "default_headers": headers | self.default_headers,
-            "timeout": timeout(self.timeout) if self.timeout else None,
-            "max_retries": self.max_retries,
-        }
-
-    def _pool_options(self) -> Json:
-        return {"transport": PerLoopTransport()}
+    def _headers(self) -> httpx2.Headers:
+        kinds = {"Content-Type": "application/json", "Accept": "application/json", "Accept-Encoding": "gzip"}
+        headers = httpx2.Headers(kinds | {"User-Agent": f"pegboard/{__version__}"})
+        if key := self.api_key.get_secret_value():
+            headers.update({self.key_header: key} if self.key_header else {"Authorization": f"Bearer {key}"})
+        if self.provider == "openai":
+            headers.update(_openai_account_headers())
+        headers.update(self.default_headers)
+        return headers
 
     @property
     def _identifying_params(self) -> Json:
@@ -255,6 +224,13 @@ class HttpModel(BaseChatModel):
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         return super()._get_ls_params(stop, **kwargs) | {"ls_provider": self.provider}
+
+
+def _openai_account_headers() -> dict[str, str]:
+    """Return the headers that OpenAI's SDK takes from the environment."""
+    pairs = [(header, os.environ.get(variable, "")) for header, variable in _OPENAI_ACCOUNT_HEADERS.items()]
+    pairs += [line.partition(":")[::2] for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
+    return {name.strip(): value.strip() for name, value in pairs if value.strip()}
 
 
 def _chunk(text: str, reasoning: str) -> ChatGenerationChunk:

@@ -4,8 +4,6 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,6 +18,7 @@ from pegboard.agent.models.keys_and_urls import take_key, take_ollama_url, take_
 from pegboard.agent.models.temperature import leave_out_temperature
 from pegboard.config import dotenv, settings
 from pegboard.errors import ConfigError
+from pegboard.store.prices import window_of
 from pegboard.tools.tool import Json
 
 # Ollama's own default of 4,096 tokens silently truncates a prompt that has a few dozen tools.
@@ -98,7 +97,7 @@ def _seconds(value: object) -> float:
 
 def _openai(name: str, options: Json, responses: bool | None = None) -> BaseChatModel:
     url = take_url(options, "OPENAI_BASE_URL", "OPENAI_API_BASE") or "https://api.openai.com/v1"
-    # A self-hosted server often needs no key, but the SDK always requires one.
+    # A self-hosted server often needs no key, though some want the header all the same.
     key = take_key(options, "openai", "OPENAI_API_KEY", default=None if is_openai_host(url) else "none")
     responses = options.pop("use_responses_api", is_openai_host(url) if responses is None else responses)
     return _compatible("openai", name, url, key, {"profile": _openai_profile(name)} | options, responses=responses)
@@ -186,12 +185,9 @@ _PROVIDERS: dict[str, Callable[[str, Json], BaseChatModel]] = {
 
 
 def _openai_profile(name: str) -> ModelProfile | None:
-    # Read LangChain's table of OpenAI models from its file, because importing `langchain_openai` is slow.
-    package = find_spec("langchain_openai")
-    path = Path(package.origin).parent / "data" / "_profiles.py" if package and package.origin else None
-    spec = spec_from_file_location("profiles", path) if path and path.exists() else None
-    if not (spec and spec.loader):
+    if not (window := window_of("openai", name)):
         return None
-    spec.loader.exec_module(module := module_from_spec(spec))
-    profile: ModelProfile | None = getattr(module, "_PROFILES", {}).get(name)
-    return profile
+    if window < 400_000:
+        return {"max_input_tokens": window}
+    # From this size on, OpenAI's window includes the reply, and every model but the pro ones takes a JSON schema.
+    return {"max_input_tokens": window, "max_output_tokens": 128_000, "structured_output": "-pro" not in name}
