@@ -16,7 +16,7 @@ tools.append({"name": "odd", "inputSchema": {"anyOf": [{"required": ["a"]}]}, "i
 tools.append({"name": "append", "inputSchema": {"type": "object"}, "annotations": {"destructiveHint": False}})
 tools += [{"name": f"filler_{n}", "inputSchema": {"type": "object"}} for n in range(sum(map(int, sys.argv[1:])))]
 ids, answers, cancelled, writing = itertools.count(), {}, set(), threading.Lock()
-roots = []
+roots, reading_roots = [], threading.Lock()
 
 
 def send(**message):
@@ -31,7 +31,8 @@ def request(method, **params):
 
 
 def read_roots():
-    roots[:] = [root["uri"] for root in request("roots/list")["roots"]]
+    with reading_roots:  # Or an earlier answer could be applied last.
+        roots[:] = [root["uri"] for root in request("roots/list")["roots"]]
 
 
 def hold(id, folder):
