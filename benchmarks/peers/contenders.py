@@ -22,7 +22,7 @@ ENVIRONMENTS = platformdirs.user_cache_path("pegboard-benchmarks")
 SDKS = ["mcp==2.4.1", "openai==3.77.0"]
 LANGCHAIN = ["langchain==1.7.1", "langchain-core==1.9.8", "langgraph==1.3.6", "langchain-openai==1.8.11"]
 PACKAGES = {
-    "pegboard": ["--editable", str(ROOT), *SDKS],  # A plain install, with none of the tools for working on it.
+    "pegboard": ["--editable", str(ROOT), "mcp==2.4.1"],  # A plain install, with none of the tools for working on it.
     "board_in": ["--editable", str(ROOT), *SDKS, "pydantic-ai-slim[openai]==2.85.0", "openai-agents==0.30.0"],
     "langchain": [*LANGCHAIN, *SDKS, "fastmcp==4.2.12", "langgraph-checkpoint-sqlite==3.2.0"],
     "adapters": [*LANGCHAIN, "langchain-mcp-adapters==0.3.2", "mcp==1.30.0", "openai==3.77.0"],
