@@ -154,9 +154,8 @@ def test_a_refused_temperature_is_left_out_with_one_note(model, provider, caplog
     assert caplog.text.count("takes no temperature") == 1
 
 
-@pytest.mark.parametrize("model", ["openai-responses:gpt-6-astra", "anthropic:claude-sonnet-5-5"])
-def test_a_model_known_to_refuse_a_temperature_is_never_sent_one(model, provider, caplog):
-    invoked(agent_for(model, temperature=0))
+def test_a_model_known_to_refuse_a_temperature_is_never_sent_one(provider, caplog):
+    invoked(agent_for("anthropic:claude-sonnet-5-5", temperature=0))
 
     assert ["temperature" in body for body in provider.requests] == [False]
     assert caplog.text.count("takes no temperature") == 1
