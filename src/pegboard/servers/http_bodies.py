@@ -19,16 +19,23 @@ def limit(response: httpx2.Response, on_overflow: Callable[[], None]) -> None:
 
 
 def repaired(response: httpx2.Response, on_overflow: Callable[[], None]) -> httpx2.Response:
-    """Wrap a successful, unread response so that its body is decompressed, limited in size and repaired."""
-    headers = response.headers.copy()
-    for name in ("content-encoding", "content-length"):
-        headers.pop(name, None)
+    """Return a successful, unread response with its body decompressed, limited in size and repaired."""
+    if "content-encoding" in response.headers:
+        response = _decompressed(response)
     # Frameworks label JSON as plain text unless they are told otherwise.
-    if headers.get("content-type", "text/plain").lower().startswith(("text/plain", "application/")):
-        headers["content-type"] = "application/json"
-    has_events = _has_events(response)
-    body = _Repaired(_Limited(_Decompressed(response), has_events, on_overflow), has_events)
-    return httpx2.Response(response.status_code, headers=headers, stream=body, request=response.request)
+    if response.headers.get("content-type", "text/plain").lower().startswith(("text/plain", "application/")):
+        response.headers["content-type"] = "application/json"
+    limit(response, on_overflow)
+    response.stream = _Repaired(cast(httpx2.AsyncByteStream, response.stream), _has_events(response))
+    return response
+
+
+def _decompressed(response: httpx2.Response) -> httpx2.Response:
+    headers = response.headers.copy()
+    del headers["content-encoding"]
+    headers.pop("content-length", None)
+    stream = _Decompressed(response)
+    return httpx2.Response(response.status_code, headers=headers, stream=stream, request=response.request)
 
 
 def _has_events(response: httpx2.Response) -> bool:
