@@ -13,7 +13,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from langgraph.types import Command
 
-from pegboard import Board, Decision, create_agent
+from pegboard import Board, Decision, __version__, create_agent
 from pegboard.agent.turns import run_turn
 from pegboard.errors import StoreError, ThreadError
 from pegboard.store import JournalEntry, Store, migrations, schema
@@ -28,9 +28,10 @@ pytestmark = pytest.mark.slow
 
 
 RELEASES = Path(__file__).with_name("releases")
+VERSIONS = sorted({"0.1.0", __version__, *(path.name.removesuffix(".db.gz") for path in RELEASES.glob("*.db.gz"))})
 
 
-@pytest.fixture(params=sorted({"0.1.0", *(path.name.removesuffix(".db.gz") for path in RELEASES.glob("*.db.gz"))}))
+@pytest.fixture(params=VERSIONS)
 def old(request, location, tmp_path, monkeypatch):
     """Where a store is that a release wrote, on each database."""
     for name, value in variables(tmp_path).items():
@@ -78,6 +79,17 @@ def test_a_store_from_any_release_opens_whole(old):
         assert state["messages"][-1].content == "GO!"
 
 
+@pytest.mark.parametrize("old", VERSIONS[1:], indirect=True)
+def test_tokens_evaluations_and_long_threads_open_whole(old):
+    with Store(old) as store:
+        [token], [evaluation] = store.tokens.list(), store.evaluations.list()
+        messages = echo_graph(checkpointer(store)).get_state(on_thread("long")).values["messages"]
+
+        assert (token.user, token.groups) == ("ann", ("eng",))
+        assert [(model.name, model.passed, model.total) for model in evaluation.models] == [("gpt-4o", 1, 1)]
+        assert [message.content for message in messages[:300]] == [str(number) for number in range(300)]
+
+
 def test_the_threads_of_any_release_go_on(old, tmp_path):
     with Board({"shop": ENTRY}, store=old) as board:
         board.add_tool(lambda: pytest.fail("Sent twice."), "transfer", description="Transfer.")
@@ -102,7 +114,7 @@ def test_the_threads_of_any_release_go_on(old, tmp_path):
         assert lines(tmp_path / "shop.log") == ["order tea", "note again"]
 
 
-def test_a_turn_that_a_large_integer_broke_can_be_finished(old):
+def test_a_turn_that_broke_off_after_a_large_integer_can_be_finished(old):
     with Board(store=old) as board:
         board.add_tool(lambda: pytest.fail("Sent twice."), "transfer", description="Transfer.")
         agent = create_agent(ScriptedModel([say("Sent.")]), board.for_user("ann"), checkpointer=True)

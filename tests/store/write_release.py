@@ -16,6 +16,7 @@ from unittest import mock
 from pegboard import Board, create_agent
 from pegboard.store import Store
 from pegboard.store.checkpoints import checkpointer
+from pegboard.store.evaluations import Score
 from pegboard.testing import ScriptedModel, call, say
 from pegboard.tools.result import ToolResult
 from support.agents import resume
@@ -37,6 +38,17 @@ def fill(store):
     store.approvals.record_request("asked", thread="greeting", fingerprint="fingerprint", repeat=True)
     store.results.put(ToolResult.of("a\0b" * 1000), user=None, thread="paused")
     record_run(store, "Héllo", thread="greeting", user="ann", run_id="first")
+    echo_graph(checkpointer(store)).invoke({"messages": [str(number) for number in range(300)]}, on_thread("long"))
+    store.tokens.add("ann", ["eng"])
+    evaluation = store.evaluations.start(
+        "cases.jsonl", ["gpt-4o"], [{"id": 1, "question": "Héllo"}], repeat=1, min_pass=1
+    )
+    store.evaluations.add(evaluation, Score(0, 0, 0, "first", True, [], 1000, 10, 0.01, False, 1.5))
+    store.evaluations.end(evaluation, [None])
+
+
+def lose_the_connection(_):
+    raise ConnectionError
 
 
 def converse(location):
@@ -55,9 +67,8 @@ def converse(location):
         run("waiting", [call("shop__order", item="tea")])
         run("always", [call("shop__note", text="hi"), say("Noted.")], {"type": "approve", "always": True})
         run("large", [call("report"), say("It is long.")])
-        # Release 0.1.0 fails here, after the write, and can never open the thread again.
-        with suppress(TypeError):
-            run("wei", [call("transfer"), say("Sent.")])
+        with suppress(ConnectionError):
+            run("wei", [call("transfer"), lose_the_connection])
 
 
 def write(location):
