@@ -101,6 +101,7 @@ def test_a_users_pause_is_answered_as_that_user_and_shows_no_secret(desk, notes,
     expect(page.get_by_title("Waiting for you")).to_have_text("1")
     page.get_by_role("link", name="Keep my key").click()
     expect(page.get_by_text("belongs to user ann")).to_be_visible()
+    expect(page.get_by_text("Enter sends")).to_have_count(0)
     assert secret not in page.content()
     page.get_by_text("Edit the arguments").click()
     page.get_by_label("Arguments of").fill('{"line": "my [redacted-secret]"}')
