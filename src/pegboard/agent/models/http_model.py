@@ -22,7 +22,6 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import Field, SecretStr, model_validator
 from pydantic_core import PydanticSerializationError, to_json
 
-from pegboard import __version__
 from pegboard.agent.models import silence
 from pegboard.agent.models.connections import timeout
 from pegboard.agent.models.endpoint import Endpoint
@@ -210,7 +209,7 @@ class HttpModel(BaseChatModel):
 
     def _headers(self) -> httpx2.Headers:
         kinds = {"Content-Type": "application/json", "Accept": "application/json", "Accept-Encoding": "gzip"}
-        headers = httpx2.Headers(kinds | {"User-Agent": f"pegboard/{__version__}"})
+        headers = httpx2.Headers(kinds | {"User-Agent": "pegboard"})
         if key := self.api_key.get_secret_value():
             headers.update({self.key_header: key} if self.key_header else {"Authorization": f"Bearer {key}"})
         if self.provider == "openai":
