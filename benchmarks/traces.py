@@ -18,7 +18,12 @@ from pegboard.store import Store
 from pegboard.store.trace_writer import TraceWriter
 
 TOOLS = ["convert_address_to_point", "get_police_precinct", "get_precinct_info"]
-DETAIL = json.dumps({"attributes": {"gen_ai.tool.call.result": "x" * 300}, "events": [], "error": None})
+DETAILS = {
+    tool: json.dumps(
+        {"attributes": {"gen_ai.tool.name": tool, "gen_ai.tool.call.result": "x" * 300}, "events": [], "error": None}
+    )
+    for tool in (None, *TOOLS)
+}
 
 
 def in_turn(works, rounds, clock=time.perf_counter):
@@ -55,7 +60,7 @@ def fill(store, count):
                 tokens = 500 + number % 997 if kind == "model" else None
                 span = {"run_id": id, "id": str(place), "parent_id": "0" if place else None, "name": tool or kind}
                 span |= {"kind": kind, "status": status, "tool": tool, "provider": "openai", "model": "gpt-4o"}
-                span |= {"input_tokens": tokens, "output_tokens": tokens, "detail": DETAIL}
+                span |= {"input_tokens": tokens, "output_tokens": tokens, "detail": DETAILS[tool]}
                 span |= {"cached_tokens": None, "cache_write_tokens": None, "cost": tokens and tokens * 12.5e-6}
                 span |= {"words": [tool]}
                 spans.append(span | times)
