@@ -313,6 +313,29 @@ def test_undo_does_not_drop_a_rule_that_the_client_cannot_hold(desk):
     assert desk.servers == {"a": PLAIN, "b": PLAIN}
 
 
+@pytest.mark.parametrize(
+    ("client", "off"),
+    [*((name, {"enabled": False}) for name in ("codex", "opencode", "zed")), ("windsurf", {"disabled": True})],
+)
+def test_undo_gives_back_a_disabled_server_turned_off(desk, client, off):
+    desk = desk(client)
+    entry = desk.client.in_own_form(PLAIN)
+    desk.having(a=entry, b=entry).install("--move")
+    desk.edit_moved(lambda servers: (servers["a"].update(disabled=True), servers["b"].update(disabled=False)))
+    desk.install("--undo")
+
+    assert desk.servers == {"a": entry | off, "b": entry}
+
+
+def test_undo_does_not_turn_on_a_server_that_the_client_cannot_turn_off(desk):
+    desk = desk("claude-desktop").having(a=PLAIN)
+    desk.install("--move")
+    desk.edit_moved(lambda servers: servers["a"].update(disabled=True))
+
+    assert "Left a behind the gateway" in desk.install("--undo")
+    assert list(desk.servers) == ["pegboard"]
+
+
 def test_undo_works_when_the_moved_file_is_lost(desk):
     desk = desk("codex").having(a=PLAIN)
     desk.install("--move")

@@ -49,6 +49,8 @@ class Client:
     """How it names a tool in its rules, from the names of the server and the tool."""
     trust: Entry = field(default_factory=dict, hash=False)
     """What an entry says to let all of its server's tools run unasked."""
+    off: Entry = field(default_factory=dict, hash=False)
+    """What an entry says to turn its server off, if it can."""
     key_names: dict[str, str] = field(default_factory=dict, hash=False)
     """Maps Pegboard's entry keys to this client's, where they differ."""
 
@@ -185,6 +187,7 @@ CLIENTS = {
             call_seconds=300,
             has_tool_search=True,
             trust={"default_tools_approval_mode": "approve"},
+            off={"enabled": False},
             key_names={
                 "headers": "http_headers",
                 "deny": "disabled_tools",
@@ -211,6 +214,7 @@ CLIENTS = {
             other_names=("devin",),
             user_files=lambda: [devin_folder() / "mcp_config.json", Path.home() / ".codeium/windsurf/mcp_config.json"],
             variable_format="${env:%s}",
+            off={"disabled": True},
             key_names={"deny": "disabledTools"},
         ),
         Client(
@@ -221,6 +225,7 @@ CLIENTS = {
             root="mcp",
             dialect="opencode",
             tool_format="{}_{}",
+            off={"enabled": False},
         ),
         Client(
             name="zed",
@@ -230,6 +235,7 @@ CLIENTS = {
             root="context_servers",
             dialect="zed",
             tool_format="mcp:{}:{}",
+            off={"enabled": False},
         ),
     )
 }

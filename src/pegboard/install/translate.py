@@ -108,6 +108,9 @@ def _with_edits(client: Client, original: Entry, written: Entry, current: Entry)
             new = {name: value for name, value in new.items() if value is not None or name in (old or ())} or None
         if old == new or key in _WITHOUT_EFFECT or key.startswith(("_", "//", "x-")):
             continue
+        if key == "disabled" and (client.off or not new):
+            entry |= client.off if new else {}
+            continue
         synonyms = (client_key for client_key in original if dialects.SYNONYMS.get(client_key, client_key) == key)
         client_key = next(synonyms, client.key_names.get(key, key))
         if key in ("env", "headers") and isinstance(new, dict | None):
