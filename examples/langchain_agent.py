@@ -1,8 +1,9 @@
 """Export a board's function and use it in LangChain's own agent.
 
+pip install langchain-openai
 python examples/langchain_agent.py openai:gpt-6-luna
 
-LangChain loads the model here, so it is a provider's, with its key in the environment, and not "local".
+LangChain loads the model here, so it needs its provider's package and key, and cannot be "local".
 """
 
 import sys

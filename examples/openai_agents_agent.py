@@ -1,5 +1,6 @@
 """A board in an openai-agents agent. A write waits for your yes, as an interruption of the run.
 
+pip install '.[openai-agents]'
 python examples/openai_agents_agent.py [MODEL]
 """
 

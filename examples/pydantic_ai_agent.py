@@ -1,5 +1,6 @@
 """A board in a pydantic-ai agent. A write waits for your yes, through pydantic-ai's deferred tools.
 
+pip install '.[pydantic-ai]' 'pydantic-ai-slim[openai]'
 python examples/pydantic_ai_agent.py [MODEL]
 """
 

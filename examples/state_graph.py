@@ -1,8 +1,9 @@
 """A LangGraph graph built node by node on a board's tools.
 
+pip install langchain-openai
 python examples/state_graph.py openai:gpt-6-luna
 
-LangChain loads the model here, so it is a provider's, with its key in the environment, and not "local".
+LangChain loads the model here, so it needs its provider's package and key, and cannot be "local".
 """
 
 import sys
