@@ -4,8 +4,10 @@ import json
 import os
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
+import tomlkit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -131,6 +133,18 @@ def test_toml_in_any_style(desk, text):
     assert list(desk.servers) == ["pegboard"] and sorted(desk.moved) == ["a", "b"]
     desk.write("# later\n" + desk.file.read_text()).install("--undo")
     assert desk.data == before
+
+
+def test_toml_is_not_parsed_again_for_each_server_that_moves(desk):
+    desk = desk("codex").write("\n".join(f'[mcp_servers.s{number}]\ncommand = "a"\n' for number in range(30)))
+    before = desk.file.read_text()
+
+    with mock.patch("pegboard.install.toml.tomlkit", wraps=tomlkit) as library:
+        desk.install("--move")
+
+    assert len(desk.moved) == 30 and library.parse.call_count < 10
+    desk.install("--undo")
+    assert desk.file.read_text() == before
 
 
 COMMENTS = ['/* "}, */', "// ,{\n"]

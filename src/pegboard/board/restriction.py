@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from pegboard.config.environment import matches
+from pegboard.config.environment import fixed_start, matches
 from pegboard.errors import ConfigError
 from pegboard.tools import Tool
 from pegboard.tools.names import name_prefix, plain_letters
 
-_WILDCARD = re.compile(r"[*?\[]")
 _HASHED_NAME = re.compile(r".*_[0-9a-f]{6}")
 
 
@@ -100,7 +99,7 @@ def _covers(patterns: Iterable[str], server: str) -> bool:
 def _may_match(pattern: str, server: str, bare: bool) -> bool:
     if bare and "__" not in pattern:
         return True
-    start = _WILDCARD.split(pattern)[0]
+    start = fixed_start(pattern)
     # In a name that was too long, the server's part may have been cut.
     cut_server = plain_letters(start.partition("__")[0], "-")
     if _HASHED_NAME.fullmatch(pattern) and (plain_letters(server, "-") or "server").startswith(cut_server):

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from pegboard.redaction.credentials import names_a_secret
 
+_WILDCARD = re.compile(r"[*?\[]")
 # What `npx`, `uvx`, `docker` and their like need in order to find, fetch and start a server.
 _LAUNCHERS_NEED = re.compile(
     r"""PATH | HOME | USER | LOGNAME | SHELL | TERM | LANG | LANGUAGE | LC_\w+ | TZ | TZDIR | TMPDIR | TEMP | TMP
@@ -53,6 +54,11 @@ def affects_what_runs(name: str) -> bool:
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Whether a name equals one of the patterns, or matches one as a case-sensitive glob."""
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def fixed_start(pattern: str) -> str:
+    """Return a glob up to its first wildcard, with which every name that it matches begins."""
+    return _WILDCARD.split(pattern, maxsplit=1)[0]
 
 
 def _with_usable_proxies(variables: dict[str, str]) -> dict[str, str]:

@@ -18,9 +18,10 @@ ROOT_KEYS = ("mcpServers", "servers", "mcp_servers", "context_servers")
 
 _CLIENT_FOLDERS = (".vscode", ".cursor", ".codex", ".gemini", ".roo", ".zed", ".opencode", ".pegboard")
 _COMMAND_OR_URL_KEYS = {"command", "url", "serverUrl", "httpUrl"}
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*(?s:.*?)(?:\*/|\Z))")
-_TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[\]}}])")
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+# Each first takes all that it can leave alone as one match, since a match costs far more than a character does.
+_COMMENT = re.compile(rf'(?:{_STRING}|[^"/]++)++|(//[^\n]*|/\*(?s:.*?)(?:\*/|\Z))')
+_TRAILING_COMMA = re.compile(rf'(?:{_STRING}|[^",]++|,(?!\s*[\]}}]))++|(,)')
 
 
 def read_entries(path: Path | str) -> dict[str, ServerEntry]:

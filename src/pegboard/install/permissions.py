@@ -5,12 +5,11 @@ a `deny` pattern, and one that allows is copied under the tool's new name. Any o
 """
 
 import re
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from pegboard.config.environment import matches
+from pegboard.config.environment import fixed_start, matches
 from pegboard.install.clients import Entry
 from pegboard.install.documents import Documents
 from pegboard.install.errors import CannotMove
@@ -33,6 +32,7 @@ class PermissionRules:
         self._client, self._documents = user.client, documents
         self._reader = RuleReader(user, documents)
         self._rules = self._reader.rules()
+        self._by_server: dict[tuple[Path | None, str], list[tuple[Rule, list[str]]]] = {}
         self.tables = self._reader.tables
         """Every table of servers that the client is known to read."""
 
@@ -99,10 +99,11 @@ class PermissionRules:
     def _allows_by_default(self, table: ServerTable, name: str) -> bool:
         return self._client.name == "opencode" and all(rule.allows for rule, _ in self._rules_on(table, name))
 
-    def _rules_on(self, table: ServerTable, name: str) -> Iterator[tuple[Rule, list[str]]]:
-        for rule in self._rules:
-            if _overlap(rule.project, table.project) and (tools := self._matching_tools(rule, name)):
-                yield rule, tools
+    def _rules_on(self, table: ServerTable, name: str) -> list[tuple[Rule, list[str]]]:
+        if (key := (table.project, name)) not in self._by_server:
+            rules = (rule for rule in self._rules if _overlap(rule.project, table.project))
+            self._by_server[key] = [(rule, tools) for rule in rules if (tools := self._matching_tools(rule, name))]
+        return self._by_server[key]
 
     def _covers_gateway(self, rule: Rule, table: ServerTable) -> bool:
         """Whether the rule covers all of the gateway's tools too, and so still applies after a move."""
@@ -157,6 +158,9 @@ def _overlap(one: Path | None, other: Path | None) -> bool:
 
 def _suffix_patterns(prefix: str, pattern: str) -> list[str]:
     """Return patterns for the rest of a name, such that `prefix` followed by any match of them matches `pattern`."""
+    start = fixed_start(pattern)
+    if not (prefix.startswith(start) or start.startswith(prefix)):  # Most rules are about another server.
+        return []
     pattern = re.sub(r"\*+", "*", pattern)
     rests = [
         pattern[cut - (pattern[cut - 1] == "*") :]

@@ -14,6 +14,7 @@ class TomlText:
     def __init__(self, text: str) -> None:
         self._crlf = text.count("\r\n") == text.count("\n") > 0
         self._text = text.replace("\r\n", "\n") if self._crlf else text
+        self._document = tomlkit.document()
 
     @property
     def text(self) -> str:
@@ -24,7 +25,7 @@ class TomlText:
         """Set the value at a path of keys."""
         if len(keys) == 2 and self._add_table(tomlkit.dumps({keys[0]: {keys[1]: value}})):
             return
-        document = tomlkit.parse(self._text)
+        document = self._parsed()
         table = _descend(document, keys[:-1])
         if isinstance(value, dict):  # A table with a header could not stand inside an inline or a dotted one.
             value, items = tomlkit.inline_table(), value
@@ -34,7 +35,7 @@ class TomlText:
 
     def remove(self, keys: Sequence[str]) -> dict[str, str]:
         """Remove a key or a table. Return its text and the comment above it, for `restore`."""
-        document = tomlkit.parse(self._text)
+        document = self._parsed()
         del _descend(document, keys[:-1])[keys[-1]]
         old, new = _lines(self._text), _lines(tomlkit.dumps(document))
         start = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(new), len(old)))
@@ -67,6 +68,12 @@ class TomlText:
         else:
             added = self._add_table(text)
         return None if added else self.put(keys, value)
+
+    def _parsed(self) -> tomlkit.TOMLDocument:
+        """The text as a document. Parsing is slow, so the last edit's document serves while it gives the same text."""
+        if tomlkit.dumps(self._document) != self._text:
+            self._document = tomlkit.parse(self._text)
+        return self._document
 
     def _add_table(self, text: str) -> bool:
         gap = "" if not self._text else "\n" if self._text.endswith("\n") else "\n\n"
