@@ -15,6 +15,8 @@ from pegboard.tools import Tool
 
 FindTool = Callable[[str], Tool | None]
 
+_ENCODER = json.JSONEncoder(sort_keys=True, default=str)  # `json.dumps` would make one for every message.
+
 
 @dataclass
 class TurnCall:
@@ -55,16 +57,13 @@ class OpenTurn:
     """The message object that holds the last of those calls."""
     earlier: list[TurnCall] = field(default_factory=list)
     said: list[Text] = field(default_factory=list)
+    question: str = ""
+    """The user's latest message."""
 
     @property
     def unanswered(self) -> list[TurnCall]:
         """The calls of the last turn that have no result yet."""
         return [call for call in self.calls if call.output is None]
-
-    @property
-    def question(self) -> str:
-        """The user's latest message."""
-        return next((each.text for each in reversed(self.said) if each.role == "user"), "")
 
     def history(self, find_tool: FindTool) -> History:
         """The conversation as it was when the model made its last turn."""
@@ -94,7 +93,9 @@ def read_turn(messages: Iterable[Any], scope: object) -> OpenTurn:
     for message, part in ((each, part) for each in messages for part in read(each)):
         if isinstance(part, Text):
             turn.said.append(part)
-            if part.role == "system":
+            if part.role == "user":
+                turn.question = part.text
+            elif part.role == "system":
                 continue
         digest.update(_encoded(part))
         if isinstance(part, ToolOutput):
@@ -128,4 +129,4 @@ def _is_from_model(part: Part) -> bool:
 
 
 def _encoded(value: object) -> bytes:
-    return json.dumps(value, sort_keys=True, default=str).encode()
+    return _ENCODER.encode(value).encode()

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _MAX_ROUNDS = 8  # Decoding one value can reveal more values to correct.
 _LONGEST_LITERAL = 100_000
+_DECODER = json.JSONDecoder(strict=False)
 _WRAPPERS = ("arguments", "args", "parameters", "params", "input", "kwargs", "properties")
 _NOTHING = ("", "null", "None", "undefined")
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
@@ -174,7 +175,7 @@ def _decoded(value: Any) -> Any:
 
 def _parsed(text: str) -> Any:
     try:
-        return json.loads(text, strict=False)
+        return _DECODER.decode(text)
     except ValueError:
         if len(text) > _LONGEST_LITERAL or not text.startswith(("[", "{")):
             raise
