@@ -353,6 +353,17 @@ async def test_openai_agents_reads_on_a_large_board_without_a_pause(client, prov
     assert "391" in shown(provider)[0] and "Error: " in shown(provider)[1] and not sent
 
 
+async def test_openai_agents_pauses_for_a_write_that_joins_a_large_board(client, provider, make_board, sent):
+    board = make_board(max_tools=0, toolkits=["math"])
+    provider.script = [call("call_tool", name="calculate", arguments={"expression": "17 * 23"})]
+    assert not (await OpenAIAgents(client, board).ask()).asked
+
+    board.add_tool(lambda: sent.append("a"), name="send", ask=True)
+    provider.script = [call("call_tool", name="send", arguments={})]
+
+    assert (await OpenAIAgents(client, board).ask()).asked and not sent
+
+
 async def test_openai_agents_always_approve_covers_no_repeat(client, provider, make_board, tmp_path):
     board = make_board({"notes": notes_server.entry(path := tmp_path / "notes.txt")})
     provider.script = [call("notes__append_and_die", line="once")] * 3

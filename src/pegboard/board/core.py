@@ -98,6 +98,14 @@ class ToolsetCore:
         registered = self._path.registry.known.find(name)
         return registered is not None and self._path.policy.allows(registered)
 
+    @property
+    def allows_all(self) -> bool:
+        """Whether `allows` holds for every known tool. It is worked out once for each snapshot."""
+        snapshot, policy = self._path.registry.known, self._path.policy
+        if (key := ("allows all", *policy.allow)) not in snapshot.derived:
+            snapshot.derived[key] = all(map(policy.allows, snapshot.by_name.values()))
+        return bool(snapshot.derived[key])
+
     async def needs_yes(self, name: str, caller: Caller) -> bool:
         """Whether a model needs approval to call this known tool. An "always" in the store on disk counts."""
         registered = self._path.registry.known.find(name)

@@ -100,7 +100,7 @@ class FrameworkToolset(Toolset):
     def may_need_yes(self, name: str) -> bool:
         """Whether the settings ask for a yes to some calls of this tool, for a framework that hides their arguments."""
         if name == CALL_TOOL.name:
-            return not all(self._core.allows(tool.name) for tool in self._core.known_offer().all_tools)
+            return not self._core.allows_all
         return self._core.find_tool(name) is not None and not self._core.allows(name)
 
     def target(self, name: str, arguments: Json) -> tuple[str, Json]:
