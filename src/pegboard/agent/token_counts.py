@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from pegboard.agent.models.wire import is_media
 from pegboard.tools import Json
 from pegboard.tools.formats import count_tokens
+from pegboard.tools.langchain import definition_of
 
 _MESSAGE_TOKENS = 4
 _MEDIA_TOKENS = 1500
@@ -29,7 +29,7 @@ def size_at_most(messages: Iterable[BaseMessage]) -> int:
 
 def size_of_tools(tools: Sequence[BaseTool | Json]) -> int:
     """Return an estimate of the tokens in the tools' definitions."""
-    shown = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]
+    shown = [definition_of(tool) for tool in tools]
     return count_tokens(json.dumps(shown, ensure_ascii=False, separators=(",", ":"), default=str)) if shown else 0
 
 

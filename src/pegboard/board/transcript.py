@@ -18,6 +18,8 @@ INTERRUPTED = "Outcome unknown: the run stopped"
 SCRIPT = "pegboard/script"
 """The key in a script result's `meta` for the `private` tools that it called, and whether it `composed` an address."""
 
+_RECENT = 200
+
 
 @dataclass(frozen=True)
 class Exchange:
@@ -80,10 +82,10 @@ class RecentHistory:
     Of an old exchange it keeps only an outline: that the tool has answered, which may have shown private data.
     """
 
-    def __init__(self, length: int = 200) -> None:
+    def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._given: deque[str] = deque(maxlen=length)
-        self._recent: deque[Exchange] = deque(maxlen=length)
+        self._given: deque[str] = deque(maxlen=_RECENT)
+        self._recent: deque[Exchange] = deque(maxlen=_RECENT)
         self._outlines: dict[str, Exchange] = {}
 
     def add_user_message(self, text: str) -> None:

@@ -53,11 +53,9 @@ def parse_server_option(text: str) -> ServerEntry:
     """Parse the value of `--server`: a command line or a URL, optionally preceded by `NAME=`."""
     named = re.fullmatch(r"\s*([\w.-]+)=(.*)", text, re.DOTALL)
     target = (named[2] if named else text).strip()
-    is_url = re.match(r"[a-z]+://", target, re.IGNORECASE)
-    if not (words := [target] if is_url else split_command(target)):
+    if not (words := [target] if is_url(target) else split_command(target)):
         raise ConfigError("--server needs a command or a URL, such as --server 'uvx mcp-server-git'.")
-    if re.fullmatch(r"[\w.-]+:\d+(/\S*)?", target):
-        raise ConfigError("A server's URL must begin with http:// or https://.")
+    refuse_url_without_scheme(target)
     # A shell would read `TOKEN=abc npx ...` as a variable. Its value may be a secret, so it is not shown.
     if named and named[1].isupper() and " " in target and not _may_be_program(words[0]):
         raise ConfigError(
@@ -65,7 +63,19 @@ def parse_server_option(text: str) -> ServerEntry:
             f"To set a variable, write 'env {named[1]}=VALUE COMMAND'."
         )
     name = named[1] if named else server_name(words)
-    return parse_entries({name: {"url": target} if is_url else {"command": words[0], "args": words[1:]}})[name]
+    entry = {"url": target} if is_url(target) else {"command": words[0], "args": words[1:]}
+    return parse_entries({name: entry})[name]
+
+
+def is_url(word: str) -> bool:
+    """Whether a word is meant as a server's address."""
+    return re.match(r"\s*[a-z]+://", word, re.IGNORECASE) is not None
+
+
+def refuse_url_without_scheme(word: str) -> None:
+    """Raise `ConfigError` for a word such as `localhost:8000/mcp`, which would be taken for a program."""
+    if re.fullmatch(r"[\w.-]+:\d+(/\S*)?", word):
+        raise ConfigError("A server's URL must begin with http:// or https://.")
 
 
 def _may_be_program(word: str) -> bool:

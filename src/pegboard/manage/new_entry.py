@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pegboard.config import dotenv
 from pegboard.config.command_lines import split_command
-from pegboard.config.entries import parse_entries
+from pegboard.config.entries import is_url, parse_entries, refuse_url_without_scheme
 from pegboard.config.variables import literal
 from pegboard.errors import ConfigError
 from pegboard.install.clients import Entry
@@ -38,16 +38,10 @@ def new_entry(name: str, words: Sequence[str], env: Sequence[str], headers: Sequ
     return entry
 
 
-def is_url(word: str) -> bool:
-    """Whether a word is meant as a server's address."""
-    return re.match(r"\s*[a-z]+://", word, re.IGNORECASE) is not None
-
-
 def _command(words: Sequence[str], cwd: Path | None) -> Entry:
     is_one_line = len(words) == 1 and " " in words[0] and not shutil.which(words[0])  # Quoted, as for `--server`.
     program, *args = split_command(words[0]) if is_one_line else words
-    if re.fullmatch(r"[\w.-]+:\d+(/\S*)?", program):
-        raise ConfigError("A server's URL must begin with http:// or https://.")
+    refuse_url_without_scheme(program)
     if re.match(r"\w+=", program):
         raise ConfigError("No shell runs the command. Give its variables before the --, as --env NAME=VALUE.")
     if cwd and not (cwd := cwd.expanduser().absolute()).is_dir():

@@ -12,10 +12,10 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call, tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
-from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import PrivateAttr
 
 from pegboard.tools import Json
+from pegboard.tools.langchain import definition_of
 from pegboard.tools.names import new_call_id
 
 Reply = AIMessage | Sequence[AIMessage]
@@ -71,7 +71,7 @@ class ScriptedModel(BaseChatModel):
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Runnable[LanguageModelInput, AIMessage]:
         """Attach tools, as for any LangChain chat model. They are recorded with each request."""
-        return self.bind(tools=[tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools])
+        return self.bind(tools=[definition_of(tool) for tool in tools])
 
     def _generate(self, messages: list[BaseMessage], *_: Any, **options: Any) -> ChatResult:
         return ChatResult(generations=[ChatGeneration(message=self._reply(messages, options))])

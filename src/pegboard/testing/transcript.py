@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from langchain.agents.middleware.types import ModelRequest
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
-from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import TypeAdapter
 
 from pegboard._text import each_string, strings_in
@@ -17,6 +16,7 @@ from pegboard.agent.models.wire import is_media
 from pegboard.agent.requests import messages_of
 from pegboard.testing.tape import plain
 from pegboard.tools import Json
+from pegboard.tools.langchain import definition_of
 from pegboard.tools.names import new_call_id
 from pegboard.tools.result import RESULT_ID
 
@@ -121,7 +121,7 @@ def _block(block: str | Json) -> str | Json | None:
 
 
 def _tool(tool: Any) -> Json:
-    shown = tool if isinstance(tool, dict) else convert_to_openai_tool(tool)
+    shown = definition_of(tool)
     return dict(shown.get("function", shown))
 
 

@@ -21,6 +21,11 @@ from pegboard.tools.result import ToolResult, to_result
 from pegboard.tools.tool import Json
 
 
+def definition_of(tool: Any) -> Json:
+    """Return one of a request's tools as plain data. A dict is kept in whichever provider's form it has."""
+    return tool if isinstance(tool, dict) else convert_to_openai_tool(tool)
+
+
 def message_content(result: ToolResult, *, images: bool) -> str | list[str | Json]:
     """Return a result as the content of a tool message, which is never empty.
 

@@ -33,7 +33,7 @@ class AddCommand(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Check where the server's command begins, then parse as usual."""
-        from pegboard.manage.new_entry import is_url
+        from pegboard.config.entries import is_url
 
         words, name = iter(args), None
         for word in words:

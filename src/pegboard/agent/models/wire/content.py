@@ -15,6 +15,7 @@ from langchain_core.messages import (
 )
 from langchain_core.messages.tool import tool_call
 
+from pegboard._text import encodable
 from pegboard.tools import Json
 
 Message = TypeVar("Message", bound=BaseMessage)
@@ -119,20 +120,15 @@ def _with_every_call(reply: AIMessage) -> AIMessage:
 
 def _well_formed(message: Message) -> Message:
     if isinstance(message.content, str):
-        text = _encodable(message.content) if message.content.strip() else ""
+        text = encodable(message.content) if message.content.strip() else ""
         return message if text == message.content else changed(message, content=text)
     blocks = []
     for block in blocks_of(message):
         if block.get("type") not in _TEXT_BLOCKS:
             blocks.append(block)
         elif (text := block.get("text") or "").strip():
-            blocks.append({**block, **text_block(_encodable(text))})
+            blocks.append({**block, **text_block(encodable(text))})
     return message if blocks == message.content else changed(message, content=blocks)
-
-
-def _encodable(text: str) -> str:
-    """Replace lone surrogates, which a file name that is not valid UTF-8 can contain."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _has_content(message: BaseMessage) -> bool:

@@ -11,11 +11,11 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage
 from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from pegboard.agent.models.wire.content import REASONING_BLOCKS, blocks_of, changed
 from pegboard.agent.models.wire.target import Target
 from pegboard.tools import Json
+from pegboard.tools.langchain import definition_of
 
 Tools = Sequence[BaseTool | Json]
 
@@ -143,7 +143,7 @@ class _PrefixDigest:
     """A running digest of a request's tools and of its messages so far."""
 
     def __init__(self, tools: Tools) -> None:
-        shown = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]
+        shown = [definition_of(tool) for tool in tools]
         self._hash = hashlib.sha256(_encoded(shown))
 
     def add(self, message: AnyMessage, target: Target) -> None:
