@@ -16,19 +16,13 @@ import pytest
 import uvicorn
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, MessagesState, StateGraph
 
 from pegboard import Board, create_agent
 from pegboard.board import ServerDirectory, cancellation
 from pegboard.testing import ScriptedModel, call, say
 from support.agents import invoke_sync, langchains_agent, lines, texts, thread
-from support.graphs import graph_with_tool_node
+from support.graphs import as_node, graph_with_tool_node
 from support.outside import free_port, wait_until
-
-
-def as_a_node(model, board, checkpointer=None):
-    graph = StateGraph(MessagesState).add_node("agent", create_agent(model, board)).add_edge(START, "agent")
-    return graph.compile(checkpointer)
 
 
 async def until(condition):
@@ -59,7 +53,7 @@ async def by_cancelling(times, stream, began):
 
 
 CANCELS = {"scope": by_scope, "once": partial(by_cancelling, 1), "twice": partial(by_cancelling, 2)}
-ROUTES = [create_agent, langchains_agent, graph_with_tool_node, as_a_node]
+ROUTES = [create_agent, langchains_agent, graph_with_tool_node, as_node]
 
 
 def cancel_async(cancel, agent, began, release, start="Go", config=None):
@@ -121,7 +115,7 @@ def test_no_write_starts_after_ctrl_c(route, board, log, go, four):
 
 
 @pytest.mark.parametrize("method", ["batch", "batch_as_completed"])
-@pytest.mark.parametrize("route", [create_agent, as_a_node])
+@pytest.mark.parametrize("route", [create_agent, as_node])
 def test_no_write_starts_after_ctrl_c_in_a_batch(route, method, board, log, go, four):
     agent = route(ScriptedModel(lambda sent: four if sent[-1].text == "Go" else say("Done.")), board)
 

@@ -15,16 +15,11 @@ from pegboard.errors import ConfigError, ThreadError
 from pegboard.store.checkpoints import checkpointer
 from pegboard.testing import ScriptedModel, call, say
 from support.agents import APPROVE, answer, invoke_sync, langchains_agent, lines, resume, thread
-from support.graphs import agent_with_exported_tools
+from support.graphs import agent_with_exported_tools, as_node
 
 
 def recall(sent):
     return say(" ".join(message.text for message in sent if message.type == "human"))
-
-
-def as_node(model, board, checkpointer):
-    graph = StateGraph(MessagesState).add_node("agent", create_agent(model, board)).set_entry_point("agent")
-    return graph.compile(checkpointer)
 
 
 def with_tool_node(model, board, checkpointer):

@@ -14,7 +14,6 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.checkpoint.base.id import UUID
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import MessagesState, StateGraph
 
 from pegboard import Board, create_agent, guard
 from pegboard.agent import invocation
@@ -25,6 +24,7 @@ from pegboard.store import leases
 from pegboard.store.checkpoints import checkpointer
 from pegboard.testing import ScriptedModel, call, say
 from support.agents import answer, invoke_async, invoke_sync, langchains_agent, texts, thread
+from support.graphs import as_node
 from support.outside import wait_until
 
 pytestmark = pytest.mark.slow
@@ -48,11 +48,6 @@ class Gate:
             self.reached.set()
             assert self.open.wait(60)
         return self._then(sent)
-
-
-def as_node(model, board, checkpointer):
-    graph = StateGraph(MessagesState).add_node("agent", create_agent(model, board)).set_entry_point("agent")
-    return graph.compile(checkpointer)
 
 
 @pytest.fixture(autouse=True)

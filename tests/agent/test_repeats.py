@@ -5,14 +5,13 @@ import asyncio
 import pytest
 from langchain.agents.middleware import SummarizationMiddleware, wrap_tool_call
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import tools_condition
 
 from pegboard import Board, BoardMiddleware, create_agent
 from pegboard.store.checkpoints import checkpointer
 from pegboard.testing import ScriptedModel, call, say
 from support import providers
 from support.agents import APPROVE, DESK, answer, asked, invoke_sync, lines, resume, statuses, texts, thread
+from support.graphs import graph_around
 
 pytestmark = pytest.mark.slow
 
@@ -179,22 +178,15 @@ def test_a_thread_of_a_new_memory_saver_is_a_new_conversation(board, log, append
 
 
 def test_a_hand_built_graph_gets_the_journal_from_the_tool_node(board, saver, log, append):
-    def build(node):
-        graph = StateGraph(MessagesState)
-        graph.add_node("agent", lambda state: {"messages": [model.invoke(state["messages"])]})
-        graph.add_node("tools", node)
-        graph.add_edge(START, "agent").add_conditional_edges("agent", tools_condition).add_edge("tools", "agent")
-        return graph.compile(saver)
-
     def crashing(state):
         tools.invoke(state)
         raise Crash
 
     model, tools = ScriptedModel([append, append, say("Done.")]), BoardMiddleware(board).tool_node()
     with pytest.raises(Crash):
-        invoke_sync(build(crashing), "Go", thread())
+        invoke_sync(graph_around(crashing, model, saver), "Go", thread())
 
-    state = build(tools).invoke(None, thread())
+    state = graph_around(tools, model, saver).invoke(None, thread())
 
     assert (texts(state), lines(log)) == (["added a", "added a"], ["a", "a"])
 

@@ -1,13 +1,14 @@
 import json
 import subprocess
 import threading
+from functools import partial
 
 import pexpect
 import pytest
 
 from support.outside import wait_until
 from support.providers import call, echo, say
-from support.terminal import COMMAND, on_terminal, pegboard, without_styles
+from support.terminal import COMMAND, enter_line, on_terminal, pegboard, without_styles
 
 pytestmark = pytest.mark.slow
 
@@ -137,11 +138,7 @@ def test_a_pause_that_was_left_is_answered_by_another_process(provider, notes):
 def test_chat_has_commands_and_history_and_ctrl_c_stops_the_turn_only(provider, home):
     provider.script = [say("Never finished.", hold=(rest := threading.Event())), "Reply two.", "Reply three."]
     terminal = on_terminal("chat", "--toolkit", "text")
-
-    def enter(line, reply):
-        terminal.expect_exact("\x1b[?2004h")  # The prompt is ready for keys.
-        terminal.send(line + "\r")
-        terminal.expect_exact(reply)
+    enter = partial(enter_line, terminal)
 
     enter("/help", "Start a new conversation")
     enter("/tools", "uppercase")

@@ -1,12 +1,13 @@
 """`chat` follows the user's own config file."""
 
 import json
+from functools import partial
 
 import pexpect
 import pytest
 
 from support.servers import Faulty
-from support.terminal import on_terminal
+from support.terminal import enter_line, on_terminal
 
 pytestmark = pytest.mark.slow
 
@@ -15,11 +16,7 @@ def test_the_next_turn_has_a_server_that_was_added_and_keeps_it_when_the_file_br
     provider.script = ["Reply one.", "Reply two.", "Reply three."]
     entry = Faulty(tmp_path / "faulty", count=1).entry(keep_alive=False)
     terminal = on_terminal("chat")
-
-    def enter(line, reply):
-        terminal.expect_exact("\x1b[?2004h")  # The prompt is ready for keys.
-        terminal.send(line + "\r")
-        terminal.expect_exact(reply)
+    enter = partial(enter_line, terminal)
 
     enter("one", "Reply one.")
     (home / "mcp.json").write_text(json.dumps({"mcpServers": {"added": entry}}))

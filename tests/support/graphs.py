@@ -5,7 +5,7 @@ from langchain_core.messages import ToolMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 
-from pegboard import BoardMiddleware
+from pegboard import BoardMiddleware, create_agent
 
 
 def graph_around(tools, model, checkpointer=None, **options):
@@ -18,6 +18,11 @@ def graph_around(tools, model, checkpointer=None, **options):
 
 def graph_with_tool_node(model, board, **options):
     return graph_around(BoardMiddleware(board).tool_node(), model, **options)
+
+
+def as_node(model, board, checkpointer=None):
+    graph = StateGraph(MessagesState).add_node("agent", create_agent(model, board)).add_edge(START, "agent")
+    return graph.compile(checkpointer)
 
 
 def agent_with_exported_tools(model, board, **options):

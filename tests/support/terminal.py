@@ -21,5 +21,11 @@ def on_terminal(*words):
     return pexpect.spawn(COMMAND[0], [*COMMAND[1:], *map(str, words)], env=env, encoding="utf-8", timeout=120)
 
 
+def enter_line(terminal, line, reply):
+    terminal.expect_exact("\x1b[?2004h")  # The prompt is ready for keys.
+    terminal.send(line + "\r")
+    terminal.expect_exact(reply)
+
+
 def without_styles(text):
     return re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", text)
