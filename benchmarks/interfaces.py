@@ -9,18 +9,21 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from statistics import median
 
 import httpx2
+import psutil
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters, stdio_client
 
 from pegboard import Board
 
 COMMAND = shutil.which("pegboard", path=Path(sys.executable).parent)
+REVISION = "2026-07-28"
+SETTLE_SECONDS = 10
 runner = asyncio.Runner()
 logging.getLogger("client").setLevel(logging.ERROR)  # A small board does not list `run_code`.
 
@@ -37,8 +40,27 @@ def timed(work, expect, rounds=7):
     return median(times)
 
 
-def pegboard(*arguments):
-    done = subprocess.run([COMMAND, *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+def warmed(work, expect):
+    """As `timed`, once a first round is over and every process has finished opening its store and its index."""
+    timed(work, expect, 1)
+    for _ in range(SETTLE_SECONDS * 5):
+        before = _busy_seconds()
+        time.sleep(0.2)
+        if _busy_seconds() - before < 0.025:
+            break
+    return timed(work, expect)
+
+
+def _busy_seconds():
+    seconds = time.process_time()
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            seconds += sum(child.cpu_times()[:2])
+    return seconds
+
+
+def pegboard(*arguments, **options):
+    done = subprocess.run([COMMAND, *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True, **options)
     return done.stdout + done.stderr
 
 
@@ -56,15 +78,43 @@ def pages(*options):
             process.terminate()
 
 
+@contextmanager
+def team_gateway(servers, groups):
+    """A real `pegboard serve --http --access`. Gives a function that sends it one request with a user's token."""
+
+    def post(token, method, **params):
+        headers = {"Authorization": f"Bearer {token}", "Mcp-Method": method, "Mcp-Protocol-Version": REVISION}
+        headers |= {"Mcp-Name": params["name"]} if "name" in params else {}
+        about = {"io.modelcontextprotocol/protocolVersion": REVISION, "io.modelcontextprotocol/clientCapabilities": {}}
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": about}}
+        return client.post(url[0], json=request, headers=headers).raise_for_status().text
+
+    config, access, log = (Path(os.environ["PEGBOARD_HOME"], name) for name in ("team.json", "access.json", "log"))
+    config.write_text(json.dumps({"mcpServers": servers}))
+    access.write_text(json.dumps({"groups": groups}))
+    command = [COMMAND, "serve", "--http", "--port", "0", "--config", config, "--access", access]
+    with log.open("w") as output, subprocess.Popen(command, stderr=output) as process:
+        try:
+            while not (url := re.search(r"http://127\S+/mcp", log.read_text())):
+                assert process.poll() is None, log.read_text()
+                time.sleep(0.1)
+            with httpx2.Client(
+                headers={"Accept": "application/json, text/event-stream"}, trust_env=False, timeout=120
+            ) as client:
+                yield post
+        finally:
+            process.terminate()
+
+
 class Interfaces(ExitStack):
     """The gateway and the pages are started when they are first used."""
 
     def __init__(self, servers, toolkits=()):
         super().__init__()
         self.servers, self.board = servers, self.enter_context(Board(servers, toolkits=toolkits, allow=["*"]))
-        config = Path(os.environ["PEGBOARD_HOME"], "servers.json")
-        config.write_text(json.dumps({"mcpServers": servers}))
-        self._options = ["--config", str(config), *(word for name in toolkits for word in ("--toolkit", name))]
+        self.config = Path(os.environ["PEGBOARD_HOME"], "servers.json")
+        self.config.write_text(json.dumps({"mcpServers": servers}))
+        self._options = ["--config", str(self.config), *(word for name in toolkits for word in ("--toolkit", name))]
 
     def command(self, name, *arguments):
         return pegboard(name, *self._options, *arguments)
