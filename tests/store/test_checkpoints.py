@@ -11,7 +11,7 @@ from langgraph.types import Command
 
 from pegboard.errors import StoreError
 from pegboard.redaction.redactor import Redactor
-from pegboard.redaction.secrets import remember
+from pegboard.redaction.secrets import hold, remember
 from pegboard.store import Store, checkpoints, msgpack_redaction, schema
 from pegboard.store.checkpoints import checkpointer
 from support.outside import wait_until
@@ -214,3 +214,15 @@ def test_a_damaged_checkpoint_is_an_error_and_not_a_shorter_thread(store, damage
 
     with pytest.raises(StoreError, match="damaged"):
         graph.get_state(THREAD)
+
+
+def test_a_thread_that_is_claimed_between_runs_keeps_other_users_secrets_from_then_on(store):
+    held = hold([secret := "sk-bobs-4f9a8b7c6d5e4f3a"], "bob")
+    graph = echo_graph(checkpointer(store))
+    graph.invoke({"messages": f"first {secret}"}, THREAD)
+
+    store.threads.claim("t", user="ann")
+    graph.invoke({"messages": f"second {secret}"}, THREAD)
+
+    first, _, second, _ = texts(graph.get_state(THREAD).values)
+    assert held and secret not in first and secret in second

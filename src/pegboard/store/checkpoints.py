@@ -80,6 +80,7 @@ class _LatestCheckpoint(NamedTuple):
 
     parts: Parts
     pending_writes: list[_PendingWrites]
+    user: Whose = EVERYONE
 
 
 class StoreSaver(BaseCheckpointSaver[str]):
@@ -116,10 +117,11 @@ class StoreSaver(BaseCheckpointSaver[str]):
         thread, namespace = _thread_and_namespace(config)
         parent_id = get_checkpoint_id(config)
         row: Json = {"thread": thread, "namespace": namespace, "id": checkpoint["id"], "parent_id": parent_id}
-        user = self._user_of(thread)
+        # A new input looks the owner up again, since the thread may have been claimed since its last run.
+        user = self._user_of(config, cached=metadata.get("source") == "loop")
         row["metadata"] = redact_keeping_names(get_serializable_checkpoint_metadata(config, metadata), user)
         with self._lock:
-            known, pending_writes = self._latest.pop((thread, namespace, parent_id), _LatestCheckpoint({}, []))
+            known, pending_writes, _ = self._latest.pop((thread, namespace, parent_id), _LatestCheckpoint({}, []))
         packed = self._pack(checkpoint, user, known)
         pending_writes = [pending for pending in pending_writes if pending.saved.set_running_or_notify_cancel()]
         written = [row for pending in pending_writes for row in pending.rows]
@@ -146,7 +148,7 @@ class StoreSaver(BaseCheckpointSaver[str]):
         for pending in pending_writes:
             pending.saved.set_result(None)
         with self._lock:
-            self._latest[thread, namespace, checkpoint["id"]] = _LatestCheckpoint(saved, [])
+            self._latest[thread, namespace, checkpoint["id"]] = _LatestCheckpoint(saved, [], user)
             if len(self._latest) > _CACHED_RUNS:
                 del self._latest[next(iter(self._latest))]
         return _config(thread, namespace, checkpoint["id"])
@@ -154,9 +156,7 @@ class StoreSaver(BaseCheckpointSaver[str]):
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        pending = self._queue_writes(
-            config, writes, task_id, task_path, self._user_of(_thread_and_namespace(config)[0])
-        )
+        pending = self._queue_writes(config, writes, task_id, task_path, self._user_of(config))
         futures.wait([pending.saved], pending.wait_seconds)
         self._ensure_saved(pending)
 
@@ -207,7 +207,7 @@ class StoreSaver(BaseCheckpointSaver[str]):
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        user = self._user if self._lease else await in_pool(self._user_of, _thread_and_namespace(config)[0])
+        user = self._user if self._lease else await in_pool(self._user_of, config)
         pending = self._queue_writes(config, writes, task_id, task_path, user)
         try:
             with contextlib.suppress(TimeoutError):
@@ -273,9 +273,12 @@ class StoreSaver(BaseCheckpointSaver[str]):
         elif pending.rows:
             self.store.database.write(save)
 
-    def _user_of(self, thread: str) -> Whose:
+    def _user_of(self, config: RunnableConfig, *, cached: bool = True) -> Whose:
         if self._lease:
             return self._user
+        thread, namespace = _thread_and_namespace(config)
+        if cached and (latest := self._latest.get((thread, namespace, get_checkpoint_id(config)))):
+            return latest.user
         return listed.user if (listed := self.store.threads.get(thread)) else EVERYONE
 
     def _insert(self, connection: sa.Connection, **rows_by_kind: Sequence[Json]) -> None:
