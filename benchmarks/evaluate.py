@@ -58,7 +58,7 @@ def fill(folder: Path, suite: dict) -> None:
 
     def write(files: dict[str, str]) -> None:
         for name, text in files.items():
-            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text, encoding="utf-8")
 
     for commit in suite.get("commit", []):
