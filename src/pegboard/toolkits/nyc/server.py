@@ -35,7 +35,7 @@ Address = Annotated[str, Field(description="Street address, with the borough or 
 
 
 async def convert_address_to_point(address: Address) -> Place:
-    """Get the latitude and longitude of a New York City address."""
+    """Get the latitude and longitude of a New York City address, from which its police precinct is found."""
     place = await geocode(address)
     city = await loading.loaded_city() if place.match != "exact" else None
     if city and len(possible := await _possible_precincts(city, place)) > 1:

@@ -27,7 +27,7 @@ Location = Annotated[str, Field(description="A city, 'city, state or country', o
 
 
 async def get_current_weather(location: Location, units: Units = "metric") -> results.CurrentWeather:
-    """Get the weather right now in a place: temperature, feels-like, conditions and wind."""
+    """Get the weather right now in a place: temperature, feels-like, conditions and wind speed."""
     async with _locate(location) as (provider, place):
         return reports.current_weather(reports.common_fields(place, provider.credit), await provider.now(place), units)
 
