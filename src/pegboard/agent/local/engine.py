@@ -121,6 +121,8 @@ def _start(path: Path, window: int, template: str, key: str, folder: Path) -> An
     params.n_batch = params.n_ubatch = 128
     params.cache_ram_mib, params.cache_idle_slots, params.slot_save_path = 0, False, f"{folder}{os.sep}"
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = thread_count()
+    if len(xllamacpp.get_device_info()) == 1:  # On a CPU alone, it makes each token after a long prompt slower.
+        params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
     params.warmup, params.fit_params, params.verbosity = False, False, -1
     params.default_template_kwargs = {"enable_thinking": "false"}
     try:
