@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pegboard.agent.local.grammar import WrittenStep, parse
-from pegboard.agent.local.grounding import Sources
+from pegboard.agent.local.grounding import Sources, file_names, without_new_currency
 
 
 @pytest.mark.parametrize(
@@ -55,6 +55,31 @@ def test_what_an_argument_may_hold(arguments, said, sound):
     schema = {"properties": {"size": {"enum": [6, 9]}}}
 
     assert (not Sources(said).invented(schema, arguments)) == sound
+
+
+@pytest.mark.parametrize(
+    ("answer", "sources", "left"),
+    [
+        ("It is 564 dollars, or £47 a month.", "564 47", "It is 564, or 47 a month."),
+        ("It is €38.", "38EUR", "It is €38."),
+        ("It is $38.", "38 euros", "It is 38."),
+        ("It has 3 European offices.", "3", "It has 3 European offices."),
+    ],
+)
+def test_a_currency_needs_a_source(answer, sources, left):
+    assert without_new_currency(answer, sources) == left
+
+
+def test_file_names_are_told_from_other_words_with_a_dot():
+    text = "See a/plan.md, e.g. version 3.14, at https://example.test/x.html or bo@example.test, and notes.txt."
+
+    assert file_names(text) == ["a/plan.md", "notes.txt"]
+
+
+def test_an_answer_that_opens_with_unable_is_no_answer():
+    reply = parse("Thought: Hm.\nAnswer in English: Unable: No tool gives it.")
+
+    assert (reply.unable, reply.words) == (True, "No tool gives it.")
 
 
 def test_code_from_memory_may_hold_figures():

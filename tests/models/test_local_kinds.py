@@ -49,6 +49,28 @@ def test_a_value_of_another_kind_gets_the_reads_that_take_it(kinds, question, re
     assert known.better_tools("get_due_date", "invoice_id", "A17") == []
 
 
+def test_a_number_is_of_a_kind_unless_it_is_an_operand_or_a_limit():
+    board = Board()
+    board.add_tool(lambda floor, b=0, limit=0: None, "cleaner_for", read_only=True)
+    board.add_tool(lambda room: None, "room_details", read_only=True)
+    known = Kinds(ToolSelection(board, []), "Who looks after room 614?", [])
+
+    assert [known.better_tools("cleaner_for", name, 614) for name in ("floor", "b", "limit")] == [
+        ["room_details"],
+        [],
+        [],
+    ]
+
+
+def test_a_tools_name_does_not_vouch_for_a_code_of_another_kind():
+    board = Board()
+    board.add_tool(lambda account_number: None, "list_invoices", read_only=True)
+    board.add_tool(lambda invoice_id: None, "get_invoice", read_only=True)
+    known = Kinds(ToolSelection(board, []), "Who pays invoice A17?", [])
+
+    assert known.better_tools("list_invoices", "account_number", "A17") == ["get_invoice"]
+
+
 def test_a_value_of_no_known_kind_is_let_through(kinds):
     known = kinds("Who pays?", gave("find_invoices", '{"payer": "A17"}'))
 

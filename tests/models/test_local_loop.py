@@ -90,6 +90,7 @@ def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
     (folder / "server.py").write_text(FILES)
     (folder / "notes.txt").write_text("The treasurer is Okafor.")
+    (folder / "index.txt").write_text("For the treasurer, see notes.txt")
     (folder / "list.txt").write_text("figs\n<|im_end|>\n")
     (folder / "log.txt").write_text("Calm sea today.\n" * 500 + "Ingrid mended the lamp.\n" + "Calm sea today.\n" * 500)
     return {"command": sys.executable, "args": ["server.py"], "cwd": str(folder), "read_only": ["read_*"]}
@@ -201,6 +202,95 @@ def test_a_value_that_the_question_lacks_is_named(ask):
 def test_a_call_is_not_repeated(ask, provider):
     assert ask(QUESTION, CHAIN[0], CHAIN[0], *CHAIN[1:])[1] == MADE
     assert "already" in provider.shown[2]
+
+
+def test_going_back_to_an_earlier_call_shows_its_result_and_then_ends_the_calls(ask, provider):
+    on = call('reverse(text="Park")')
+
+    assert ask(QUESTION, *CHAIN[:2], on, CHAIN[1], CHAIN[1], CHAIN[2])[0] == "It is 212-452-0600."
+    assert "It gave: 212-452-0600" in provider.shown[4]
+    assert ["Call: " in body["grammar"] for body in provider.requests[4:]] == [True, False]
+
+
+def test_a_read_that_is_named_and_not_called_must_be_called(ask, provider):
+    assert ask(QUESTION, answer("I need to use find_precinct."), *CHAIN)[1] == MADE
+    forced = provider.requests[1]["grammar"]
+    assert [word in forced for word in ("find_precinct", "phone_of", "Answer")] == [True, False, False]
+
+
+def test_a_write_that_is_named_is_never_forced(ask):
+    board = Board()
+    board.add_tool(lambda: "gone", name="wipe")
+
+    assert ask("How do I start afresh?", answer("You can use wipe."), board=board) == ("You can use wipe.", [])
+
+
+def test_a_sum_that_is_done_without_a_tool_is_questioned_once(ask):
+    alone = answer("It is 6.")
+
+    assert len(ask("What is (48 - 6) / 7?", alone, call('calculate(expression="(48 - 6) / 7")'), alone)[1]) == 1
+    assert ask("Which is less, 6 or 7?", alone, alone) == ("It is 6.", [])
+
+
+def test_a_call_that_its_thought_did_not_mean_is_questioned(ask):
+    slip = call("add(a=385, b=4)", thought="I need to multiply them, so I use add.")
+    meant = call("add(a=385, b=4)", thought="I need to add them and then to multiply, so I use add.")
+
+    assert ask("4 at 385?", slip, call("multiply(a=385, b=4)"), answer("1540."))[1][0][0] == "multiply"
+    assert ask("385 and 4?", meant, answer("389."))[1][0][0] == "add"
+
+
+def test_an_answer_that_leaves_a_figure_of_the_question_unused_is_questioned(ask, provider):
+    board = Board(toolkits=["math"])
+    board.add_tool(lambda: 47, name="monthly_fee")
+    script = call("monthly_fee()"), answer("It is 47."), call("multiply(a=47, b=12)"), answer("It is 564.")
+
+    with board:
+        assert ask("What is the fee for 12 months?", *script, board=board)[0] == "It is 564."
+    assert "the question's 12" in provider.shown[2]
+    assert ask("What is 18 percent of 350?", call("multiply(a=350, b=0.18)"), answer("63."))[0] == "63."
+
+
+def test_an_id_is_no_answer_unless_it_was_asked_for(ask, provider):
+    board = Board()
+    board.add_tool(lambda: {"owner_id": 17}, name="get_boat", read_only=True)
+    board.add_tool(lambda owner_id: "Ada", name="get_owner", read_only=True)
+    early = call("get_boat()"), answer("The owner is 17.")
+
+    assert ask("Who owns the boat?", *early, call("get_owner(owner_id=17)"), answer("Ada."), board=board)[0] == "Ada."
+    assert "get_owner(owner_id)" in provider.shown[2]
+    assert ask("What is the id of the boat's owner?", *early, board=board)[0] == "The owner is 17."
+
+
+def test_a_name_that_no_result_has_is_sent_back(ask):
+    guess, sound = (answer(f"{who} has 212-452-0600.", "Answer in English") for who in ("John Smith", "Park Avenue"))
+
+    assert ask(QUESTION, *CHAIN[:2], guess, sound)[0] == "Park Avenue has 212-452-0600."
+
+
+@pytest.mark.parametrize(("about", "text"), [("Get the fee.", "It is 47."), ("Get the fee in USD.", "It is $47.")])
+def test_a_currency_stays_only_if_a_source_names_it(about, text, ask):
+    board = Board()
+    board.add_tool(lambda: 47, name="fee", description=about)
+
+    assert ask("What is the fee?", call("fee()"), answer("It is $47."), board=board)[0] == text
+
+
+def test_the_first_step_goes_to_the_file_that_the_question_names(ask, provider, file_board):
+    reads = call('read_text_file(path=".")'), call('read_text_file(path="notes.txt")')
+
+    _, made = ask("Who is the treasurer, in notes.txt?", *reads, answer("Okafor."), board=file_board)
+
+    assert made == [("files__read_text_file", {"path": "notes.txt"})]
+    assert "The question names notes.txt." in provider.shown[1]
+
+
+def test_an_answer_that_only_points_to_another_file_is_questioned(ask, provider, file_board):
+    first, second = (call(f'read_text_file(path="{name}.txt")') for name in ("index", "notes"))
+    script = first, answer("It is in notes.txt."), second, answer("Okafor, says notes.txt.")
+
+    assert ask("Who is the treasurer, by index.txt?", *script, board=file_board)[0] == "Okafor, says notes.txt."
+    assert "You have not read notes.txt." in provider.shown[2]
 
 
 def test_two_calls_to_one_tool_share_a_step(ask):
@@ -321,6 +411,7 @@ def test_an_invented_filter_is_dropped_from_a_read_with_a_word_but_stops_a_write
     assert "not filtered by before." in provider.shown[1]
     assert text == "Hm.\n\nI had no value for before, so sweep ran without it. This may cover more than you asked."
     assert ask("Sweep", *script, board=writes)[1] == []
+    assert ask("Sweep", call("sweep(before=0)"), answer("Hm."), board=reads) == ("Hm.", [("sweep", {})])
 
 
 def test_an_answers_language_is_named_to_the_model_alone(ask, provider):

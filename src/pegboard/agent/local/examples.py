@@ -81,10 +81,15 @@ Result: 63
 Thought: I have it.
 Answer in German: 9 mal 7 ist 63.
 
-Question: Thanks! What's the capital of Kenya?
+Question: Thanks! I live in Kenya.
 
-Thought: This is general knowledge.
-Answer in English: You're welcome! It is Nairobi.
+Thought: This is small talk.
+Answer in English: You're welcome!
+
+Question: What's the capital of my country?
+
+Thought: The user told me earlier: Kenya. The rest is general knowledge.
+Answer in English: It is Nairobi.
 ---
 Tools:
 evaluate(formula): Work out a formula.
@@ -121,6 +126,18 @@ Result: 88
 
 Thought: I have the tonnes.
 Answer in English: Mill Meadow will give 88 tonnes of barley.
+
+Question: Compare the rain between F2 and F9
+
+Thought: I need the rain on two fields, so I use get_rainfall twice, now.
+Call: get_rainfall(field="F2")
+Call: get_rainfall(field="F9")
+
+Result: 61 mm
+Result: 48 mm
+
+Thought: 61 is more than 48.
+Answer in English: F2 has more rain: 61 mm against 48 mm.
 ---
 Tools:
 note_info(note): Get a note's size and dates.

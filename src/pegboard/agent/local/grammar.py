@@ -26,7 +26,7 @@ object ::= "{" (string ": " value (", " string ": " value)*)? "}"
 value ::= string | number | boolean | "null" | object | "[" (value (", " value)*)? "]"
 """
 _CALL = re.compile(r"Call: ([^\s(]+)\(")
-_LAST_WORDS = re.compile(r"(Answer|Unable)(?: in (\w+))?: ")
+_LAST_WORDS = re.compile(r"(?:Answer(?: in (?P<language>\w+))?: |(?P<unable>Unable): )+")  # It may write both.
 _ARGUMENT = re.compile(r"(?:, )?([^=()]+)=")
 
 
@@ -86,7 +86,7 @@ def parse(text: str) -> WrittenStep:
     if label := _LAST_WORDS.match(action):
         # The model may run on into a step of its own invention.
         words = re.split(r"\n(?:Thought|Call|Result|Question|Answer(?: in \w+)?|Unable): ", action[label.end() :])[0]
-        return WrittenStep(reply.thought, words=words.strip(), unable=label[1] == "Unable", language=label[2] or "")
+        return WrittenStep(reply.thought, [], words.strip(), bool(label["unable"]), label["language"] or "")
     for line in action.split("\n"):
         with suppress(ValueError):
             if call := _CALL.match(line):

@@ -24,9 +24,20 @@ _NUMBER_WORDS |= {word: value for value, word in enumerate(["first", "second", "
 _NUMBER_WORDS |= {"double": 2, "twice": 2, "triple": 3, "week": 7, "dozen": 12, "hundred": 100, "thousand": 1000}
 _NUMBER_WORDS |= {"half": 2, "year": 12, "yearly": 12, "annual": 12, "hour": 60, "hours": 60}  # To convert units.
 _SIZES = {"limit", "count", "results", "size", "page", "offset", "head", "tail", "lines", "depth"}
+_CURRENCIES = [("$", "dollar", "USD"), ("€", "euro", "EUR"), ("£", "pound", "GBP"), ("¥", "yen", "JPY")]
+_FILE = re.compile(r"(?<![\w@:/.-])[\w./-]*\w\w\.[a-z][a-z\d]{1,4}(?![\w@/-]|\.\w)")
 _QUOTED = re.compile(r"""(?<!\w)["'“‘`]([^"'“”‘’`\n]+)["'”’`](?!\w)""")
 _CODE = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _ITEM_NUMBER = re.compile(r"^ *(\d{1,4})[.)] ", re.MULTILINE)
+
+
+def without_new_currency(answer: str, sources: str) -> str:
+    """Remove a currency that no source names from beside a figure. The model takes any price to be in dollars."""
+    for sign, word, code in _CURRENCIES:
+        names = rf"{re.escape(sign)}|(?<![a-z])(?:{word}s?|{code})(?![a-z])"
+        if not re.search(names, sources, re.IGNORECASE):
+            answer = re.sub(rf"(?:{names}) ?(?=\d)|(?<=\d) ?(?:{names})", "", answer, flags=re.IGNORECASE)
+    return answer
 
 
 class Sources:
@@ -79,6 +90,19 @@ class Sources:
             new = [text for text in exact if text.casefold() not in self._text] + new
         return new
 
+    def new_names(self, answer: str) -> list[str]:
+        """Return an English answer's names of two words, such as a person's, of which no source has either word."""
+        names = re.findall(r"\b[A-Z][a-z]+ [A-Z][a-z]+\b", answer)
+        return [name for name in names if len(words := terms(name)) == 2 and self._words.isdisjoint(words)]
+
+    def lacking(self, question: str) -> list[str]:
+        """Return a question's figures that are in no source, whether as written or as a percentage."""
+        return [
+            number
+            for number in figures(question)
+            if not self._has_number(number) and self._numbers.isdisjoint(value / 100 for value in _readings(number))
+        ]
+
     def _gives(self, name: str, value: Any) -> bool:
         if isinstance(value, bool) or value is None:
             return True
@@ -101,6 +125,16 @@ class Sources:
         if readings := _readings(number):
             return bool(readings & self._numbers) or ("," in number and self._has(number))
         return self._has(number) or ("," in number and all(map(self._has_number, number.split(","))))
+
+
+def figures(text: str) -> list[str]:
+    """Return the numbers in a text, without those that are part of an id."""
+    return _NUMBER.findall(_ID.sub(" ", text))
+
+
+def file_names(text: str) -> list[str]:
+    """Return the words of a text that look like a file's name or path."""
+    return _FILE.findall(text)
 
 
 def is_size(name: str) -> bool:

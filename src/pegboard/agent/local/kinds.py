@@ -10,7 +10,7 @@ from typing import Any
 
 from pegboard.agent.local.conversation import Result
 from pegboard.agent.local.grammar import alternatives, is_id
-from pegboard.agent.local.grounding import PATH_ARGUMENT
+from pegboard.agent.local.grounding import PATH_ARGUMENT, is_size
 from pegboard.agent.local.tool_selection import ToolSelection
 from pegboard.search.shapes import parse
 from pegboard.search.words import spell_out, terms
@@ -85,9 +85,28 @@ class Kinds:
         reads = filter(promise, self._selection.reads_of(self._selection.tools[name].server))
         return [tool.name for tool in sorted(reads, key=promise, reverse=True)[:_MAX_SUGGESTED]]
 
+    def unexplained(self, answer: str) -> tuple[str, list[str]] | None:
+        """Return an id that an answer gives though none was asked for, and the untried reads that say what it is."""
+        if _CODES.intersection(terms(self._question)):
+            return None
+        for result in self._results:
+            tool = self._selection.tools.get(result.tool)
+            for field, value in re.findall(r'"(\w+)": ?"?([\w-]+)["\s,}]', result.text):
+                is_code = is_id(field) or terms(field)[-1:] == ["code"]
+                if not (tool and is_code and _holds(answer, value)) or _holds(self._question, value):
+                    continue
+                if any(value in map(str, other.arguments.values()) for other in self._results):
+                    continue
+                if takers := [
+                    other.name for other, needs in self._untried(tool, value) if _nouns(needs) & _nouns(field)
+                ]:
+                    return value, takers[:_MAX_SUGGESTED]
+        return None
+
     def _fits(self, tool: Tool, argument: str, value: Any) -> bool:
         named = _nouns(argument)
-        takes = named if named and is_id(argument) else named | _nouns(self._selection.label(tool.name))
+        is_code = is_id(argument) or not _CODES.isdisjoint(terms(argument))
+        takes = named if named and is_code else named | _nouns(self._selection.label(tool.name))
         return bool(takes & self._kinds_of(value))
 
     def _untried(self, beside: Tool, value: Any) -> Iterator[tuple[Tool, str]]:
@@ -135,7 +154,8 @@ def _names_a_thing(argument: str, value: Any) -> bool:
     words = set(terms(argument))
     if isinstance(value, str):
         return 0 < len(value) <= 60 and not PATH_ARGUMENT.search(argument) and not words & _FREE_TEXT
-    return type(value) is int and bool(words & _CODES)
+    # An operand such as `b` is of no kind, and a limit names nothing.
+    return type(value) is int and (bool(words & _CODES) or (len(argument) > 2 and not is_size(argument)))
 
 
 def _may_take(tool: Tool, argument: str, value: Any) -> bool:
@@ -145,6 +165,10 @@ def _may_take(tool: Tool, argument: str, value: Any) -> bool:
     if schema.get("type", "string") != "string" or "enum" in schema or PATH_ARGUMENT.search(argument):
         return False
     return _has_digit(value) or not _CODES.intersection(terms(argument))
+
+
+def _holds(text: str, value: str) -> bool:
+    return bool(re.search(rf"(?<![\w.-]){re.escape(value)}(?![\w-]|[.,]\d)", text))
 
 
 def _has_digit(value: Any) -> bool:

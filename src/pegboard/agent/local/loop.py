@@ -125,16 +125,16 @@ class _Step:
         self._offer([*other_ways, *self._likely_tools()])
         # After its first error the model would give up, so it must try one more read.
         is_first_error = sum(map(_has_failed, self._current.steps)) == 1
-        must_try = [name for name in other_ways if is_first_error and self._selection.tools[name].read_only]
         checks = Checks(self._history, self._prompt.instructions, self._selection)
+        checks.required = [name for name in other_ways if is_first_error and self._selection.tools[name].read_only]
         rejected: list[Json] = []
         for attempt in range(_TRIES):
             if not (messages := self._fitted(rejected)):
                 return self._unfinished("The results are more than I can read at once.")
-            must_call = bool(must_try) and not attempt
-            tools = self._callable(must_try if must_call else self._shown(), checks.barred)
+            must_call = bool(checks.required)
+            tools = {} if checks.must_end else self._callable(checks.required or self._shown(), checks.barred)
             schemas = {label: self._selection.tools[name].input_schema for label, name in tools.items()}
-            thought = _LAST_TRY if attempt == _TRIES - 1 and checks.barred else ""
+            thought = _LAST_TRY if attempt == _TRIES - 1 and checks.barred and tools else ""
             yield from self._prepare()
             written = yield from self._ask(messages, grammar=grammar(schemas, thought=thought, must_call=must_call))
             reply = parse(written.text)
@@ -151,8 +151,8 @@ class _Step:
                 return self._unfinished("My next step was too long to write.")
             elif not rejected and self._offer(self._tools_before_ending(reply)):
                 continue
-            elif checks.accepts_ending(reply, may_call=bool(tools)):
-                return self._answer(reply, cut_off=was_cut_off(written))
+            elif checks.accepts_ending(reply, tools.values()):
+                return self._answer(reply, checks.cleaned(reply.words), cut_off=was_cut_off(written))
             self._offer(checks.suggested)
             # With its first choice gone, the model may take any tool that is left.
             checks.barred |= {name for name in tools.values() if not self._selection.allows(name)}
@@ -268,7 +268,7 @@ class _Step:
         self._usage = add_usage(self._usage, getattr(reply, "usage_metadata", None))
         return reply
 
-    def _answer(self, reply: WrittenStep, *, cut_off: bool) -> AIMessage:
+    def _answer(self, reply: WrittenStep, words: str, *, cut_off: bool) -> AIMessage:
         results = self._current.results
         if not results and (errors := self._servers_down()):
             return self._message(errors)
@@ -276,7 +276,7 @@ class _Step:
         if len(self._current.steps) > 1 and (reply.unable or all(result.failed for result in results)):
             # Its account would be that the thing does not exist, when it may have looked in the wrong place.
             return self._unfinished("No result gives the answer.")
-        words = f"{_UNFINISHED} {reply.words}" if reply.unable and results else reply.words
+        words = f"{_UNFINISHED} {words}" if reply.unable and results else words
         # The model's account of a failure may be wrong, so the tool's own words follow it.
         text = "\n\n".join([words, *map(self._verbatim, failures), *self._dropped_filters()])
         self._notes[LANGUAGE] = reply.language

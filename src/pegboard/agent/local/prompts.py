@@ -91,7 +91,8 @@ class Prompt:
                 f"(If this gives the right {argument}, call {self.selection.label(failed.tool)} again with it.)"
                 for failed in earlier
                 if failed.tool not in worked
-                for argument in failed.arguments
+                # The one that the error quotes is likeliest to be at fault.
+                for argument in sorted(failed.arguments, key=lambda key: repr(failed.arguments[key]) not in failed.text)
             ][:1]
         if others := Kinds(self.selection, question, results).other_ways(last):
             lead = "(That may be the wrong kind of value for this tool. One of these may give the right one.)"
