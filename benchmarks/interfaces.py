@@ -79,6 +79,16 @@ def pages(*options):
 
 
 @contextmanager
+def over_http(entry):
+    """The entry for a plain server once it is serving on loopback."""
+    with subprocess.Popen([entry["command"], *entry["args"], "--http"], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield {"url": process.stdout.readline().strip()}
+        finally:
+            process.terminate()
+
+
+@contextmanager
 def team_gateway(servers, groups):
     """A real `pegboard serve --http --access`. Gives a function that sends it one request with a user's token."""
 

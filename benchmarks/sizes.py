@@ -20,7 +20,7 @@ from pathlib import Path
 from statistics import median
 from uuid import uuid4
 
-from interfaces import Interfaces, pages, pegboard, team_gateway, timed, warmed
+from interfaces import Interfaces, over_http, pages, pegboard, team_gateway, timed, warmed
 from langchain_core.messages import AIMessage, HumanMessage
 from peers import model
 from peers.contenders import QUIET, plain_server
@@ -72,7 +72,7 @@ def a_question(at, question, expect, thread=None):
 
 def a_catalog(at, count):
     def whole(tools):
-        return len(tools) == count
+        return len(tools) >= count  # LangChain's form also has `read_result`.
 
     def finds(tools):
         return "math__add" in [tool.name for tool in tools]
@@ -394,14 +394,14 @@ def move(count):
 
 
 def team(users):
-    """Each user has a token and two groups of their own, and has called."""
+    """Each user has a token, two groups of their own and a connection to one HTTP server, and has called."""
     names = [f"user{number}" for number in range(users)]
     groups = {
         f"{name}-{kind}": {"only": ["math__*"], "deny": [f"math__{name}{kind}"]} for name in names for kind in "ab"
     }
     with Store() as store:
         tokens = [store.tokens.add(name, [f"{name}-a", f"{name}-b"]) for name in names]
-    with team_gateway({"math": plain_server("add", "--filler", 49) | {"shared": True}}, groups) as post:
+    with over_http(plain_server("add", "--filler", 49)) as entry, team_gateway({"math": entry}, groups) as post:
 
         def call(token):
             return post(token, "tools/call", name="math__add", arguments={"a": 2000, "b": 345})
