@@ -1,8 +1,12 @@
 """Reading the status, message and details out of the errors that providers' SDKs raise."""
 
 import json
+import math
 import re
+import time
+from collections.abc import Mapping
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -95,7 +99,20 @@ def host_of(error: Any) -> str:
 
 def retry_after(error: Any, searchable: str) -> float | None:
     """Return the seconds that the provider asks us to wait, from its header or else its message."""
-    with suppress(AttributeError, KeyError, ValueError):
-        return float(error.response.headers["retry-after"])
+    with suppress(AttributeError):
+        if seconds := asked_wait(error.response.headers):
+            return seconds
     match = re.search(r"(?:try again|retry) in (\d+(?:\.\d+)?) ?s", searchable)
     return float(match[1]) if match else None
+
+
+def asked_wait(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds that a response's headers ask us to wait, as a number or until a date."""
+    seconds, asked = 0.0, headers.get("retry-after", "")
+    with suppress(ValueError):
+        seconds = math.ceil(parsedate_to_datetime(asked).timestamp() - time.time())
+    with suppress(ValueError):
+        seconds = float(asked)
+    with suppress(ValueError):
+        seconds = float(headers.get("retry-after-ms", "")) / 1000
+    return seconds if seconds > 0 else None

@@ -120,6 +120,10 @@ def _explain(error: Exception, model: BaseChatModel) -> ModelError | None:
         return ModelError(f"{provider} stopped in the middle of its answer. Try again.")
     if causes & _DROPPED:
         return ModelError(f"{provider} at {host_of(source)} dropped the connection before it had answered. Try again.")
+    if "TooManyRedirects" in causes:
+        return UnusableModelError(
+            f"{provider} at {host_of(source)} redirects without end. Correct {_url_of(provider)}."
+        )
     if class_names & (_UNREACHABLE | _SLOW):
         return _unreachable(source, provider, through_proxy=bool(causes & {"ProxyError", "ProxyConnectionError"}))
     if class_names & _NO_CREDENTIALS:
@@ -162,9 +166,12 @@ def _unreachable(error: Exception, provider: str, *, through_proxy: bool) -> Mod
         return UnusableModelError(f"{where} through the proxy: {cause}. Check HTTPS_PROXY, ALL_PROXY and NO_PROXY.")
     if "CERTIFICATE_VERIFY_FAILED" in cause:
         return UnusableModelError(f"{where}: its certificate is not trusted. Name your CA's file in SSL_CERT_FILE.")
-    variable = _URL_VARIABLES.get(provider, f"{provider.upper()}_BASE_URL")
     fix = "Start it with `ollama serve`" if provider == "ollama" else "Check the network and any proxy"
-    return UnusableModelError(f"{where}. {fix}, or correct {variable}.")
+    return UnusableModelError(f"{where}. {fix}, or correct {_url_of(provider)}.")
+
+
+def _url_of(provider: str) -> str:
+    return _URL_VARIABLES.get(provider, f"{provider.upper()}_BASE_URL")
 
 
 def _explain_report(report: ErrorReport, error: Exception, provider: str, name: str) -> ModelError:

@@ -9,7 +9,7 @@ import os
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar
 
 import httpx2
@@ -19,11 +19,10 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from pydantic import Field, SecretStr, model_validator
+from pydantic import Field, PrivateAttr, SecretStr, model_validator
 from pydantic_core import PydanticSerializationError, to_json
 
 from pegboard.agent.models import silence
-from pegboard.agent.models.connections import timeout
 from pegboard.agent.models.endpoint import Endpoint
 from pegboard.agent.models.error_reports import read_error
 from pegboard.agent.models.failures import translated_errors
@@ -31,8 +30,6 @@ from pegboard.agent.models.identity import WireFormat
 from pegboard.agent.models.reply_parser import ReplyParser
 from pegboard.agent.models.temperature import leave_out_temperature, refuses_temperature
 from pegboard.tools.tool import Json
-
-_OPENAI_ACCOUNT_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
 
 class HttpModel(BaseChatModel):
@@ -61,6 +58,7 @@ class HttpModel(BaseChatModel):
     """Added to every request. Any keyword argument that is not a field of this class ends up here."""
     refused: set[str] = Field(default_factory=set, repr=False)
     """The optional request fields that this service has refused. Later requests leave them out."""
+    _made: tuple[object, Endpoint] | None = PrivateAttr(default=None)
 
     @abstractmethod
     def _body(self, messages: list[BaseMessage], options: Json, *, stream: bool) -> Json:
@@ -191,29 +189,29 @@ class HttpModel(BaseChatModel):
 
     def _retry_body(self, refusal: httpx2.HTTPStatusError, body: Json) -> Json:
         """Return a body to send again without the setting that was refused, or raise `refusal` if none would help."""
-        error_text = read_error(refusal).searchable
         if refusal.response.status_code not in (400, 422):
             raise refusal
-        if body.get("temperature") is not None and refuses_temperature(error_text):
+        if body.get("temperature") is not None and refuses_temperature(read_error(refusal).searchable):
             leave_out_temperature(self, self.origin)
             return body | {"temperature": None}
-        if corrected := self._without_refused_field(error_text, body):
+        if corrected := self._without_refused_field(refusal.response.text.lower(), body):
             return corrected
         raise refusal
 
-    @cached_property
+    @property
     def _endpoint(self) -> Endpoint:
-        base, mark, query = self.base_url.partition("?")
-        url = f"{base.rstrip('/')}{self.path}{mark}{query}"
-        return Endpoint(url, self._headers(), timeout(self.timeout) if self.timeout else None, self.max_retries)
+        # Fields may be changed after use, and a forked process must not share its parent's connections.
+        settings = os.getpid(), self.base_url, self.api_key, self.timeout, self.max_retries, {**self.default_headers}
+        if not self._made or self._made[0] != settings:
+            base, mark, query = self.base_url.partition("?")
+            url = f"{base.rstrip('/')}{self.path}{mark}{query}"
+            self._made = settings, Endpoint(url, self._headers(), self.timeout, self.max_retries)
+        return self._made[1]
 
     def _headers(self) -> httpx2.Headers:
-        kinds = {"Content-Type": "application/json", "Accept": "application/json", "Accept-Encoding": "gzip"}
-        headers = httpx2.Headers(kinds | {"User-Agent": "pegboard"})
+        headers = httpx2.Headers()
         if key := self.api_key.get_secret_value():
             headers.update({self.key_header: key} if self.key_header else {"Authorization": f"Bearer {key}"})
-        if self.provider == "openai":
-            headers.update(_openai_account_headers())
         headers.update(self.default_headers)
         return headers
 
@@ -223,13 +221,6 @@ class HttpModel(BaseChatModel):
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         return super()._get_ls_params(stop, **kwargs) | {"ls_provider": self.provider}
-
-
-def _openai_account_headers() -> dict[str, str]:
-    """Return the headers that OpenAI's SDK takes from the environment."""
-    pairs = [(header, os.environ.get(variable, "")) for header, variable in _OPENAI_ACCOUNT_HEADERS.items()]
-    pairs += [line.partition(":")[::2] for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
-    return {name.strip(): value.strip() for name, value in pairs if value.strip()}
 
 
 def _chunk(text: str, reasoning: str) -> ChatGenerationChunk:

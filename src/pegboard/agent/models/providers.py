@@ -14,7 +14,7 @@ from pegboard import _recorder
 from pegboard._text import closest
 from pegboard.agent.models import integrations, silence
 from pegboard.agent.models.identity import is_openai_host
-from pegboard.agent.models.keys_and_urls import take_key, take_ollama_url, take_url
+from pegboard.agent.models.keys_and_urls import take_headers, take_key, take_ollama_url, take_url
 from pegboard.agent.models.temperature import leave_out_temperature
 from pegboard.config import dotenv, settings
 from pegboard.errors import ConfigError
@@ -147,6 +147,7 @@ def _compatible(
     # OpenRouter's routing option has the same name as the model's `provider` field.
     if "provider" in options:
         options["extra_body"] = {"provider": options.pop("provider"), **options.get("extra_body", {})}
+    options["default_headers"] = take_headers(options, provider)
     model_class = Responses if responses else ChatCompletions
     return model_class(provider=provider, model_name=name, base_url=url, api_key=SecretStr(key), **options)
 
@@ -157,6 +158,7 @@ def _ollama(name: str, options: Json) -> BaseChatModel:
     url, key = take_ollama_url(options), take_key(options, "ollama", "OLLAMA_API_KEY", default="")
     options = {"num_ctx": configured_window() or _OLLAMA_WINDOW} | options
     options |= {"provider": "ollama", "model_name": name, "base_url": url, "api_key": SecretStr(key)}
+    options["default_headers"] = take_headers(options, "ollama")
     return Ollama(**options)
 
 
