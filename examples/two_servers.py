@@ -1,6 +1,8 @@
 """Two stdio servers at once, with the answer streamed.
 
 python examples/two_servers.py [MODEL]
+
+With no MODEL it uses the embedded one, which the first run downloads (1.9 GB).
 """
 
 import asyncio

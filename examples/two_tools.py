@@ -1,6 +1,8 @@
 """Two decorated functions, and a question that needs both.
 
 python examples/two_tools.py [MODEL]
+
+With no MODEL it uses the embedded one, which the first run downloads (1.9 GB).
 """
 
 import sys
