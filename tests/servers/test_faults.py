@@ -146,6 +146,14 @@ def test_broken_servers_show_why_and_cost_the_others_nothing(board_of, make_faul
         assert name in board.status()[name].error
 
 
+@pytest.mark.parametrize(("command", "package"), [("uvx", "uv (`pip install uv`)"), ("npx", "Node.js"), ("x", "it")])
+def test_a_missing_launcher_names_what_to_install(board_of, tmp_path, command, package):
+    board = board_of({"command": command, "env": {"PATH": str(tmp_path)}})
+
+    assert board.list_tools() == []
+    assert f"{command!r} was not found. Install {package}, or" in board.status()["s"].error
+
+
 def test_a_server_that_crashes_at_every_start_rests_and_recovers(board_of, make_faulty):
     faulty = make_faulty(crash="boom")
     board, began = board_of(faulty.entry()), time.monotonic()

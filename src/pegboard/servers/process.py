@@ -26,6 +26,8 @@ log = get_logger(__name__)
 GRACE_SECONDS = 2
 STDERR_KEPT = 32_000
 STDERR_SHOWN = 4_000
+# The usual launchers come in a package of another name.
+_PACKAGES = {"uvx": "uv (`pip install uv`)", "npx": "Node.js"}
 
 
 class Process(asyncio.SubprocessProtocol):
@@ -55,7 +57,8 @@ class Process(asyncio.SubprocessProtocol):
             if entry.cwd and not Path(entry.cwd).is_dir():
                 problem = f"the folder {str(entry.cwd)!r} does not exist. Check the entry's `cwd`."
             elif isinstance(error, FileNotFoundError):
-                problem = f"the command {entry.command!r} was not found. Install it, or give its full path."
+                package = _PACKAGES.get(str(entry.command), "it")
+                problem = f"the command {entry.command!r} was not found. Install {package}, or give its full path."
             else:
                 problem = f"running {entry.command!r} failed: {getattr(error, 'strerror', error)}."
                 if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.ENOEXEC):
