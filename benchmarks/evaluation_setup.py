@@ -16,7 +16,8 @@ from support.weather import WeatherServices
 
 SERVERS = {
     "filesystem": {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-filesystem@2026.8.31", "."]},
-    "git": {"command": "uvx", "args": ["mcp-server-git@2026.10.19"]},
+    # GitPython 3.3 refuses a Git before 2.52.
+    "git": {"command": "uvx", "args": ["--with", "gitpython==3.2.1", "mcp-server-git@2026.10.19"]},
     "memory": {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-memory@2026.8.31"]},
 }
 QUOTED_FAILURE = re.compile(r"\n\n\S+\(.*\) failed:")

@@ -63,7 +63,8 @@ async def test_memory_keeps_every_entity_of_one_turn(board_of, tmp_path):
 def test_git(board_of, tmp_path):
     subprocess.run([program("git"), "init", "-q", tmp_path], check=True)
     (tmp_path / "new.txt").touch()
-    board = board_of({"command": program("uvx"), "args": ["mcp-server-git@2026.10.19"], **PATIENT})
+    args = ["--with", "gitpython==3.2.1", "mcp-server-git@2026.10.19"]  # GitPython 3.3 refuses a Git before 2.52.
+    board = board_of({"command": program("uvx"), "args": args, **PATIENT})
 
     assert "new.txt" in said(board.call_tool("s__git_status", {"repo_path": str(tmp_path)}))
 
