@@ -84,6 +84,17 @@ def test_after_an_error_another_read_is_suggested_unless_the_id_was_of_the_right
     assert kinds("Show invoice A99", absent).other_ways(absent) == []
 
 
+@pytest.mark.parametrize(("value", "ways"), [("A-17", ["get_due_date"]), ("Roe", [])])
+def test_a_code_that_a_search_by_name_does_not_find_is_tried_as_an_id(kinds, value, ways):
+    empty = Result("find_invoices", {"surname": value}, "[]", failed=False)
+
+    assert kinds(f"When is {value} due?", empty).other_ways(empty) == ways
+
+
+def test_with_only_words_at_hand_a_missing_id_is_sought_by_name(kinds):
+    assert kinds("When is Atlas due?").sources("get_client", "client_id") == ["describe_project"]
+
+
 def test_a_missing_value_is_sought_with_what_the_question_has(kinds):
     assert kinds("Who is the Atlas project for?").sources("get_client", "client_id") == ["describe_project"]
 

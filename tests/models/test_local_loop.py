@@ -204,10 +204,11 @@ def test_a_call_is_not_repeated(ask, provider):
     assert "already" in provider.shown[2]
 
 
-def test_going_back_to_an_earlier_call_shows_its_result_and_then_ends_the_calls(ask, provider):
-    on = call('reverse(text="Park")')
+@pytest.mark.parametrize("on", ['reverse(text="Park")', 'calculate(expression="Park +")'])
+def test_going_back_to_an_earlier_call_shows_its_result_and_then_ends_the_calls(on, ask, provider):
+    text, _ = ask(QUESTION, *CHAIN[:2], call(on), CHAIN[1], CHAIN[1], CHAIN[2])
 
-    assert ask(QUESTION, *CHAIN[:2], on, CHAIN[1], CHAIN[1], CHAIN[2])[0] == "It is 212-452-0600."
+    assert text.startswith("It is 212-452-0600.")
     assert "It gave: 212-452-0600" in provider.shown[4]
     assert ["Call: " in body["grammar"] for body in provider.requests[4:]] == [True, False]
 
@@ -291,6 +292,49 @@ def test_an_answer_that_only_points_to_another_file_is_questioned(ask, provider,
 
     assert ask("Who is the treasurer, by index.txt?", *script, board=file_board)[0] == "Okafor, says notes.txt."
     assert "You have not read notes.txt." in provider.shown[2]
+
+
+def test_a_file_that_an_answer_names_without_its_folder_is_still_unread(ask, provider):
+    board = Board()
+    board.add_tool(lambda path: "Marlin,briefs/b-152.md", name="read_file", read_only=True)
+
+    ask("Marlin's terms, by all.csv?", call('read_file(path="all.csv")'), *[answer("See b-152.md.")] * 2, board=board)
+
+    assert "You have not read briefs/b-152.md." in provider.shown[2]
+
+
+def test_a_named_file_that_is_never_read_is_questioned_only_if_a_tool_reads_files(ask, provider, file_board):
+    blind = answer("It depends on the file.")
+
+    ask("Who is the treasurer in notes.txt?", blind, blind, blind, board=file_board)
+
+    assert "The question names notes.txt." in provider.shown[2]
+    assert ask("What is Node.js?", answer("A runtime.")) == ("A runtime.", [])
+
+
+def test_an_answer_that_says_what_it_lacks_counts_as_giving_up(ask, provider):
+    assert ask(QUESTION, CHAIN[0], answer("The phone is not listed."), *CHAIN[1:])[1] == MADE
+    assert "Do not give up yet." in provider.shown[2]
+
+
+def test_a_miscopied_address_is_sent_back_with_the_right_one(ask, provider):
+    board = Board()
+    board.add_tool(lambda: {"email": "tokw2@uni.example"}, name="advisor")
+
+    ask("Email?", call("advisor()"), answer("tobias.okw2@uni.example"), answer("tokw2@uni.example"), board=board)
+
+    assert provider.shown[2].endswith("Copy exactly: tokw2@uni.example")
+
+
+def test_a_read_with_an_invented_repository_uses_the_one_that_worked(ask):
+    board = Board()
+    board.add_tool(lambda repo_path: "Commit: ff4f70", name="git_log", read_only=True)
+    board.add_tool(lambda repo_path, revision: "timeout = 95", name="git_show", read_only=True)
+    calls = call('git_log(repo_path=".")'), call('git_show(repo_path="/some/where", revision="ff4f70")')
+
+    _, made = ask("What did the last commit set?", *calls, answer("95."), board=board)
+
+    assert made[1] == ("git_show", {"repo_path": ".", "revision": "ff4f70"})
 
 
 def test_two_calls_to_one_tool_share_a_step(ask):

@@ -19,9 +19,12 @@ from pegboard.agent.local.grounding import (
 from pegboard.agent.local.kinds import Kinds
 from pegboard.agent.local.tool_selection import ToolSelection
 from pegboard.search.words import spell_out
-from pegboard.tools.tool import Json
+from pegboard.tools.tool import Json, Tool
 
 _FILE_ARGUMENTS = {"path", "paths", "file", "file_path", "filename"}
+_LACKS_THE_ANSWER = re.compile(
+    r"\bnot (?:\w+ly )?(?:say|list|specif|mention|provide|state|includ|contain)|\bI (?:cannot|can't|do not|don't)\b"
+)
 
 
 class Checks:
@@ -56,9 +59,10 @@ class Checks:
         self.required = []
         made = [(result.tool, result.arguments) for result in self._results]
         valid: list[tuple[str, Json]] = []
-        for name, proposed in calls:
+        for name, written in calls:
             tool = self._selection.tools[name]
             schema = tool.input_schema
+            proposed = written | self._same_place(tool, sources.invented(schema, written))
             invented = sources.invented(schema, proposed)
             # Without its filter a read gives more than was asked, but a write might change more.
             settings = {key for key in invented if tool.read_only and is_setting(schema, key)}
@@ -95,7 +99,8 @@ class Checks:
         self.required = []
         if callable_tools and not self.reason and self._skips_a_call(reply, callable_tools):
             return False
-        if reply.unable and callable_tools and not self._may_give_up(reply.thought):
+        gives_up = reply.unable or (self._results and _LACKS_THE_ANSWER.search(reply.words))
+        if gives_up and callable_tools and not self._may_give_up(reply.thought):
             return False
         return self._is_grounded(reply)
 
@@ -117,6 +122,9 @@ class Checks:
             # What it works out by itself passes as grounded whenever the question has that figure too.
             self.reason = "Do not work it out yourself. Give the figures to a tool, and let the tool say."
             self._suggest(self._untried(f"{self._question} {reply.thought}"), "Use one of these")
+        elif not self._results and (files := file_names(self._question)) and (readers := self._readers(files[0])):
+            self.reason = f"The question names {files[0]}. If that is a file, read it now. If not, answer as before."
+            self._suggest(readers, "One of these may read it")
         elif reply.unable or all(result.failed for result in self._results):
             return False
         elif unused := Sources(str([(r.arguments, r.text) for r in self._results])).lacking(self._question):
@@ -134,7 +142,7 @@ class Checks:
         """Return the one file that an answer names, if the file that was just read only points to it."""
         last, given = self._results[-1], str([result.arguments for result in self._results])
         was_read = file_names(str([last.arguments.get(key) for key in _FILE_ARGUMENTS]))
-        files = set(file_names(answer)) & set(file_names(last.text))
+        files = {file for file in file_names(last.text) if file.rpartition("/")[2] in answer}
         unread = [file for file in files if file not in given and file not in self._question]
         return unread[0] if was_read and len(unread) == 1 else None
 
@@ -147,7 +155,9 @@ class Checks:
         if self._results and reply.language == "English":  # In another language, a name may be translated.
             new += sources.new_names(reply.words)
         if new:
-            self.reason = f"No result says {shorten(new[0], 60)}. Get it with a tool, or leave it out."
+            meant = sources.miscopied(new[0])
+            advice = f"Copy exactly: {meant}" if meant else "Get it with a tool, or leave it out."
+            self.reason = f"No result says {shorten(new[0], 60)}. {advice}"
         return not new
 
     def _may_give_up(self, thought: str) -> bool:
@@ -167,6 +177,18 @@ class Checks:
         self.suggested = names
         if names:
             self.reason += "\n".join([f" {lead}:", *map(self._selection.describe, names)])
+
+    def _same_place(self, tool: Tool, invented: Json) -> Json:
+        """Return, for a read's invented path such as `repo_path`, the one that all the calls before it were given."""
+        if not tool.read_only or len(tool.input_schema.get("required", ())) < 2:
+            return {}  # The path is what is to be read, not where to look for it.
+        worked = [result.arguments for result in self._results if not result.failed]
+        places = {key: {str(given.get(key, "")) for given in worked} for key in invented if PATH_ARGUMENT.search(key)}
+        return {
+            key: min(used)
+            for key, used in places.items()
+            if len(used) == 1 and key not in _FILE_ARGUMENTS and all(used)
+        }
 
     def _unasked(self, schema: Json, arguments: Json) -> set[str]:
         """Return the settings that would hide most of a result unasked: a limit of 1 for "the first", or a bare "*"."""
@@ -208,8 +230,12 @@ class Checks:
         if any(file.rpartition("/")[2] in given for file in files):
             return False
         self.reason = f"The question names {files[0]}. Start with that file."
-        self._suggest(self._untried(f"read the contents of the file {files[0]}")[:2], "One of these may read it")
+        self._suggest(self._readers(files[0]), "One of these may read it")
         return True
+
+    def _readers(self, file: str) -> list[str]:
+        tools = (self._selection.tools[name] for name in self._untried(f"read the contents of the file {file}"))
+        return [tool.name for tool in tools if _FILE_ARGUMENTS.intersection(tool.input_schema.get("required", []))][:2]
 
     def _is_other_kind(self, name: str, arguments: Json) -> bool:
         """Return whether a value seems to be of the wrong kind, such as an employee's id given as a department's.
@@ -228,7 +254,7 @@ class Checks:
 
     def _report_repeat(self, name: str, arguments: Json, thought: str) -> None:
         passed = [r for r in self._results[:-1] if (r.tool, r.arguments) == (name, arguments) and not r.failed]
-        if passed and not passed[0].is_empty and not self._results[-1].failed:
+        if passed and not passed[0].is_empty:
             # It had what it wanted and went on, so more tools would only lead it further off.
             self.reason = f"You made that call already. It gave: {shorten(' '.join(passed[0].text.split()), 300)}"
             self.reason += f"\nIf that answers the question, answer now: {shorten(self._question, 300)}"

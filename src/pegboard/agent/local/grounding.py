@@ -44,7 +44,7 @@ class Sources:
     """The text that the model may take values from, indexed by its words and numbers."""
 
     def __init__(self, text: str) -> None:
-        self._text, self._words = text.casefold(), set(terms(text))
+        self._original, self._text, self._words = text, text.casefold(), set(terms(text))
         self._numbers = {value for number in _NUMBER.findall(text) for value in _readings(number)}
         # "40.7,-74" and "kettle,3,34.99" hold several numbers each.
         self._numbers |= {value for number in _NUMBER.findall(text.replace(",", " ")) for value in _readings(number)}
@@ -90,6 +90,10 @@ class Sources:
             new = [text for text in exact if text.casefold() not in self._text] + new
         return new
 
+    def miscopied(self, text: str) -> str | None:
+        """Return the id or address in the sources that this one nearly is."""
+        return next(iter(get_close_matches(text, _ID.findall(self._original), 1, 0.75)), None)
+
     def new_names(self, answer: str) -> list[str]:
         """Return an English answer's names of two words, such as a person's, of which no source has either word."""
         names = re.findall(r"\b[A-Z][a-z]+ [A-Z][a-z]+\b", answer)
@@ -130,6 +134,11 @@ class Sources:
 def figures(text: str) -> list[str]:
     """Return the numbers in a text, without those that are part of an id."""
     return _NUMBER.findall(_ID.sub(" ", text))
+
+
+def is_code(value: Any) -> bool:
+    """Whether a value is one word of letters and digits, such as "A-3019"."""
+    return bool(re.fullmatch(r"[^\W\d]+[-_]?\d[\w-]*", str(value)))
 
 
 def file_names(text: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from pegboard.agent.local.conversation import Result
 from pegboard.agent.local.grammar import alternatives, is_id
-from pegboard.agent.local.grounding import PATH_ARGUMENT, is_size
+from pegboard.agent.local.grounding import PATH_ARGUMENT, is_code, is_size
 from pegboard.agent.local.tool_selection import ToolSelection
 from pegboard.search.shapes import parse
 from pegboard.search.words import spell_out, terms
@@ -19,6 +19,7 @@ from pegboard.tools.tool import Json, Tool
 _CODES = set(terms("id uuid number no num code reference ref key"))
 _NOT_KINDS = _CODES | set(terms("name get find list search lookup look up show describe fetch read info details all"))
 _FREE_TEXT = set(terms("query text content expression pattern keyword term"))
+_NAMES = set(terms("name title query"))
 _MAX_SUGGESTED = 3
 
 
@@ -43,13 +44,17 @@ class Kinds:
         takers.sort(key=lambda other: not kinds & _subject(other.name))
         return [other.name for other in takers[:_MAX_SUGGESTED]]
 
-    def other_ways(self, failed: Result) -> list[str]:
-        """Return the untried reads that may turn the value of a failed call into one that its tool takes."""
-        tool = self._selection.tools.get(failed.tool)
-        given = [(key, value) for key, value in failed.arguments.items() if _names_a_thing(key, value)]
+    def other_ways(self, last: Result) -> list[str]:
+        """Return the untried reads that may take the value of a call that failed, or that found nothing."""
+        tool = self._selection.tools.get(last.tool)
+        given = [(key, value) for key, value in last.arguments.items() if _names_a_thing(key, value)]
         if not tool or not given:
             return []
         argument, value = given[0]
+        if is_code(value) and _CODES.isdisjoint(terms(argument)) and (takers := self._taking_an_id(tool, value)):
+            return takers
+        if not last.failed:
+            return []
         if better := self.better_tools(tool.name, argument, value):
             return better
         if _has_digit(value) and self._fits(tool, argument, value):
@@ -72,6 +77,7 @@ class Kinds:
         fields = re.findall(r'"(\w+)":', " ".join(result.text for result in self._results if not result.failed))
         at_hand = set(terms(" ".join([self._question, *fields])))
         tried = {result.tool for result in self._results}
+        has_only_words = not self._results and not _has_digit(self._question)
 
         def promise(tool: Tool) -> int:
             required = tool.input_schema.get("required", [])
@@ -79,8 +85,10 @@ class Kinds:
                 return 0
             takes = set[str]().union(_subject(tool.name), *map(_nouns, required))
             gives = set(terms(f"{tool.name} {tool.description[:160]}"))
-            lacks_an_id = any(is_id(needs) and not _nouns(needs) <= at_hand for needs in required)
-            return 0 if lacks_an_id else bool(takes & at_hand) + bool(_nouns(argument) & gives)
+            if any(is_id(needs) and (has_only_words or not _nouns(needs) <= at_hand) for needs in required):
+                return 0
+            takes_a_name = has_only_words and not _NAMES.isdisjoint(terms(" ".join(required)))
+            return bool(takes & at_hand or takes_a_name) + bool(_nouns(argument) & gives)
 
         reads = filter(promise, self._selection.reads_of(self._selection.tools[name].server))
         return [tool.name for tool in sorted(reads, key=promise, reverse=True)[:_MAX_SUGGESTED]]
@@ -92,8 +100,8 @@ class Kinds:
         for result in self._results:
             tool = self._selection.tools.get(result.tool)
             for field, value in re.findall(r'"(\w+)": ?"?([\w-]+)["\s,}]', result.text):
-                is_code = is_id(field) or terms(field)[-1:] == ["code"]
-                if not (tool and is_code and _holds(answer, value)) or _holds(self._question, value):
+                holds_id = is_id(field) or terms(field)[-1:] == ["code"]
+                if not (tool and holds_id and _holds(answer, value)) or _holds(self._question, value):
                     continue
                 if any(value in map(str, other.arguments.values()) for other in self._results):
                     continue
@@ -103,10 +111,15 @@ class Kinds:
                     return value, takers[:_MAX_SUGGESTED]
         return None
 
+    def _taking_an_id(self, searched: Tool, code: str) -> list[str]:
+        """Return the reads that take an id of this code's kind, or of the kind that it was searched for as."""
+        kinds = self._kinds_of(code) | _subject(searched.name)
+        return [tool.name for tool, needs in self._untried(searched, code) if is_id(needs) and kinds & _nouns(needs)]
+
     def _fits(self, tool: Tool, argument: str, value: Any) -> bool:
         named = _nouns(argument)
-        is_code = is_id(argument) or not _CODES.isdisjoint(terms(argument))
-        takes = named if named and is_code else named | _nouns(self._selection.label(tool.name))
+        takes_id = is_id(argument) or not _CODES.isdisjoint(terms(argument))
+        takes = named if named and takes_id else named | _nouns(self._selection.label(tool.name))
         return bool(takes & self._kinds_of(value))
 
     def _untried(self, beside: Tool, value: Any) -> Iterator[tuple[Tool, str]]:

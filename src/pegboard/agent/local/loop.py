@@ -93,8 +93,8 @@ def _advance(step: ModelDialogue, reply: Any) -> ModelRequest[Any] | AIMessage:
         return message
 
 
-def _has_failed(step: Step) -> bool:
-    return any(result.failed for result in step.results)
+def _found_nothing(step: Step) -> bool:
+    return any(result.failed or result.is_empty for result in step.results)
 
 
 class _Step:
@@ -123,10 +123,10 @@ class _Step:
             return self._unfinished("My last calls found nothing.")
         other_ways = self._other_ways()
         self._offer([*other_ways, *self._likely_tools()])
-        # After its first error the model would give up, so it must try one more read.
-        is_first_error = sum(map(_has_failed, self._current.steps)) == 1
+        # After its first error or empty result the model would give up, so it must try one more read.
+        is_first_miss = sum(map(_found_nothing, self._current.steps)) == 1
         checks = Checks(self._history, self._prompt.instructions, self._selection)
-        checks.required = [name for name in other_ways if is_first_error and self._selection.tools[name].read_only]
+        checks.required = [name for name in other_ways if is_first_miss and self._selection.tools[name].read_only]
         rejected: list[Json] = []
         for attempt in range(_TRIES):
             if not (messages := self._fitted(rejected)):
@@ -184,7 +184,7 @@ class _Step:
 
     def _other_ways(self) -> list[str]:
         results = self._current.results
-        if not results or not results[-1].failed:
+        if not results or not (results[-1].failed or results[-1].is_empty):
             return []
         return Kinds(self._selection, self._current.question, results).other_ways(results[-1])
 
