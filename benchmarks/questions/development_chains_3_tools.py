@@ -1,4 +1,4 @@
-"""The functions of chains.toml: a university's, a bakery plant's and a museum's."""
+"""The functions of development_chains_3.toml: a university's, a bakery plant's and a museum's."""
 
 _STUDENTS = {
     "S20417": {"name": "Noor Habibi", "year": 3, "advisor_id": "F12", "thesis_id": "T-906"},

@@ -1,4 +1,4 @@
-"""The functions of development_more_chains.toml: an insurer's, a football league's and a hotel's."""
+"""The functions of development_chains_2.toml: an insurer's, a football league's and a hotel's."""
 
 _CLAIMS = {
     "CL-5530": {"policy_number": "P-88214", "cause": "burst pipe", "amount": 4180, "adjuster_id": 17},

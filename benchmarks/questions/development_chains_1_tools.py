@@ -1,4 +1,4 @@
-"""The tools of development_chains.toml that are no server's: an airline's, and a hosting company's."""
+"""The tools of development_chains_1.toml that are no server's: an airline's, and a hosting company's."""
 
 from typing import TypedDict
 
