@@ -151,7 +151,10 @@ class Interfaces(ExitStack):
         return portal.call(partial(host.call_tool, *call)).content[0].text
 
     def page_calls(self, name, arguments):
-        return self.pages.post(f"/tools/{name}", json={"json": json.dumps(arguments)}).text
+        called = self.pages.post(f"/tools/{name}", json={"json": json.dumps(arguments)})
+        while 'value="stop"' in (page := self.pages.get(called.headers["location"]).text):
+            time.sleep(0.1)
+        return page
 
     def page_asks(self, question, thread=""):
         """The chat's page, fetched as often as it would fetch itself, until the turn has ended."""
