@@ -72,7 +72,10 @@ def pages(*options):
         try:
             address, _, token = process.stdout.readline().strip().partition("?token=")
             headers = {"Authorization": f"Bearer {token}"}
-            with httpx2.Client(base_url=address, headers=headers, trust_env=False, timeout=120) as client:
+            limits = httpx2.Limits(keepalive_expiry=2)  # The default is the moment at which the server hangs up.
+            with httpx2.Client(
+                base_url=address, headers=headers, trust_env=False, timeout=120, limits=limits
+            ) as client:
                 yield client
         finally:
             process.terminate()
